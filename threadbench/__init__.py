@@ -1,0 +1,52 @@
+"""Find, prove and apply the fastest CPU settings for numerical Python.
+
+The names in ``__all__`` and in ``threadbench.kernels`` are public. Everything else is private.
+Names load on first use, so importing the package loads no numerical library.
+"""
+
+from importlib import import_module as _import_module
+
+TYPE_CHECKING = False  # importing typing would double the import time
+if TYPE_CHECKING:
+    from threadbench._runtimes.observe import current as current
+    from threadbench._runtimes.parallel import parallel_map as parallel_map
+    from threadbench._runtimes.parallel import worker_init as worker_init
+    from threadbench._runtimes.scope import limit as limit
+    from threadbench._runtimes.share import share as share
+    from threadbench._settings.settings import Settings as Settings
+    from threadbench._studies.result import Result as Result
+    from threadbench._studies.result import load as load
+    from threadbench._studies.sweep import sweep as sweep
+    from threadbench._workloads.api import Phase as Phase
+    from threadbench._workloads.api import workload as workload
+    from threadbench._workloads.model import Model as Model
+del TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "Model": "_workloads.model",
+    "Phase": "_workloads.api",
+    "Result": "_studies.result",
+    "Settings": "_settings.settings",
+    "current": "_runtimes.observe",
+    "limit": "_runtimes.scope",
+    "load": "_studies.result",
+    "parallel_map": "_runtimes.parallel",
+    "share": "_runtimes.share",
+    "sweep": "_studies.sweep",
+    "worker_init": "_runtimes.parallel",
+    "workload": "_workloads.api",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'threadbench' has no attribute {name!r}")
+    value = globals()[name] = getattr(_import_module(f"threadbench.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

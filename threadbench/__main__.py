@@ -1,0 +1,3 @@
+from threadbench._cli.app import main
+
+main()

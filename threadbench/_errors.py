@@ -1,0 +1,30 @@
+"""The error for bad input, which the command prints as one line before it exits with 2."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """What the user asked for cannot be done. The message names the value and the way out."""
+
+
+def shown(value: object) -> str:
+    """A user's value as it is quoted in a message: on one line, and cut if it is long."""
+    text = repr(value)
+    return text if len(text) <= 80 else f"{text[:76]}...{text[-1]}"
+
+
+def unknown(what: str, name: object, choices: Iterable[str]) -> InputError:
+    """The error for a name that is not among ``choices``, with the nearest one if any is near."""
+    import difflib
+
+    choices = list(choices)
+    word = str(name)[:80].lower()
+    near = difflib.get_close_matches(word, choices, n=5)
+    near.sort(key=lambda choice: sorted(choice) != sorted(word))  # swapped letters come first
+    if near:
+        hint = f"did you mean {near[0]}?"
+    else:
+        hint = f"choose from {', '.join(choices)}" if choices else "there are none"
+    return InputError(f"unknown {what} {shown(name)}: {hint}")

@@ -1,0 +1,1 @@
+"""What the hardware is, and how much of it this process may use."""

@@ -1,0 +1,189 @@
+"""A machine's description, from a ``/sys`` and ``/proc`` tree: this machine's or a copied one."""
+
+from __future__ import annotations
+
+import os
+import platform
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from threadbench._errors import InputError
+from threadbench._machine import budget, cgroup, memory, sysfs, topology
+
+_SIMD = re.compile(r"sse2|sse4_2|avx\w*|fma|f16c|amx_\w+|neon|asimd(dp|hp)?|sve2?|bf16|i8mm|vsx|altivec")
+_HYPERVISORS = {"kvm": "KVM", "qemu": "KVM", "vmware": "VMware", "xen": "Xen", "microsoft": "Hyper-V"}
+# ARM's /proc/cpuinfo has no name, only the part number of Arm's own designs.
+_ARM_PARTS = {
+    "0xd03": "Cortex-A53",
+    "0xd05": "Cortex-A55",
+    "0xd08": "Cortex-A72",
+    "0xd0b": "Cortex-A76",
+    "0xd0c": "Neoverse-N1",
+    "0xd40": "Neoverse-V1",
+    "0xd41": "Cortex-A78",
+    "0xd46": "Cortex-A510",
+    "0xd47": "Cortex-A710",
+    "0xd49": "Neoverse-N2",
+    "0xd4d": "Cortex-A715",
+    "0xd4e": "Cortex-X3",
+    "0xd4f": "Neoverse-V2",
+}
+
+
+@dataclass(frozen=True)
+class Cache:
+    name: str
+    bytes: int | None  # of one instance
+    instances: int | None
+
+
+@dataclass(frozen=True)
+class Gpu:
+    name: str
+    memory_bytes: int
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What is None or empty is unknown."""
+
+    model: str
+    cpus: int
+    cores: int | None
+    sockets: int | None
+    numa_nodes: int
+    cpu_budget: int
+    budget_source: str = "all online CPUs"
+    architecture: str | None = None
+    threads_per_core: int | None = None
+    nodes: dict[str, str] = field(default_factory=dict)  # NUMA node -> CPU list
+    core_types: dict[str, str] = field(default_factory=dict)  # capacity -> CPU list, if they differ
+    caches: tuple[Cache, ...] = ()
+    simd: tuple[str, ...] = ()
+    hypervisor: str | None = None
+    memory_bytes: int | None = None
+    memory_limit_bytes: int | None = None
+    governor: str | None = None
+    huge_pages: str | None = None
+    gpus: tuple[Gpu, ...] = ()
+
+    def differences(self, other: Machine) -> list[str]:
+        """What makes ``other`` a different machine as far as timings go."""
+        names = ("model", "cpus", "cores", "sockets", "numa_nodes", "cpu_budget")
+        pairs = ((name, getattr(self, name), getattr(other, name)) for name in names)
+        return [f"{name} was {old}, is {new}" for name, old, new in pairs if old != new]
+
+
+def simd_flags(flags: str) -> tuple[str, ...]:
+    return tuple(flag for flag in flags.split() if _SIMD.fullmatch(flag))
+
+
+def parse_size(text: str) -> int | None:
+    """``32K`` or ``1.5 MiB`` in bytes."""
+    match = re.match(r"([0-9]{1,15}(?:[.,][0-9]+)?)\s*([KMG]?)", text)
+    if not match:
+        return None
+    return round(float(match[1].replace(",", ".")) * 1024 ** " KMG".index(match[2] or " "))
+
+
+def huge_page_mode(root: Path = sysfs.ROOT) -> str | None:
+    """``always``, ``madvise`` or ``never``."""
+    match = re.search(r"\[(\w+)]", sysfs.read(root / "sys/kernel/mm/transparent_hugepage/enabled"))
+    return match[1] if match else None
+
+
+def _caches(root: Path, cores: Iterable[topology.Core]) -> tuple[Cache, ...]:
+    sharers: dict[tuple[str, int | None], set[tuple[int, ...]]] = {}
+    for core in cores:
+        for index in topology.cpu_folder(root).glob(f"cpu{core.cpus[0]}/cache/index*"):
+            kind = {"Data": "d", "Instruction": "i"}.get(sysfs.read(index / "type"), "")
+            key = f"L{sysfs.read(index / 'level')}{kind}", parse_size(sysfs.read(index / "size"))
+            cpus = sysfs.cpu_set(index, "shared_cpu_list", "shared_cpu_map")
+            sharers.setdefault(key, set()).add(cpus or core.cpus)
+    caches = (Cache(*key, len(instances)) for key, instances in sharers.items())
+    return tuple(sorted(caches, key=lambda cache: cache.name))
+
+
+def _model(cpuinfo: str) -> str:
+    keys = sysfs.fields(cpuinfo)
+    if keys.get("CPU implementer") == "0x41":
+        parts = dict.fromkeys(re.findall(r"^CPU part\s*:\s*(\S+)", cpuinfo, re.MULTILINE))
+        return " + ".join(_ARM_PARTS.get(part, f"Arm part {part}") for part in parts)
+    return " ".join((keys.get("model name") or keys.get("cpu") or "").split())
+
+
+def _hypervisor(root: Path, flags: str) -> str | None:
+    if "hypervisor" not in flags.split() and not sysfs.read(root / "sys/hypervisor/type"):
+        return None
+    names = ("hypervisor/type", "class/dmi/id/sys_vendor", "class/dmi/id/product_name")
+    clock = "devices/system/clocksource/clocksource0/available_clocksource"
+    clues = " ".join(sysfs.read(root / "sys" / name) for name in (*names, clock)).lower()
+    return next((name for clue, name in _HYPERVISORS.items() if clue in clues), "unidentified")
+
+
+def _grouped(cores: Iterable[topology.Core], by: str) -> dict[str, str]:
+    groups: dict[int, list[int]] = {}
+    for core in cores:
+        groups.setdefault(getattr(core, by) or 0, []).extend(core.cpus)
+    return {str(key): sysfs.format_cpus(groups[key]) for key in sorted(groups)}
+
+
+def _describe(root: Path, cores: tuple[topology.Core, ...], allowed: budget.Budget) -> Machine:
+    cpuinfo = sysfs.read(root / "proc/cpuinfo")
+    keys = sysfs.fields(cpuinfo)
+    flags = keys.get("flags") or keys.get("Features") or ("altivec" if "altivec" in cpuinfo else "")
+    nodes, types = _grouped(cores, "node"), _grouped(cores, "capacity")
+    first = topology.cpu_folder(root) / f"cpu{cores[0].cpus[0]}"
+    # On big.LITTLE chips each cluster of like cores poses as a package.
+    clusters = len(types) > 1 and len(nodes) == 1
+    return Machine(
+        model=_model(cpuinfo) or "unknown CPU",
+        cpus=sum(len(core.cpus) for core in cores),
+        cores=len(cores),
+        sockets=1 if clusters else len({core.package for core in cores}),
+        numa_nodes=len(nodes),
+        cpu_budget=allowed.count,
+        budget_source=allowed.source,
+        threads_per_core=max(len(core.cpus) for core in cores),
+        nodes=nodes,
+        core_types=types if len(types) > 1 else {},
+        caches=_caches(root, cores),
+        simd=simd_flags(flags),
+        hypervisor=_hypervisor(root, flags),
+        memory_bytes=memory.kilobytes(root / "proc/meminfo", "MemTotal"),
+        memory_limit_bytes=min((limit for limit, _ in cgroup.memory(root)), default=None),
+        governor=sysfs.read(first / "cpufreq/scaling_governor") or None,
+        huge_pages=huge_page_mode(root),
+    )
+
+
+def local_machine() -> Machine:
+    """This machine, without its GPUs: only torch can say which of those it sees."""
+    machine = _describe(sysfs.ROOT, topology.local_cores(), budget.cpu_budget())
+    if machine.model == "unknown CPU":
+        import cpuinfo  # takes over a second, so it is asked only where the kernel gives no name
+
+        found = cpuinfo.get_cpu_info()
+        simd = machine.simd or simd_flags(" ".join(found.get("flags", ())))
+        machine = replace(machine, model=found.get("brand_raw", machine.model), simd=simd)
+    if machine.memory_bytes is None:
+        import psutil
+
+        machine = replace(machine, memory_bytes=psutil.virtual_memory().total)
+    return replace(machine, architecture=platform.machine())
+
+
+def copied_machine(root: str | os.PathLike[str]) -> Machine:
+    """The machine whose ``sys`` and ``proc`` folders were copied under ``root``."""
+    root = Path(root)
+    try:
+        cores = topology.read_cores(root)
+        if not cores:
+            raise ValueError("it has no CPUs under sys/devices/system/cpu")
+        online = tuple(sorted(cpu for core in cores for cpu in core.cpus))
+        mask = sysfs.fields(sysfs.read(root / "proc/self/status")).get("Cpus_allowed_list", "")
+        return _describe(root, cores, budget.read_budget(root, online, sysfs.parse_cpus(mask), {}))
+    except (OSError, ValueError) as error:
+        raise InputError(f"{root} is not a copy of a machine's /sys and /proc: {error}") from None

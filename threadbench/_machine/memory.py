@@ -1,0 +1,42 @@
+"""How much memory is left, and how much a process has used at most."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import resource
+import sys
+from pathlib import Path
+
+from threadbench._machine import cgroup, sysfs
+
+
+def available() -> int:
+    """Bytes that can still be taken without swapping or meeting a cgroup's limit."""
+    import psutil
+
+    return min([psutil.virtual_memory().available, *(left for _, left in cgroup.memory())])
+
+
+def kilobytes(path: Path, key: str) -> int | None:
+    """A ``key: 123 kB`` line of a /proc file, in bytes."""
+    words = sysfs.fields(sysfs.read(path)).get(key, "").split()
+    return int(words[0]) * 1024 if words and words[0].isdecimal() else None
+
+
+def peak() -> int:
+    """This process's largest resident size since ``reset_peak``."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    since_reset = kilobytes(Path("/proc/self/status"), "VmHWM")
+    return since_reset or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+
+def reset_peak() -> None:
+    with contextlib.suppress(OSError):
+        Path("/proc/self/clear_refs").write_text("5")
+
+
+def trim() -> None:
+    """Give the heap's free pages back to the system, even where the heap is told to keep them."""
+    with contextlib.suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)

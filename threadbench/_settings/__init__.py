@@ -1,0 +1,1 @@
+"""The knobs, the Settings value that holds them, and how users write both."""

@@ -1,0 +1,53 @@
+"""One frozen value for all the knobs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from threadbench._errors import unknown
+from threadbench._settings.knobs import KNOBS
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Settings:
+    """A value for some of the knobs. A knob that is None is left as it is."""
+
+    intra_op: int | None = None
+    blas: int | None = None
+    openmp: int | None = None
+    numba: int | None = None
+    affinity: str | Iterable[int] | None = None
+    inter_op: int | None = None
+    wait: str | None = None
+    heap: str | None = None
+    huge_pages: bool | None = None
+    allocator: str | None = None
+    memory_format: str | None = None
+    conv: str | None = None
+    workers: int | None = None
+    micro_batch: int | None = None
+
+    def __post_init__(self) -> None:
+        for name, value in values(self).items():
+            object.__setattr__(self, name, KNOBS[name].parse(value))
+
+    def __repr__(self) -> str:
+        return f"Settings({', '.join(f'{name}={value!r}' for name, value in values(self).items())})"
+
+
+def values(settings: Settings, *kinds: str) -> dict[str, Any]:
+    """The knobs that are set, or those among them of the given kinds."""
+    return {
+        name: value
+        for name, value in vars(settings).items()
+        if value is not None and (not kinds or KNOBS[name].kind in kinds)
+    }
+
+
+def from_mapping(mapping: Mapping[str, Any]) -> Settings:
+    for name in mapping:
+        if name not in KNOBS:
+            raise unknown("knob", name, KNOBS)
+    return Settings(**mapping)
