@@ -1,0 +1,1 @@
+"""Scoped limits on thread pools, with one small adapter for each runtime."""

@@ -1,0 +1,69 @@
+"""Pinning every thread of the process to a set of CPUs."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterable
+
+from threadbench._machine import budget, sysfs, topology
+from threadbench._runtimes.pool import Shared, lock, warn_once
+
+SUPPORTED = hasattr(os, "sched_setaffinity")
+
+
+def _threads() -> list[int]:
+    try:
+        return [int(name) for name in os.listdir("/proc/self/task")]
+    except OSError:
+        return [0]
+
+
+class Pinning(Shared):
+    """Threads that pin to different CPUs get the union: any less would stack them on one slice."""
+
+    library, knob = "process", "affinity"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._masks: dict[int, set[int]] = {}
+        self._allowed: tuple[int, ...] = ()
+
+    def unpinned(self) -> tuple[int, ...]:
+        """The CPUs that the process has outside every scope."""
+        with lock:
+            return self._allowed if self.claims else budget.allowed_cpus()
+
+    def remember(self) -> None:
+        self._allowed, self._masks = budget.allowed_cpus(), {}
+        for thread in _threads():
+            with contextlib.suppress(ProcessLookupError):
+                self._masks[thread] = os.sched_getaffinity(thread)
+
+    def settle(self) -> None:
+        pinned = set().union(*self.claims.values())
+        for thread in _threads():
+            with contextlib.suppress(ProcessLookupError):
+                os.sched_setaffinity(thread, pinned or self._masks.get(thread, self._allowed))
+
+
+pinning = Pinning()
+
+
+def resolve(
+    affinity: str | Iterable[int], threads: int | None, allowed: tuple[int, ...]
+) -> tuple[int, ...] | None:
+    """The CPUs among ``allowed`` that a value of the affinity knob stands for."""
+    if not SUPPORTED:
+        warn_once("affinity has no effect: this platform cannot pin threads")
+        return None
+    if isinstance(affinity, str):
+        cores = topology.cores_within(topology.local_cores(), allowed)
+        return topology.place(cores, threads or budget.cpu_budget(allowed).count, affinity)
+    asked = set(affinity)
+    if missing := asked - set(allowed):
+        warn_once(
+            f"cannot pin to CPU {sysfs.format_cpus(missing)}:"
+            f" only {sysfs.format_cpus(allowed)} may be used here"
+        )
+    return tuple(sorted(asked - missing)) or None

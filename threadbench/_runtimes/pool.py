@@ -1,0 +1,124 @@
+"""What a scope needs from a runtime: to change a setting, and to change it back."""
+
+from __future__ import annotations
+
+import os
+import threading
+import warnings
+from abc import ABC, abstractmethod
+from typing import Any
+
+# Guards everything process-wide. Re-entrant, as a scope may be left from a finalizer.
+lock = threading.RLock()
+_warned: set[str] = set()
+
+if hasattr(os, "register_at_fork"):
+    # Taking the lock for the fork means that the child never inherits a half-made change.
+    os.register_at_fork(
+        before=lock.acquire,
+        after_in_parent=lock.release,
+        after_in_child=lock._at_fork_reinit,  # type: ignore[attr-defined]
+    )
+
+
+def warn_once(message: str) -> None:
+    if message not in _warned:
+        _warned.add(message)
+        warnings.warn(f"threadbench: {message}", RuntimeWarning, stacklevel=2)
+
+
+class Control(ABC):
+    """One setting of one library. ``owner`` identifies the thread that the change is for."""
+
+    library: str
+    knob: str
+    process_wide = False
+
+    @abstractmethod
+    def swap(self, value: Any, owner: int) -> Any:
+        """Apply ``value``, and return what ``restore`` needs to undo that."""
+
+    @abstractmethod
+    def restore(self, saved: Any, owner: int) -> None: ...
+
+
+class Pool(Control):
+    """A thread pool whose size each calling thread has for itself."""
+
+    path: str | None = None
+    version: str | None = None
+    kernel: str | None = None
+    maximum: int | None = None
+    hangs_after_fork = False  # GNU OpenMP waits for threads that the child does not have
+    forked = False
+
+    @abstractmethod
+    def get(self) -> int: ...
+
+    @abstractmethod
+    def set(self, count: int) -> None: ...
+
+    def observe(self) -> list[dict[str, Any]]:
+        return [{"library": self.library, "knob": self.knob, "value": self.get()}]
+
+    def allowed(self, count: int) -> int:
+        if self.forked and count > 1:
+            warn_once(
+                f"{self.library} stays at 1 thread, because more would hang in a forked process:"
+                " start workers with the spawn method to use more"
+            )
+            return 1
+        return count
+
+    def change(self, count: int) -> None:
+        self.set(count)
+        if count > 1 and (actual := self.get()) != count:
+            self.maximum = actual
+            warn_once(f"{self.library} cannot run {count} threads: its maximum is {actual}")
+
+    def swap(self, value: int, owner: int) -> Any:
+        previous, count = self.get(), self.allowed(value)
+        if count != previous:
+            self.change(count)
+        return previous
+
+    def restore(self, saved: Any, owner: int) -> None:
+        self.set(1 if self.forked else saved)
+
+
+class Shared(Control):
+    """A process-wide setting: each thread makes a claim, and the claims are settled together."""
+
+    process_wide = True
+
+    def __init__(self) -> None:
+        self.claims: dict[int, Any] = {}
+
+    @abstractmethod
+    def remember(self) -> None:
+        """Note the state to return to. Called before the first claim."""
+
+    @abstractmethod
+    def settle(self) -> None:
+        """Apply the claims or, with none left, return to the remembered state."""
+
+    def swap(self, value: Any, owner: int) -> Any:
+        with lock:
+            if not self.claims:
+                self.remember()
+            previous = self.claims.get(owner)
+            self.claims[owner] = value
+            try:
+                self.settle()
+            except BaseException:  # such as a warning that the user has turned into an error
+                self.restore(previous, owner)
+                raise
+        return previous
+
+    def restore(self, saved: Any, owner: int) -> None:
+        with lock:
+            if saved is not None:
+                self.claims[owner] = saved
+            elif self.claims.pop(owner, None) is None:
+                return
+            self.settle()

@@ -1,0 +1,48 @@
+"""``share``: one worker's part of the CPU budget."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from threadbench._machine import topology
+from threadbench._machine.budget import cpu_budget
+from threadbench._runtimes.pinning import SUPPORTED, pinning
+from threadbench._runtimes.scope import Scope
+from threadbench._runtimes.stack import Entry, Stack
+from threadbench._settings.knobs import POOL_KNOBS, count
+
+
+def whole(stack: Stack) -> int:
+    """The CPUs that the calling thread has to share out: its own share, or the budget."""
+    return stack.innermost("ceiling") or cpu_budget(pinning.unpinned()).count
+
+
+class Share(Scope):
+    def __init__(self, workers: int, index: int | None) -> None:
+        super().__init__()
+        self._workers, self._index = workers, index
+
+    def _entry(self, stack: Stack) -> Entry:
+        threads, cpus = max(1, whole(stack) // self._workers), None
+        wanted: dict[str, Any] = {}
+        if self._index is not None and SUPPORTED:
+            allowed = stack.innermost("within") or pinning.unpinned()
+            cores = topology.cores_within(topology.local_cores(), allowed)
+            cpus = wanted["affinity"] = topology.portion(cores, self._workers, self._index)
+            threads = min(threads, len(cpus))
+        return Entry(wanted | dict.fromkeys(POOL_KNOBS, threads), threads, threads, cpus)
+
+
+def share(workers: int, index: int | None = None) -> Scope:
+    """Hold every pool to one of ``workers`` equal parts of the CPU budget.
+
+    With an ``index`` (by default ``LOCAL_RANK`` or ``SLURM_LOCALID``, if set) the process is also
+    pinned to that part's cores. No ``limit`` inside can go above the share.
+    """
+    workers = count("workers", workers)
+    sources = {"index": index} | {n: os.environ.get(n) or None for n in ("LOCAL_RANK", "SLURM_LOCALID")}
+    for name, value in sources.items():
+        if value is not None:
+            return Share(workers, count(name, value, most=workers - 1, least=0))
+    return Share(workers, None)

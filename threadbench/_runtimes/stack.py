@@ -1,0 +1,142 @@
+"""Each thread's stack of open scopes. They may close in any order."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from itertools import count
+from typing import Any
+
+from threadbench._runtimes import registry
+from threadbench._runtimes.loaded import ImportWatcher
+from threadbench._runtimes.pool import Control, lock
+
+
+class Entry:
+    """One opening of a scope."""
+
+    __slots__ = ("ceiling", "saved", "stack", "threads", "wanted", "within")
+
+    def __init__(
+        self,
+        wanted: dict[str, Any],
+        threads: int | None = None,
+        ceiling: int | None = None,
+        within: tuple[int, ...] | None = None,
+    ) -> None:
+        self.wanted = wanted  # knob -> value
+        self.threads = threads  # how many threads parallel work inside may use in all
+        self.ceiling = ceiling  # what no scope inside may go above
+        self.within = within  # the CPUs that no scope inside may leave
+        self.saved: dict[Control, Any] = {}
+        self.stack: Stack | None = None
+
+
+class Stack:
+    def __init__(self) -> None:
+        self.owner = next(_owners)
+        self.entries: list[Entry] = []
+
+    def innermost(self, name: str) -> Any:
+        for entry in reversed(self.entries):
+            if (value := getattr(entry, name)) is not None:
+                return value
+        return None
+
+    def push(self, entry: Entry) -> None:
+        """Open a scope. Only the stack's own thread may."""
+        registry.refresh()
+        if self.entries:
+            self.catch_up()
+        entry.stack, entry.saved = self, {}
+        self.entries.append(entry)
+        wanted, saved, owner = entry.wanted, entry.saved, self.owner
+        try:
+            for control in tuple(registry.controls):
+                if control.knob in wanted:
+                    saved[control] = control.swap(wanted[control.knob], owner)
+        except BaseException:
+            self.pop(entry)
+            raise
+
+    def pop(self, entry: Entry) -> None:
+        """Close a scope. Another thread can give back only what is process-wide."""
+        own = self is getattr(_local, "stack", None)
+        with lock:
+            position = self.entries.index(entry)
+            del self.entries[position]
+            later = self.entries[position:]
+            for control, saved in reversed(entry.saved.items()):
+                for heir in later:
+                    if control in heir.saved:  # it stays in force, and will restore in our place
+                        heir.saved[control] = saved
+                        break
+                else:
+                    if own or control.process_wide:
+                        control.restore(saved, self.owner)
+            entry.stack = None
+
+    def catch_up(self) -> None:
+        """Apply the open scopes to pools that were loaded after they opened."""
+        own = self is getattr(_local, "stack", None)
+        with lock:
+            for entry in self.entries:
+                for control in tuple(registry.controls):
+                    due = control.knob in entry.wanted and control not in entry.saved
+                    if due and (own or control.process_wide):
+                        entry.saved[control] = control.swap(entry.wanted[control.knob], self.owner)
+
+    def abandon(self) -> None:
+        """Give back the claims of a thread that is gone."""
+        with lock:
+            _stacks.pop(self.owner, None)
+            for entry in self.entries[::-1]:
+                self.pop(entry)
+
+
+class _Lifetime:
+    """Lives in a thread's local storage, and so is finalized when the thread ends."""
+
+    def __init__(self, stack: Stack) -> None:
+        self._stack, self._finalizing = stack, sys.is_finalizing
+
+    def __del__(self) -> None:
+        if not self._finalizing():
+            self._stack.abandon()
+
+
+_owners = count()
+_local = threading.local()
+_stacks: dict[int, Stack] = {}
+
+
+def own_stack() -> Stack:
+    try:
+        stack: Stack = _local.stack
+    except AttributeError:
+        stack = _local.stack = Stack()
+        _local.lifetime = _Lifetime(stack)
+        with lock:
+            _stacks[stack.owner] = stack
+            if _watcher not in sys.meta_path:
+                sys.meta_path.insert(0, _watcher)
+    return stack
+
+
+def catch_up() -> None:
+    """Bring libraries that have been loaded lately under every thread's open scopes."""
+    registry.refresh()
+    for stack in tuple(_stacks.values()):
+        stack.catch_up()
+
+
+def _forget_other_threads() -> None:
+    for stack in tuple(_stacks.values()):
+        if stack is not getattr(_local, "stack", None):
+            stack.abandon()
+
+
+_watcher = ImportWatcher(lambda: any(stack.entries for stack in tuple(_stacks.values())), catch_up)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_other_threads)

@@ -1,0 +1,1 @@
+"""What can be measured: built-in models, and users' functions and commands."""

@@ -1,0 +1,47 @@
+"""``Model``: a torch module with its inputs and loss, from which phases and knobs follow."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass
+from typing import TYPE_CHECKING, Any
+
+from threadbench._runtimes.scope import live
+from threadbench._settings.settings import Settings
+
+if TYPE_CHECKING:
+    import torch
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """A module, one batch for it, and a function from its output to a scalar loss.
+
+    ``inputs`` is a tensor, a tuple of arguments or a dict of keyword arguments. Without a ``loss``
+    there is only the ``forward`` phase. ``independent_samples`` says that each sample's output
+    depends on that sample alone, and that the loss is a sum or mean of a term for each: only then
+    is the batch ever split. ``flops`` counts one forward pass over the whole batch.
+    """
+
+    module: torch.nn.Module
+    inputs: Any
+    loss: Callable[[Any], torch.Tensor] | None = None
+    _: KW_ONLY
+    independent_samples: bool = False
+    flops: float | None = None
+
+    def forward(self, settings: Settings | None = None) -> Any:
+        """The output in inference, under the live and workload knobs of ``settings``."""
+        from threadbench._workloads.passes import Passes, evaluating
+
+        settings = settings or Settings()
+        with live(settings), evaluating(self.module):
+            return Passes(self, settings, training=False).forward()
+
+    def step(self, settings: Settings | None = None) -> torch.Tensor:
+        """Run forward and backward, add to the parameters' gradients, and return the loss."""
+        from threadbench._workloads.passes import Passes
+
+        settings = settings or Settings()
+        with live(settings):
+            return Passes(self, settings, training=True).step()

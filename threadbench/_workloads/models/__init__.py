@@ -1,0 +1,1 @@
+"""Models, written from their published architectures, with seeded random weights."""

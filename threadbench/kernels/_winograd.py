@@ -1,0 +1,114 @@
+"""A 3x3 convolution by Winograd's F(4x4, 3x3), which needs a quarter of the multiplications."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from threadbench.kernels._winograd_tiles import CELLS, OUT, Block, blocks, filter_transform
+
+_TILES_A_THREAD = 384  # enough for an efficient product, and few enough to stay in the cache
+# With fewer channels the tiles' transforms cost more than is saved; with fewer tiles, the filters'.
+_FEWEST_CHANNELS = 32
+_FEWEST_TILES = 32
+
+
+def pays(images: Tensor, weight: Tensor, padding: tuple[int, ...]) -> bool:
+    """Whether a dense convolution with stride 1 can be done this way, and is likely to gain."""
+    if images.dim() != 4 or weight.shape[2:] != (3, 3) or max(padding) > 1:
+        return False
+    if not images.dtype == weight.dtype == torch.float32 or images.shape[1] != weight.shape[1]:
+        return False
+    down, across = (-(-(images.shape[2 + axis] + 2 * padding[axis] - 2) // OUT) for axis in (0, 1))
+    training = torch.is_grad_enabled() and weight.requires_grad
+    tiles = len(images) * max(0, down) * across * (2 if training else 1)
+    return min(weight.shape[:2]) >= _FEWEST_CHANNELS and tiles >= _FEWEST_TILES
+
+
+def _table(images: Tensor) -> Tensor:
+    """One row of channels for each pixel: a view of a channels-last tensor, else a copy."""
+    return images.detach().permute(0, 2, 3, 1).contiguous().view(-1, images.shape[1])
+
+
+def _blocks(images: Tensor, padding: tuple[int, int]) -> list[Block]:
+    count, _, height, width = images.shape
+    return blocks(count, (height, width), padding, _TILES_A_THREAD * torch.get_num_threads())
+
+
+def _filters(weight: Tensor) -> Tensor:
+    """Transformed filters, shaped (cell, out, in)."""
+    taps = weight.detach().permute(0, 2, 3, 1).reshape(len(weight), 9, -1)
+    return torch.matmul(filter_transform(), taps).transpose(0, 1)
+
+
+def _tiles(block: Block, table: Tensor) -> Tensor:
+    """Transformed input tiles, shaped (cell, tile, in)."""
+    flat = block.transforms.to_tiles @ table[block.source]
+    return flat.view(block.transforms.tiles, CELLS, -1).transpose(0, 1)
+
+
+def forward(images: Tensor, filters: Tensor, bias: Tensor | None, pad: tuple[int, int]) -> Tensor:
+    count, _, height, width = images.shape
+    shape = (count, filters.shape[1], height + 2 * pad[0] - 2, width + 2 * pad[1] - 2)
+    output = torch.empty(shape, dtype=images.dtype, memory_format=torch.channels_last)
+    source, target = _table(images), _table(output)
+    for block in _blocks(images, pad):
+        products = torch.bmm(_tiles(block, source), filters.mT)
+        pixels = block.transforms.to_pixels @ products.flatten(0, 1)
+        torch.add(pixels, 0 if bias is None else bias.detach(), out=target[block.target])
+    return output
+
+
+def backward(
+    gradient: Tensor, images: Tensor | None, filters: Tensor | None, pad: tuple[int, int]
+) -> tuple[Tensor | None, Tensor | None]:
+    """The images' gradient if ``filters`` are given, and the weight's if ``images`` are.
+
+    Each is the forward pass's matrices, transposed and in reverse order.
+    """
+    count, outputs, height, width = gradient.shape
+    size = (height + 2 - 2 * pad[0], width + 2 - 2 * pad[1])
+    target = _table(gradient)
+    source = None if images is None else _table(images)
+    d_source = d_filters = None
+    if filters is not None:
+        d_source = target.new_zeros(count * size[0] * size[1], filters.shape[2])
+    for block in blocks(count, size, pad, _TILES_A_THREAD * torch.get_num_threads()):
+        d_products = block.transforms.to_pixels.transposed @ target[block.target]
+        d_products = d_products.view(CELLS, block.transforms.tiles, outputs)
+        if source is not None and d_filters is None:
+            d_filters = torch.bmm(d_products.mT, _tiles(block, source))
+        elif source is not None and d_filters is not None:
+            d_filters.baddbmm_(d_products.mT, _tiles(block, source))
+        if filters is not None and d_source is not None:
+            d_tiles = torch.bmm(d_products, filters).flatten(0, 1)
+            d_source[block.source] += block.transforms.from_tiles @ d_tiles
+    d_images = d_weight = None
+    if d_source is not None:
+        d_images = d_source.view(count, *size, -1).permute(0, 3, 1, 2)
+    if d_filters is not None:
+        taps = torch.matmul(filter_transform().T, d_filters.transpose(0, 1))
+        d_weight = taps.view(outputs, 3, 3, -1).permute(0, 3, 1, 2)
+    return d_images, d_weight
+
+
+class WinogradConvolution(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        ctx: Any, images: Tensor, weight: Tensor, bias: Tensor | None, padding: tuple[int, int]
+    ) -> Tensor:
+        filters = _filters(weight)
+        wants_images, wants_weight = ctx.needs_input_grad[:2]
+        ctx.save_for_backward(images if wants_weight else None, filters if wants_images else None)
+        ctx.padding = padding
+        return forward(images, filters, bias, padding)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        gradient = gradient.contiguous(memory_format=torch.channels_last)
+        images, filters = ctx.saved_tensors
+        d_bias = _table(gradient).sum(0) if ctx.needs_input_grad[2] else None
+        return *backward(gradient, images, filters, ctx.padding), d_bias, None
