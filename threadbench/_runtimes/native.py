@@ -6,6 +6,7 @@ threadpoolctl's own setters are slower, and drop an OpenBLAS limit that a second
 from __future__ import annotations
 
 import ctypes
+import re
 from pathlib import Path
 from typing import Any
 
@@ -73,6 +74,10 @@ class OpenBlas(Shared, NativePool):
         self._get = self.function("openblas_get_num_threads")
         self._set = self.function("openblas_set_num_threads")
         self._original = 0
+        if configuration := self.function("openblas_get_config"):
+            configuration.restype = ctypes.c_char_p
+            if built_for := re.search(rb"MAX_THREADS=([0-9]+)", configuration()):
+                self.maximum = int(built_for[1])
 
     def function(self, name: str) -> Any:
         names = (f"{pre}{name}{post}" for pre in ("", "scipy_") for post in ("", "64_", "_64"))

@@ -10,7 +10,7 @@ from threadbench._runtimes.pinning import SUPPORTED
 from threadbench._settings.settings import Settings
 
 
-def reading(library: str, knob: str, value: Any) -> dict[str, Any]:
+def reading(library: str | None, knob: str, value: Any) -> dict[str, Any]:
     return {"library": library, "knob": knob, "value": value}
 
 

@@ -107,7 +107,7 @@ class Passes:
         counts = {knob: getattr(self.settings, knob) or each for knob in POOL_KNOBS}
         return fan_out(function, parts, len(parts), Allowance(counts, each))
 
-    def _output(self, part: slice) -> Any:
+    def output(self, part: slice) -> Any:
         def prepare(tensor: Tensor) -> Tensor:
             if self._split and tensor.dim() and len(tensor) == self.batch:
                 tensor = tensor[part]
@@ -138,11 +138,11 @@ class Passes:
 
     def forward(self) -> Any:
         with torch.no_grad():
-            return _joined([out for parts in self._rounds for out in self._map(self._output, parts)])
+            return _joined([out for parts in self._rounds for out in self._map(self.output, parts)])
 
     def step(self) -> Tensor:
         def output_and_loss(part: slice) -> tuple[Any, Tensor]:
-            output = self._output(part)
+            output = self.output(part)
             loss = self._loss(output, part)
             return tree_map_only(Tensor, Tensor.detach, output) if self._split else None, loss
 

@@ -1,0 +1,1 @@
+"""The measuring engine: worker processes that take turns, and plans for time and memory."""

@@ -1,0 +1,160 @@
+"""Inside a worker: builds the workload, warms it up, and times it."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import math
+import os
+from dataclasses import replace
+from time import perf_counter, process_time
+from typing import Any
+
+import psutil
+
+from threadbench._errors import InputError
+from threadbench._machine.identity import Gpu
+from threadbench._measure.messages import Block, Task, Turn
+from threadbench._measure.verify import verified
+from threadbench._records.environment import loaded_runtimes
+from threadbench._records.schema import Runtime
+from threadbench._runtimes import observe
+from threadbench._runtimes.scope import live
+from threadbench._runtimes.stack import own_stack
+from threadbench._settings.knobs import KNOBS
+from threadbench._settings.settings import Settings, values
+from threadbench._workloads import device, jobs, target
+from threadbench._workloads.signature import Signature, signature_of
+
+_WARM_SECONDS = 0.1
+_SHORTEST_SAMPLE = 2e-5  # the clock's own cost is under 1% of this
+_SAMPLES_A_TURN = 10
+
+
+def _children() -> tuple[float, int]:
+    """The CPU seconds of all child processes so far, and the memory of those still alive."""
+    times = os.times()
+    seconds, resident = times.children_user + times.children_system, 0
+    for child in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            seconds += sum(child.cpu_times()[:4])
+            resident += child.memory_info().rss
+    return seconds, resident
+
+
+class Bench:
+    """Holds one task ready at a time. Its methods are the requests that a worker answers."""
+
+    def __init__(self, wanted: target.Target, startup: Settings) -> None:
+        if startup.inter_op:
+            import torch
+
+            torch.set_num_interop_threads(startup.inter_op)
+        self._function = target.load(wanted)
+        self._signature = signature_of(self._function)
+        self._startup = startup
+        self._built: tuple[object, dict[str, jobs.Job]] | None = None
+        self._task: Task | None = None
+        self._open = contextlib.ExitStack()
+        self._device = device.Device()
+        self._warmed: set[tuple[str, Settings]] = set()
+        self._readings: list[dict[str, Any]] | None = None
+
+    def signature(self) -> Signature:
+        return self._signature
+
+    def offers(self, params: dict[str, Any]) -> dict[str, jobs.Offer]:
+        own = self._signature.offers
+        # Winograd is this package's kernel, so a user's own `conv` is not expected to have it.
+        knobs = {k: tuple(c for c in KNOBS[k].choices if c != "winograd") for k in own if k in KNOBS}
+        found = {name: job.offer() for name, job in self._jobs(Task(params, "")).items()}
+        return {
+            name: replace(
+                offer,
+                knobs=offer.knobs | knobs,
+                on_gpu=offer.on_gpu or "device" in own,
+                own_knobs=tuple(knobs),
+            )
+            for name, offer in found.items()
+        }
+
+    def runtimes(self) -> list[Runtime]:
+        return loaded_runtimes()
+
+    def gpus(self) -> tuple[Gpu, ...]:
+        return device.gpus()
+
+    def _jobs(self, task: Task) -> dict[str, jobs.Job]:
+        knobs = values(task.settings) | {"device": task.device}
+        arguments = task.params | {k: knobs[k] for k in self._signature.offers if k in knobs}
+        # Processes that the set-up starts keep the limits they were born with.
+        key = arguments, task.settings if _children()[1] else None
+        if self._built is None or self._built[0] != key:
+            self._built = None
+            gc.collect()
+            built = jobs.build(self._function, arguments)
+            self._built = (arguments, task.settings if _children()[1] else None), built
+        return self._built[1]
+
+    def _prepare(self, task: Task) -> None:
+        self.release()
+        with live(task.settings):
+            found = self._jobs(task)
+        if task.job not in found:
+            raise InputError(f"the workload has no phase {task.job} with these parameters")
+        self._job, self._device = found[task.job], device.named(task.device)
+        self._open.enter_context(live(task.settings))  # anew, in case the set-up changed a count
+        passed = dict.fromkeys(name for name in self._signature.offers if name in KNOBS)
+        self._open.enter_context(self._job.prepared(replace(task.settings, **passed), self._device))
+        self._device.reset_peak()
+        self._task, self._call_seconds = task, math.inf
+
+    def _warm_up(self) -> None:
+        # A GPU's first call also loads kernels, and its second may still allocate.
+        calls, loops, started = 1 if self._device.name == "cpu" else 3, 1, perf_counter()
+        while calls > 0 or perf_counter() - started < _WARM_SECONDS:
+            self._call_seconds = max(1e-9, *self._job.time(loops))
+            calls, loops = calls - 1, max(1, min(2 * loops, int(0.01 / self._call_seconds)))
+
+    def measure(self, task: Task, turn: Turn) -> Block:
+        if task != self._task:
+            kind = task.job, replace(task.settings, micro_batch=None)
+            if turn.warm_params is not None and kind not in self._warmed:
+                self._prepare(replace(task, params=turn.warm_params))
+                self._warm_up()
+            self._prepare(task)
+            if turn.warm_params is None:
+                self._warm_up()
+            self._warmed.add(kind)
+        length = _SHORTEST_SAMPLE if turn.each_call else turn.seconds / _SAMPLES_A_TURN
+        loops = max(1, math.ceil(max(length, _SHORTEST_SAMPLE) / self._call_seconds))
+        samples: list[tuple[float, ...]] = []
+        children_before = _children()[0]
+        cpu_before, started = process_time(), perf_counter()
+        while not samples or perf_counter() - started + max(samples[-1]) / 2 < turn.seconds:
+            samples.append(self._job.time(loops))
+        cpu = process_time() - cpu_before
+        children_after, children_bytes = _children()
+        peak, work = self._device.peak(), self._job.work()
+        return Block(
+            {name: [max(1e-9, each[at]) for each in samples] for at, name in enumerate(work)},
+            [max(1e-9, cpu + children_after - children_before) / (len(samples) * loops)],
+            peak + children_bytes if task.device == "cpu" else peak,
+            self._observe(task),
+            work,
+        )
+
+    def _observe(self, task: Task) -> list[dict[str, Any]]:
+        if self._readings is None:
+            log = os.pread(2, 1 << 20, 0).decode(errors="replace")  # standard error is a file
+            self._readings = observe.started_with(self._startup, log)
+        found = observe.current() + self._readings + self._job.observe() + self._device.observe()
+        pinned = next((e.wanted.get("affinity") for e in own_stack().entries), None)
+        return verified(task.settings, found, pinned)
+
+    def release(self) -> None:
+        """Drop the task, and give its memory back."""
+        self._task = None
+        self._open.close()
+        vars(self).pop("_job", None)
+        self._device.release()

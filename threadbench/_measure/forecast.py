@@ -1,0 +1,111 @@
+"""Forecasting a call's time and memory from the nearest calls measured so far."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from threadbench._workloads.jobs import Offer
+
+Params = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    peak_bytes: float
+
+
+@dataclass(frozen=True)
+class _Seen:
+    params: Params
+    at_once: int  # samples processed at a time
+    cost: Cost
+
+
+def is_size(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and value > 0
+
+
+def distance(first: Params, second: Params) -> float:
+    """In doublings. A difference in anything but a size counts as a large one."""
+    total = 0.0
+    for name, value in first.items():
+        other = second.get(name)
+        if value != other:
+            total += abs(math.log2(value / other)) if is_size(value) and is_size(other) else 4  # type: ignore[operator]
+    return total
+
+
+def curve(points: Sequence[tuple[float, float]], size: float) -> float:
+    """Extend measured (size, cost) points: a line through two, a power law on top of three."""
+    points = sorted(dict(points).items())
+    above = next((at for at, point in enumerate(points) if point[0] >= size), len(points) - 1)
+    (x1, y1), (x2, y2) = points[max(1, above) - 1 : max(1, above) + 1]
+    floor, power = points[0][1], 1.0
+    if size > x2 and y2 > y1 > 1.2 * floor:
+        power = min(3.0, max(1.0, math.log((y2 - floor) / (y1 - floor)) / math.log(x2 / x1)))
+    slope = (y2 - y1) / (x2**power - x1**power)
+    return float(max(min(y1, y2), y2 + slope * (size**power - x2**power)))
+
+
+def _at_once(params: Params, micro_batch: int | None) -> int:
+    return int(min(params.get("batch", 1), micro_batch or math.inf))
+
+
+class Forecast:
+    """Learns one job's costs, apart for each series of settings (stock, tuned and so on)."""
+
+    def __init__(self, offer: Offer) -> None:
+        self._offer = offer
+        self._seen: dict[Hashable, dict[str, _Seen]] = {}
+
+    def note(self, series: Hashable, params: Params, cost: Cost, micro_batch: int | None) -> None:
+        seen = _Seen(params, _at_once(params, micro_batch), cost)
+        self._seen.setdefault(series, {})[repr(params)] = seen
+
+    def knows(self, series: Hashable) -> bool:
+        return series in self._seen
+
+    def cost(self, series: Hashable, params: Params, micro_batch: int | None = None) -> Cost:
+        """A series that has not been measured is taken to be like the first that was."""
+        known = self._seen.get(series) or next(iter(self._seen.values()), None)
+        if not known:
+            return Cost(0.0, 0.0)
+        seen = list(known.values())
+        near = min(reversed(seen), key=lambda each: distance(params, each.params))
+        seconds, peak = near.cost.seconds, near.cost.peak_bytes
+        sample_bytes, area = self._offer.sample_bytes, 1.0
+        for name, size in params.items():
+            old = near.params.get(name)
+            if size == old or not is_size(size) or old is None or not is_size(old):
+                continue
+            if name == "batch" and sample_bytes:
+                seconds *= size / old
+                continue
+            seconds *= self._growth(seen, name, old, size, lambda cost: cost.seconds) or size / old
+            peak *= self._growth(seen, name, old, size, lambda cost: cost.peak_bytes) or 1.0
+        if sample_bytes:
+            # The bytes for a sample were counted at the first point. They grow as its time does.
+            first = next(iter(next(iter(self._seen.values())).values()))
+            if distance({k: v for k, v in params.items() if k != "batch"}, first.params):
+                each = first.cost.seconds / first.params.get("batch", 1)
+                area = max(1.0, seconds / params.get("batch", 1) / each)
+            peak += area * sample_bytes * (_at_once(params, micro_batch) - near.at_once)
+            peak += area * self._offer.input_bytes * (params.get("batch", 1) - near.params.get("batch", 1))
+        return Cost(seconds, max(peak, min(each.cost.peak_bytes for each in seen)))
+
+    @staticmethod
+    def _growth(
+        seen: list[_Seen], name: str, old: float, new: float, part: Callable[[Cost], float]
+    ) -> float | None:
+        """By what factor a cost changes along one parameter, from the longest line measured."""
+        lines: dict[str, list[tuple[float, float]]] = {}
+        for each in seen:
+            if is_size(each.params.get(name)):
+                rest = repr([item for item in each.params.items() if item[0] != name])
+                lines.setdefault(rest, []).append((each.params[name], part(each.cost)))
+        line = max(lines.values(), key=len, default=[])
+        return curve(line, new) / curve(line, old) if len(line) > 1 else None

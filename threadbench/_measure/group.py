@@ -1,0 +1,82 @@
+"""A process with all that it starts, which can be suspended and never outlives us."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import psutil
+
+# Its input closes when this process ends, even by SIGKILL. A suspended worker could not notice.
+_GUARDIAN = 'read _; kill -s KILL -- "-$0"'
+_RELIST_SECONDS = 1.0
+
+
+class Group:
+    def __init__(self, argv: Sequence[str], environ: Mapping[str, str], **streams: Any) -> None:
+        # In a session of its own it gets no Ctrl-C, and cannot be stopped for using the terminal.
+        self.process = subprocess.Popen(argv, env=environ, start_new_session=True, **streams)
+        self._guardian = subprocess.Popen(
+            ["/bin/sh", "-c", _GUARDIAN, str(self.process.pid)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,
+        )
+        self._members: list[psutil.Process] = []
+        self._listed = -_RELIST_SECONDS
+
+    def signal(self, number: int) -> None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, number)
+
+    def members(self, fresh: bool = False) -> list[psutil.Process]:
+        if fresh or time.monotonic() - self._listed > _RELIST_SECONDS:
+            self._listed = time.monotonic()
+            with contextlib.suppress(psutil.Error):
+                leader = psutil.Process(self.process.pid)
+                self._members = [leader, *leader.children(recursive=True)]
+        return self._members
+
+    def usage(self, fresh: bool = False) -> tuple[int, float]:
+        """The group's resident bytes and CPU seconds."""
+        resident, seconds = 0, 0.0
+        for member in self.members(fresh):
+            with contextlib.suppress(psutil.Error):
+                resident += member.memory_info().rss
+                seconds += sum(member.cpu_times()[:4])
+        return resident, seconds
+
+    def kill(self) -> None:
+        strays = self.members(fresh=self.process.returncode is None)[1:]  # may have left the group
+        self.signal(signal.SIGKILL)
+        for stray in strays:
+            with contextlib.suppress(psutil.Error):
+                stray.kill()
+        self._guardian.kill()
+        self._guardian.communicate()
+        self.process.wait()
+
+
+def ending(status: int) -> str:
+    """A process's exit status in words."""
+    if status >= 0:
+        return f"exited with status {status}"
+    try:
+        name = signal.Signals(-status).name
+    except ValueError:
+        name = f"signal {-status}"
+    return f"was killed by {name}" + (", perhaps for lack of memory" if name == "SIGKILL" else "")
+
+
+def last_words(text: str) -> str:
+    """The end of a process's output, for a one-line reason."""
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    noise = ("OPENMP DISPLAY", "OMP_", "GOMP_", "_OPENMP", "[host]", "[all]", "[device]", "KMP_")
+    lines = [line for line in lines if not line.startswith(noise)]
+    return f": {lines[-1][:300]}" if lines else ""

@@ -1,0 +1,73 @@
+"""What the engine and its workers say to each other."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from threadbench._settings.settings import Settings
+
+
+@dataclass(frozen=True)
+class Task:
+    """One side of a comparison."""
+
+    params: dict[str, Any]
+    job: str
+    settings: Settings = field(default_factory=Settings)
+    device: str = "cpu"
+
+
+@dataclass(frozen=True)
+class Turn:
+    """How to run one block of a task."""
+
+    seconds: float = 0.0  # keep calling for this long, and once at least
+    warm_params: dict[str, Any] | None = None  # warm up at this smaller size
+    each_call: bool = False  # a sample is one call, wherever the clock allows
+    cut_off: float | None = None  # give up once a call has taken this long
+
+
+@dataclass(frozen=True)
+class Block:
+    """What one or more turns of a task in one process gave."""
+
+    samples: dict[str, list[float]]  # phase -> seconds a call
+    cpu_seconds: list[float]  # for a call, one figure a turn
+    peak_bytes: int
+    observed: list[dict[str, Any]]
+    work: dict[str, tuple[float | None, float | None]] = field(default_factory=dict)
+    output: str = ""  # what a command printed
+
+    def __add__(self, later: Block) -> Block:
+        return Block(
+            {phase: seconds + later.samples[phase] for phase, seconds in self.samples.items()},
+            self.cpu_seconds + later.cpu_seconds,
+            max(self.peak_bytes, later.peak_bytes),
+            later.observed,
+            later.work,
+            later.output,
+        )
+
+
+class Trouble(Exception):
+    """Why a task gave no measurement. It costs that task's row and nothing else."""
+
+    def __init__(self, status: Literal["skipped", "failed"], reason: str) -> None:
+        super().__init__(status, reason)
+        self.status, self.reason = status, reason
+
+    def __str__(self) -> str:
+        return self.reason
+
+
+class BadInput(Trouble):
+    """The workload refused a parameter or a setting."""
+
+
+class CutOff(Trouble):
+    """A call ran past its turn's ``cut_off``."""
+
+
+class OutOfTime(Exception):
+    """The run's budget has ended."""

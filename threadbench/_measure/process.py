@@ -1,0 +1,132 @@
+"""The engine's end of one worker process. It is suspended except while it answers a request."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import pickle
+import queue
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from typing import Any
+
+import psutil
+
+from threadbench._machine.budget import allowed_cpus
+from threadbench._measure.group import Group, ending, last_words
+from threadbench._measure.messages import Trouble
+from threadbench._measure.watch import Limits, Watch
+from threadbench._settings.settings import Settings
+from threadbench._settings.variables import startup_variables
+from threadbench._workloads.target import Target
+
+# The worker finds modules where this process does. It also undoes the pinning to one CPU that
+# it inherits if OpenMP has bound this process's thread.
+_BOOTSTRAP = """\
+import json, os, sys
+sys.path[:], cpus = json.loads(sys.argv.pop())
+if hasattr(os, "sched_setaffinity"):
+    os.sched_setaffinity(0, cpus)
+from {module} import {function}
+{function}()"""
+_DIED = object()
+
+
+def python_command(module: str, function: str) -> list[str]:
+    """Runs one of this package's functions in a fresh interpreter."""
+    path = [os.path.abspath(entry) for entry in sys.path]
+    code = _BOOTSTRAP.format(module=module, function=function)
+    return [sys.executable, "-P", "-c", code, json.dumps([path, allowed_cpus()])]
+
+
+class Worker:
+    def __init__(self, target: Target, startup: Settings) -> None:
+        environ = os.environ | startup_variables(startup, os.environ)
+        if startup.wait:
+            environ["OMP_DISPLAY_ENV"] = "verbose"  # libgomp has no other way to tell its policy
+        # The log has no name, so that nothing is left behind even after SIGKILL.
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        self.group = Group(
+            python_command("threadbench._measure.worker", "serve"),
+            environ,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+        )
+        self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        threading.Thread(target=self._listen, daemon=True).start()
+        self._first: tuple[Any, ...] | None = (target, startup)
+        self.alive = True
+        self.peak_bytes = 0  # of the whole group, during the last request
+
+    def _listen(self) -> None:
+        assert self.group.process.stdout is not None
+        with self.group.process.stdout as replies:
+            with contextlib.suppress(EOFError, OSError, pickle.UnpicklingError):
+                while True:
+                    self._replies.put(pickle.load(replies))
+        self._replies.put(_DIED)
+
+    def start(self, limits: Limits) -> None:
+        """Load the target, if that has not been done."""
+        if self._first is not None:
+            first, self._first = self._first, None
+            self.ask("start", *first, limits=limits)
+
+    def ask(self, method: str, *arguments: Any, limits: Limits) -> Any:
+        """Call a method of the worker's Bench. After any trouble the worker is gone."""
+        try:
+            self.group.signal(signal.SIGCONT)
+            reply = self._exchange((method, arguments), Watch(self.group, limits))
+            if isinstance(reply, Trouble):
+                raise reply
+            self.group.signal(signal.SIGSTOP)
+            return reply
+        except BaseException:
+            self.close()
+            raise
+
+    def _exchange(self, request: object, watch: Watch) -> Any:
+        process = self.group.process
+        assert process.stdin is not None
+        with contextlib.suppress(BrokenPipeError):
+            pickle.dump(request, process.stdin)
+            process.stdin.flush()
+        while True:
+            try:
+                reply = self._replies.get(timeout=watch.patience())
+            except queue.Empty:
+                watch.check()
+                if process.poll() is None:
+                    continue
+                reply = _DIED  # a process that it forked still holds the pipe open
+            if reply is not _DIED:
+                self.peak_bytes = watch.peak_bytes
+                return reply
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(1)
+            self.group.signal(signal.SIGKILL)
+            size = os.fstat(self._log.fileno()).st_size
+            tail = os.pread(self._log.fileno(), 4000, max(0, size - 4000)).decode(errors="replace")
+            raise Trouble("failed", f"the worker {ending(process.wait())}{last_words(tail)}")
+
+    def private_bytes(self) -> int:
+        """What ending this worker would free. Its libraries' pages count as free already."""
+        try:
+            sizes = self.group.members()[0].memory_info()
+        except (psutil.Error, IndexError):
+            return 0
+        return int(sizes.rss - getattr(sizes, "shared", 0))
+
+    def close(self) -> None:
+        if self.alive:
+            self.alive = False
+            self.group.kill()
+            self._log.close()
+            with contextlib.suppress(BrokenPipeError):
+                assert self.group.process.stdin is not None
+                self.group.process.stdin.close()

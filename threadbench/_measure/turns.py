@@ -1,0 +1,93 @@
+"""Measuring several sides against each other: fresh processes that take turns."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from threadbench._measure.engine import Engine
+from threadbench._measure.messages import Block, Task, Trouble, Turn
+
+TURN_SECONDS = 0.1
+LONG_CALL = 3.0  # from here on, warming up at full size would double the run for little
+_SHARED_SLOTS = 3  # a grid's many settings share this many workers for each pair
+
+
+@dataclass
+class Side:
+    """A task, what is forecast for it, and what has been measured: one Block for each process."""
+
+    label: str
+    task: Task
+    seconds: float = 0.0
+    peak_bytes: float = 0.0
+    blocks: list[Block] = field(default_factory=list)
+    trouble: Trouble | None = None
+
+
+def turns_for(longest_call: float) -> int:
+    """How many turns each side gets in one pair of processes."""
+    return 4 if longest_call < 0.15 else 2 if longest_call < 0.6 else 1
+
+
+def pair_seconds(calls: Sequence[float], warm_small: bool) -> float:
+    """What one pair costs, once its workers run, for sides whose calls take this long."""
+    turns = turns_for(max(calls, default=0))
+    warm_ups = turns if len(calls) > _SHARED_SLOTS + 1 else 1
+    warm = 0.0 if warm_small else warm_ups * sum(max(call, 0.1) for call in calls)
+    return warm + turns * sum(max(call, TURN_SECONDS) + 0.02 for call in calls) + 0.1 * len(calls)
+
+
+def order(sides: int, turns: int, pair: int, seed: int) -> list[int]:
+    """A random order that is then run backwards, so that steady drift favours no side.
+
+    With one turn each, it is the next pair that runs backwards.
+    """
+    shuffled = random.Random(f"{seed} {pair // 2}").sample(range(sides), sides)
+    ways = (shuffled, shuffled[::-1])
+    return [side for turn in range(turns) for side in ways[(pair + turn) % 2]]
+
+
+def slot(pair: int, index: int, task: Task) -> Hashable:
+    """The baseline never shares a process, nor do the CPU and a GPU."""
+    if task.device != "cpu":
+        return pair, task.device
+    return pair, index and 1 + (index - 1) % _SHARED_SLOTS
+
+
+def measure_pair(
+    engine: Engine,
+    sides: Sequence[Side],
+    pair: int,
+    seed: int,
+    warm_params: dict[str, Any] | None = None,
+    each_call: bool = False,
+) -> None:
+    """Add a process's samples to every side that has had no trouble. The first is the baseline.
+
+    If the run is interrupted, the unfinished pair is dropped whole.
+    """
+    running = [index for index, side in enumerate(sides) if side.trouble is None]
+    turns = turns_for(max((sides[index].seconds for index in running), default=0))
+    if engine.target.argv:
+        turns = 1  # every call of a command is a process of its own
+    found: dict[int, Block] = {}
+    for position in order(len(running), turns, pair, seed):
+        index = running[position]
+        side, on_cpu = sides[index], sides[index].task.device == "cpu"
+        if side.trouble is None:
+            turn = Turn(TURN_SECONDS, warm_params if on_cpu else None, each_call)
+            where = slot(pair, index, side.task)
+            try:
+                block = engine.block(where, side.task, turn, side.seconds, side.peak_bytes)
+            except Trouble as trouble:
+                side.trouble = trouble
+            else:
+                found[index] = found[index] + block if index in found else block
+    for index in running:
+        if sides[index].trouble is None:
+            sides[index].blocks.append(found[index])
+    for index in running:
+        engine.release(slot(pair, index, sides[index].task), sides[index].task.settings)

@@ -1,0 +1,54 @@
+"""Watching a running call for a hang, a lack of memory and the end of the budget."""
+
+from __future__ import annotations
+
+import math
+import time
+from dataclasses import dataclass
+
+from threadbench._machine import memory
+from threadbench._measure.group import Group
+from threadbench._measure.messages import CutOff, OutOfTime, Trouble
+
+POLL_SECONDS = 0.25
+RESERVE_BYTES = 200 << 20  # the run stops a call rather than leave the system less than this
+_IDLE_SHARE = 0.01  # of one CPU: below this a process is waiting, not working
+
+
+@dataclass(frozen=True)
+class Limits:
+    deadline: float = math.inf  # the end of the budget, on the monotonic clock
+    seconds: float = math.inf
+    idle_seconds: float = math.inf
+    cut_off: float = math.inf
+
+
+class Watch:
+    def __init__(self, group: Group, limits: Limits) -> None:
+        self._group, self._limits = group, limits
+        self._started = self._progressed = time.monotonic()
+        self._cpu_seconds = 0.0
+        self.peak_bytes = 0
+
+    def patience(self) -> float:
+        """How long to wait before the next ``check``."""
+        limits, now = self._limits, time.monotonic()
+        return max(0.001, min(POLL_SECONDS, limits.deadline - now, self._started + limits.cut_off - now))
+
+    def check(self) -> None:
+        now, limits = time.monotonic(), self._limits
+        resident, cpu_seconds = self._group.usage()
+        self.peak_bytes = max(self.peak_bytes, resident)
+        if abs(cpu_seconds - self._cpu_seconds) > max(0.02, _IDLE_SHARE * (now - self._progressed)):
+            self._progressed, self._cpu_seconds = now, cpu_seconds
+        if now >= limits.deadline:
+            raise OutOfTime
+        if memory.available() < RESERVE_BYTES:
+            raise Trouble("skipped", f"stopped at {resident / 1e9:.1f} GB, as memory was running out")
+        if now - self._started >= limits.cut_off:
+            raise CutOff("skipped", f"cut off after {now - self._started:.1f} s")
+        advice = "raise --timeout if it needs longer"
+        if now - self._started > limits.seconds:
+            raise Trouble("failed", f"hung: no answer in {limits.seconds:.0f} s; {advice}")
+        if now - self._progressed > limits.idle_seconds:
+            raise Trouble("failed", f"hung: it used no CPU for {limits.idle_seconds:.0f} s; {advice}")

@@ -1,0 +1,1 @@
+"""Results and profiles as data, their files, and statistics as pure functions."""

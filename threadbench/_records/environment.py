@@ -1,0 +1,58 @@
+"""Recording where a measurement is made."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import platform
+import subprocess
+from importlib import metadata
+
+import threadbench
+from threadbench._machine.identity import local_machine
+from threadbench._records.schema import Environment, Runtime
+from threadbench._runtimes import registry
+from threadbench._settings.variables import relevant
+
+
+def _software() -> dict[str, str]:
+    found = {"python": platform.python_version(), "threadbench": threadbench.__version__}
+    for package in ("torch", "numpy", "scipy", "numba"):
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            found[package] = metadata.version(package)
+    return found | {"os": platform.platform(terse=True)}
+
+
+def _commit() -> str | None:
+    try:
+        done = subprocess.run(["git", "rev-parse", "HEAD"], capture_output=True, text=True, timeout=5)
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return None if done.returncode else done.stdout.strip()
+
+
+def loaded_runtimes() -> list[Runtime]:
+    return [
+        Runtime(
+            library=pool.library,
+            knob=pool.knob,
+            threads=pool.get(),
+            maximum=pool.maximum,
+            process_wide=pool.process_wide,
+            version=pool.version,
+            kernel=pool.kernel,
+            path=pool.path,
+        )
+        for pool in registry.pools()
+    ]
+
+
+def local_environment() -> Environment:
+    """Everything but the runtimes and GPUs, which only a process that has loaded them can give."""
+    return Environment(
+        host=platform.node(),
+        commit=_commit(),
+        software=_software(),
+        env=relevant(os.environ),
+        machine=local_machine(),
+    )

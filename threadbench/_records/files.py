@@ -1,0 +1,107 @@
+"""Reading users' files with limits, and writing ours so that no reader sees half of one."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import secrets
+from itertools import count
+from pathlib import Path
+
+import msgspec
+
+from threadbench._errors import InputError
+from threadbench._records.schema import FORMAT, Document
+
+StrPath = str | os.PathLike[str]
+MAX_RESULT_BYTES = 256 << 20
+
+
+def read_text(path: StrPath, what: str, most: int) -> str:
+    """A file's text. It is UTF-8, or UTF-16 with a byte-order mark as PowerShell's ``>`` writes."""
+    try:
+        with open(path, "rb") as file:
+            data = file.read(most + 1)
+        if len(data) > most:
+            raise InputError(f"{path} is too large for {what}: the limit is {most >> 20} MiB")
+        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeError:
+        raise InputError(f"{path} is not {what}: it is not UTF-8 text") from None
+
+
+def check_format(path: StrPath, found: object, what: str) -> None:
+    if type(found) is not int or found < 1:
+        raise InputError(f"{path} is not {what}: it has no format number")
+    if found > FORMAT:
+        raise InputError(f"{path} has format {found}, newer than {FORMAT}: upgrade threadbench")
+
+
+def read_result(path: StrPath) -> Document:
+    what = "a threadbench result"
+    try:
+        tree = msgspec.json.decode(read_text(path, what, MAX_RESULT_BYTES))
+        check_format(path, tree.get("format") if isinstance(tree, dict) else None, what)
+        return msgspec.convert(tree, Document)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{path} is not {what}: {error}") from None
+    except msgspec.DecodeError as error:
+        problem = "is cut short" if "truncated" in str(error) else f"is not {what}"
+        raise InputError(f"{path} {problem}: {error}") from None
+    except RecursionError:
+        raise InputError(f"{path} is not {what}: it is nested too deeply") from None
+
+
+def encode(document: object) -> bytes:
+    return msgspec.json.encode(document) + b"\n"
+
+
+def _scratch(path: Path) -> Path:
+    return path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.tmp")
+
+
+def check_writable(path: StrPath) -> None:
+    """Fail now, not after the measuring, if ``write`` would."""
+    real = Path(os.path.realpath(path))
+    try:
+        if real.exists() and not real.is_file():
+            raise InputError(f"cannot write {path}: it is {'a folder' if real.is_dir() else 'no file'}")
+        scratch = _scratch(real)
+        scratch.touch()
+        scratch.unlink()
+    except FileNotFoundError:
+        problem = "it takes no files" if real.parent.is_dir() else "it does not exist"
+        raise InputError(f"cannot write {path} to the folder {real.parent}: {problem}") from None
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
+def write(path: StrPath, data: bytes) -> None:
+    """Replace a file in one step."""
+    real = Path(os.path.realpath(path))
+    if real.exists() and not real.is_file():
+        check_writable(path)
+    scratch = _scratch(real)
+    try:
+        with scratch.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        scratch.replace(real)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        with contextlib.suppress(OSError):
+            scratch.unlink()
+
+
+def numbered(path: Path, number: int) -> Path:
+    return path if number == 1 else path.with_stem(f"{path.stem}-{number}")
+
+
+def unused(path: Path, *companions: str) -> Path:
+    """``path``, or the first of name-2, name-3... that is free with the other suffixes too."""
+    names = (numbered(path, number) for number in count(1))
+    suffixes = (path.suffix, *companions)
+    return next(n for n in names if not any(os.path.lexists(n.with_suffix(s)) for s in suffixes))

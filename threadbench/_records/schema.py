@@ -1,0 +1,121 @@
+"""The result format. docs/formats.md describes each field."""
+
+from __future__ import annotations
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct, field
+
+from threadbench._machine.identity import Machine
+
+FORMAT = 1
+Verdict = Literal["faster", "slower", "same", "unsure"]
+Scalar = bool | int | float | str | None
+Positive = Annotated[float, Meta(gt=0)]
+
+
+class Speedup(Struct, frozen=True, kw_only=True):
+    baseline: str
+    paired: bool = True
+    pairs: Annotated[int, Meta(ge=1)]
+    ratio: Positive
+    low: Positive | None = None
+    high: Positive | None = None
+    verdict: Verdict
+
+
+class Metric(Struct, frozen=True, omit_defaults=True):
+    value: float
+    unit: str
+    better: Literal["higher", "lower"]
+    samples: list[float] | None = None  # one for each process, where the metric is judged
+    speedup: Speedup | None = None
+
+
+class Reading(Struct, frozen=True):
+    library: str | None
+    knob: str
+    value: Any
+
+
+class Row(Struct, frozen=True, kw_only=True):
+    id: str
+    environment: str
+    workload: str
+    params: dict[str, Scalar]
+    phase: str
+    backend: str | None = None
+    device: str = "cpu"
+    label: str
+    status: Literal["ok", "skipped", "failed"]
+    reason: str | None = None
+    settings: dict[str, Any] = {}
+    observed: list[Reading] = []
+    seconds: Positive | None = None
+    samples: list[list[float]] = []
+    peak_bytes: int | None = None
+    metrics: dict[str, Metric] = {}
+    speedup: Speedup | None = None
+
+    def __post_init__(self) -> None:
+        if self.status == "ok" and self.seconds is None:
+            raise ValueError("a row that is ok needs its seconds")
+
+
+class Trial(Struct, frozen=True, kw_only=True):
+    """One point that a search tried. Its ratio picked the winner, so it is no evidence for it."""
+
+    params: dict[str, Scalar]
+    phase: str
+    settings: dict[str, Any]
+    status: Literal["ok", "pruned", "failed"]
+    reason: str | None = None
+    seconds: float | None = None
+    ratio: Positive | None = None
+    peak_bytes: int | None = None
+    winner: bool = False
+
+
+class Missing(Struct, frozen=True):
+    """A point that was asked for and has not been measured yet."""
+
+    params: dict[str, Scalar]
+    phase: str
+
+
+class Runtime(Struct, frozen=True, kw_only=True):
+    library: str
+    knob: str
+    threads: int
+    maximum: int | None = None
+    process_wide: bool = False
+    version: str | None = None
+    kernel: str | None = None
+    path: str | None = None
+
+
+class Environment(Struct, frozen=True, kw_only=True):
+    host: str | None = None
+    commit: str | None = None
+    software: dict[str, str] = {}
+    env: dict[str, str] = {}
+    machine: Machine
+    runtimes: list[Runtime] = []
+
+
+class Document(Struct, kw_only=True):
+    format: int = FORMAT
+    kind: str
+    created: str
+    complete: bool = False
+    request: dict[str, Any] = {}
+    warnings: list[str] = []
+    missing: list[Missing] = []
+    trials: list[Trial] = []
+    environments: dict[str, Environment] = {}
+    rows: list[Row] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        for row in self.rows:
+            if row.environment not in self.environments:
+                raise ValueError(f"row {row.id} names an environment that is not there")

@@ -1,0 +1,75 @@
+"""Paired speedups, their intervals and their verdicts."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from threadbench._records.schema import Speedup, Verdict
+
+THRESHOLD = 0.05  # a smaller difference is not called one
+ALPHA = 0.05
+_WIDEST = 50.0  # in log units: keeps an interval from two wild pairs finite
+
+
+def _t_quantile(pairs: int) -> float:
+    from scipy.special import stdtrit  # scipy.stats takes five times as long to import
+
+    return float(stdtrit(pairs - 1, 1 - ALPHA / 2))
+
+
+def verdict(ratio: float, low: float | None, high: float | None) -> Verdict:
+    edge = 1 + THRESHOLD
+    if low is None or high is None:
+        return "unsure"
+    if ratio > edge and low > 1:
+        return "faster"
+    if ratio < 1 / edge and high < 1:
+        return "slower"
+    return "same" if low > 1 / edge and high < edge else "unsure"
+
+
+def paired(baseline_id: str, baseline: Sequence[float], other: Sequence[float]) -> Speedup:
+    """How many times smaller ``other`` is, from one figure for each process of each pair."""
+    logs = [math.log(first / second) for first, second in zip(baseline, other, strict=False)]
+    mean, low, high = statistics.fmean(logs), None, None
+    if len(logs) > 1:
+        margin = min(_WIDEST, _t_quantile(len(logs)) * statistics.stdev(logs) / len(logs) ** 0.5)
+        low, high = math.exp(mean - margin), math.exp(mean + margin)
+    ratio = math.exp(mean)
+    return Speedup(
+        baseline=baseline_id,
+        pairs=len(logs),
+        ratio=ratio,
+        low=low,
+        high=high,
+        verdict=verdict(ratio, low, high),
+    )
+
+
+def p_value(speedup: Speedup) -> float:
+    """The chance of a ratio this far from 1 with no true difference."""
+    from scipy.special import stdtr
+
+    if speedup.low is None or speedup.high is None:
+        return 1.0
+    error = math.log(speedup.high / speedup.low) / 2 / _t_quantile(speedup.pairs)
+    distance = abs(math.log(speedup.ratio))
+    return float(2 * stdtr(speedup.pairs - 1, -distance / error)) if error else float(not distance)
+
+
+def corrected(speedups: Sequence[Speedup]) -> list[Speedup]:
+    """The verdicts under Benjamini and Hochberg's control of false discoveries."""
+    chances = [p_value(each) for each in speedups]
+    tested = sorted(p for p, each in zip(chances, speedups, strict=True) if each.low is not None)
+    passing = [p for rank, p in enumerate(tested, 1) if p <= ALPHA * rank / len(tested)]
+    cut = max(passing, default=-1.0)
+    found = []
+    for chance, each in zip(chances, speedups, strict=True):
+        alone = verdict(each.ratio, each.low, each.high)
+        doubted = alone in ("faster", "slower") and chance > cut
+        found.append(replace(each, verdict="unsure" if doubted else alone))
+    return found

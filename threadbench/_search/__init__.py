@@ -1,0 +1,1 @@
+"""The space of settings, and the optuna study that searches it."""

@@ -1,0 +1,150 @@
+"""The knobs worth trying for a target on this machine, and the first guesses."""
+
+from __future__ import annotations
+
+import platform
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from threadbench._machine.identity import Machine
+from threadbench._records.schema import Runtime
+from threadbench._settings.knobs import KNOBS, POOL_KNOBS, THREAD_KNOBS
+from threadbench._settings.variables import allocator_library
+
+Point = dict[str, Any]  # only what differs from stock
+_MICRO_BATCHES = (1, 2, 4, 8, 16, 32, 64, 128, 256)
+
+
+@dataclass(frozen=True)
+class Dimension:
+    name: str
+    values: tuple[Any, ...]
+    stock: Any = None  # the value that stands for "leave it alone"; it need not be in ``values``
+
+    @property
+    def is_ordered(self) -> bool:
+        return all(type(value) in (int, float) and value >= 0 for value in self.values)
+
+
+@dataclass(frozen=True)
+class Space:
+    dimensions: tuple[Dimension, ...]
+    cpu_budget: int
+
+    def __getitem__(self, name: str) -> Dimension:
+        return next(each for each in self.dimensions if each.name == name)
+
+    def __contains__(self, name: str) -> bool:
+        return any(each.name == name for each in self.dimensions)
+
+    def point(self, wanted: Mapping[str, Any]) -> Point:
+        """The nearest point to ``wanted``. A knob that it omits stays stock, if it may."""
+        found = {}
+        for each in self.dimensions:
+            value = wanted.get(each.name, each.stock)
+            if value not in each.values:
+                if each.is_ordered and type(value) in (int, float):
+                    value = min(each.values, key=lambda v, to=value: abs(v - to))  # type: ignore[misc]
+                else:
+                    value = each.stock if each.stock in each.values else each.values[0]
+            if value != each.stock:
+                found[each.name] = value
+        return found
+
+    def is_sensible(self, point: Point) -> bool:
+        """False for a point that oversubscribes, or whose knobs cancel each other."""
+        workers = point.get("workers", 1)
+        return not (
+            (workers > 1 and workers * point.get("intra_op", 1) > self.cpu_budget)
+            or workers > point.get("micro_batch", workers)
+            or ("allocator" in point and "heap" in point)
+        )
+
+
+def ladder(most: int, *also: int) -> tuple[int, ...]:
+    """1, 2, 3, 4, 6, 8, 12 and so on, ending at ``most``."""
+    steps = {base << shift for base in (1, 3) for shift in range(most.bit_length())}
+    return tuple(sorted(count for count in {*steps, *also, most} if 0 < count <= most))
+
+
+def _counts(name: str, values: Sequence[int], stock: int) -> Dimension:
+    return Dimension(name, tuple(sorted({*values, stock})), stock)
+
+
+def _thread_dimensions(machine: Machine, runtimes: Sequence[Runtime]) -> list[Dimension]:
+    budget = machine.cpu_budget
+    cores = budget // (machine.threads_per_core or 1)
+    landmarks = (cores, cores // machine.numa_nodes, cores // (machine.sockets or 1))
+    found = []
+    for knob in POOL_KNOBS:
+        if pools := [each for each in runtimes if each.knob == knob]:
+            most = min(budget, *(pool.maximum or budget for pool in pools))
+            found.append(_counts(knob, ladder(most, *landmarks), max(pool.threads for pool in pools)))
+    return found
+
+
+def space_for(
+    machine: Machine,
+    runtimes: Sequence[Runtime],
+    offered: Mapping[str, tuple[Any, ...]],
+    batch: int | None,
+    inter_op: int | None,
+    thorough: bool = False,
+) -> Space:
+    """``inter_op`` is torch's stock count. A ``thorough`` space adds pinning and allocators."""
+    budget = machine.cpu_budget
+    found = _thread_dimensions(machine, runtimes)
+    if inter_op:
+        found.append(_counts("inter_op", (1, max(1, budget // 2), budget), inter_op))
+    if any(each.knob != "numba" for each in runtimes):
+        found.append(Dimension("wait", (None, "sleep", "spin")))
+    if platform.libc_ver()[0] == "glibc":
+        found.append(Dimension("heap", (None, "keep")))
+    if any(each.library == "torch" for each in runtimes) and machine.huge_pages in ("madvise", "always"):
+        found.append(Dimension("huge_pages", (None, True)))
+    if thorough:
+        installed = filter(allocator_library, KNOBS["allocator"].choices)
+        found.append(Dimension("allocator", (None, *installed)))
+        if runtimes and machine.cpus > 2:
+            placements = ("compact", "spread") if machine.numa_nodes > 1 else ("compact",)
+            found.append(Dimension("affinity", (None, *placements)))
+    for knob, choices in offered.items():
+        if knob == "workers":
+            found.append(_counts(knob, ladder(min(budget, batch or budget)), 1))
+        elif knob == "micro_batch":
+            found.append(_counts(knob, [n for n in _MICRO_BATCHES if n < (batch or 512)], batch or 512))
+        else:
+            found.append(Dimension(knob, (None, *(c for c in choices if c != "contiguous"))))
+    return Space(tuple(each for each in found if len(each.values) > 1), budget)
+
+
+def only_threads(point: Point) -> bool:
+    return bool(point) and all(name in THREAD_KNOBS for name in point)
+
+
+def guesses(space: Space, machine: Machine) -> list[Point]:
+    """Points that often win, the likeliest first."""
+    budget = machine.cpu_budget
+    cores = max(1, budget // (machine.threads_per_core or 1))
+    memory = {"heap": "keep", "huge_pages": True}
+    layout = memory | {"memory_format": "channels_last"}
+    fastest = layout | {"conv": "winograd"}
+    # Pools that take turns spin against each other, and those under a user's pool multiply.
+    one_pool = {"blas": 1, "openmp": 1, "intra_op": cores}
+    wanted: list[Mapping[str, Any]] = [
+        fastest,
+        one_pool,
+        layout,
+        dict.fromkeys(POOL_KNOBS, max(1, cores // 2)),
+    ]
+    if "workers" in space:
+        wanted.append(fastest | {"workers": cores})
+    if "micro_batch" in space:
+        wanted.append(fastest | {"micro_batch": max(4, cores)})
+    if not any(knob in space for knob in ("memory_format", "conv")):
+        wanted += [one_pool | memory, {"wait": "sleep"}, dict.fromkeys(POOL_KNOBS, 1) | memory]
+    if cores > 8:
+        wanted.append(fastest | dict.fromkeys(POOL_KNOBS, cores // 8))
+    points = [space.point(each) for each in wanted]
+    return [each for at, each in enumerate(points) if each and each not in points[:at]]

@@ -1,0 +1,119 @@
+"""An optuna study over a Space, driven by ask and tell."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution
+from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, JournalStorage
+from optuna.trial import FrozenTrial, TrialState
+
+from threadbench._search import sampler
+from threadbench._search.space import Point, Space
+from threadbench._settings.knobs import spell
+
+_FAILED_MARGIN = 0.3  # a failed point counts as this much worse than the worst that ran
+_NOTHING_LEFT = 0.0005  # an expected improvement that is not worth a trial
+
+
+def _choice(value: Any) -> Any:
+    return value if type(value) in (int, float) else spell(value)
+
+
+class _Chosen(optuna.samplers.RandomSampler):
+    """Hands optuna the point that ``Search.ask`` has chosen."""
+
+    point: dict[str, Any]
+
+    def sample_independent(
+        self, study: optuna.Study, trial: FrozenTrial, param_name: str, param_distribution: Any
+    ) -> Any:
+        return self.point[param_name]
+
+
+class Search:
+    """A trial's value is its objective over stock's, so stock is 1 and lower is better."""
+
+    def __init__(
+        self, space: Space, guesses: Sequence[Point], seed: int, journal: Path | None = None
+    ) -> None:
+        self.space, self._guesses, self._seed = space, list(guesses), seed
+        self._sampler = _Chosen(seed)
+        self._distributions: dict[str, BaseDistribution] = {
+            each.name: CategoricalDistribution([_choice(value) for value in each.values])
+            for each in space.dimensions
+        }
+        storage = None
+        if journal is not None:
+            lock = JournalFileOpenLock(str(journal), grace_period=3)
+            storage = JournalStorage(JournalFileBackend(str(journal), lock))
+        verbosity = optuna.logging.get_verbosity()
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        try:
+            self.study = optuna.create_study(
+                storage=storage, sampler=self._sampler, study_name="threadbench", load_if_exists=True
+            )
+        finally:
+            optuna.logging.set_verbosity(verbosity)
+        self._tried: list[tuple[Point, float | None, bool]] = []  # with its value, and if it may win
+        for trial in self.study.get_trials(deepcopy=False):
+            if trial.state == TrialState.RUNNING:  # an earlier run was stopped in the middle of it
+                self.study.tell(trial.number, state=TrialState.FAIL)
+            elif "status" in trial.user_attrs:
+                value = trial.user_attrs["value"]
+                self._tried.append((self.point_of(trial), value, trial.state == TrialState.COMPLETE))
+
+    def point_of(self, trial: FrozenTrial) -> Point:
+        named = {
+            each.name: next(v for v in each.values if _choice(v) == trial.params[each.name])
+            for each in self.space.dimensions
+        }
+        return self.space.point(named)
+
+    def __len__(self) -> int:
+        return len(self._tried)
+
+    def _known(self) -> tuple[list[Point], list[float]]:
+        scores = [None if value is None else math.log(value) for _, value, _ in self._tried]
+        failed = max([0.0, *(s for s in scores if s is not None)]) + _FAILED_MARGIN
+        points = [point for point, _, _ in self._tried]
+        return [{}, *points], [0.0, *(failed if score is None else score for score in scores)]
+
+    def ask(self) -> Point | None:
+        """The next point, or None when nothing that is left promises anything."""
+        points, scores = self._known()
+        for guess in self._guesses:
+            if guess not in points and self.space.is_sensible(guess):
+                return guess
+        found = sampler.propose(self.space, points, scores, random.Random(f"{self._seed} {len(self)}"))
+        return found[0] if found and found[1] > _NOTHING_LEFT else None
+
+    def tell(self, point: Point, value: float | None, status: str = "ok", **notes: Any) -> None:
+        """Record a trial. A ``pruned`` one's value is a bound; neither it nor a failure can win."""
+        self._sampler.point = {
+            each.name: _choice(point.get(each.name, each.stock)) for each in self.space.dimensions
+        }
+        trial = self.study.ask(self._distributions)
+        for name, note in {"status": status, "value": value, **notes}.items():
+            trial.set_user_attr(name, note)
+        if status == "ok":
+            self.study.tell(trial, value)
+        else:
+            self.study.tell(trial, state=TrialState.PRUNED if status == "pruned" else TrialState.FAIL)
+        self._tried.append((point, value, status == "ok"))
+
+    def leaders(self) -> list[tuple[Point, float]]:
+        """The points that seem to beat stock, the best first, each with its smoothed speedup."""
+        eligible = [point for point, value, ok in self._tried if ok and value and value < 1]
+        found = []
+        for point, score in sampler.ranked(self.space, *self._known()):
+            if not point:
+                break
+            if point in eligible:
+                found.append((point, math.exp(-score)))
+        return found

@@ -1,0 +1,74 @@
+"""Where a job runs: what to wait for, and whose memory to count."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from threadbench._machine import memory
+from threadbench._machine.identity import Gpu
+from threadbench._runtimes.observe import reading
+
+
+class Device:
+    """The CPU."""
+
+    name = "cpu"
+
+    def wait(self) -> None:
+        """Return once all queued work is done."""
+
+    def reset_peak(self) -> None:
+        memory.reset_peak()
+
+    def peak(self) -> int:
+        return memory.peak()
+
+    def release(self) -> None:
+        memory.trim()
+
+    def observe(self) -> list[dict[str, Any]]:
+        return []
+
+
+class Cuda(Device):
+    def __init__(self, name: str) -> None:
+        import torch
+
+        self.name, self._torch = name, torch
+
+    def wait(self) -> None:
+        self._torch.cuda.synchronize(self.name)
+
+    def reset_peak(self) -> None:
+        self.wait()  # the statistics exist only once CUDA has started
+        self._torch.cuda.reset_peak_memory_stats(self.name)
+
+    def peak(self) -> int:
+        return int(self._torch.cuda.max_memory_allocated(self.name))
+
+    def release(self) -> None:
+        self._torch.cuda.empty_cache()
+
+    def observe(self) -> list[dict[str, Any]]:
+        # The older allow_tf32 flags raise once a program has used these newer ones.
+        backends: Any = self._torch.backends
+        matmul, conv = backends.cuda.matmul.fp32_precision, backends.cudnn.conv.fp32_precision
+        return [
+            reading("cublas", "tf32", matmul == "tf32"),
+            reading("cudnn", "tf32", conv == "tf32"),
+            reading("cudnn", "benchmark", bool(backends.cudnn.benchmark)),
+        ]
+
+
+def named(name: str) -> Device:
+    return Device() if name == "cpu" else Cuda(name)
+
+
+def gpus() -> tuple[Gpu, ...]:
+    """The GPUs that torch sees. This imports it."""
+    import torch
+
+    if not torch.cuda.is_available():
+        return ()
+    found = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
+    return tuple(Gpu(each.name, each.total_memory) for each in found)

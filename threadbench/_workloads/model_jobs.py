@@ -1,0 +1,156 @@
+"""The two jobs of a Model: inference, and training, which times ``backward`` and ``step`` at once."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain
+from time import perf_counter
+from typing import Any
+
+import torch
+import torch.utils.weak
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map_only
+
+from threadbench._errors import InputError
+from threadbench._settings.settings import Settings
+from threadbench._workloads.conv_router import has_direct
+from threadbench._workloads.device import Device
+from threadbench._workloads.jobs import Job, Offer
+from threadbench._workloads.model import Model
+from threadbench._workloads.passes import Passes, batch_size, evaluating, tensors, why_not_split
+
+# How many tensors the size of the largest activation are alive at the peak: a layer's input and
+# output with oneDNN's reordered copy in inference, and two gradients beside all that is saved.
+_LIVE_IN_INFERENCE, _LIVE_IN_TRAINING = 3, 2
+
+
+class _OnDevice(TorchFunctionMode):
+    """Brings along the tensors that a loss function holds, such as labels. Each is copied once."""
+
+    def __init__(self, device: str) -> None:
+        super().__init__()
+        self._device = device
+        self._copies = torch.utils.weak.WeakTensorKeyDictionary()
+
+    def _moved(self, tensor: Tensor) -> Any:
+        if tensor.is_cpu and tensor not in self._copies:
+            self._copies[tensor] = tensor.to(self._device)
+        return self._copies.get(tensor, tensor)
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        args, kwargs = tree_map_only(Tensor, self._moved, (args, kwargs or {}))
+        return func(*args, **kwargs)
+
+
+def on_device(model: Model, device: str) -> Model:
+    mode, loss = _OnDevice(device), model.loss
+
+    def moved_loss(output: Any) -> Tensor:
+        assert loss is not None
+        with mode:
+            return loss(output)
+
+    inputs = tree_map_only(Tensor, lambda tensor: tensor.to(device), model.inputs)
+    return replace(model, module=model.module.to(device), inputs=inputs, loss=loss and moved_loss)
+
+
+class ModelJob(Job):
+    def __init__(self, model: Model, training: bool) -> None:
+        self.model, self.training = model, training
+        self.phases = ("backward", "step") if training else ("forward",)
+
+    def offer(self) -> Offer:
+        module, batch = self.model.module, batch_size(self.model)
+        knobs: dict[str, tuple[Any, ...]] = {}
+        kinds = (torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.Conv3d)
+        weights = [layer.weight for layer in module.modules() if isinstance(layer, kinds)]
+        if weights:
+            onednn = [weight for weight in weights if has_direct(weight.dtype)]
+            knobs["conv"] = ("im2col", "direct") if onednn else ("im2col",)
+            if any(weight.shape[2:] == (3, 3) for weight in onednn):
+                knobs["conv"] += ("winograd",)
+        if any(weight.dim() > 3 for weight in weights):
+            knobs["memory_format"] = ("contiguous", "channels_last")
+        if why_not_split(self.model, self.training) is None:
+            knobs |= {"workers": (), "micro_batch": ()}
+        inputs = sum(tensor.nbytes for tensor in tensors(self.model.inputs))
+        return Offer(self.phases, knobs, True, True, self._activations() // batch, inputs // batch)
+
+    def _activations(self) -> int:
+        """The bytes of activations at the peak, from one forward pass that keeps none of them."""
+        module = self.model.module
+        weights = {each.untyped_storage().data_ptr() for each in module.parameters()}
+        saved: dict[tuple[int, int], int] = {}
+        sizes = [0]
+
+        def note_saved(tensor: Tensor) -> None:
+            if tensor.layout == torch.strided and tensor.untyped_storage().data_ptr() not in weights:
+                # A tensor that two layers save has one producer; its address may be used again.
+                producer = tensor.grad_fn._sequence_nr() if tensor.grad_fn else -1 - len(saved)
+                saved[producer, tensor.nbytes] = tensor.nbytes
+
+        def note_output(layer: object, inputs: object, output: object) -> None:
+            sizes.extend(tensor.nbytes for tensor in tensors(output) if not tensor.is_sparse)
+
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(torch.nn.modules.module.register_module_forward_hook(note_output))
+            if self.training:
+                stack.enter_context(torch.autograd.graph.saved_tensors_hooks(note_saved, Tensor))
+            else:
+                stack.enter_context(evaluating(module))
+            stack.enter_context(torch.set_grad_enabled(self.training))
+            Passes(self.model, Settings(), self.training).output(slice(None))
+        live = _LIVE_IN_TRAINING if self.training else _LIVE_IN_INFERENCE
+        return sum(saved.values()) + live * max(sizes)
+
+    def work(self) -> dict[str, tuple[float | None, float | None]]:
+        passes = {"forward": 1, "backward": 2, "step": 3}
+        flops = self.model.flops
+        return {name: (batch_size(self.model), flops and flops * passes[name]) for name in self.phases}
+
+    @contextlib.contextmanager
+    def prepared(self, settings: Settings, device: Device) -> Iterator[None]:
+        model = self.model if device.name == "cpu" else on_device(self.model, device.name)
+        module = model.module
+        weights = chain(module.parameters(), module.buffers())
+        strides = [(weight, weight.stride()) for weight in weights if weight.dim() > 3]
+        try:
+            self._passes = Passes(model, settings, self.training)
+            self._passes.wait = device.wait
+            with contextlib.nullcontext() if self.training else evaluating(module):
+                yield
+        finally:
+            vars(self).pop("_passes", None)
+            module.zero_grad()
+            for weight, stride in strides:  # the module may serve other settings next
+                if weight.stride() != stride:
+                    weight.data = weight.new_empty_strided(weight.shape, stride).copy_(weight.data)
+
+    def time(self, loops: int) -> tuple[float, ...]:
+        passes, backward, whole = self._passes, 0.0, 0.0
+        for _ in range(loops):
+            if self.training:
+                passes.model.module.zero_grad()
+            passes.wait()
+            started = perf_counter()
+            passes.step() if self.training else passes.forward()
+            passes.wait()
+            whole += perf_counter() - started
+            backward += passes.backward_seconds
+        return (backward / loops, whole / loops) if self.training else (whole / loops,)
+
+    def observe(self) -> list[dict[str, Any]]:
+        return self._passes.observe()
+
+
+def model_jobs(model: Model) -> dict[str, Job]:
+    if not isinstance(model.module, torch.nn.Module):
+        raise InputError(f"a Model needs a torch.nn.Module, not a {type(model.module).__name__}")
+    jobs: dict[str, Job] = {"forward": ModelJob(model, training=False)}
+    if model.loss is not None:
+        jobs["step"] = ModelJob(model, training=True)
+    return jobs

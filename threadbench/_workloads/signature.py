@@ -1,0 +1,99 @@
+"""A workload's parameters, and checking the values that users give them."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from threadbench._errors import InputError, shown, unknown
+from threadbench._settings.knobs import KNOBS, Switch, count
+
+MAX_BATCH = 2**24
+_SCALARS = {kind.__name__: kind for kind in (bool, int, float, str)}
+
+
+def check_batch(value: Any) -> int:
+    return count("batch", value, MAX_BATCH)
+
+
+@dataclass(frozen=True)
+class Parameter:
+    kind: str | None = None  # a key of _SCALARS, if known
+    default: Any = None  # if it is a scalar
+    required: bool = False
+
+
+@dataclass(frozen=True)
+class Signature:
+    parameters: dict[str, Parameter] = field(default_factory=dict)
+    offers: tuple[str, ...] = ()  # "device" and the workload knobs that it takes as parameters
+    takes_any: bool = False
+
+    def value(self, name: str, given: Any) -> Any:
+        """A value for a parameter, converted from text to the parameter's type."""
+        if name not in self.parameters and not self.takes_any:
+            raise unknown("parameter or knob", name, [*self.parameters, *KNOBS])
+        if name == "batch":
+            return check_batch(given)
+        kind = self.parameters.get(name, Parameter()).kind
+        if hasattr(given, "item") and getattr(given, "ndim", None) == 0:
+            given = given.item()
+        if isinstance(given, str):
+            given = _from_text(name, given, kind)
+        if given is not None and type(given).__name__ not in _SCALARS:
+            raise InputError(f"{name} {shown(given)} is not allowed: give a number, text or a bool")
+        if isinstance(given, float) and not math.isfinite(given):
+            raise InputError(f"{name} {given} is not allowed: it must be finite")
+        return given
+
+    def check_complete(self, names: set[str]) -> None:
+        for name, parameter in self.parameters.items():
+            if parameter.required and name not in names:
+                raise InputError(f"parameter {name} has no default: add --set {name}=VALUE")
+
+
+def _from_text(name: str, text: str, kind: str | None) -> Any:
+    if kind == "str":
+        return text
+    if kind == "bool":
+        return Switch(name, "workload", "").parse(text)
+    for convert in (int, float) if kind is None else (_SCALARS[kind],):
+        with contextlib.suppress(ValueError):
+            return convert(text)
+    if text == "None":
+        return None
+    if kind is not None:
+        wanted = "a whole number" if kind == "int" else "a number"
+        raise InputError(f"{name} {shown(text)} is not allowed: it must be {wanted}")
+    return text
+
+
+def _parameter(declared: inspect.Parameter) -> Parameter:
+    annotation = getattr(declared.annotation, "__name__", declared.annotation)
+    scalar = type(declared.default) in _SCALARS.values()
+    kind = annotation if isinstance(annotation, str) and annotation in _SCALARS else None
+    # An int default says nothing against a float: lr=1 may well be swept as 0.5.
+    if kind is None and scalar and type(declared.default) in (str, bool):
+        kind = type(declared.default).__name__
+    return Parameter(kind, declared.default if scalar else None, declared.default is declared.empty)
+
+
+def signature_of(function: Callable[..., Any]) -> Signature:
+    try:
+        declared = list(inspect.signature(function).parameters.values())
+    except ValueError:  # some built-in functions have none
+        return Signature()
+    named = {p.name: p for p in declared if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+    for name in named.keys() & KNOBS.keys():
+        if KNOBS[name].kind != "workload":
+            raise InputError(f"parameter {name} has the name of a knob, which is reserved: rename it")
+    offers = tuple(name for name in named if name in KNOBS or name == "device")
+    for name in offers:
+        if name != "device" and named[name].default is named[name].empty:
+            raise InputError(f"parameter {name} offers a knob, so it needs a default for stock")
+    parameters = {name: _parameter(each) for name, each in named.items() if name not in offers}
+    return Signature(parameters, offers, any(p.kind is p.VAR_KEYWORD for p in declared))
