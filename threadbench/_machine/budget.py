@@ -39,7 +39,7 @@ def _slurm(environ: Mapping[str, str]) -> tuple[int, str] | None:
 def read_budget(
     root: Path, online: tuple[int, ...], affinity: tuple[int, ...], environ: Mapping[str, str]
 ) -> Budget:
-    """The tightest of all limits. A fractional quota is rounded down, as more would be throttled."""
+    """The tightest of all limits. A fractional quota is rounded down: more is throttled."""
     limits = [(len(online), "all online CPUs")]
     cpus = online
     for name, mask in (("cpuset", cgroup.cpuset(root)), ("affinity", affinity)):

@@ -22,7 +22,11 @@ def folders(controller: str, root: Path = sysfs.ROOT) -> list[Path]:
         before, _, after = (part.split() for part in line.partition(" - "))
         if len(before) < 5 or len(after) < 3:
             continue
-        if (after[0] == "cgroup" and name in after[2].split(",")) if name else after[0] == "cgroup2":
+        if (
+            (after[0] == "cgroup" and name in after[2].split(","))
+            if name
+            else after[0] == "cgroup2"
+        ):
             top, mounted = root / before[4].lstrip("/"), before[3]
             break
     # A container sees its own group at the mount point, though it may be named from the host's top.

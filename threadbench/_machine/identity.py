@@ -12,8 +12,16 @@ from pathlib import Path
 from threadbench._errors import InputError
 from threadbench._machine import budget, cgroup, memory, sysfs, topology
 
-_SIMD = re.compile(r"sse2|sse4_2|avx\w*|fma|f16c|amx_\w+|neon|asimd(dp|hp)?|sve2?|bf16|i8mm|vsx|altivec")
-_HYPERVISORS = {"kvm": "KVM", "qemu": "KVM", "vmware": "VMware", "xen": "Xen", "microsoft": "Hyper-V"}
+_SIMD = re.compile(
+    r"sse2|sse4_2|avx\w*|fma|f16c|amx_\w+|neon|asimd(dp|hp)?|sve2?|bf16|i8mm|vsx|altivec"
+)
+_HYPERVISORS = {
+    "kvm": "KVM",
+    "qemu": "KVM",
+    "vmware": "VMware",
+    "xen": "Xen",
+    "microsoft": "Hyper-V",
+}
 # ARM's /proc/cpuinfo has no name, only the part number of Arm's own designs.
 _ARM_PARTS = {
     "0xd03": "Cortex-A53",
@@ -85,7 +93,7 @@ def parse_size(text: str) -> int | None:
     match = re.match(r"([0-9]{1,15}(?:[.,][0-9]+)?)\s*([KMG]?)", text)
     if not match:
         return None
-    return round(float(match[1].replace(",", ".")) * 1024 ** " KMG".index(match[2] or " "))
+    return round(float(match[1].replace(",", ".")) * (1 << 10 * " KMG".index(match[2] or " ")))
 
 
 def huge_page_mode(root: Path = sysfs.ROOT) -> str | None:

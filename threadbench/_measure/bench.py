@@ -29,6 +29,9 @@ from threadbench._workloads.signature import Signature, signature_of
 _WARM_SECONDS = 0.1
 _SHORTEST_SAMPLE = 2e-5  # the clock's own cost is under 1% of this
 _SAMPLES_A_TURN = 10
+_MOST_SETTLING_TURNS = 2
+_LONGEST_SETTLING_CALL = 8.0
+_SETTLED_BYTES_A_SECOND = 50e6  # faulting this much in takes a few percent of the time
 
 
 def _children() -> tuple[float, int]:
@@ -66,7 +69,9 @@ class Bench:
     def offers(self, params: dict[str, Any]) -> dict[str, jobs.Offer]:
         own = self._signature.offers
         # Winograd is this package's kernel, so a user's own `conv` is not expected to have it.
-        knobs = {k: tuple(c for c in KNOBS[k].choices if c != "winograd") for k in own if k in KNOBS}
+        knobs = {
+            k: tuple(c for c in KNOBS[k].choices if c != "winograd") for k in own if k in KNOBS
+        }
         found = {name: job.offer() for name, job in self._jobs(Task(params, "")).items()}
         return {
             name: replace(
@@ -117,15 +122,27 @@ class Bench:
             calls, loops = calls - 1, max(1, min(2 * loops, int(0.01 / self._call_seconds)))
 
     def measure(self, task: Task, turn: Turn) -> Block:
-        if task != self._task:
-            kind = task.job, replace(task.settings, micro_batch=None)
-            if turn.warm_params is not None and kind not in self._warmed:
-                self._prepare(replace(task, params=turn.warm_params))
-                self._warm_up()
-            self._prepare(task)
-            if turn.warm_params is None:
-                self._warm_up()
-            self._warmed.add(kind)
+        if task == self._task:
+            return self._turn(task, turn)
+        kind = task.job, replace(task.settings, micro_batch=None)
+        if turn.warm_params is not None and kind not in self._warmed:
+            self._prepare(replace(task, params=turn.warm_params))
+            self._warm_up()
+        self._prepare(task)
+        if turn.warm_params is None:
+            self._warm_up()
+        self._warmed.add(kind)
+        # A heap that keeps its memory takes a few calls to reach its size. Until then calls pay for
+        # page faults that later ones never see, so they count as warm-up if that is affordable.
+        for _ in range(_MOST_SETTLING_TURNS):
+            resident, started = psutil.Process().memory_info().rss, perf_counter()
+            block = self._turn(task, turn)
+            took, grown = perf_counter() - started, psutil.Process().memory_info().rss - resident
+            if took > _LONGEST_SETTLING_CALL or grown < took * _SETTLED_BYTES_A_SECOND:
+                return block
+        return self._turn(task, turn)
+
+    def _turn(self, task: Task, turn: Turn) -> Block:
         length = _SHORTEST_SAMPLE if turn.each_call else turn.seconds / _SAMPLES_A_TURN
         loops = max(1, math.ceil(max(length, _SHORTEST_SAMPLE) / self._call_seconds))
         samples: list[tuple[float, ...]] = []

@@ -35,7 +35,9 @@ class Engine:
         self.start_seconds = 0.0  # what a new worker costs before its first call
         self._timeout = timeout
         self._idle = min(LONGEST_IDLE, max(3.0, (budget or math.inf) / 5))
-        self._workers: dict[tuple[Hashable, Settings], Worker] = {}  # the one used longest ago comes first
+        self._workers: dict[
+            tuple[Hashable, Settings], Worker
+        ] = {}  # the one used longest ago comes first
 
     def __enter__(self) -> Self:
         return self
@@ -55,7 +57,9 @@ class Engine:
     def limits(self, expected: float = 0.0) -> Limits:
         if self._timeout is not None:
             return Limits(self.deadline, self._timeout)
-        return Limits(self.deadline, max(LONGEST_CALL, 20 * expected), max(self._idle, 10 * expected))
+        return Limits(
+            self.deadline, max(LONGEST_CALL, 20 * expected), max(self._idle, 10 * expected)
+        )
 
     def has_worker(self, slot: Hashable, settings: Settings) -> bool:
         worker = self._workers.get((slot, Settings(**values(settings, "start-up"))))
@@ -85,10 +89,12 @@ class Engine:
     def _make_room(self, needed: float, own: int) -> None:
         if needed > self.room() + own:
             raise too_large(needed, self.room() + own)
-        while self._workers and (
-            len(self._workers) >= MAX_WORKERS
-            or needed * 1.2 - own > memory.available() - 2 * RESERVE_BYTES
-        ):
+        while self._workers:
+            free = memory.available() - 2 * RESERVE_BYTES
+            # Workers that only wait for reuse may hold no more than they leave to other programs.
+            idle = sum(each.private_bytes() for each in list(self._workers.values())[:-2])
+            if len(self._workers) < MAX_WORKERS and max(idle, needed * 1.2 - own) <= free:
+                break
             self._workers.pop(next(iter(self._workers))).close()
 
     def ask(self, slot: Hashable, method: str, *arguments: Any) -> Any:
@@ -101,8 +107,10 @@ class Engine:
         """One turn of a task, whose call is forecast to take ``seconds`` and ``needed`` bytes."""
         worker = self._worker(slot, task.settings, needed)
         limits = self.limits(seconds)
-        if turn.cut_off is not None:  # the request also covers the set-up and one call to warm up
-            limits = replace(limits, cut_off=2 * turn.cut_off + turn.seconds + 2 * self.start_seconds + 1)
+        if turn.cut_off is not None:  # the request also covers the set-up and the warm-up
+            limits = replace(
+                limits, cut_off=4 * turn.cut_off + turn.seconds + 2 * self.start_seconds + 1
+            )
         block: Block = worker.ask("measure", task, turn, limits=limits)
         if task.device == "cpu" and len(worker.group.members()) > 1:
             return replace(block, peak_bytes=max(block.peak_bytes, worker.peak_bytes))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeGuard
 
 from threadbench._workloads.jobs import Offer
 
@@ -25,7 +25,7 @@ class _Seen:
     cost: Cost
 
 
-def is_size(value: object) -> bool:
+def is_size(value: object) -> TypeGuard[float]:
     return isinstance(value, int | float) and not isinstance(value, bool) and value > 0
 
 
@@ -35,7 +35,7 @@ def distance(first: Params, second: Params) -> float:
     for name, value in first.items():
         other = second.get(name)
         if value != other:
-            total += abs(math.log2(value / other)) if is_size(value) and is_size(other) else 4  # type: ignore[operator]
+            total += abs(math.log2(value / other)) if is_size(value) and is_size(other) else 4
     return total
 
 
@@ -80,7 +80,7 @@ class Forecast:
         sample_bytes, area = self._offer.sample_bytes, 1.0
         for name, size in params.items():
             old = near.params.get(name)
-            if size == old or not is_size(size) or old is None or not is_size(old):
+            if size == old or not is_size(size) or not is_size(old):
                 continue
             if name == "batch" and sample_bytes:
                 seconds *= size / old
@@ -94,7 +94,11 @@ class Forecast:
                 each = first.cost.seconds / first.params.get("batch", 1)
                 area = max(1.0, seconds / params.get("batch", 1) / each)
             peak += area * sample_bytes * (_at_once(params, micro_batch) - near.at_once)
-            peak += area * self._offer.input_bytes * (params.get("batch", 1) - near.params.get("batch", 1))
+            peak += (
+                area
+                * self._offer.input_bytes
+                * (params.get("batch", 1) - near.params.get("batch", 1))
+            )
         return Cost(seconds, max(peak, min(each.cost.peak_bytes for each in seen)))
 
     @staticmethod

@@ -65,10 +65,10 @@ class Worker:
 
     def _listen(self) -> None:
         assert self.group.process.stdout is not None
-        with self.group.process.stdout as replies:
-            with contextlib.suppress(EOFError, OSError, pickle.UnpicklingError):
-                while True:
-                    self._replies.put(pickle.load(replies))
+        ended = contextlib.suppress(EOFError, OSError, pickle.UnpicklingError)
+        with self.group.process.stdout as replies, ended:
+            while True:
+                self._replies.put(pickle.load(replies))
         self._replies.put(_DIED)
 
     def start(self, limits: Limits) -> None:

@@ -33,7 +33,9 @@ class Watch:
     def patience(self) -> float:
         """How long to wait before the next ``check``."""
         limits, now = self._limits, time.monotonic()
-        return max(0.001, min(POLL_SECONDS, limits.deadline - now, self._started + limits.cut_off - now))
+        return max(
+            0.001, min(POLL_SECONDS, limits.deadline - now, self._started + limits.cut_off - now)
+        )
 
     def check(self) -> None:
         now, limits = time.monotonic(), self._limits
@@ -44,11 +46,15 @@ class Watch:
         if now >= limits.deadline:
             raise OutOfTime
         if memory.available() < RESERVE_BYTES:
-            raise Trouble("skipped", f"stopped at {resident / 1e9:.1f} GB, as memory was running out")
+            raise Trouble(
+                "skipped", f"stopped at {resident / 1e9:.1f} GB, as memory was running out"
+            )
         if now - self._started >= limits.cut_off:
             raise CutOff("skipped", f"cut off after {now - self._started:.1f} s")
         advice = "raise --timeout if it needs longer"
         if now - self._started > limits.seconds:
             raise Trouble("failed", f"hung: no answer in {limits.seconds:.0f} s; {advice}")
         if now - self._progressed > limits.idle_seconds:
-            raise Trouble("failed", f"hung: it used no CPU for {limits.idle_seconds:.0f} s; {advice}")
+            raise Trouble(
+                "failed", f"hung: it used no CPU for {limits.idle_seconds:.0f} s; {advice}"
+            )

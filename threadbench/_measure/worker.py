@@ -24,12 +24,17 @@ def explain(error: BaseException) -> Trouble:
         return BadInput("failed", str(error))
     text = " ".join(str(error).split())[:_LONGEST_REASON]
     kind = type(error).__name__
-    if isinstance(error, MemoryError) or kind == "OutOfMemoryError" or "can't allocate memory" in text:
+    if (
+        isinstance(error, MemoryError)
+        or kind == "OutOfMemoryError"
+        or "can't allocate memory" in text
+    ):
         return Trouble("skipped", f"out of memory: {text.partition('. ')[0] or kind}")
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)
-        if not frame.filename.startswith((_PACKAGE, "<frozen")) and "site-packages" not in frame.filename
+        if not frame.filename.startswith((_PACKAGE, "<frozen"))
+        and "site-packages" not in frame.filename
     ]
     place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
     return Trouble("failed", f"{kind}{': ' if text else ''}{text}{place}")

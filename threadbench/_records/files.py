@@ -66,7 +66,9 @@ def check_writable(path: StrPath) -> None:
     real = Path(os.path.realpath(path))
     try:
         if real.exists() and not real.is_file():
-            raise InputError(f"cannot write {path}: it is {'a folder' if real.is_dir() else 'no file'}")
+            raise InputError(
+                f"cannot write {path}: it is {'a folder' if real.is_dir() else 'no file'}"
+            )
         scratch = _scratch(real)
         scratch.touch()
         scratch.unlink()

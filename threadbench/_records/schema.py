@@ -77,10 +77,12 @@ class Trial(Struct, frozen=True, kw_only=True):
 
 
 class Missing(Struct, frozen=True):
-    """A point that was asked for and has not been measured yet."""
+    """A point that was asked for and has not been measured yet, with the baseline's forecast."""
 
     params: dict[str, Scalar]
     phase: str
+    seconds: float | None = None
+    peak_bytes: int | None = None
 
 
 class Runtime(Struct, frozen=True, kw_only=True):

@@ -32,14 +32,19 @@ def verdict(ratio: float, low: float | None, high: float | None) -> Verdict:
     return "same" if low > 1 / edge and high < edge else "unsure"
 
 
+def interval(logs: Sequence[float]) -> tuple[float, float | None, float | None]:
+    """The geometric mean of independent figures given as logs, and its 95% interval."""
+    mean = statistics.fmean(logs)
+    if len(logs) < 2:
+        return math.exp(mean), None, None
+    margin = min(_WIDEST, _t_quantile(len(logs)) * statistics.stdev(logs) / len(logs) ** 0.5)
+    return math.exp(mean), math.exp(mean - margin), math.exp(mean + margin)
+
+
 def paired(baseline_id: str, baseline: Sequence[float], other: Sequence[float]) -> Speedup:
     """How many times smaller ``other`` is, from one figure for each process of each pair."""
     logs = [math.log(first / second) for first, second in zip(baseline, other, strict=False)]
-    mean, low, high = statistics.fmean(logs), None, None
-    if len(logs) > 1:
-        margin = min(_WIDEST, _t_quantile(len(logs)) * statistics.stdev(logs) / len(logs) ** 0.5)
-        low, high = math.exp(mean - margin), math.exp(mean + margin)
-    ratio = math.exp(mean)
+    ratio, low, high = interval(logs)
     return Speedup(
         baseline=baseline_id,
         pairs=len(logs),

@@ -44,7 +44,7 @@ class Pinning(Shared):
         pinned = set().union(*self.claims.values())
         for thread in _threads():
             with contextlib.suppress(ProcessLookupError):
-                os.sched_setaffinity(thread, pinned or self._masks.get(thread, self._allowed))
+                os.sched_setaffinity(thread, pinned or self._masks.get(thread) or self._allowed)
 
 
 pinning = Pinning()

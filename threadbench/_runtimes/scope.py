@@ -19,7 +19,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Scope(ABC):
-    """A context manager and decorator. One may be reused, nested in itself and shared by threads."""
+    """A context manager and decorator. It may be reused, nested and shared by threads."""
 
     def __init__(self) -> None:
         self._open: list[Entry] = []

@@ -41,7 +41,9 @@ def share(workers: int, index: int | None = None) -> Scope:
     pinned to that part's cores. No ``limit`` inside can go above the share.
     """
     workers = count("workers", workers)
-    sources = {"index": index} | {n: os.environ.get(n) or None for n in ("LOCAL_RANK", "SLURM_LOCALID")}
+    sources = {"index": index} | {
+        n: os.environ.get(n) or None for n in ("LOCAL_RANK", "SLURM_LOCALID")
+    }
     for name, value in sources.items():
         if value is not None:
             return Share(workers, count(name, value, most=workers - 1, least=0))

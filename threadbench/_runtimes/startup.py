@@ -16,9 +16,13 @@ _SPINS_FOR_EVER = 10**10
 
 
 class _MallocInfo(ctypes.Structure):
-    _fields_ = tuple(
-        (name, ctypes.c_size_t)
-        for name in "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost".split()  # noqa: SIM905
+    """glibc's mallinfo2: ten sizes, of which the heap's and that of mapped blocks are wanted."""
+
+    _fields_ = (
+        ("arena", ctypes.c_size_t),
+        ("counts", ctypes.c_size_t * 3),
+        ("hblkhd", ctypes.c_size_t),
+        ("rest", ctypes.c_size_t * 5),
     )
 
 

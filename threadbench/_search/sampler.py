@@ -24,11 +24,13 @@ def _neighbours(space: Space, point: Point) -> Iterator[Point]:
 
 
 def _costs(points: Sequence[Point]) -> Array:
-    return KNOB_COST * np.array([len(point) for point in points], dtype=float)
+    return np.array([KNOB_COST * len(point) for point in points])
 
 
 @limit(blas=1)  # idle BLAS threads would go on spinning into the next measurement
-def ranked(space: Space, points: Sequence[Point], scores: Sequence[float]) -> list[tuple[Point, float]]:
+def ranked(
+    space: Space, points: Sequence[Point], scores: Sequence[float]
+) -> list[tuple[Point, float]]:
     """Tried points with their smoothed scores, the best first. A lucky one is doubted."""
     if not space.dimensions:
         return list(zip(points, scores, strict=True))

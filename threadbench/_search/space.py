@@ -80,7 +80,9 @@ def _thread_dimensions(machine: Machine, runtimes: Sequence[Runtime]) -> list[Di
     for knob in POOL_KNOBS:
         if pools := [each for each in runtimes if each.knob == knob]:
             most = min(budget, *(pool.maximum or budget for pool in pools))
-            found.append(_counts(knob, ladder(most, *landmarks), max(pool.threads for pool in pools)))
+            found.append(
+                _counts(knob, ladder(most, *landmarks), max(pool.threads for pool in pools))
+            )
     return found
 
 
@@ -101,7 +103,10 @@ def space_for(
         found.append(Dimension("wait", (None, "sleep", "spin")))
     if platform.libc_ver()[0] == "glibc":
         found.append(Dimension("heap", (None, "keep")))
-    if any(each.library == "torch" for each in runtimes) and machine.huge_pages in ("madvise", "always"):
+    if any(each.library == "torch" for each in runtimes) and machine.huge_pages in (
+        "madvise",
+        "always",
+    ):
         found.append(Dimension("huge_pages", (None, True)))
     if thorough:
         installed = filter(allocator_library, KNOBS["allocator"].choices)
@@ -113,7 +118,9 @@ def space_for(
         if knob == "workers":
             found.append(_counts(knob, ladder(min(budget, batch or budget)), 1))
         elif knob == "micro_batch":
-            found.append(_counts(knob, [n for n in _MICRO_BATCHES if n < (batch or 512)], batch or 512))
+            found.append(
+                _counts(knob, [n for n in _MICRO_BATCHES if n < (batch or 512)], batch or 512)
+            )
         else:
             found.append(Dimension(knob, (None, *(c for c in choices if c != "contiguous"))))
     return Space(tuple(each for each in found if len(each.values) > 1), budget)

@@ -56,17 +56,24 @@ class Search:
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         try:
             self.study = optuna.create_study(
-                storage=storage, sampler=self._sampler, study_name="threadbench", load_if_exists=True
+                storage=storage,
+                sampler=self._sampler,
+                study_name="threadbench",
+                load_if_exists=True,
             )
         finally:
             optuna.logging.set_verbosity(verbosity)
-        self._tried: list[tuple[Point, float | None, bool]] = []  # with its value, and if it may win
+        self._tried: list[
+            tuple[Point, float | None, bool]
+        ] = []  # with its value, and if it may win
         for trial in self.study.get_trials(deepcopy=False):
             if trial.state == TrialState.RUNNING:  # an earlier run was stopped in the middle of it
                 self.study.tell(trial.number, state=TrialState.FAIL)
             elif "status" in trial.user_attrs:
                 value = trial.user_attrs["value"]
-                self._tried.append((self.point_of(trial), value, trial.state == TrialState.COMPLETE))
+                self._tried.append(
+                    (self.point_of(trial), value, trial.state == TrialState.COMPLETE)
+                )
 
     def point_of(self, trial: FrozenTrial) -> Point:
         named = {
@@ -90,7 +97,9 @@ class Search:
         for guess in self._guesses:
             if guess not in points and self.space.is_sensible(guess):
                 return guess
-        found = sampler.propose(self.space, points, scores, random.Random(f"{self._seed} {len(self)}"))
+        found = sampler.propose(
+            self.space, points, scores, random.Random(f"{self._seed} {len(self)}")
+        )
         return found[0] if found and found[1] > _NOTHING_LEFT else None
 
     def tell(self, point: Point, value: float | None, status: str = "ok", **notes: Any) -> None:
@@ -104,7 +113,9 @@ class Search:
         if status == "ok":
             self.study.tell(trial, value)
         else:
-            self.study.tell(trial, state=TrialState.PRUNED if status == "pruned" else TrialState.FAIL)
+            self.study.tell(
+                trial, state=TrialState.PRUNED if status == "pruned" else TrialState.FAIL
+            )
         self._tried.append((point, value, status == "ok"))
 
     def leaders(self) -> list[tuple[Point, float]]:

@@ -38,7 +38,10 @@ class Surrogate:
 
     def _choices(self, at: int) -> tuple[object, ...]:
         dimension = self._space.dimensions[at]
-        return (*dimension.values, *(() if dimension.stock in dimension.values else [dimension.stock]))
+        return (
+            *dimension.values,
+            *(() if dimension.stock in dimension.values else [dimension.stock]),
+        )
 
     def _table(self, at: int) -> Array:
         """How alike each two values of one knob are."""
@@ -59,7 +62,9 @@ class Surrogate:
 
     def _terms(self, indices: NDArray[np.intp]) -> Array:
         """Each term's kernel between some points and the known ones."""
-        single = [t[np.ix_(a, b)] for t, a, b in zip(self._tables, indices, self._known, strict=True)]
+        single = [
+            t[np.ix_(a, b)] for t, a, b in zip(self._tables, indices, self._known, strict=True)
+        ]
         double = [single[first] * single[second] for first, second in self._pairs]
         return np.array([*single, *double, np.ones_like(single[0])])
 

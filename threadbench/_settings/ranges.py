@@ -91,7 +91,8 @@ def size(name: str, given: int | str | None) -> int | None:
     match = re.fullmatch(rf"{_NUMBER}(?:([KMGT])(I?))?B?", str(given).strip().upper()[:40])
     if not match or not float(match[1]):
         raise InputError(f"{name} {shown(given)} is not a size: write 500MB, 4GB or 4GiB")
-    return round(float(match[1]) * (1024 if match[3] else 1000) ** " KMGT".index(match[2] or " "))
+    unit: int = (1024 if match[3] else 1000) ** " KMGT".index(match[2] or " ")
+    return round(float(match[1]) * unit)
 
 
 def assignments(texts: Iterable[str]) -> dict[str, str]:

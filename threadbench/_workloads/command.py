@@ -10,7 +10,10 @@ from typing import Any
 
 from threadbench._errors import InputError, shown
 
-_SECRET = r"[\w.-]*(?:passw(?:or)?d|secret|credentials?|token(?!s|iz)|api[_-]?key|access[_-]?key|private[_-]?key|auth(?:orization)?\b)[\w.-]*"
+_SECRET = (
+    r"[\w.-]*(?:passw(?:or)?d|secret|credentials?|token(?!s|iz)|(?:api|access|private)[_-]?key"
+    r"|auth(?:orization)?\b)[\w.-]*"
+)
 _SECRET_FLAG = re.compile(rf"--?(?:{_SECRET}|key|pass)", re.IGNORECASE)
 _SECRET_TEXTS = [
     re.compile(pattern, re.IGNORECASE)

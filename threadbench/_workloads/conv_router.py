@@ -81,7 +81,9 @@ class ConvRouter(TorchFunctionMode):
     ) -> tuple[str, Any]:
         stride, dilation = _each(stride, dimensions), _each(dilation, dimensions)
         if isinstance(padding, str):
-            reach = [step * (size - 1) for step, size in zip(dilation, weight.shape[2:], strict=True)]
+            reach = [
+                step * (size - 1) for step, size in zip(dilation, weight.shape[2:], strict=True)
+            ]
             if padding == "same" and any(total % 2 for total in reach):
                 return "stock", None  # more padding on one side, which only torch's entry does
             padding = [total // 2 for total in reach] if padding == "same" else 0
@@ -93,7 +95,7 @@ class ConvRouter(TorchFunctionMode):
             return "im2col", im2col(input, weight, bias, stride, padding, dilation, groups)
         plain = max(*stride, *dilation, groups) == 1
         if self.algorithm == "winograd" and plain and _winograd.pays(input, weight, padding):
-            return "winograd", _winograd.WinogradConvolution.apply(input, weight, bias, padding)
+            return "winograd", _winograd.convolve(input, weight, bias, padding)
         if has_direct(input.dtype):
             return "direct", direct(input, weight, bias, stride, padding, dilation, groups)
         return "stock", None

@@ -96,7 +96,9 @@ def _timed_itself(call: Callable[[], object]) -> Phase:
 
     function = getattr(call, "func", call)
     if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
-        raise InputError("calling a coroutine or generator does no work: wrap it in a function that does")
+        raise InputError(
+            "calling a coroutine or generator does no work: wrap it in a function that does"
+        )
     return Phase(run)
 
 

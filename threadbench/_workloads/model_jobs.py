@@ -1,4 +1,4 @@
-"""The two jobs of a Model: inference, and training, which times ``backward`` and ``step`` at once."""
+"""The jobs of a Model: inference, and training, which times ``backward`` and ``step`` at once."""
 
 from __future__ import annotations
 
@@ -78,7 +78,14 @@ class ModelJob(Job):
         if why_not_split(self.model, self.training) is None:
             knobs |= {"workers": (), "micro_batch": ()}
         inputs = sum(tensor.nbytes for tensor in tensors(self.model.inputs))
-        return Offer(self.phases, knobs, True, True, self._activations() // batch, inputs // batch)
+        return Offer(
+            self.phases,
+            knobs,
+            on_gpu=True,
+            is_model=True,
+            sample_bytes=self._activations() // batch,
+            input_bytes=inputs // batch,
+        )
 
     def _activations(self) -> int:
         """The bytes of activations at the peak, from one forward pass that keeps none of them."""
@@ -88,7 +95,10 @@ class ModelJob(Job):
         sizes = [0]
 
         def note_saved(tensor: Tensor) -> None:
-            if tensor.layout == torch.strided and tensor.untyped_storage().data_ptr() not in weights:
+            if (
+                tensor.layout == torch.strided
+                and tensor.untyped_storage().data_ptr() not in weights
+            ):
                 # A tensor that two layers save has one producer; its address may be used again.
                 producer = tensor.grad_fn._sequence_nr() if tensor.grad_fn else -1 - len(saved)
                 saved[producer, tensor.nbytes] = tensor.nbytes
@@ -110,7 +120,9 @@ class ModelJob(Job):
     def work(self) -> dict[str, tuple[float | None, float | None]]:
         passes = {"forward": 1, "backward": 2, "step": 3}
         flops = self.model.flops
-        return {name: (batch_size(self.model), flops and flops * passes[name]) for name in self.phases}
+        return {
+            name: (batch_size(self.model), flops and flops * passes[name]) for name in self.phases
+        }
 
     @contextlib.contextmanager
     def prepared(self, settings: Settings, device: Device) -> Iterator[None]:

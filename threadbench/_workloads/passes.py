@@ -88,7 +88,9 @@ class Passes:
         self.backward_seconds = 0.0
         self.wait: Callable[[], object] = lambda: None  # for a device to finish its queue
         self._ran: Counter[str] = Counter()
-        micro = _even_slices(slice(0, self.batch), -(-self.batch // (settings.micro_batch or 2**62)))
+        micro = _even_slices(
+            slice(0, self.batch), -(-self.batch // (settings.micro_batch or 2**62))
+        )
         self._rounds = [_even_slices(each, settings.workers or 1) for each in micro]
         self._split = sum(map(len, self._rounds)) > 1
         if self._split and (reason := why_not_split(model, training)):

@@ -90,7 +90,9 @@ def signature_of(function: Callable[..., Any]) -> Signature:
     named = {p.name: p for p in declared if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
     for name in named.keys() & KNOBS.keys():
         if KNOBS[name].kind != "workload":
-            raise InputError(f"parameter {name} has the name of a knob, which is reserved: rename it")
+            raise InputError(
+                f"parameter {name} has the name of a knob, which is reserved: rename it"
+            )
     offers = tuple(name for name in named if name in KNOBS or name == "device")
     for name in offers:
         if name != "device" and named[name].default is named[name].empty:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -112,3 +113,6 @@ class WinogradConvolution(torch.autograd.Function):
         images, filters = ctx.saved_tensors
         d_bias = _table(gradient).sum(0) if ctx.needs_input_grad[2] else None
         return *backward(gradient, images, filters, ctx.padding), d_bias, None
+
+
+convolve: Callable[..., Tensor] = WinogradConvolution.apply

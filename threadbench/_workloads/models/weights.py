@@ -24,7 +24,9 @@ def randomised(module: nn.Module) -> nn.Module:
         for name, weight in list(layer.named_parameters(recurse=False)):
             seed += 1
             deviation = (2 * len(weight) / weight.numel()) ** 0.5 if weight.dim() > 1 else 0.01
-            setattr(layer, name, nn.Parameter(_fill_normal(torch.empty(weight.shape), deviation, seed)))
+            setattr(
+                layer, name, nn.Parameter(_fill_normal(torch.empty(weight.shape), deviation, seed))
+            )
     return module
 
 

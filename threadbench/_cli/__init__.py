@@ -1,0 +1,1 @@
+"""The command: one small file for each subcommand. Heavy imports wait until one runs."""

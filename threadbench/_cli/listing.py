@@ -1,0 +1,38 @@
+"""``threadbench list``."""
+
+from __future__ import annotations
+
+import json
+from typing import Annotated
+
+import typer
+
+
+def command(
+    as_json: Annotated[bool, typer.Option("--json", help="Print the lists as JSON.")] = False,
+) -> None:
+    """Show the built-in workloads with their parameters, and the knobs."""
+    from threadbench._report.text import table
+    from threadbench._settings.knobs import KNOBS, spell_all
+    from threadbench._workloads import target
+    from threadbench._workloads.registry import BUILT_IN
+    from threadbench._workloads.signature import signature_of
+
+    functions = {name: target.load(target.resolve(name)) for name in BUILT_IN}
+    about = {name: (each.__doc__ or "").partition("\n")[0] for name, each in functions.items()}
+    defaults = {
+        name: {key: each.default for key, each in signature_of(function).parameters.items()}
+        for name, function in functions.items()
+    }
+    if as_json:
+        workloads = [{"name": n, "about": about[n], "params": defaults[n]} for n in functions]
+        knobs = [
+            {"name": k.name, "kind": k.kind, "values": k.usage, "about": k.help}
+            for k in KNOBS.values()
+        ]
+        print(json.dumps({"workloads": workloads, "knobs": knobs}, indent=2))
+        return
+    lines = [[name, about[name], spell_all(defaults[name])] for name in functions]
+    print(*table([["Workload", "", "Parameters"], *lines], left=range(3)), sep="\n", end="\n\n")
+    lines = [[knob.name, knob.kind, knob.usage, knob.help] for knob in KNOBS.values()]
+    print(*table([["Knob", "Kind", "Values", ""], *lines], left=range(4)), sep="\n")

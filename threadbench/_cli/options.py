@@ -1,0 +1,88 @@
+"""Flags that mean the same in every command."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import typer
+from typer.core import TyperCommand
+
+from threadbench._errors import InputError
+from threadbench._settings.knobs import KNOBS
+
+F = TypeVar("F", bound=Callable[..., Any])
+_COMMAND = "threadbench.command"
+
+
+def option(name: str, metavar: str, text: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=text, show_default=False)
+
+
+Target = Annotated[
+    str | None,
+    typer.Argument(help="A built-in name, file.py:function, module:function, or -- COMMAND ARGS."),
+]
+Batch = Annotated[
+    str | None,
+    option("--batch", "VALUES", "Batch sizes: 1..256 doubles, 1..8:1 steps, 1,3,12 lists."),
+]
+Set = Annotated[
+    list[str] | None, option("--set", "KEY=VALUES", "A parameter or a knob. May be repeated.")
+]
+Budget = Annotated[str | None, option("--budget", "TIME", "End within this time: 90s, 5m or 2h.")]
+Timeout = Annotated[
+    str | None, option("--timeout", "TIME", "Call a worker hung after this long without an answer.")
+]
+Out = Annotated[Path | None, option("--out", "FILE", "Where to save the result.")]
+Seed = Annotated[int, option("--seed", "N", "Seeds the search and the order of turns.")]
+Resume = Annotated[bool, typer.Option("--resume", help="Measure only what an earlier run left.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the plan and stop.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the result alone, as JSON.")]
+
+
+class SplitCommand(TyperCommand):
+    """Keeps what follows ``--`` apart, so that a program's arguments are never read as ours."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if "--" in args:
+            ctx.meta[_COMMAND] = args[args.index("--") + 1 :]
+            args = args[: args.index("--")]
+        return super().parse_args(ctx, args)
+
+
+def trailing_command(context: typer.Context) -> list[str]:
+    if context.meta.get(_COMMAND) == []:
+        raise InputError("a command must follow --, as in: -- python train.py")
+    return list(context.meta.get(_COMMAND, ()))
+
+
+def target_of(context: typer.Context, target: str | None) -> str | list[str]:
+    command = trailing_command(context)
+    if target and command:
+        raise InputError(f"give either the target {target} or a command after --, not both")
+    if not (target or command):
+        raise InputError("name what to measure: vgg19, file.py:function or -- python train.py")
+    return target or command
+
+
+def with_knob_flags(command: F) -> F:
+    """Give a command that takes ``**knobs`` one flag for each knob."""
+    signature = inspect.signature(command, eval_str=True)
+    flags = [
+        inspect.Parameter(
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=None,
+            annotation=Annotated[
+                str | None, option(f"--{name.replace('_', '-')}", knob.usage, f"{knob.help}.")
+            ],
+        )
+        for name, knob in KNOBS.items()
+    ]
+    own = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
+    command.__signature__ = signature.replace(parameters=own + flags)  # type: ignore[attr-defined]
+    command.__annotations__ = {each.name: each.annotation for each in own + flags}
+    return command

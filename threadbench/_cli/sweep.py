@@ -1,0 +1,96 @@
+"""``threadbench sweep``."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from threadbench._cli import options
+from threadbench._cli.options import option
+
+if TYPE_CHECKING:
+    from threadbench._studies.recorder import Recorder
+
+
+@options.with_knob_flags
+def command(
+    context: typer.Context,
+    target: options.Target = None,
+    batch: options.Batch = None,
+    given: options.Set = None,
+    phase: Annotated[str | None, option("--phase", "NAMES", "Only these, such as forward.")] = None,
+    device: Annotated[
+        str | None,
+        option("--device", "NAMES", "cpu, cuda or cuda:N. By default the CPU and any GPU."),
+    ] = None,
+    no_tune: Annotated[bool, typer.Option("--no-tune", help="Measure stock alone.")] = False,
+    budget: options.Budget = None,
+    timeout: options.Timeout = None,
+    out: options.Out = None,
+    resume: options.Resume = False,
+    dry_run: options.DryRun = False,
+    as_json: options.Json = False,
+    seed: options.Seed = 0,
+    **knobs: str | None,
+) -> int:
+    """Measure curves over parameters: stock, tuned and CUDA side by side.
+
+    A knob's flag makes it an axis in place of the search, as in --intra-op 1..8:1 or
+    --conv stock,im2col,direct.
+    """
+    from threadbench._cli import finish
+    from threadbench._report.progress import Progress
+    from threadbench._settings.ranges import assignments
+    from threadbench._studies.axes import Axes
+    from threadbench._studies.sweep import Sweep
+
+    sweep = Sweep(
+        options.target_of(context, target),
+        Axes.parse({"batch": batch}, assignments(given or ()), knobs),
+        phase=phase,
+        device=device,
+        tune=not no_tune,
+        budget=budget,
+        timeout=timeout,
+        seed=seed,
+        out=out,
+        resume=resume,
+        always_save=True,
+    )
+    sweep.budget = finish.measuring_time(sweep.budget)
+    interrupted = finish.was_interrupted(lambda: sweep.run(Progress(), dry_run))
+    recorder, closing = sweep.recorder, []
+    document = recorder.document
+    if recorder.saved and not dry_run:
+        recorder.save()
+        closing.append(
+            f"Saved {' and '.join(map(str, filter(None, [recorder.path, _draw(recorder)])))}."
+        )
+        if document.missing:
+            closing.append(f"To continue: {finish.continuation(recorder)}")
+    failed = any(row.status == "failed" for row in document.rows)
+    if as_json or failed or not dry_run:
+        finish.show(document, as_json, closing)
+    return 130 if interrupted else int(failed)
+
+
+def _draw(recorder: Recorder) -> Path | None:
+    from threadbench._records import files
+    from threadbench._report import figure
+
+    if recorder.path is None or not any(row.status == "ok" for row in recorder.document.rows):
+        return None
+    path = recorder.path.with_suffix(".png")
+    began = datetime.fromisoformat(recorder.document.created).timestamp()
+    is_ours = (
+        recorder.resumed
+        and path != recorder.path
+        and path.exists()
+        and path.stat().st_mtime >= began
+    )
+    path = path if is_ours else files.unused(path)
+    figure.save(recorder.document, path)
+    return path

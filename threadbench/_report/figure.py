@@ -1,0 +1,161 @@
+"""Curves as a matplotlib figure. pyplot is not used, so no window or global state is involved."""
+
+from __future__ import annotations
+
+import io
+from pathlib import Path
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import AutoLocator, FuncFormatter, LogLocator, NullFormatter, NullLocator
+
+from threadbench._errors import InputError
+from threadbench._records import files
+from threadbench._records.schema import Document
+from threadbench._report import series, text
+from threadbench._report.machine import shape
+
+FORMATS = ("png", "svg", "pdf")
+_MOST_PANELS = 6
+_FIXED_COLOURS = {"stock": "#6b6b6b", "tuned": "#0072b2", "threads": "#e69f00", "cuda": "#009e73"}
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#332288", "#882255")
+_MARKERS = "osD^vP"
+
+
+class _Picture(Figure):
+    """A figure that a notebook can show without pyplot's inline backend."""
+
+    def _repr_png_(self) -> bytes:
+        return _encoded(self, "png")
+
+
+def _encoded(figure: Figure, kind: str) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format=kind, dpi=130)
+    return buffer.getvalue()
+
+
+def literal(words: str) -> str:
+    """Users' text, kept from being read as mathematics or as a hidden legend entry."""
+    words = text.printable(words if len(words) < 90 else words[:87] + "...")
+    return (" " if words.startswith("_") else "") + words.replace("$", r"\$")
+
+
+def _curve(axes: Axes, marks: list[series.Mark], label: str, colour: str, marker: str) -> None:
+    if marks[0].x is None:
+        axes.axhline(marks[0].y, color=colour, linestyle="--", linewidth=1.2, label=label)
+        return
+    xs = [mark.x for mark in marks]
+    axes.plot(
+        xs, [mark.y for mark in marks], color=colour, marker=marker, markersize=4.5, label=label
+    )
+    banded = [mark.low is not None for mark in marks]
+    lows, highs = [m.low or m.y for m in marks], [m.high or m.y for m in marks]
+    axes.fill_between(xs, lows, highs, where=banded, color=colour, alpha=0.18, linewidth=0)
+    axes.vlines(xs, lows, highs, color=colour, alpha=0.45, linewidth=1)
+    if alone := [mark for mark in marks if mark.low is None and mark.y != 1.0]:
+        axes.plot(
+            [m.x for m in alone],
+            [m.y for m in alone],
+            marker,
+            color=colour,
+            markersize=4.5,
+            markerfacecolor="white",
+        )
+
+
+def _panel(axes: Axes, curves: series.Curves, phase: str, names: list[str]) -> None:
+    panel = curves.panels.get(phase, {})
+    marks = [mark for each in panel.values() for mark in each]
+    for name, own in panel.items():
+        at = names.index(name)
+        colour = _FIXED_COLOURS.get(name, _COLOURS[at % len(_COLOURS)])
+        if curves.x_name is not None:
+            _curve(axes, own, literal(name), colour, _MARKERS[at % len(_MARKERS)])
+            continue
+        mark = own[0]
+        errors = [[mark.y - (mark.low or mark.y)], [(mark.high or mark.y) - mark.y]]
+        axes.bar(
+            literal(name).replace(" ", "\n"), mark.y, 0.6, yerr=errors, color=colour, capsize=4
+        )
+    axes.grid(alpha=0.25, axis="both" if curves.x_name else "y")
+    axes.set_axisbelow(True)
+    axes.spines[["top", "right"]].set_visible(False)
+    if curves.x_name is None or not marks:
+        return
+    xs, ys = sorted({m.x for m in marks if m.x is not None}), [mark.y for mark in marks]
+    if xs and series.doubles(xs):
+        axes.set_xscale("log", base=2)
+        axes.xaxis.set_minor_locator(NullLocator())
+    ticks = xs[:: -(-len(xs) // 10) or 1]
+    axes.set_xticks(ticks, [f"{x:g}" for x in ticks])
+    axes.set_yscale("log")
+    # One wide interval must not flatten every curve.
+    low = max(min(ys) / 1.6, min(m.low or m.y for m in marks) / 1.08)
+    high = min(max(ys) * 1.6, max(m.high or m.y for m in marks) * 1.08)
+    axes.set_ylim(low, high)
+    if high / low < 2.5:
+        axes.yaxis.set_major_locator(AutoLocator())
+    else:
+        steps = (
+            (1, 1.5, 2, 3, 4, 5, 7) if high / low < 8 else (1, 2, 5) if high / low < 2000 else (1,)
+        )
+        axes.yaxis.set_major_locator(LogLocator(subs=steps))
+    suffix = "×" if curves.y_name == "speedup" else ""
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}{suffix}"))
+    axes.yaxis.set_minor_formatter(NullFormatter())
+
+
+def draw(document: Document, metric: str | None = None) -> Figure:
+    layers = [
+        series.curves(document, name) for name in ([metric] if metric else ["time", "speedup"])
+    ]
+    layers = [layer for layer in layers if layer.panels]
+    if not layers:
+        raise InputError(f"there is nothing to draw: no row of the result has a {metric or 'time'}")
+    phases = list(layers[0].panels)[:_MOST_PANELS]
+    names = list(dict.fromkeys(name for panel in layers[0].panels.values() for name in panel))
+    figure = _Picture((max(7.0, 4.1 * len(phases)), 1.1 + 2.9 * len(layers)), layout="constrained")
+    grid = figure.subplots(len(layers), len(phases), squeeze=False)
+    for layer, line in zip(layers, grid, strict=True):
+        for phase, axes in zip(phases, line, strict=True):
+            _panel(axes, layer, phase, names)
+        line[0].set_ylabel(literal(layer.y_name))
+    for phase, top, bottom in zip(phases, grid[0], grid[-1], strict=True):
+        top.set_title(literal(phase))
+        bottom.set_xlabel(literal(layers[0].x_name or ""))
+    if layers[0].x_name is not None:
+        entries = {
+            label: handle
+            for axes in grid[0]
+            for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
+        }
+        note = "bands are 95% intervals; a hollow point had one pair of processes, and so has none"
+        figure.legend(
+            list(entries.values())[:24],
+            list(entries)[:24],
+            loc="outside lower center",
+            ncols=4,
+            frameon=False,
+            title=note,
+            title_fontsize=8,
+        )
+    first = document.rows[0]
+    machine = document.environments[first.environment].machine
+    figure.suptitle(f"{literal(first.workload)} on {literal(machine.model)}, {shape(machine)}")
+    return figure
+
+
+def check_path(path: files.StrPath) -> str:
+    """The picture format that a file's name asks for."""
+    kind = Path(path).suffix.lower().lstrip(".")
+    if kind not in FORMATS:
+        raise InputError(f"cannot draw to {path}: its name must end in .png, .svg or .pdf")
+    files.check_writable(path)
+    return kind
+
+
+def save(document: Document, path: files.StrPath, metric: str | None = None) -> Figure:
+    kind, figure = check_path(path), draw(document, metric)
+    files.write(path, _encoded(figure, kind))
+    return figure

@@ -1,0 +1,99 @@
+"""Winning settings as lines to paste."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from threadbench._errors import InputError
+from threadbench._records.schema import Document, Row
+from threadbench._records.stats import THRESHOLD
+from threadbench._report import text
+from threadbench._settings.advice import export_line, inter_op_line
+from threadbench._settings.settings import Settings, from_mapping, values
+from threadbench._settings.variables import startup_variables, thread_variables
+
+
+def variables(settings: Settings, libraries: Collection[str] | None = None) -> dict[str, str]:
+    """The start-up variables and, for a whole program that loads ``libraries``, the counts too."""
+    try:
+        found = startup_variables(settings, {})
+    except InputError:  # a result from another machine, whose allocator is not installed here
+        found = startup_variables(Settings(**values(settings) | {"allocator": None}), {})
+        found["LD_PRELOAD"] = f"lib{settings.allocator}.so"
+    return found if libraries is None else thread_variables(settings, {}, libraries) | found
+
+
+def _keywords(settings: Settings, *kinds: str) -> str:
+    return ", ".join(f"{name}={value!r}" for name, value in values(settings, *kinds).items())
+
+
+def python_line(settings: Settings, phase: str | None) -> str | None:
+    """The call that applies the live and workload knobs. ``phase`` is given for a Model."""
+    live, own = _keywords(settings, "live"), _keywords(settings, "workload")
+    if phase is not None and own:
+        method = "forward" if phase == "forward" else "step"
+        return f"model.{method}(tb.Settings({_keywords(settings, 'live', 'workload')}))"
+    body = f"your_workload({own})" if own else "..."
+    return f"with tb.limit({live}): {body}" if live else body if own else None
+
+
+def _gained(row: Row) -> bool:
+    if row.status != "ok" or row.label != "tuned":
+        return False
+    return row.speedup is None or (
+        row.speedup.verdict in ("faster", "unsure") and row.speedup.ratio > 1 + THRESHOLD
+    )
+
+
+def sweep_lines(document: Document) -> list[str]:
+    """Each distinct winner, grouped under the shell line that it needs."""
+    groups: dict[str, dict[str, list[Row]]] = {}
+    libraries = (
+        [each.library for each in document.environments["e1"].runtimes]
+        if document.request.get("command")
+        else None
+    )
+    steps = {repr(row.params) for row in document.rows if row.phase == "step"}
+    for row in filter(_gained, document.rows):
+        if row.backend and row.phase == "backward" and repr(row.params) in steps:
+            continue
+        settings = from_mapping(row.settings)
+        exports = variables(settings, libraries)
+        start = [export_line(exports)] if exports else []
+        start += [inter_op_line(settings.inter_op)] if settings.inter_op else []
+        call = (
+            None
+            if libraries is not None
+            else python_line(settings, row.phase if row.backend else None)
+        )
+        groups.setdefault("\n".join(start), {}).setdefault(call or "", []).append(row)
+    if not groups:
+        return []
+    every = [row.params for row in document.rows]
+    lines = ["To get these gains (the shell line before Python starts, then the Python line):"]
+    calls = [call for group in groups.values() for call in group]
+    if any(call.startswith("model.") for call in calls):
+        split = any("workers=" in call or "micro_batch=" in call for call in calls)
+        promise = ", independent_samples=True" if split else ""
+        lines.append(f"  model = tb.Model(module, inputs, loss{promise})")
+    for first, group in groups.items():
+        lines += [f"  {line}" for line in first.splitlines() or ["# with no variable set"]]
+        for call, rows in sorted(group.items(), key=lambda item: item[0].partition("(")[0]):
+            lines.append(
+                f"  {call}  # {_serves(rows, every, call)}".replace("    #", "  #").removesuffix(
+                    "  # "
+                )
+            )
+    return [line for line in lines if line.strip()]
+
+
+def _serves(rows: Sequence[Row], every: Sequence[dict[str, Any]], call: str) -> str:
+    phases = [] if call.startswith("model.") else list(dict.fromkeys(row.phase for row in rows))
+    parts = [
+        text.where((row.params for row in rows if not phases or row.phase == phase), every)
+        for phase in phases or [""]
+    ]
+    return "; ".join(
+        f"{phase} {part}".strip() for phase, part in zip(phases or [""], parts, strict=True)
+    )

@@ -1,0 +1,124 @@
+"""What a run says on standard error while it works: its plan, a bar, and rows as they finish."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import Self
+
+from rich.console import Console
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from threadbench._records.schema import Document, Row
+from threadbench._report import tables, text
+from threadbench._settings.knobs import spell, spell_all
+
+_LONGEST_PLAN = 24
+_LOG_SECONDS = 60.0  # where there is no terminal for a bar, a line now and then
+
+
+class Progress:
+    def __init__(self, enabled: bool = True) -> None:
+        self._console = Console(
+            stderr=True, quiet=not enabled, force_jupyter=False, highlight=False
+        )
+        self._started = self._logged = time.monotonic()
+        self._doing = ""
+        self._end: float | None = None
+        # Redrawing takes CPU time from what is being measured, so it is done seldom.
+        self._live = Live(
+            console=self._console,
+            get_renderable=self._bar,
+            refresh_per_second=1,
+            transient=True,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
+
+    def __enter__(self) -> Self:
+        if self._console.is_terminal and not self._console.quiet:
+            self._live.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._live.stop()
+
+    def _time_left(self) -> str:
+        return "" if self._end is None else f"about {text.span(self._end - time.monotonic())} left"
+
+    def _bar(self) -> Table:
+        line = Table.grid(padding=(0, 1))
+        total = None if self._end is None else self._end - self._started
+        bar = ProgressBar(total, time.monotonic() - self._started, width=24)
+        line.add_row(bar, self._time_left(), Text(self._doing, no_wrap=True))
+        return line
+
+    def say(self, *lines: str) -> None:
+        self._logged = time.monotonic()
+        self._console.print(
+            text.printable("\n".join(lines)), markup=False, emoji=False, soft_wrap=True
+        )
+
+    def doing(self, what: str, seconds_left: float | None = None) -> None:
+        self._doing = text.printable(what)
+        if seconds_left is not None:
+            self._end = time.monotonic() + seconds_left
+        if not self._live.is_started and time.monotonic() - self._logged > _LOG_SECONDS:
+            self.say(f"  {what}; {self._time_left()}")
+
+    def plan(
+        self, document: Document, pairs: Mapping[tuple[str, str], int], seconds: float, room: float
+    ) -> None:
+        """``pairs`` has the pairs of processes planned for each point and phase that is missing."""
+        names = tables.varying(document)
+        phases = list(dict.fromkeys(each.phase for each in document.missing))
+        if "step" in phases and "backward" in phases:
+            phases.remove("backward")  # the same call
+        points: dict[str, list[str]] = {}
+        for each in document.missing:
+            line = points.setdefault(
+                repr(each.params),
+                [spell(each.params.get(n)) for n in names] + [""] * 3 * len(phases),
+            )
+            if each.phase in phases:
+                at = len(names) + 3 * phases.index(each.phase)
+                planned = pairs[repr(each.params), each.phase]
+                line[at : at + 3] = [
+                    text.seconds(each.seconds, 2) if each.seconds else "?",
+                    (text.size(each.peak_bytes) + " (too much)" * (each.peak_bytes > room))
+                    if each.peak_bytes
+                    else "?",
+                    str(planned) if planned else "no time",
+                ]
+        heading = [
+            *names,
+            *(cell for phase in phases for cell in (f"{phase}: call", "memory", "pairs")),
+        ]
+        lines = text.table([heading, *points.values()])
+        if len(lines) > _LONGEST_PLAN:
+            lines[_LONGEST_PLAN - 3 : -2] = ["..."]
+        fitting = (
+            each.peak_bytes or 0
+            for each in document.missing
+            if pairs[repr(each.params), each.phase]
+        )
+        most = max((peak for peak in fitting if peak <= room), default=0)
+        self.say(
+            f"Plan: about {text.span(seconds)}, and {text.size(most)} of {text.size(room)} free."
+            " Forecast for the baseline:",
+            *(f"  {line}" for line in lines),
+        )
+
+    def rows(self, rows: Sequence[Row]) -> None:
+        for phase in tables.phases(rows):
+            own = [row for row in rows if row.phase == phase]
+            cells = [
+                f"{row.label} {tables.time(row)}"
+                + (f" {text.with_interval(row.speedup)}" if row.speedup else "")
+                for row in own
+            ]
+            where = f"{phase} {spell_all(own[0].params)}".strip()
+            self.say(f"  {where}: {', '.join(cells)}; {self._time_left()}")

@@ -1,0 +1,97 @@
+"""Numbers with no more digits than were measured, and plain tables."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+from threadbench._records.schema import Speedup
+from threadbench._settings.knobs import spell
+
+
+def figures(value: float, digits: int = 3) -> str:
+    if not 0 < value < math.inf:
+        return f"{value:g}"
+    rounded = float(f"{value:.{digits}g}")
+    return f"{rounded:,.{max(0, digits - 1 - math.floor(math.log10(rounded)))}f}"
+
+
+def seconds(value: float, digits: int = 3) -> str:
+    for unit, size in (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6)):
+        if value >= size * 0.9995:
+            return f"{figures(value / size, digits)} {unit}"
+    return f"{figures(value * 1e9, digits)} ns"
+
+
+def span(value: float) -> str:
+    """A rough length of time."""
+    if value < 90:
+        return f"{max(1, round(value))} s"
+    return f"{round(value / 60)} min" if value < 5400 else f"{value / 3600:.1f} h"
+
+
+def size(value: float) -> str:
+    return f"{value / 1e9:.1f} GB" if value >= 995e6 else f"{value / 1e6:.0f} MB"
+
+
+def _precise(speedup: Speedup) -> bool:
+    return speedup.low is not None and speedup.high is not None and speedup.high / speedup.low < 1.3
+
+
+def ratio(speedup: Speedup) -> str:
+    return f"{figures(speedup.ratio, 3 if _precise(speedup) and speedup.ratio >= 1 else 2)}×"
+
+
+def with_interval(speedup: Speedup) -> str:
+    """The interval is rounded outwards, so that it never looks tighter than it is."""
+    if speedup.low is None or speedup.high is None:
+        return ratio(speedup)
+    places = max(0, (2 if _precise(speedup) else 1) - math.floor(math.log10(speedup.ratio)))
+    places = min(places, max(2, places - 1)) if speedup.ratio < 1 else places
+    low, high = math.floor(speedup.low * 10**places), math.ceil(speedup.high * 10**places)
+    ends = (f"{min(end / 10**places, 99999):.{places}f}" for end in (low, high))
+    return f"{ratio(speedup)} [{', '.join(ends)}]"
+
+
+def verdict(speedup: Speedup) -> str:
+    return f"{speedup.verdict} ({speedup.pairs})"
+
+
+def plural(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
+def printable(text: str) -> str:
+    """Users' text without the control characters that a terminal would obey."""
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def where(points: Iterable[dict[str, Any]], every: Sequence[dict[str, Any]] = ()) -> str:
+    """Some of a sweep's points in few words, such as ``batch 1..8``."""
+    points = list({repr(point): point for point in points}.values())
+    parts = []
+    for name in points[0] if points else ():
+        here = list(dict.fromkeys(point.get(name) for point in points))
+        known = list(dict.fromkeys(point.get(name) for point in every))
+        if every and len(known) == 1:
+            continue
+        first = known.index(here[0]) if here[0] in known else 0
+        if len(here) > 2 and known[first : first + len(here)] == here:
+            parts.append(f"{name} {spell(here[0])}..{spell(here[-1])}")
+        else:
+            parts.append(
+                f"{name} {','.join(map(spell, here[:12]))}{'...' if len(here) > 12 else ''}"
+            )
+    return ", ".join(parts)
+
+
+def table(rows: Sequence[Sequence[str]], left: Collection[int] = ()) -> list[str]:
+    """Lines with aligned columns, the first row being the heading. An empty column is left out."""
+    columns = list(zip(*rows, strict=True))
+    cells = [
+        [(cell.ljust if at in left else cell.rjust)(max(map(len, column))) for cell in column]
+        for at, column in enumerate(columns)
+        if any(column[1:])
+    ]
+    return ["  ".join(line).rstrip() for line in zip(*cells, strict=True)]

@@ -1,0 +1,1 @@
+"""What to measure next: one module for each command, and the public Result."""

@@ -1,0 +1,141 @@
+"""Checking the values that a user gave for parameters, knobs, phases and devices."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+from threadbench._errors import InputError, shown, unknown
+from threadbench._machine.budget import cpu_budget
+from threadbench._machine.sysfs import format_cpus
+from threadbench._measure.forecast import Params, is_size
+from threadbench._settings.knobs import KNOBS, STOCK
+from threadbench._settings.ranges import expand
+from threadbench._settings.settings import Settings
+from threadbench._settings.variables import startup_variables
+from threadbench._workloads.jobs import Offer
+from threadbench._workloads.signature import Signature, check_batch
+
+MAX_COMBINATIONS = 4096
+
+
+def _distinct(found: list[Any]) -> list[Any]:
+    return list(dict.fromkeys(found))
+
+
+def _knob_values(name: str, given: Any) -> list[Any]:
+    knob = KNOBS[name]
+    found = _distinct([None if v in (None, STOCK) else knob.parse(v) for v in expand(name, given)])
+    for value in found:
+        startup_variables(Settings(**{name: value}), {})  # refuses an allocator that is not there
+        if isinstance(value, tuple) and not set(value) <= set(allowed := cpu_budget().cpus):
+            raise InputError(
+                f"affinity {format_cpus(value)} is not allowed:"
+                f" the CPUs here are {format_cpus(allowed)}"
+            )
+    return found
+
+
+@dataclass(frozen=True)
+class Axes:
+    params: dict[str, list[Any]]
+    knobs: dict[str, list[Any]]  # None stands for stock
+
+    @classmethod
+    def parse(cls, *sources: Mapping[str, Any] | None) -> Axes:
+        """Sort what was given into knobs and parameters, and check all that needs no worker."""
+        given: dict[str, Any] = {}
+        for name, value in (item for source in sources for item in (source or {}).items()):
+            if value is not None and name in given:
+                raise InputError(f"{name} is given twice: list its values once")
+            if value is not None:
+                given[name] = value
+        params = {name: expand(name, value) for name, value in given.items() if name not in KNOBS}
+        if "batch" in params:
+            params["batch"] = [check_batch(value) for value in params["batch"]]
+        return cls(
+            params, {name: _knob_values(name, given[name]) for name in KNOBS if name in given}
+        )
+
+    def typed(self, signature: Signature) -> Axes:
+        """With each parameter checked against the workload's, and ``batch`` filled in."""
+        params = {
+            name: _distinct([signature.value(name, value) for value in values])
+            for name, values in self.params.items()
+        }
+        signature.check_complete(set(params))
+        batch = signature.parameters.get("batch")
+        if batch and "batch" not in params and type(batch.default) is int and batch.default > 0:
+            params = {"batch": [batch.default]} | params
+        return Axes(params, self.knobs)
+
+    def check_size(self) -> None:
+        size = math.prod(map(len, (*self.params.values(), *self.knobs.values())))
+        if size > MAX_COMBINATIONS:
+            raise InputError(
+                f"that is {size:,} combinations of values: the limit is {MAX_COMBINATIONS:,}"
+            )
+
+    def points(self) -> list[Params]:
+        """Every combination of parameters, the smallest first."""
+        found = [
+            dict(zip(self.params, each, strict=True)) for each in product(*self.params.values())
+        ]
+        return sorted(found, key=lambda point: math.prod(filter(is_size, point.values())))
+
+    def grid(self) -> list[Settings]:
+        """Every combination of knobs. The first is the baseline: stock, if it is among them."""
+        found = [
+            Settings(**dict(zip(self.knobs, each, strict=True)))
+            for each in product(*self.knobs.values())
+        ]
+        if len(found) == 1 or Settings() in found:
+            return _distinct([Settings(), *found])
+        return found
+
+    def check_offered(self, offers: Mapping[str, Offer], workload: str) -> None:
+        for name in self.knobs:
+            offered = any(name in offer.knobs for offer in offers.values())
+            if KNOBS[name].kind == "workload" and not offered:
+                raise InputError(
+                    f"{workload} does not offer the knob {name}: {_how_to_offer(name, offers)}"
+                )
+
+
+def _how_to_offer(knob: str, offers: Mapping[str, Offer]) -> str:
+    if not any(offer.is_model for offer in offers.values()):
+        return f"give it a parameter named {knob}, or return a tb.Model"
+    if knob in ("workers", "micro_batch"):
+        return "that needs independent_samples=True, and no batch norm in training"
+    return "it has no convolution"
+
+
+def chosen_phases(
+    asked: list[str] | None, offers: Mapping[str, Offer]
+) -> dict[str, tuple[str, ...]]:
+    """The jobs to run, each with those of its phases that were asked for."""
+    known = [phase for offer in offers.values() for phase in offer.phases]
+    for phase in asked or ():
+        if phase not in known:
+            raise unknown("phase", phase, known)
+    chosen = {
+        job: tuple(p for p in offer.phases if not asked or p in asked)
+        for job, offer in offers.items()
+    }
+    return {job: phases for job, phases in chosen.items() if phases}
+
+
+def names(what: str, given: Any) -> list[str] | None:
+    return None if given is None else _distinct([str(each) for each in expand(what, given)])
+
+
+def device_names(given: Any) -> list[str] | None:
+    found = names("device", given)
+    for name in found or ():
+        if not re.fullmatch(r"cpu|cuda(:[0-9]{1,3})?", name):
+            raise InputError(f"unknown device {shown(name)}: choose from cpu, cuda, cuda:N")
+    return found

@@ -1,0 +1,133 @@
+"""A run's result while it grows: where it is saved, and picking an earlier run up again."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from itertools import count, takewhile
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from threadbench._errors import InputError, shown
+from threadbench._machine.identity import Gpu, Machine
+from threadbench._records import files, stats
+from threadbench._records.environment import local_environment
+from threadbench._records.schema import Document, Row, Runtime
+
+SET_UP = "set-up"
+
+
+class Recorder:
+    """``out`` is the user's file. Otherwise ``default`` is numbered so that nothing is replaced."""
+
+    def __init__(
+        self, kind: str, out: files.StrPath | None, resume: bool, default: Path | None = None
+    ) -> None:
+        self.path = None if out is None else Path(out).expanduser()
+        self.resumed = self.saved = False
+        self._default, self._resume = default, resume
+        if resume and not (self.path or default):
+            raise InputError("resume needs out, the file that the earlier run was saved in")
+        if place := self.path or default:
+            files.check_writable(place)
+        if self.path and self.path.exists() and self.path.stat().st_size and not resume:
+            raise InputError(
+                f"{self.path} exists: add --resume to continue it, or name another file"
+            )
+        self._earlier = {path: files.read_result(path) for path in self._candidates()}
+        now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        self.document = Document(kind=kind, created=now, environments={"e1": local_environment()})
+
+    def _candidates(self) -> list[Path]:
+        if not self._resume:
+            return []
+        if self.path:
+            return [self.path] if self.path.exists() and self.path.stat().st_size else []
+        assert self._default is not None
+        names = (files.numbered(self._default, number) for number in count(1))
+        return list(takewhile(Path.exists, names))[::-1]
+
+    def begin(self, request: dict[str, Any]) -> None:
+        """State what the run is. With ``resume``, take over the newest earlier run of the same."""
+        self.document.request = msgspec.json.decode(msgspec.json.encode(request))
+        objections = {path: self._objection(old) for path, old in self._earlier.items()}
+        for path, objection in objections.items():
+            if objection is None:
+                self.path, self.document = path, self._earlier[path]
+                self.resumed = self.saved = True
+                if not self.document.complete:
+                    self.document.warnings = []
+                    self.document.rows = [r for r in self.document.rows if r.phase != SET_UP]
+                return
+        for path, objection in objections.items():
+            raise InputError(f"cannot resume {path}: {objection}")
+
+    def _objection(self, old: Document) -> str | None:
+        new = self.document
+        if old.kind != new.kind or "e1" not in old.environments:
+            return f"it is not the result of a {new.kind}"
+        for key, value in new.request.items():
+            if (was := old.request.get(key)) != value:
+                if key == "fingerprint":
+                    return "the workload's file has changed since"
+                return f"it was another request: {key} was {shown(was)}, is {shown(value)}"
+        then, now = old.environments["e1"], new.environments["e1"]
+        if differences := then.machine.differences(now.machine):
+            return f"it was measured on another machine: {', '.join(differences)}"
+        # A newer threadbench or kernel may go on. Other libraries or variables change the stock.
+        before, after = then.software | then.env, now.software | now.env
+        for name in sorted((before.keys() | after.keys()) - {"threadbench", "os"}):
+            if before.get(name) != after.get(name):
+                return f"{name} was {before.get(name, 'unset')}, is {after.get(name, 'unset')}"
+        return None
+
+    def describe(self, runtimes: list[Runtime], gpus: tuple[Gpu, ...] = ()) -> None:
+        """Add to the environment what only a worker could find out."""
+        known = self.document.environments["e1"]
+        machine = dataclasses.replace(known.machine, gpus=gpus)
+        self.document.environments["e1"] = replace(known, machine=machine, runtimes=runtimes)
+
+    @property
+    def machine(self) -> Machine:
+        return self.document.environments["e1"].machine
+
+    def warn(self, text: str) -> None:
+        if text not in self.document.warnings:
+            self.document.warnings.append(text)
+
+    def new_ids(self) -> Iterator[str]:
+        taken = {row.id for row in self.document.rows}
+        return (name for number in count(1) if (name := f"r{number}") not in taken)
+
+    def put(self, rows: Sequence[Row]) -> None:
+        """Add rows, or replace those with the same ids, and judge all the rows anew."""
+        merged = {row.id: row for row in (*self.document.rows, *rows)}
+        judged = {name: row.speedup for name, row in merged.items() if row.speedup}
+        for name, speedup in zip(judged, stats.corrected(list(judged.values())), strict=True):
+            merged[name] = replace(merged[name], speedup=speedup)
+        self.document.rows = list(merged.values())
+
+    def put_failure(self, workload: str, params: dict[str, Any], reason: str) -> None:
+        """Record that the workload broke before it could even name its phases."""
+        row = Row(
+            id=next(self.new_ids()),
+            environment="e1",
+            workload=workload,
+            params=params,
+            phase=SET_UP,
+            label="stock",
+            status="failed",
+            reason=reason,
+        )
+        self.put([row])
+
+    def save(self) -> None:
+        if self.path is None and self._default is not None:
+            self.path = files.unused(self._default, ".png", ".optuna")
+        if self.path is not None:
+            files.write(self.path, files.encode(self.document))
+            self.saved = True

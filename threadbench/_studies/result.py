@@ -1,0 +1,80 @@
+"""The public Result."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from threadbench._records import files
+from threadbench._records.schema import Document
+from threadbench._report.summary import summary
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from threadbench._studies.recorder import Recorder
+
+
+class Result:
+    """What a run measured. Printing it gives the report. Get one from a run or ``load``."""
+
+    def __init__(self, document: Document) -> None:
+        self._document = document
+
+    @property
+    def rows(self) -> list[dict[str, Any]]:
+        """The rows as plain dicts, with the fields that they have in the JSON file."""
+        return list(self.to_dict()["rows"])
+
+    @property
+    def complete(self) -> bool:
+        """False if the run was interrupted, or its budget left some points out."""
+        return self._document.complete
+
+    def to_dict(self) -> dict[str, Any]:
+        """The whole result, as the JSON file holds it."""
+        return dict(msgspec.json.decode(files.encode(self._document)))
+
+    def save(self, path: files.StrPath) -> None:
+        files.write(path, files.encode(self._document))
+
+    def plot(self, path: files.StrPath | None = None, *, metric: str | None = None) -> Figure:
+        """Draw the curves, and save them if ``path`` names a PNG, SVG or PDF file.
+
+        ``metric`` is ``"time"``, ``"throughput"`` or ``"speedup"``. The default is time above
+        and speedup below.
+        """
+        from threadbench._report import figure
+
+        return (
+            figure.draw(self._document, metric)
+            if path is None
+            else figure.save(self._document, path, metric)
+        )
+
+    def __repr__(self) -> str:
+        return summary(self._document)
+
+
+def load(path: files.StrPath) -> Result:
+    """Open a saved result."""
+    return Result(files.read_result(path))
+
+
+@contextlib.contextmanager
+def keeping_partial(recorder: Recorder, default: Path) -> Iterator[None]:
+    """On an interrupt, save what is done even if the caller named no file, and say where."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        if recorder.document.rows or recorder.document.trials:
+            recorder.path = recorder.path or files.unused(default)
+            recorder.save()
+            advice = f"call again with out={str(recorder.path)!r}, resume=True"
+            print(f"Interrupted. What is done has been saved: {advice}.", file=sys.stderr)
+        raise

@@ -1,0 +1,245 @@
+"""``sweep``: curves over parameters and knobs, with stock, tuned and CUDA side by side."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from threadbench._errors import InputError, unknown
+from threadbench._machine.identity import Gpu
+from threadbench._measure.engine import Engine
+from threadbench._measure.forecast import Cost, Forecast, is_size
+from threadbench._measure.messages import OutOfTime, Task, Trouble, Turn
+from threadbench._records.files import StrPath
+from threadbench._records.schema import Missing, Runtime
+from threadbench._report.progress import Progress
+from threadbench._settings.knobs import KNOBS, POOL_KNOBS, count
+from threadbench._settings.ranges import duration
+from threadbench._studies import axes, survey
+from threadbench._studies.recorder import Recorder
+from threadbench._studies.result import Result, keeping_partial
+from threadbench._studies.sweep_points import JobPlan, SweepPoint
+from threadbench._studies.sweep_run import SweepRun
+from threadbench._studies.sweep_search import JobSearches
+from threadbench._workloads.jobs import Offer
+from threadbench._workloads.target import resolve
+
+NO_GPU = "No CUDA baseline: torch sees no GPU."
+
+
+class Sweep:
+    """Checks a request as it is made. Nothing is measured before ``run``."""
+
+    def __init__(
+        self,
+        target: str | Callable[..., Any] | Sequence[str],
+        given: axes.Axes,
+        *,
+        phase: Any,
+        device: Any,
+        tune: bool,
+        budget: float | str | None,
+        timeout: float | str | None,
+        seed: int,
+        out: StrPath | None,
+        resume: bool,
+        always_save: bool = False,
+    ) -> None:
+        self.target, self._axes = resolve(target), given
+        given.check_size()
+        self._phases, self._devices = axes.names("phase", phase), axes.device_names(device)
+        self._tune, self._seed = tune and not given.knobs, count("seed", seed, 2**32 - 1, least=0)
+        self.budget, self._timeout = duration("budget", budget), duration("timeout", timeout)
+        self.default_path = Path(f"{self.target.short_name}-sweep.json")
+        self.recorder = Recorder("sweep", out, resume, self.default_path if always_save else None)
+
+    def run(self, progress: Progress, dry_run: bool) -> None:
+        with Engine(self.target, self.budget, self._timeout) as engine, progress:
+            progress.doing("loading the workload")
+            try:
+                points = self._points(engine, progress)
+            except OutOfTime:
+                if not self.recorder.resumed:
+                    phases = self._phases or ["all"]
+                    asked = [Missing(p, phase) for p in self._axes.points() for phase in phases]
+                    self.recorder.document.missing = asked
+                self.recorder.warn("The budget ended before the first measurement.")
+                points = []
+            if points:
+                run = SweepRun(points, engine, self.recorder, self._seed)
+                pairs, seconds = run.schedule()
+                run.record_missing()
+                planned = {
+                    (repr(p.params), ph): n
+                    for p, n in zip(points, pairs, strict=True)
+                    for ph in p.job.phases
+                }
+                progress.plan(self.recorder.document, planned, seconds, run.room)
+                if not dry_run:
+                    self.recorder.save()
+                    with contextlib.suppress(OutOfTime):
+                        run.run(progress)
+            if not dry_run and self.recorder.document.request:
+                self.recorder.save()
+
+    def _points(self, engine: Engine, progress: Progress) -> list[SweepPoint]:
+        """The points that have no rows yet, with a forecast for each."""
+        recorder = self.recorder
+        self._axes = self._axes.typed(survey.signature(engine))
+        recorder.begin(
+            {
+                "target": self.target.name,
+                "command": bool(self.target.argv),
+                "fingerprint": self.target.fingerprint(),
+                "params": self._axes.params,
+                "knobs": self._axes.knobs,
+                "phases": self._phases,
+                "devices": self._devices,
+                "tune": self._tune,
+                "seed": self._seed,
+            }
+        )
+        if recorder.document.complete:
+            return []
+        everywhere = self._axes.points()
+        try:
+            small, offers = survey.offers(engine, everywhere)
+        except Trouble as trouble:
+            recorder.put_failure(self.target.name, everywhere[0], trouble.reason)
+            return []
+        phases = axes.chosen_phases(self._phases, offers)
+        self._axes.check_offered({job: offers[job] for job in phases}, self.target.name)
+        devices, gpus = self._choose_devices(engine, offers)
+        jobs = [
+            JobPlan(job, phases[job], offers[job], Forecast(offers[job]), [], devices, small)
+            for job in phases
+        ]
+        have = {(repr(row.params), row.phase) for row in recorder.document.rows}
+        points = [
+            SweepPoint(params, job)
+            for params in everywhere
+            for job in jobs
+            if (repr(params), job.phases[0]) not in have
+        ]
+        runtimes: list[Runtime] = []
+        for job in jobs:
+            progress.doing(f"timing {job.name} for the plan")
+            runtimes = self._probe(engine, job, points) or runtimes
+        recorder.describe(runtimes, gpus)
+        grid = self._clipped(runtimes).grid()
+        for job in jobs:
+            job.grid = grid
+            if self._tune and "cpu" in devices:
+                arguments = (job.offer, job.forecast, engine, recorder, self._seed, job.warm_params)
+                job.searches = JobSearches(job.name, job.phases[-1], *arguments)
+        recorder.document.complete = not points
+        return points
+
+    def _choose_devices(
+        self, engine: Engine, offers: Mapping[str, Offer]
+    ) -> tuple[list[str], tuple[Gpu, ...]]:
+        asked = [name for name in self._devices or () if name != "cpu"]
+        if not all(offer.on_gpu for offer in offers.values()):
+            if asked:
+                raise InputError(
+                    f"{self.target.name} cannot run on {asked[0]}:"
+                    " give it a parameter named device, or return a tb.Model"
+                )
+            return ["cpu"], ()
+        gpus = engine.ask(survey.SEARCH_STOCK, "gpus")
+        for name in asked:
+            if int(name.partition(":")[2] or 0) >= len(gpus):
+                raise InputError(f"device {name} is not there: torch sees {len(gpus) or 'no'} GPU")
+        if self._devices is None and not gpus:
+            self.recorder.warn(NO_GPU)
+        return self._devices or (["cpu", "cuda"] if gpus else ["cpu"]), gpus
+
+    def _probe(self, engine: Engine, job: JobPlan, points: list[SweepPoint]) -> list[Runtime]:
+        """Time stock where it is small, and one step along each axis but the batch."""
+        probes = [job.small]
+        for name, values in self._axes.params.items():
+            sizes = sorted(filter(is_size, values))
+            if len(sizes) > 2 and not (name == "batch" and job.offer.sample_bytes):
+                probes.append(job.small | {name: sizes[1]})
+        runtimes: list[Runtime] = []
+        device = "cpu" if "cpu" in job.devices else job.devices[0]
+        for params in probes:
+            try:
+                block = engine.block(
+                    survey.SEARCH_STOCK, Task(params, job.name, device=device), Turn()
+                )
+                runtimes = engine.ask(survey.SEARCH_STOCK, "runtimes")
+            except Trouble as trouble:
+                for point in points:
+                    if point.job is job and point.params == params:
+                        point.stock_trouble = trouble
+            else:
+                cost = Cost(max(map(median, block.samples.values())), block.peak_bytes)
+                job.forecast.note("stock" if device == "cpu" else device, params, cost, None)
+        return runtimes
+
+    def _clipped(self, runtimes: list[Runtime]) -> axes.Axes:
+        """The axes without counts that a runtime cannot have."""
+        knobs, budget = dict(self._axes.knobs), self.recorder.machine.cpu_budget
+        for name in knobs.keys() & {*POOL_KNOBS, "workers"}:
+            for each in runtimes:
+                if (
+                    each.knob == name
+                    and each.maximum
+                    and max(n or 0 for n in knobs[name]) > each.maximum
+                ):
+                    knobs[name] = list(
+                        dict.fromkeys(n and min(n, each.maximum) for n in knobs[name])
+                    )
+                    self.recorder.warn(
+                        f"{name} stops at {each.maximum}, the maximum of {each.library}."
+                    )
+            if max(n or 0 for n in knobs[name]) > budget:
+                self.recorder.warn(f"{name} above {budget} oversubscribes the CPU budget.")
+        return replace(self._axes, knobs=knobs)
+
+
+def sweep(
+    target: str | Callable[..., Any] | Sequence[str],
+    *,
+    batch: Any = None,
+    params: Mapping[str, Any] | None = None,
+    phase: str | Sequence[str] | None = None,
+    device: str | Sequence[str] | None = None,
+    tune: bool = True,
+    budget: float | str | None = None,
+    timeout: float | str | None = None,
+    seed: int = 0,
+    out: StrPath | None = None,
+    resume: bool = False,
+    dry_run: bool = False,
+    progress: bool = True,
+    **knobs: Any,
+) -> Result:
+    """Measure ``target`` at each combination of parameters: stock against tuned, or over knobs.
+
+    ``target`` is a built-in name, ``"file.py:function"``, a function, or a command as a list. Each
+    parameter and knob takes a value, a list, or a range such as ``"1..256"``. Giving any knob
+    makes it an axis in place of the search. With ``out`` the result is saved as it grows.
+    """
+    for name in knobs.keys() - KNOBS.keys():
+        raise TypeError(f"{unknown('knob', name, KNOBS)} (parameters go in params={{...}})")
+    study = Sweep(
+        target,
+        axes.Axes.parse({"batch": batch}, params, knobs),
+        phase=phase,
+        device=device,
+        tune=tune,
+        budget=budget,
+        timeout=timeout,
+        seed=seed,
+        out=out,
+        resume=resume,
+    )
+    with keeping_partial(study.recorder, study.default_path):
+        study.run(Progress(progress), dry_run)
+    return Result(study.recorder.document)
