@@ -1,3 +1,3 @@
-from threadbench._cli.app import main
+from threadbench._cli.main import main
 
 main()

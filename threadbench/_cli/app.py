@@ -1,22 +1,23 @@
-"""The entry point, where errors become one line and an exit status."""
+"""The subcommands and their parser."""
 
 from __future__ import annotations
 
-import os
-import signal
-import sys
-from typing import Annotated, NoReturn
+from typing import Annotated
 
 import typer
 
 from threadbench import __version__
-from threadbench._cli import listing, plot, sweep
+from threadbench._cli import doctor, execute, info, listing, plot, sweep, tune
 from threadbench._cli.options import SplitCommand
 from threadbench._errors import InputError
 
 app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
 app.command("sweep", cls=SplitCommand)(sweep.command)
+app.command("tune", cls=SplitCommand)(tune.command)
+app.command("exec", cls=SplitCommand)(execute.command)
 app.command("plot")(plot.command)
+app.command("info")(info.command)
+app.command("doctor", cls=SplitCommand)(doctor.command)
 app.command("list")(listing.command)
 
 
@@ -34,26 +35,10 @@ def _top(
         raise typer.Exit
 
 
-def _refuse(message: str) -> NoReturn:
-    print(f"threadbench: {' '.join(message.splitlines())}", file=sys.stderr)
-    sys.exit(2)
-
-
-def main() -> None:
-    # A scheduler's SIGTERM ends a run as cleanly as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+def run() -> int:
     try:
-        status = app(prog_name="threadbench", standalone_mode=False)
-        sys.stdout.flush()
-    except InputError as error:
-        _refuse(str(error))
+        return app(prog_name="threadbench", standalone_mode=False) or 0
     except typer.TyperException as error:
-        _refuse(error.format_message())
-    except (KeyboardInterrupt, typer.Abort):
-        status = 130
-    except BrokenPipeError:  # as with `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        status = 0
-    sys.exit(status)
+        raise InputError(error.format_message()) from None
+    except typer.Abort:
+        raise KeyboardInterrupt from None

@@ -44,12 +44,11 @@ def command(
     from threadbench._cli import finish
     from threadbench._report.progress import Progress
     from threadbench._settings.ranges import assignments
-    from threadbench._studies.axes import Axes
     from threadbench._studies.sweep import Sweep
 
     sweep = Sweep(
         options.target_of(context, target),
-        Axes.parse({"batch": batch}, assignments(given or ()), knobs),
+        ({"batch": batch}, assignments(given or ()), knobs),
         phase=phase,
         device=device,
         tune=not no_tune,

@@ -66,8 +66,10 @@ class Machine:
     budget_source: str = "all online CPUs"
     architecture: str | None = None
     threads_per_core: int | None = None
-    nodes: dict[str, str] = field(default_factory=dict)  # NUMA node -> CPU list
-    core_types: dict[str, str] = field(default_factory=dict)  # capacity -> CPU list, if they differ
+    allowed_cpus: str | None = None  # a CPU list, as are the next three's values
+    first_core: str | None = None  # its hardware threads, which show how siblings are numbered
+    nodes: dict[str, str] = field(default_factory=dict)  # by NUMA node
+    core_types: dict[str, str] = field(default_factory=dict)  # by capacity, if cores differ
     caches: tuple[Cache, ...] = ()
     simd: tuple[str, ...] = ()
     hypervisor: str | None = None
@@ -155,6 +157,8 @@ def _describe(root: Path, cores: tuple[topology.Core, ...], allowed: budget.Budg
         cpu_budget=allowed.count,
         budget_source=allowed.source,
         threads_per_core=max(len(core.cpus) for core in cores),
+        allowed_cpus=sysfs.format_cpus(allowed.cpus),
+        first_core=sysfs.format_cpus(cores[0].cpus),
         nodes=nodes,
         core_types=types if len(types) > 1 else {},
         caches=_caches(root, cores),

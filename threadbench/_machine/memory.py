@@ -24,11 +24,14 @@ def kilobytes(path: Path, key: str) -> int | None:
     return int(words[0]) * 1024 if words and words[0].isdecimal() else None
 
 
+def lifetime_peak() -> int:
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+
+
 def peak() -> int:
     """This process's largest resident size since ``reset_peak``."""
-    unit = 1 if sys.platform == "darwin" else 1024
-    since_reset = kilobytes(Path("/proc/self/status"), "VmHWM")
-    return since_reset or resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+    return kilobytes(Path("/proc/self/status"), "VmHWM") or lifetime_peak()
 
 
 def reset_peak() -> None:

@@ -9,7 +9,7 @@ MOST_PAIRS = 10
 _SECONDS_A_POINT = 40.0
 _INTERVAL_SECONDS = 25.0  # a pair up to this long is run three times, to give a useful interval
 # A point's first pair gives a ratio, and the next two an interval. The rest only narrow it.
-_RELUCTANCE = (1, 2, 2, 6, 6, *[20] * (MOST_PAIRS - 5))
+_RELUCTANCE = (1, 3, 3, 15, 15, *[40] * (MOST_PAIRS - 5))
 
 
 def without_budget(pair_seconds: float) -> int:

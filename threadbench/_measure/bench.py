@@ -24,6 +24,7 @@ from threadbench._runtimes.stack import own_stack
 from threadbench._settings.knobs import KNOBS
 from threadbench._settings.settings import Settings, values
 from threadbench._workloads import device, jobs, target
+from threadbench._workloads.registry import BUILT_IN
 from threadbench._workloads.signature import Signature, signature_of
 
 _WARM_SECONDS = 0.1
@@ -48,10 +49,10 @@ def _children() -> tuple[float, int]:
 class Bench:
     """Holds one task ready at a time. Its methods are the requests that a worker answers."""
 
-    def __init__(self, wanted: target.Target, startup: Settings) -> None:
-        if startup.inter_op:
+    def __init__(self, wanted: target.Target, startup: Settings, preload: bool) -> None:
+        if startup.inter_op or (preload and wanted.name in BUILT_IN):
             import torch
-
+        if startup.inter_op:
             torch.set_num_interop_threads(startup.inter_op)
         self._function = target.load(wanted)
         self._signature = signature_of(self._function)

@@ -82,10 +82,12 @@ class Forecast:
             old = near.params.get(name)
             if size == old or not is_size(size) or not is_size(old):
                 continue
+            growth = self._growth(seen, name, old, size, lambda cost: cost.seconds) or size / old
             if name == "batch" and sample_bytes:
-                seconds *= size / old
+                # A model's time is about proportional, which a line through noisy points may miss.
+                seconds *= sorted((growth, 0.7 * size / old, 1.1 * size / old))[1]
                 continue
-            seconds *= self._growth(seen, name, old, size, lambda cost: cost.seconds) or size / old
+            seconds *= growth
             peak *= self._growth(seen, name, old, size, lambda cost: cost.peak_bytes) or 1.0
         if sample_bytes:
             # The bytes for a sample were counted at the first point. They grow as its time does.

@@ -12,6 +12,8 @@ from typing import Any
 
 import psutil
 
+from threadbench._runtimes.startup import without_banner
+
 # Its input closes when this process ends, even by SIGKILL. A suspended worker could not notice.
 _GUARDIAN = 'read _; kill -s KILL -- "-$0"'
 _RELIST_SECONDS = 1.0
@@ -76,7 +78,5 @@ def ending(status: int) -> str:
 
 def last_words(text: str) -> str:
     """The end of a process's output, for a one-line reason."""
-    lines = [line.strip() for line in text.splitlines() if line.strip()]
-    noise = ("OPENMP DISPLAY", "OMP_", "GOMP_", "_OPENMP", "[host]", "[all]", "[device]", "KMP_")
-    lines = [line for line in lines if not line.startswith(noise)]
+    lines = [line.strip() for line in without_banner(text).splitlines() if line.strip()]
     return f": {lines[-1][:300]}" if lines else ""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -26,6 +27,7 @@ class Turn:
     warm_params: dict[str, Any] | None = None  # warm up at this smaller size
     each_call: bool = False  # a sample is one call, wherever the clock allows
     cut_off: float | None = None  # give up once a call has taken this long
+    most_bytes: float = math.inf  # or has grown past this
 
 
 @dataclass(frozen=True)

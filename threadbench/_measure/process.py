@@ -20,6 +20,7 @@ from threadbench._machine.budget import allowed_cpus
 from threadbench._measure.group import Group, ending, last_words
 from threadbench._measure.messages import Trouble
 from threadbench._measure.watch import Limits, Watch
+from threadbench._runtimes.startup import SHOW_BANNER
 from threadbench._settings.settings import Settings
 from threadbench._settings.variables import startup_variables
 from threadbench._workloads.target import Target
@@ -44,10 +45,10 @@ def python_command(module: str, function: str) -> list[str]:
 
 
 class Worker:
-    def __init__(self, target: Target, startup: Settings) -> None:
+    def __init__(self, target: Target, startup: Settings, preload: bool = False) -> None:
+        """With ``preload`` a built-in workload imports torch at once, not when it is built."""
         environ = os.environ | startup_variables(startup, os.environ)
-        if startup.wait:
-            environ["OMP_DISPLAY_ENV"] = "verbose"  # libgomp has no other way to tell its policy
+        environ |= SHOW_BANNER if startup.wait else {}
         # The log has no name, so that nothing is left behind even after SIGKILL.
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self.group = Group(
@@ -59,7 +60,7 @@ class Worker:
         )
         self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
         threading.Thread(target=self._listen, daemon=True).start()
-        self._first: tuple[Any, ...] | None = (target, startup)
+        self._first: tuple[Any, ...] | None = (target, startup, preload)
         self.alive = True
         self.peak_bytes = 0  # of the whole group, during the last request
 
@@ -71,17 +72,32 @@ class Worker:
                 self._replies.put(pickle.load(replies))
         self._replies.put(_DIED)
 
-    def start(self, limits: Limits) -> None:
-        """Load the target, if that has not been done."""
+    def begin(self) -> None:
+        """Have it load the target, without waiting for that."""
         if self._first is not None:
             first, self._first = self._first, None
-            self.ask("start", *first, limits=limits)
+            self._send("start", first)
+
+    def start(self, limits: Limits) -> None:
+        """Wait until it has loaded the target."""
+        self.begin()
+        self._answer(limits)
 
     def ask(self, method: str, *arguments: Any, limits: Limits) -> Any:
         """Call a method of the worker's Bench. After any trouble the worker is gone."""
+        self.group.signal(signal.SIGCONT)
+        self._send(method, arguments)
+        return self._answer(limits)
+
+    def _send(self, method: str, arguments: tuple[Any, ...]) -> None:
+        assert self.group.process.stdin is not None
+        with contextlib.suppress(BrokenPipeError):
+            pickle.dump((method, arguments), self.group.process.stdin)
+            self.group.process.stdin.flush()
+
+    def _answer(self, limits: Limits) -> Any:
         try:
-            self.group.signal(signal.SIGCONT)
-            reply = self._exchange((method, arguments), Watch(self.group, limits))
+            reply = self._reply(Watch(self.group, limits))
             if isinstance(reply, Trouble):
                 raise reply
             self.group.signal(signal.SIGSTOP)
@@ -90,12 +106,8 @@ class Worker:
             self.close()
             raise
 
-    def _exchange(self, request: object, watch: Watch) -> Any:
+    def _reply(self, watch: Watch) -> Any:
         process = self.group.process
-        assert process.stdin is not None
-        with contextlib.suppress(BrokenPipeError):
-            pickle.dump(request, process.stdin)
-            process.stdin.flush()
         while True:
             try:
                 reply = self._replies.get(timeout=watch.patience())
@@ -111,7 +123,9 @@ class Worker:
                 process.wait(1)
             self.group.signal(signal.SIGKILL)
             size = os.fstat(self._log.fileno()).st_size
-            tail = os.pread(self._log.fileno(), 4000, max(0, size - 4000)).decode(errors="replace")
+            tail = os.pread(self._log.fileno(), 1 << 16, max(0, size - (1 << 16))).decode(
+                errors="replace"
+            )
             raise Trouble("failed", f"the worker {ending(process.wait())}{last_words(tail)}")
 
     def private_bytes(self) -> int:

@@ -11,7 +11,7 @@ from threadbench._measure.engine import Engine
 from threadbench._measure.messages import Block, Task, Trouble, Turn
 
 TURN_SECONDS = 0.1
-LONG_CALL = 3.0  # from here on, warming up at full size would double the run for little
+LONG_CALL = 1.5  # from here on, warming up at full size would double the run for little
 _SHARED_SLOTS = 3  # a grid's many settings share this many workers for each pair
 
 
@@ -64,6 +64,7 @@ def measure_pair(
     seed: int,
     warm_params: dict[str, Any] | None = None,
     each_call: bool = False,
+    seconds: float | None = None,
 ) -> None:
     """Add a process's samples to every side that has had no trouble. The first is the baseline.
 
@@ -73,12 +74,15 @@ def measure_pair(
     turns = turns_for(max((sides[index].seconds for index in running), default=0))
     if engine.target.argv:
         turns = 1  # every call of a command is a process of its own
+    engine.start_together(
+        (slot(pair, at, sides[at].task), sides[at].task.settings) for at in running
+    )
     found: dict[int, Block] = {}
     for position in order(len(running), turns, pair, seed):
         index = running[position]
         side, on_cpu = sides[index], sides[index].task.device == "cpu"
         if side.trouble is None:
-            turn = Turn(TURN_SECONDS, warm_params if on_cpu else None, each_call)
+            turn = Turn(seconds or TURN_SECONDS, warm_params if on_cpu else None, each_call)
             where = slot(pair, index, side.task)
             try:
                 block = engine.block(where, side.task, turn, side.seconds, side.peak_bytes)

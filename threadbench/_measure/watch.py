@@ -21,6 +21,11 @@ class Limits:
     seconds: float = math.inf
     idle_seconds: float = math.inf
     cut_off: float = math.inf
+    most_bytes: float = math.inf
+
+
+def over_limit(resident: int) -> Trouble:
+    return Trouble("failed", f"it used {resident / 1e6:,.0f} MB, which is over the memory limit")
 
 
 class Watch:
@@ -49,6 +54,8 @@ class Watch:
             raise Trouble(
                 "skipped", f"stopped at {resident / 1e9:.1f} GB, as memory was running out"
             )
+        if resident > limits.most_bytes:
+            raise over_limit(resident)
         if now - self._started >= limits.cut_off:
             raise CutOff("skipped", f"cut off after {now - self._started:.1f} s")
         advice = "raise --timeout if it needs longer"

@@ -33,7 +33,7 @@ def read_text(path: StrPath, what: str, most: int) -> str:
 
 def check_format(path: StrPath, found: object, what: str) -> None:
     if type(found) is not int or found < 1:
-        raise InputError(f"{path} is not {what}: it has no format number")
+        raise InputError(f"{path} is not {what}: it has no format number, such as format = 1")
     if found > FORMAT:
         raise InputError(f"{path} has format {found}, newer than {FORMAT}: upgrade threadbench")
 

@@ -76,6 +76,29 @@ class Trial(Struct, frozen=True, kw_only=True):
     winner: bool = False
 
 
+class KnobGain(Struct, frozen=True, kw_only=True):
+    """How much worse the winner is with one knob left stock."""
+
+    knob: str
+    ratio: Positive | None = None  # None if it was not measured
+    low: Positive | None = None
+    high: Positive | None = None
+    at_least: bool = False  # the runs without it were cut off
+    reason: str | None = None  # why it was not measured
+
+
+class Tuning(Struct, frozen=True, kw_only=True):
+    """What ``tune`` concluded. The settings and parameters are those of the profile."""
+
+    objective: str
+    study: str
+    confirmed: bool = False
+    settings: dict[str, Any] = {}
+    params: dict[str, Scalar] = {}
+    gains: list[KnobGain] = []
+    dropped: list[str] = []
+
+
 class Missing(Struct, frozen=True):
     """A point that was asked for and has not been measured yet, with the baseline's forecast."""
 
@@ -114,6 +137,7 @@ class Document(Struct, kw_only=True):
     warnings: list[str] = []
     missing: list[Missing] = []
     trials: list[Trial] = []
+    tuning: Tuning | None = None
     environments: dict[str, Environment] = {}
     rows: list[Row] = field(default_factory=list)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import textwrap
+
 from threadbench._machine.identity import Machine
 from threadbench._records.schema import Environment
 from threadbench._report import text
@@ -50,3 +52,91 @@ def two_lines(environment: Environment) -> list[str]:
     stock += [f"{name}={value}" for name, value in environment.env.items()]
     second = ", ".join(software) + (f"; stock is {' '.join(stock)}" if stock else "")
     return [f"{machine.model}: {', '.join(hardware)}", second]
+
+
+def _binary(size: int) -> str:
+    return f"{size / 2**20:g} MiB" if size >= 2**20 else f"{size / 2**10:g} KiB"
+
+
+def _cpu_map(machine: Machine) -> list[str]:
+    lines = [f"node {node}: {cpus}" for node, cpus in machine.nodes.items()]
+    width = max(map(len, lines), default=0)
+    across = max(1, 76 // (width + 3))
+    lines = [
+        "   ".join(cell.ljust(width) for cell in lines[at : at + across])
+        for at in range(0, len(lines), across)
+    ]
+    if (machine.threads_per_core or 1) > 1 and machine.first_core:
+        lines.append(f"the first core's threads are CPUs {machine.first_core}")
+    return lines + [f"capacity {capacity}: {cpus}" for capacity, cpus in machine.core_types.items()]
+
+
+def _section(facts: dict[str, list[str | None]]) -> list[str]:
+    kept = {name: [line for line in lines if line] for name, lines in facts.items()}
+    return [
+        text.printable(f"{'' if at else name:<11}{line}".rstrip())
+        for name, lines in kept.items()
+        for at, line in enumerate(lines)
+    ]
+
+
+def hardware_lines(machine: Machine) -> list[str]:
+    counts = {
+        "CPU": machine.cpus,
+        "core": machine.cores,
+        "socket": machine.sockets,
+        "NUMA node": machine.numa_nodes,
+    }
+    layout = [text.plural(n, noun) if n else f"{noun}s unknown" for noun, n in counts.items()]
+    if machine.threads_per_core:
+        layout.append(f"{text.plural(machine.threads_per_core, 'thread')} a core")
+    caches = [
+        f"{cache.name} {_binary(cache.bytes)}" + (f" ×{cache.instances}" if cache.instances else "")
+        for cache in machine.caches
+        if cache.bytes
+    ]
+    memory = [text.size(machine.memory_bytes)] if machine.memory_bytes else []
+    memory += (
+        [f"cgroup limit {text.size(machine.memory_limit_bytes)}"]
+        if machine.memory_limit_bytes
+        else []
+    )
+    memory += [f"huge pages: {machine.huge_pages}"] if machine.huge_pages else []
+    return _section(
+        {
+            "CPU": [machine.model + (f" ({machine.architecture})" if machine.architecture else "")],
+            "Budget": [f"{text.plural(machine.cpu_budget, 'CPU')}, set by {machine.budget_source}"],
+            "Layout": [", ".join(layout)],
+            "CPU map": [*_cpu_map(machine)],
+            "Caches": [", ".join(caches[at : at + 4]) for at in range(0, len(caches), 4)],
+            "SIMD": [*textwrap.wrap(" ".join(machine.simd), 76)],
+            "Hypervisor": [machine.hypervisor],
+            "Memory": [", ".join(memory)],
+            "Governor": [machine.governor],
+        }
+    )
+
+
+def software_lines(environment: Environment) -> list[str]:
+    runtimes: list[str | None] = []
+    for each in environment.runtimes:
+        threads = f"{each.knob}={each.threads}" + (
+            f" of at most {each.maximum}" if each.maximum else ""
+        )
+        parts = [
+            f"{each.library} {each.version or ''}".strip(),
+            threads,
+            each.kernel and f"{each.kernel} kernels",
+        ]
+        runtimes += [", ".join(filter(None, parts)), each.path and f"  {each.path}"]
+    gpus: list[str | None] = [
+        f"{gpu.name}, {text.size(gpu.memory_bytes)}" for gpu in environment.machine.gpus
+    ]
+    variables: list[str | None] = [f"{name}={value}" for name, value in environment.env.items()]
+    return _section(
+        {
+            "Runtimes": runtimes or ["none installed"],
+            "Variables": variables or ["no thread variable is set"],
+            "GPUs": gpus or ["none that torch sees"],
+        }
+    )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from statistics import geometric_mean
 
 from threadbench._records.schema import Document, Row
-from threadbench._report import machine, paste, tables, terminal_curves, text
+from threadbench._report import machine, paste, tables, terminal_curves, text, tuning_report
 from threadbench._settings.knobs import THREAD_KNOBS
 
 
@@ -31,7 +31,7 @@ def _threads_alone(document: Document, tuned: list[Row]) -> str:
     if rows:
         return f"Thread counts alone give no confirmed gain ({_by_phase(rows)})."
     if tried:
-        return f"Thread counts alone give nothing: none of the {len(tried)} tried beat stock."
+        return f"Thread counts alone showed no clear gain in {text.plural(len(tried), 'trial')}."
     return "Thread counts alone were not tried."
 
 
@@ -116,12 +116,26 @@ def _notes(document: Document) -> list[str]:
     return lines + document.warnings
 
 
+def _blocks(*blocks: list[str]) -> list[str]:
+    return [text.printable("\n".join(block)) for block in blocks]
+
+
 def summary(document: Document, width: int = 100, colour: bool = False) -> str:
     environment = next(iter(document.environments.values()), None)
-    top = [*_conclusion(document), *(machine.two_lines(environment) if environment else [])]
-    measured = any(row.status == "ok" for row in document.rows)
-    above = [top, tables.main_table(document) if measured else []]
-    below = [paste.sweep_lines(document), _notes(document)]
-    blocks = [text.printable("\n".join(block)) for block in (*above, *below)]
-    blocks.insert(2, "\n".join(terminal_curves.curves(document, width, colour)) if measured else "")
-    return "\n\n".join(filter(None, blocks))
+    where = machine.two_lines(environment) if environment else []
+    measured, tuning = any(row.status == "ok" for row in document.rows), document.tuning
+    if document.kind == "tune":
+        blocks = _blocks([tuning_report.conclusion(document), *where])
+        if tuning and measured:
+            parts = (tuning_report.table(document, tuning), tuning_report.gains(tuning))
+            blocks += _blocks(*parts, tuning_report.recipes(document, tuning))
+    else:
+        blocks = _blocks([*_conclusion(document), *where])
+        if measured:
+            curves = "\n".join(terminal_curves.curves(document, width, colour))
+            blocks += [
+                *_blocks(tables.main_table(document)),
+                curves,
+                *_blocks(paste.sweep_lines(document)),
+            ]
+    return "\n\n".join(filter(None, blocks + _blocks(_notes(document))))

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from threadbench._records.schema import Speedup
 from threadbench._settings.knobs import spell
+
+if TYPE_CHECKING:
+    from threadbench._records.schema import Speedup
 
 
 def figures(value: float, digits: int = 3) -> str:

@@ -10,6 +10,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from threadbench._runtimes.injected import _threadbench_probe as probe
 from threadbench._runtimes.pool import Pool, Shared
 
 
@@ -80,8 +81,7 @@ class OpenBlas(Shared, NativePool):
                 self.maximum = int(built_for[1])
 
     def function(self, name: str) -> Any:
-        names = (f"{pre}{name}{post}" for pre in ("", "scipy_") for post in ("", "64_", "_64"))
-        return next(filter(None, (getattr(self.controller.dynlib, n, None) for n in names)), None)
+        return probe.function(self.controller.dynlib, name)
 
     def get(self) -> int:
         return int(self._get())

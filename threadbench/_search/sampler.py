@@ -40,6 +40,13 @@ def ranked(
 
 
 @limit(blas=1)
+def expected(
+    space: Space, points: Sequence[Point], scores: Sequence[float], others: Sequence[Point]
+) -> list[float]:
+    return [float(score) for score in Surrogate(space, points, scores).predict(others)[0]]
+
+
+@limit(blas=1)
 def propose(
     space: Space, points: Sequence[Point], scores: Sequence[float], rng: random.Random
 ) -> tuple[Point, float] | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import platform
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from threadbench._machine.identity import Machine
@@ -31,6 +31,7 @@ class Dimension:
 class Space:
     dimensions: tuple[Dimension, ...]
     cpu_budget: int
+    own: frozenset[str] = frozenset()  # the user's knobs, whatever they are named
 
     def __getitem__(self, name: str) -> Dimension:
         return next(each for each in self.dimensions if each.name == name)
@@ -54,6 +55,7 @@ class Space:
 
     def is_sensible(self, point: Point) -> bool:
         """False for a point that oversubscribes, or whose knobs cancel each other."""
+        point = {name: value for name, value in point.items() if name not in self.own}
         workers = point.get("workers", 1)
         return not (
             (workers > 1 and workers * point.get("intra_op", 1) > self.cpu_budget)
@@ -126,6 +128,23 @@ def space_for(
     return Space(tuple(each for each in found if len(each.values) > 1), budget)
 
 
+def narrowed(space: Space, chosen: Mapping[str, Sequence[Any]], params: Mapping[str, Any]) -> Space:
+    """The space with the user's values for some knobs, and their own ``params`` as further knobs."""
+    found = {each.name: each for each in space.dimensions}
+    for name, values in chosen.items():
+        stock = params[name] if name in params else found[name].stock if name in found else None
+        dimension = Dimension(
+            name, tuple(dict.fromkeys(stock if v is None else v for v in values)), stock
+        )
+        found[name] = (
+            replace(dimension, values=tuple(sorted(dimension.values)))
+            if dimension.is_ordered
+            else dimension
+        )
+    kept = tuple(each for each in found.values() if each.values != (each.stock,))
+    return Space(kept, space.cpu_budget, frozenset(params))
+
+
 def only_threads(point: Point) -> bool:
     return bool(point) and all(name in THREAD_KNOBS for name in point)
 
@@ -153,5 +172,9 @@ def guesses(space: Space, machine: Machine) -> list[Point]:
         wanted += [one_pool | memory, {"wait": "sleep"}, dict.fromkeys(POOL_KNOBS, 1) | memory]
     if cores > 8:
         wanted.append(fastest | dict.fromkeys(POOL_KNOBS, cores // 8))
-    points = [space.point(each) for each in wanted]
+    ours = [{name: v for name, v in each.items() if name not in space.own} for each in wanted]
+    # Of the user's knobs nothing is known, so each is tried at its far end.
+    own = (each for each in space.dimensions if each.name in space.own)
+    ours += [{each.name: each.values[0 if each.values[-1] == each.stock else -1]} for each in own]
+    points = [space.point(each) for each in ours]
     return [each for at, each in enumerate(points) if each and each not in points[:at]]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import random
 from collections.abc import Sequence
 from pathlib import Path
@@ -50,6 +51,8 @@ class Search:
         }
         storage = None
         if journal is not None:
+            if journal.exists():  # a kill may have cut its last line, which would spoil the next
+                os.truncate(journal, journal.read_bytes().rfind(b"\n") + 1)
             lock = JournalFileOpenLock(str(journal), grace_period=3)
             storage = JournalStorage(JournalFileBackend(str(journal), lock))
         verbosity = optuna.logging.get_verbosity()
@@ -118,13 +121,25 @@ class Search:
             )
         self._tried.append((point, value, status == "ok"))
 
-    def leaders(self) -> list[tuple[Point, float]]:
+    def is_guess(self, point: Point) -> bool:
+        return point in self._guesses
+
+    def leaders(self, even_if_slower: bool = False) -> list[tuple[Point, float]]:
         """The points that seem to beat stock, the best first, each with its smoothed speedup."""
-        eligible = [point for point, value, ok in self._tried if ok and value and value < 1]
+        most = math.inf if even_if_slower else 1.0
+        eligible = [point for point, value, ok in self._tried if ok and value and value < most]
         found = []
         for point, score in sampler.ranked(self.space, *self._known()):
-            if not point:
+            if not (point or even_if_slower):
                 break
             if point in eligible:
                 found.append((point, math.exp(-score)))
         return found
+
+    def least_useful_first(self, point: Point) -> list[str]:
+        """A point's knobs, by how much it is expected to lose without each."""
+        if not point:
+            return []
+        without = [{name: value for name, value in point.items() if name != knob} for knob in point]
+        scores = sampler.expected(self.space, *self._known(), without)
+        return [knob for _, knob in sorted(zip(scores, point, strict=True))]

@@ -17,8 +17,10 @@ from threadbench._settings.knobs import KNOBS, STOCK
 from threadbench._settings.ranges import expand
 from threadbench._settings.settings import Settings
 from threadbench._settings.variables import startup_variables
+from threadbench._workloads.command import placeholders
 from threadbench._workloads.jobs import Offer
 from threadbench._workloads.signature import Signature, check_batch
+from threadbench._workloads.target import Target
 
 MAX_COMBINATIONS = 4096
 
@@ -46,7 +48,7 @@ class Axes:
     knobs: dict[str, list[Any]]  # None stands for stock
 
     @classmethod
-    def parse(cls, *sources: Mapping[str, Any] | None) -> Axes:
+    def parse(cls, target: Target, *sources: Mapping[str, Any] | None) -> Axes:
         """Sort what was given into knobs and parameters, and check all that needs no worker."""
         given: dict[str, Any] = {}
         for name, value in (item for source in sources for item in (source or {}).items()):
@@ -54,12 +56,18 @@ class Axes:
                 raise InputError(f"{name} is given twice: list its values once")
             if value is not None:
                 given[name] = value
-        params = {name: expand(name, value) for name, value in given.items() if name not in KNOBS}
+        # In a command, {workers} is the user's own knob, and has nothing to do with ours.
+        knobs = [name for name in KNOBS if name in given]
+        for name in set(knobs) & set(placeholders(target.argv)):
+            if KNOBS[name].kind != "workload":
+                raise InputError(
+                    f"the placeholder {{{name}}} has a knob's reserved name: rename it"
+                )
+            knobs.remove(name)
+        params = {name: expand(name, value) for name, value in given.items() if name not in knobs}
         if "batch" in params:
             params["batch"] = [check_batch(value) for value in params["batch"]]
-        return cls(
-            params, {name: _knob_values(name, given[name]) for name in KNOBS if name in given}
-        )
+        return cls(params, {name: _knob_values(name, given[name]) for name in knobs})
 
     def typed(self, signature: Signature) -> Axes:
         """With each parameter checked against the workload's, and ``batch`` filled in."""
@@ -139,3 +147,8 @@ def device_names(given: Any) -> list[str] | None:
         if not re.fullmatch(r"cpu|cuda(:[0-9]{1,3})?", name):
             raise InputError(f"unknown device {shown(name)}: choose from cpu, cuda, cuda:N")
     return found
+
+
+def check_keywords(knobs: Mapping[str, Any]) -> None:
+    for name in knobs.keys() - KNOBS.keys():
+        raise TypeError(f"{unknown('knob', name, KNOBS)} (parameters go in params={{...}})")

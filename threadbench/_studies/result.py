@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from threadbench._records import files
+from threadbench._records import files, profile
 from threadbench._records.schema import Document
 from threadbench._report.summary import summary
+from threadbench._settings.settings import Settings, from_mapping
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -35,6 +36,15 @@ class Result:
     def complete(self) -> bool:
         """False if the run was interrupted, or its budget left some points out."""
         return self._document.complete
+
+    @property
+    def settings(self) -> Settings:
+        """What ``tune`` confirmed. No knob is set if nothing beat stock."""
+        return from_mapping(profile.of(self._document).settings)
+
+    def save_profile(self, path: files.StrPath) -> None:
+        """Write what ``tune`` confirmed as a profile, for ``use`` and ``threadbench exec``."""
+        profile.write(path, profile.of(self._document))
 
     def to_dict(self) -> dict[str, Any]:
         """The whole result, as the JSON file holds it."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from threadbench._errors import InputError, unknown
+from threadbench._errors import InputError
 from threadbench._machine.identity import Gpu
 from threadbench._measure.engine import Engine
 from threadbench._measure.forecast import Cost, Forecast, is_size
@@ -17,7 +17,7 @@ from threadbench._measure.messages import OutOfTime, Task, Trouble, Turn
 from threadbench._records.files import StrPath
 from threadbench._records.schema import Missing, Runtime
 from threadbench._report.progress import Progress
-from threadbench._settings.knobs import KNOBS, POOL_KNOBS, count
+from threadbench._settings.knobs import POOL_KNOBS, count
 from threadbench._settings.ranges import duration
 from threadbench._studies import axes, survey
 from threadbench._studies.recorder import Recorder
@@ -37,7 +37,7 @@ class Sweep:
     def __init__(
         self,
         target: str | Callable[..., Any] | Sequence[str],
-        given: axes.Axes,
+        given: Sequence[Mapping[str, Any] | None],
         *,
         phase: Any,
         device: Any,
@@ -49,10 +49,14 @@ class Sweep:
         resume: bool,
         always_save: bool = False,
     ) -> None:
-        self.target, self._axes = resolve(target), given
-        given.check_size()
+        self.target = resolve(target)
+        self._axes = axes.Axes.parse(self.target, *given)
+        self._axes.check_size()
         self._phases, self._devices = axes.names("phase", phase), axes.device_names(device)
-        self._tune, self._seed = tune and not given.knobs, count("seed", seed, 2**32 - 1, least=0)
+        self._tune, self._seed = (
+            tune and not self._axes.knobs,
+            count("seed", seed, 2**32 - 1, least=0),
+        )
         self.budget, self._timeout = duration("budget", budget), duration("timeout", timeout)
         self.default_path = Path(f"{self.target.short_name}-sweep.json")
         self.recorder = Recorder("sweep", out, resume, self.default_path if always_save else None)
@@ -131,11 +135,12 @@ class Sweep:
             runtimes = self._probe(engine, job, points) or runtimes
         recorder.describe(runtimes, gpus)
         grid = self._clipped(runtimes).grid()
+        largest_batch = max(self._axes.params.get("batch", [1]))
         for job in jobs:
             job.grid = grid
             if self._tune and "cpu" in devices:
                 arguments = (job.offer, job.forecast, engine, recorder, self._seed, job.warm_params)
-                job.searches = JobSearches(job.name, job.phases[-1], *arguments)
+                job.searches = JobSearches(job.name, job.phases[-1], *arguments, largest_batch)
         recorder.document.complete = not points
         return points
 
@@ -226,11 +231,10 @@ def sweep(
     parameter and knob takes a value, a list, or a range such as ``"1..256"``. Giving any knob
     makes it an axis in place of the search. With ``out`` the result is saved as it grows.
     """
-    for name in knobs.keys() - KNOBS.keys():
-        raise TypeError(f"{unknown('knob', name, KNOBS)} (parameters go in params={{...}})")
+    axes.check_keywords(knobs)
     study = Sweep(
         target,
-        axes.Axes.parse({"batch": batch}, params, knobs),
+        ({"batch": batch}, params, knobs),
         phase=phase,
         device=device,
         tune=tune,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import statistics
 import time
 from collections.abc import Sequence
 
@@ -33,8 +34,15 @@ class SweepRun:
         self._search_left = _SEARCH_SHARE * engine.time_left()
         self._search_most = min(sweep_search.SECONDS, self._search_left / (len(jobs) + 0.5))
         self._refresh_at = self._searching = 0.0
+        self._overheads: dict[str, list[float]] = {}
         self._costs = [0.0] * len(points)
         self.room = engine.room()
+
+    def _cost(self, point: SweepPoint) -> float:
+        """A pair's forecast, with the overhead that pairs have had so far."""
+        forecast = point.pair_seconds(self._engine, self.room)
+        overhead = self._overheads.get(point.job.name, [0.0])[-6:]
+        return forecast and max(forecast / 2, forecast + statistics.median(overhead))
 
     def _search_seconds(self) -> float:
         """How long the searches still to come are expected to take."""
@@ -63,12 +71,12 @@ class SweepRun:
             self.room = engine.room()
             for at, point in enumerate(points):
                 point.refresh(self.room)
-                self._costs[at] = point.pair_seconds(engine, self.room)
+                self._costs[at] = self._cost(point)
             self._searching = self._search_seconds()
             self._refresh_at = started + (time.monotonic() - started) / _PLANNING_SHARE
         done = [point.pairs for point in points]
         sides = max(points, key=lambda point: len(point.sides)).sides
-        start = engine.start_seconds * min(4, len(sides))
+        start = engine.start_seconds * (1 + 0.3 * min(3, len(sides) - 1))  # they start together
         ready = next(
             (
                 n
@@ -151,10 +159,15 @@ class SweepRun:
     def _measure(self, point: SweepPoint) -> None:
         point.refresh(self._engine.room())
         point.begun = True
+        started, spent = time.monotonic(), self._engine.starting_seconds
         measure_pair(self._engine, point.sides, point.pairs, self._seed, point.warm_params())
+        took = time.monotonic() - started - (self._engine.starting_seconds - spent)
         point.pairs += 1
         point.refresh(self.room)
-        self._costs[self._points.index(point)] = point.pair_seconds(self._engine, self.room)
+        if not any(side.trouble and side.trouble.status == "failed" for side in point.sides):
+            overhead = took - point.pair_seconds(self._engine, self.room)
+            self._overheads.setdefault(point.job.name, []).append(overhead)
+        self._costs[self._points.index(point)] = self._cost(point)
         for phase in point.job.phases:
 
             def row_id(side: Side, phase: str = phase) -> str:

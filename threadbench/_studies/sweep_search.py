@@ -21,12 +21,13 @@ from threadbench._studies import survey
 from threadbench._studies.recorder import Recorder
 from threadbench._workloads.jobs import Offer
 
-SECONDS = 60.0  # for one search, without a budget
-_FEWEST_CALLS = 7  # a search needs time for this many stock calls
+SECONDS = 70.0  # for one search, without a budget
+_FEWEST_CALLS = 6  # a search needs time for this many stock calls
 _APART = 2.0  # doublings between two searched points
 _TRIALS = 12
-_TRIAL_SECONDS = 0.25
+_TRIAL_SECONDS = 0.4
 _WORTH_CONFIRMING = 1.03
+_WORTH_A_THIRD_ROW = 1.1
 _SMALLEST_MICRO_BATCH = 16  # to start from at batches that were not searched
 
 
@@ -46,6 +47,7 @@ class JobSearches:
     recorder: Recorder
     seed: int
     warm_params: Callable[[Params, float], Params | None]
+    largest_batch: int
     attempted: bool = False
 
     @property
@@ -63,10 +65,18 @@ class JobSearches:
         return [trial for trial in trials if trial.params == near]
 
     def due(self, params: Params, seconds: float) -> Params | None:
-        """Where to search before measuring ``params``: there, at a smaller batch, or nowhere."""
+        """Where to search before measuring ``params``, if that is worth doing and affordable.
+
+        A search serves half to twice its batch, so it is made at the next size up if it can be.
+        """
+        near = self._nearest(params)
+        if near and distance(params, near[0].params) < _APART:
+            return None
+        if self.offer.is_model and "batch" in params:
+            params = params | {"batch": min(2 * params["batch"], self.largest_batch)}
         while self.forecast.cost("stock", params).seconds * _FEWEST_CALLS > seconds:
             if params.get("batch", 1) <= 1 or not self.offer.is_model:
-                return None if self.trials() else params
+                return None if near else params
             params = params | {"batch": params["batch"] // 2}
         near = self._nearest(params)
         return None if near and distance(params, near[0].params) < _APART else params
@@ -148,7 +158,7 @@ class JobSearches:
                 size = min(size // 2, max(usual if point else _SMALLEST_MICRO_BATCH, 1))
             point["micro_batch"] = size if size < batch else None
             if point.get("workers", 1) > min(size, batch):
-                point["workers"] = min(size, batch)
+                point["workers"] = min(size, batch) if min(size, batch) > 1 else None
         settings = Settings(**point)
         return None if settings == Settings() else settings
 
@@ -156,7 +166,9 @@ class JobSearches:
         """The best trial that changed only thread counts, if it looked better than stock."""
         found = [t for t in self._nearest(params) if t.ratio and only_threads(t.settings)]
         best = max(found, key=lambda trial: trial.ratio or 0, default=None)
-        return Settings(**best.settings) if best and (best.ratio or 0) > _WORTH_CONFIRMING else None
+        return (
+            Settings(**best.settings) if best and (best.ratio or 0) > _WORTH_A_THIRD_ROW else None
+        )
 
     def why_no_winner(self, params: Params) -> str:
         tried = len(self._nearest(params))

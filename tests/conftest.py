@@ -1,0 +1,80 @@
+import os
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+TESTS = Path(__file__).parent
+TOYS = TESTS / "toy_workloads.py"
+COMMAND = [sys.executable, "-m", "threadbench"]
+
+
+@pytest.fixture(autouse=True)
+def clean_place(tmp_path, monkeypatch):
+    """Each test runs in an empty folder, with no thread or cluster variable set."""
+    from threadbench._settings.variables import relevant
+
+    monkeypatch.chdir(tmp_path)
+    for name in [*relevant(os.environ), *(n for n in os.environ if n.startswith("SLURM_"))]:
+        monkeypatch.delenv(name)
+    monkeypatch.delenv("LOCAL_RANK", raising=False)
+
+
+def needs_cpus(count):
+    from threadbench._machine.budget import cpu_budget
+
+    return pytest.mark.skipif(cpu_budget().count < count, reason=f"needs {count} CPUs")
+
+
+def toy(name):
+    return f"{TOYS}:{name}"
+
+
+def cli(*arguments, env=None, **options):
+    environ = os.environ | (env or {})
+    words = [*COMMAND, *map(str, arguments)]
+    return subprocess.run(words, capture_output=True, text=True, env=environ, **options)
+
+
+def script(code, name="script.py"):
+    Path(name).write_text(textwrap.dedent(code))
+    return name
+
+
+def python(code, *arguments, env=None):
+    """Run code in a fresh interpreter, where nothing is loaded yet. Returns what it printed."""
+    words = [sys.executable, script(code), *arguments]
+    done = subprocess.run(
+        words, capture_output=True, text=True, env=os.environ | (env or {}), timeout=200
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def refused(done, *words):
+    assert done.returncode == 2, done.stderr
+    assert len(done.stderr.splitlines()) == 1, done.stderr
+    for word in words:
+        assert word in done.stderr
+
+
+def wait_for(condition, seconds=90):
+    end = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < end, "it never happened"
+        time.sleep(0.05)
+
+
+def gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True

@@ -1,0 +1,112 @@
+"""Statistics and planning are pure functions, tested without a clock."""
+
+import math
+import random
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats as reference
+
+from threadbench._measure import allot
+from threadbench._measure.forecast import Cost, Forecast
+from threadbench._measure.turns import order
+from threadbench._records import stats
+from threadbench._report import text
+from threadbench._workloads.jobs import Offer
+
+
+def test_the_interval_is_that_of_a_paired_t_test_on_logs():
+    stock, tuned = [2.0, 3.1, 2.4, 2.9], [1.1, 1.4, 1.3, 1.3]
+    found = stats.paired("r1", stock, tuned)
+    expected = reference.ttest_rel([math.log(x) for x in stock], [math.log(x) for x in tuned])
+    assert [math.log(found.low), math.log(found.high)] == pytest.approx(
+        expected.confidence_interval()
+    )
+    assert stats.p_value(found) == pytest.approx(expected.pvalue)
+
+
+@pytest.mark.parametrize(
+    ("other", "verdict"),
+    [
+        ([0.5, 0.51, 0.49], "faster"),
+        ([2, 2.1, 1.9], "slower"),
+        ([0.97, 0.971, 0.969], "same"),
+        ([0.5, 1.4, 0.7], "unsure"),
+        ([0.1], "unsure"),
+    ],
+)
+def test_verdicts(other, verdict):
+    found = stats.paired("r1", [1.0] * len(other), other)
+    assert (found.verdict, found.low is None) == (verdict, len(other) == 1)
+
+
+def simulated(rng, gain):
+    drift = [rng.lognormvariate(0, 0.3) for _ in range(5)]
+    stock, other = ([d * scale * rng.lognormvariate(0, 0.08) for d in drift] for scale in (gain, 1))
+    return stats.paired("r1", stock, other)
+
+
+def test_intervals_cover_the_truth_under_drift():
+    rng = random.Random(0)
+    found = [simulated(rng, 1.5) for _ in range(2000)]
+    assert 0.93 < sum(each.low < 1.5 < each.high for each in found) / 2000 < 0.97
+
+
+def test_many_rows_get_a_false_discovery_correction():
+    rng = random.Random(1)
+    alone = [simulated(rng, 1.0) for _ in range(300)] + [simulated(rng, 4.0) for _ in range(5)]
+    flagged = [
+        [e.verdict in ("faster", "slower") for e in found]
+        for found in (alone, stats.corrected(alone))
+    ]
+    assert sum(flagged[0][:300]) > 5 and sum(flagged[1][:300]) <= 1
+    assert all(flagged[1][300:])
+
+
+def test_an_interval_is_shown_rounded_outwards():
+    found = stats.paired("r1", [2.0, 2.02, 2.04], [1, 1, 1])
+    assert text.with_interval(found) == "2.02× [1.97, 2.08]"
+    assert text.with_interval(stats.paired("r1", [2.345], [1])) == "2.3×"
+
+
+@given(st.integers(2, 6), st.integers(0, 50))
+def test_no_side_goes_first_more_often(sides, seed):
+    for turns, pairs in ((4, [0]), (1, [2, 3])):
+        sequence = [side for pair in pairs for side in order(sides, turns, pair, seed)]
+        places = {
+            sum(at for at, each in enumerate(sequence) if each == side) for side in range(sides)
+        }
+        assert len(places) == 1
+
+
+@given(st.lists(st.floats(0.1, 100), min_size=1, max_size=12), st.floats(0, 500))
+def test_a_plan_keeps_to_its_budget_and_favours_small_points(costs, seconds):
+    pairs = allot.within(seconds, costs, [0] * len(costs), start=3, started=0)
+    assert (
+        sum(n * cost for n, cost in zip(pairs, costs, strict=True)) + 3 * max(pairs)
+        <= seconds + 1e-6
+    )
+    by_cost = [
+        n for _, n in sorted(zip(costs, pairs, strict=True), key=lambda each: (each[0], -each[1]))
+    ]
+    assert by_cost == sorted(by_cost, reverse=True)
+
+
+def test_without_a_budget_long_points_get_fewer_pairs_but_never_none():
+    assert [allot.without_budget(cost) for cost in (1, 20, 30, 5000)] == [5, 3, 1, 1]
+
+
+def test_memory_is_forecast_from_the_samples_in_flight():
+    forecast = Forecast(Offer(("step",), sample_bytes=100, input_bytes=1))
+    forecast.note("stock", {"batch": 2}, Cost(1.0, 1700), None)
+    assert forecast.cost("stock", {"batch": 256}) == Cost(128, 1700 + 254 * 101)
+    assert forecast.cost("tuned", {"batch": 256}, micro_batch=16) == Cost(128, 1700 + 1400 + 254)
+
+
+def test_a_power_law_is_followed():
+    forecast = Forecast(Offer(("run",)))
+    for n in (1, 16, 32):
+        forecast.note("stock", {"n": n}, Cost(n**3, 1000 + 8 * n**2), None)
+    cost = forecast.cost("stock", {"n": 64})
+    assert (cost.seconds, cost.peak_bytes) == pytest.approx((64**3, 1000 + 8 * 64**2), rel=0.02)

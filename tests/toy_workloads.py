@@ -1,0 +1,139 @@
+"""Small workloads for the tests. Sleeping gives them differences that no noise can hide."""
+
+import os
+import signal
+import time
+from pathlib import Path
+
+import threadbench as tb
+
+
+def count_of(knob):
+    return next(each["value"] for each in tb.current() if each["knob"] == knob)
+
+
+@tb.workload
+def nap(n: int = 1):
+    print("what a workload prints stays out of the result")
+    return tb.Phase(lambda: time.sleep(0.002 * n), items=n, flops=1e6 * n)
+
+
+@tb.workload
+def long_nap(n: int = 1):
+    return lambda: time.sleep(0.05 * n)
+
+
+@tb.workload
+def two_phases(scale: float = 1.0, mode: str = "a", flag: bool = False):
+    ready = []
+
+    def setup():
+        time.sleep(0.03)
+        ready.append(True)
+
+    return {"used_up": tb.Phase(ready.pop, setup), "plain": lambda: time.sleep(0.001 * scale)}
+
+
+@tb.workload
+def likes_one_blas_thread(n: int = 1):
+    import numpy  # noqa: F401
+
+    return lambda: time.sleep(0.002 if count_of("blas") == 1 else 0.01)
+
+
+@tb.workload
+def likes_workers(n: int = 1, workers: int = 1):
+    return lambda: time.sleep(0.012 / min(workers, 4))
+
+
+@tb.workload
+def fights_back():
+    import numpy  # noqa: F401
+    import threadpoolctl
+
+    return lambda: threadpoolctl.threadpool_limits(3)
+
+
+@tb.workload
+def breaks(n: int = 1):
+    def run():
+        if n == 2:
+            raise ZeroDivisionError("on purpose")
+        if n == 3:
+            os.kill(os.getpid(), signal.SIGSEGV)
+        if n == 4:
+            time.sleep(1000)
+        if n == 5:
+            raise MemoryError
+        time.sleep(0.001)
+
+    return run
+
+
+@tb.workload
+def cannot_start():
+    raise RuntimeError("no data")
+
+
+@tb.workload
+def logs_calls(n: int = 1):
+    def run():
+        with Path("calls.log").open("a") as log:
+            log.write(f"{n} {os.getpid()}\n")
+        time.sleep(0.02)
+
+    return run
+
+
+@tb.workload
+def fills(megabytes: int = 1):
+    return lambda: b"x" * (megabytes << 20)
+
+
+@tb.workload
+def small_net(batch: int = 4):
+    import torch
+    from torch import nn
+
+    torch.manual_seed(0)
+    layers = [nn.Conv2d(3, 32, 3, padding=1), nn.ReLU(), nn.Conv2d(32, 32, 3, padding=1)]
+    module = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(32, 5))
+    labels = torch.arange(batch) % 5
+    return tb.Model(
+        module,
+        torch.randn(batch, 3, 24, 24),
+        lambda output: nn.functional.cross_entropy(output, labels),
+        independent_samples=True,
+    )
+
+
+@tb.workload
+def on_pretend_gpu(n: int = 1, device: str = "cpu"):
+    """Stands in for the hardware: work is queued, and takes its time when it is waited for."""
+    from types import SimpleNamespace
+
+    import torch
+
+    queue = []
+    torch.cuda.is_available, torch.cuda.device_count = lambda: True, lambda: 1
+    torch.cuda.get_device_properties = lambda _: SimpleNamespace(name="Pretend", total_memory=8)
+    torch.cuda.synchronize = lambda _=None: [time.sleep(queue.pop()) for _ in list(queue)]
+    torch.cuda.reset_peak_memory_stats, torch.cuda.max_memory_allocated = id, lambda _: 1234
+
+    def run():
+        if device == "cpu":
+            time.sleep(0.02)
+        elif n > 1:
+            raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 9 GiB")
+        else:
+            queue.append(0.004)
+
+    return run
+
+
+def takes_a_knob_name(blas=1):
+    return blas
+
+
+def plain(n: int):
+    time.sleep(0.001 * n)

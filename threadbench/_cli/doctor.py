@@ -1,0 +1,34 @@
+"""``threadbench doctor``."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from threadbench._cli import options
+from threadbench._errors import InputError
+
+
+def command(
+    context: typer.Context,
+    stray: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND]", hidden=True)] = None,
+    as_json: options.Json = False,
+) -> int:
+    """Say what is wrong with this set-up, or with a running program, and how to fix it.
+
+    With -- COMMAND the program runs as usual, and the findings go to standard error.
+    """
+    if stray:
+        raise InputError(f"put -- before the command: threadbench doctor -- {stray[0]} ...")
+    if argv := options.trailing_command(context):
+        from threadbench._cli.watching import watch
+
+        return watch(argv, as_json)
+    from threadbench._records.environment import local_environment
+    from threadbench._report import findings
+    from threadbench._studies import doctor_setup, info
+
+    found = doctor_setup.check(*info.with_installed(local_environment()))
+    print(findings.as_json(found) if as_json else findings.as_text(found))
+    return 0

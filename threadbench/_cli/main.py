@@ -1,0 +1,39 @@
+"""The entry point, where errors become one line and an exit status."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+
+from threadbench._errors import InputError
+
+
+def _run() -> int:
+    if sys.argv[1:3] == ["doctor", "--"] and sys.argv[3:]:
+        # Loading the parser first would add a tenth of a second to the program being watched.
+        from threadbench._cli.watching import watch
+
+        return watch(sys.argv[3:], as_json=False)
+    from threadbench._cli import app
+
+    return app.run()
+
+
+def main() -> None:
+    # A scheduler's SIGTERM ends a run as cleanly as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+    try:
+        status = _run()
+        sys.stdout.flush()
+    except InputError as error:
+        print(f"threadbench: {' '.join(str(error).splitlines())}", file=sys.stderr)
+        status = 2
+    except KeyboardInterrupt:
+        status = 130
+    except BrokenPipeError:  # as with `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 0
+    sys.exit(status)

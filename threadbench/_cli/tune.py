@@ -1,0 +1,119 @@
+"""``threadbench tune``."""
+
+from __future__ import annotations
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from threadbench._cli import options
+from threadbench._cli.options import option
+
+
+def command(
+    context: typer.Context,
+    target: options.Target = None,
+    batch: Annotated[str | None, option("--batch", "N", "The batch size.")] = None,
+    given: Annotated[
+        list[str] | None,
+        option(
+            "--set", "KEY=VALUES", "Fix or narrow a knob, or search a parameter or a {placeholder}."
+        ),
+    ] = None,
+    phase: Annotated[str | None, option("--phase", "NAME", "By default a model's step.")] = None,
+    objective: Annotated[
+        str,
+        option(
+            "--objective",
+            "time|tail|cpu",
+            "Time (the default), the 99th percentile, or CPU-seconds.",
+        ),
+    ] = "time",
+    metric: Annotated[
+        str | None,
+        option("--metric", "REGEX", "Tune the last number like this that the command prints."),
+    ] = None,
+    higher_is_better: Annotated[
+        bool, typer.Option("--higher-is-better", help="For --metric.")
+    ] = False,
+    check: Annotated[
+        str | None, option("--check", "REGEX", "What this captures must match stock's.")
+    ] = None,
+    rtol: Annotated[
+        float, option("--rtol", "X", "How far numbers may differ in --check; 1e-4 by default.")
+    ] = 1e-4,
+    max_memory: Annotated[
+        str | None, option("--max-memory", "SIZE", "A trial above this, such as 8GB, cannot win.")
+    ] = None,
+    trials: Annotated[int, option("--trials", "N", "At most this many; 30 by default.")] = 30,
+    save_profile: Annotated[
+        Path | None,
+        option("--save-profile", "FILE", "By default threadbench.toml, numbered if that exists."),
+    ] = None,
+    budget: options.Budget = None,
+    timeout: options.Timeout = None,
+    out: options.Out = None,
+    resume: options.Resume = False,
+    dry_run: options.DryRun = False,
+    as_json: options.Json = False,
+    seed: options.Seed = 0,
+) -> int:
+    """Find the best settings for a program, confirm them, and write a profile.
+
+    For example: threadbench tune -- python train.py
+    """
+    from threadbench._cli import finish
+    from threadbench._errors import InputError
+    from threadbench._records import files, profile
+    from threadbench._report.progress import Progress
+    from threadbench._settings.ranges import assignments
+    from threadbench._studies.tune import Tune
+
+    if save_profile and out and save_profile.resolve() == out.resolve():
+        raise InputError(f"the result and the profile cannot both be {out}")
+    profile.check_replaceable(save_profile or files.unused(profile.DEFAULT_PATH))
+    tune = Tune(
+        options.target_of(context, target),
+        ({"batch": batch}, assignments(given or ())),
+        phase=phase,
+        objective=objective,
+        metric=metric,
+        higher_is_better=higher_is_better,
+        check=check,
+        rtol=rtol,
+        max_memory=max_memory,
+        trials=trials,
+        budget=budget,
+        timeout=timeout,
+        seed=seed,
+        out=out,
+        resume=resume,
+        always_save=True,
+    )
+    tune.budget = finish.measuring_time(tune.budget)
+    interrupted = finish.was_interrupted(lambda: tune.run(Progress(), dry_run))
+    recorder, closing = tune.recorder, []
+    document = recorder.document
+    if recorder.saved and not dry_run:
+        recorder.save()
+        study = (
+            f" and the optuna study {Path(document.tuning.study).name}" if document.tuning else ""
+        )
+        closing.append(f"Saved {recorder.path}{study}.")
+        if document.complete and document.tuning:
+            path = save_profile or files.unused(profile.DEFAULT_PATH)
+            profile.write(path, profile.of(document))
+            flag = "" if path == profile.DEFAULT_PATH else f"--profile {shlex.quote(str(path))} "
+            how = f"threadbench exec {flag}-- {tune.target.name if tune.target.argv else 'COMMAND'}"
+            closing.append(
+                f"The profile is {path}"
+                + (f": {how}" if document.tuning.gains else ", and is empty.")
+            )
+        elif not any(row.status == "failed" for row in document.rows):
+            closing.append(f"To continue: {finish.continuation(recorder)}")
+    failed = any(row.status == "failed" and row.label == "stock" for row in document.rows)
+    if as_json or failed or not dry_run:
+        finish.show(document, as_json, closing)
+    return 130 if interrupted else int(failed)

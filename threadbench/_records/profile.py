@@ -1,0 +1,127 @@
+"""The profile: tuned settings with their evidence, as TOML. It holds data and nothing else."""
+
+from __future__ import annotations
+
+import math
+import tomllib
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from threadbench._errors import InputError, unknown
+from threadbench._records import files
+from threadbench._records.schema import FORMAT, Document, Row, Speedup
+from threadbench._settings.settings import from_mapping
+
+DEFAULT_PATH = Path("threadbench.toml")
+MAX_PROFILE_BYTES = 1 << 20
+_WHAT = "a threadbench profile"
+
+
+class TunedOn(Struct, frozen=True, omit_defaults=True):
+    model: str | None = None
+    cpus: int | None = None
+    cpu_budget: int | None = None
+
+
+class Evidence(Struct, frozen=True, omit_defaults=True):
+    target: str | None = None
+    created: str | None = None
+    objective: str | None = None
+    speedup: float | None = None
+    low: float | None = None
+    high: float | None = None
+    pairs: int | None = None
+    libraries: list[str] | None = None  # they decide which variables carry the thread counts
+    knobs: dict[str, float] = {}
+
+
+class Profile(Struct, frozen=True):
+    format: int = FORMAT
+    settings: dict[str, Any] = {}
+    params: dict[str, bool | int | float | str] = {}
+    machine: TunedOn = TunedOn()
+    evidence: Evidence = msgspec.field(default_factory=Evidence)
+
+
+def _check_keys(tree: dict[str, Any]) -> None:
+    for section, kind in (("", Profile), ("machine", TunedOn), ("evidence", Evidence)):
+        table = tree.get(section) if section else tree
+        for key in table if isinstance(table, dict) else ():
+            if key not in kind.__struct_fields__:
+                raise unknown(
+                    f"key in [{section}]" if section else "section", key, kind.__struct_fields__
+                )
+
+
+def read(path: files.StrPath) -> Profile:
+    text = files.read_text(path, _WHAT, MAX_PROFILE_BYTES)
+    try:
+        tree = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from None
+    if type(tree.get("format")) is int:  # a newer format's keys are not typing errors
+        files.check_format(path, tree["format"], _WHAT)
+    try:
+        _check_keys(tree)
+        profile = msgspec.convert(tree, Profile)
+        from_mapping(profile.settings)
+    except (InputError, msgspec.ValidationError) as error:
+        raise InputError(f"{path}: {error}") from None
+    files.check_format(path, tree.get("format"), _WHAT)
+    return profile
+
+
+def judged(row: Row, objective: str) -> Speedup | None:
+    """A row's speedup in the objective that was tuned."""
+    return row.metrics[objective].speedup if objective in row.metrics else row.speedup
+
+
+def of(document: Document) -> Profile:
+    tuning = document.tuning
+    if tuning is None or not document.complete:
+        raise InputError("only a tune that ran to its end has a profile")
+    environment = document.environments["e1"]
+    machine = environment.machine
+    tuned = (judged(row, tuning.objective) for row in document.rows if row.label == "tuned")
+    figures: dict[str, Any] = {}
+    if tuning.confirmed and (speedup := next(tuned, None)) and speedup.low and speedup.high:
+        figures = {
+            "speedup": round(speedup.ratio, 2),
+            "low": math.floor(speedup.low * 100) / 100,
+            "high": math.ceil(speedup.high * 100) / 100,
+            "pairs": speedup.pairs,
+            "knobs": {gain.knob: round(gain.ratio, 2) for gain in tuning.gains if gain.ratio},
+        }
+    evidence = Evidence(
+        target=document.request.get("target"),
+        created=document.created,
+        objective=tuning.objective,
+        libraries=[each.library for each in environment.runtimes],
+        **figures,
+    )
+    params = {name: value for name, value in tuning.params.items() if value is not None}
+    return Profile(
+        FORMAT,
+        tuning.settings,
+        params,
+        TunedOn(machine.model, machine.cpus, machine.cpu_budget),
+        evidence,
+    )
+
+
+def check_replaceable(path: files.StrPath) -> None:
+    """A profile may replace an older profile, and no other file."""
+    files.check_writable(path)
+    if Path(path).exists() and Path(path).stat().st_size:
+        try:
+            read(path)
+        except InputError:
+            raise InputError(f"{path} exists and is not a profile: name another file") from None
+
+
+def write(path: files.StrPath, profile: Profile) -> None:
+    check_replaceable(path)
+    files.write(path, msgspec.toml.encode(profile))

@@ -1,0 +1,44 @@
+"""The doctor's findings as text and as JSON."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from threadbench._records.finding import Finding
+from threadbench._report import text
+
+
+def _watched(facts: dict[str, Any]) -> list[str]:
+    processes = f"{facts['processes']} process{'es' * (facts['processes'] > 1)}"
+    throttled = f", throttled in {facts['throttled_share']:.0%} of periods" * bool(
+        facts["throttled_share"]
+    )
+    return [
+        f"Watched {processes} for {facts['seconds']:.1f} s: {facts['mean_runnable']:.1f} runnable"
+        f" threads on average, on a budget of {text.plural(facts['cpu_budget'], 'CPU')}{throttled}.",
+        f"{facts['involuntary_switches']:,} involuntary switches, {facts['page_faults']:,} page faults."
+        f" Pools loaded: {', '.join(facts['pools']) or 'none'}.",
+        *["That was too short to judge its threads."] * facts["too_short"],
+    ]
+
+
+def as_text(findings: Sequence[Finding], facts: dict[str, Any] | None = None) -> str:
+    verdict = text.plural(len(findings), "finding") if findings else "nothing found"
+    lines = [f"threadbench doctor: {verdict}.", *(_watched(facts) if facts else ())]
+    for number, finding in enumerate(findings, 1):
+        lines += [
+            "",
+            f"{number}. {finding.title}",
+            f"   Evidence: {finding.evidence}",
+            f"   Fix:      {finding.fix}",
+        ]
+        lines += [f"   Or:       {finding.otherwise}"] if finding.otherwise else []
+    if findings and facts:
+        lines += ["", "To measure what a fix gives, and keep the best: threadbench tune -- COMMAND"]
+    return text.printable("\n".join(lines))
+
+
+def as_json(findings: Sequence[Finding], facts: dict[str, Any] | None = None) -> str:
+    return json.dumps({"findings": [vars(each) for each in findings], "program": facts}, indent=2)

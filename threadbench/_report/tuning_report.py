@@ -1,0 +1,175 @@
+"""What ``tune`` says: before it starts, after each trial, and at the end."""
+
+from __future__ import annotations
+
+import json
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from threadbench._machine.sysfs import format_cpus
+from threadbench._records.profile import judged
+from threadbench._records.schema import Document, KnobGain, Row, Trial, Tuning
+from threadbench._report import paste, tables, text
+from threadbench._settings.advice import export_line, inter_op_line
+from threadbench._settings.knobs import spell, spell_all
+from threadbench._settings.settings import from_mapping
+
+_OBJECTIVES = {
+    "time": "faster",
+    "tail": "better in tail latency",
+    "cpu": "better in CPU time",
+    "metric": "better in the metric",
+}
+
+
+def warning(command: str, trials: int, budget: float | None, dry_run: bool) -> str:
+    limit = f" or for {text.span(budget)}" if budget else ""
+    return (
+        f"{command} {'would' if dry_run else 'will'} be run many times: up to about {2 * trials + 30}{limit}."
+        " Some runs are killed midway, so it must be safe to repeat and to stop."
+    )
+
+
+def plan(seconds: float, space: Mapping[str, Sequence[str]]) -> list[str]:
+    short = {
+        name: values if len(values) < 6 else [*values[:3], "...", values[-1]]
+        for name, values in space.items()
+    }
+    knobs = " ".join(f"{name}={','.join(values)}" for name, values in short.items())
+    return [
+        f"Stock takes {text.seconds(seconds, 2)}. Searching {knobs or 'nothing: no knob applies'}"
+    ]
+
+
+def trial_line(number: int, point: dict[str, Any], trial: Trial) -> str:
+    outcome = (
+        f"{text.figures(trial.ratio, 2)}×" if trial.status == "ok" and trial.ratio else trial.reason
+    )
+    return f"  trial {number}: {spell_all(point)}: {outcome}"
+
+
+def conclusion(document: Document) -> str:
+    name, tuning = document.request.get("target", "The run"), document.tuning
+    tuned = next((row for row in document.rows if row.label == "tuned"), None)
+    speedup = judged(tuned, tuning.objective) if tuned and tuning else None
+    trials = text.plural(len(document.trials), "trial")
+    if any(row.label == "stock" and row.status == "failed" for row in document.rows):
+        return f"{name}: stock does not run, so there is nothing to tune."
+    if tuning is None or not document.complete:
+        return f"{name}: stopped after {trials}, before anything was confirmed."
+    if tuning.confirmed and speedup:
+        return f"{name}: {text.with_interval(speedup)} {_OBJECTIVES.get(tuning.objective, 'better')}, confirmed on {speedup.pairs} fresh pairs after {trials}."
+    if tuning.gains:
+        return f"{name}: these are the best settings within the memory limit, and no faster than stock."
+    return f"{name}: the defaults are already best. No gain was confirmed after {trials}."
+
+
+def table(document: Document, tuning: Tuning) -> list[str]:
+    def line(row: Row) -> list[str]:
+        speedup, metric = judged(row, tuning.objective), row.metrics.get(tuning.objective)
+        figure = (
+            ""
+            if metric is None
+            else text.seconds(metric.value)
+            if metric.unit
+            else text.figures(metric.value)
+        )
+        stock = document.rows[0].params
+        changed = row.settings | {
+            name: value for name, value in row.params.items() if value != stock.get(name)
+        }
+        verdict = [text.with_interval(speedup), text.verdict(speedup)] if speedup else ["", ""]
+        return [
+            row.label,
+            tables.time(row),
+            figure,
+            *verdict,
+            text.size(row.peak_bytes or 0),
+            spell_all(changed),
+        ]
+
+    heading = ["", "time", tuning.objective, "gain [95%]", "(pairs)", "peak", "settings"]
+    return text.table(
+        [heading, *(line(row) for row in document.rows if row.status == "ok")], left={0, 3, 4, 6}
+    )
+
+
+def _gives(gain: KnobGain) -> str:
+    if gain.ratio is None:
+        return f"not measured{f': {gain.reason}' if gain.reason else ''}"
+    if gain.at_least:
+        return f"over {text.figures(gain.ratio, 2)}×"
+    interval = f" [{gain.low:.2f}, {gain.high:.2f}]" if gain.low and gain.high else ""
+    return f"{gain.ratio:.2f}×{interval}"
+
+
+def gains(tuning: Tuning) -> list[str]:
+    if not tuning.gains:
+        return []
+    chosen = tuning.settings | tuning.params
+    ordered = sorted(tuning.gains, key=lambda gain: -(gain.ratio or 0))
+    lines = text.table(
+        [["", ""], *([f"{g.knob}={spell(chosen.get(g.knob))}", _gives(g)] for g in ordered)],
+        left={0, 1},
+    )
+    dropped = [f"  dropped, as they gave too little: {', '.join(tuning.dropped)}"] * bool(
+        tuning.dropped
+    )
+    return [
+        "What each knob gives, with the others set:",
+        *(f"  {line}" for line in lines[1:]),
+        *dropped,
+    ]
+
+
+def recipes(document: Document, tuning: Tuning) -> list[str]:
+    """The profile as lines for a shell, Python, a Dockerfile and sbatch."""
+    if not tuning.gains:
+        return []
+    settings, environment, row = (
+        from_mapping(tuning.settings),
+        document.environments["e1"],
+        document.rows[0],
+    )
+    variables = paste.variables(settings, [each.library for each in environment.runtimes])
+    at_start = paste.variables(settings)
+    pinned = [
+        each.value for each in document.rows[-1].observed if each.knob == "affinity" and each.value
+    ]
+    prefix = (
+        [f"taskset -c {format_cpus(pinned[0])} COMMAND"] if settings.affinity and pinned else []
+    )
+    code = [inter_op_line(settings.inter_op)] if settings.inter_op else []
+    call = paste.python_line(settings, row.phase if row.backend else None)
+    python = (
+        [f"# first, in the shell: {export_line(at_start)}"] * bool(at_start and (call or code))
+        + code
+        + ([call] if call else [])
+    )
+    shell = [export_line(variables)] * bool(variables)
+    ways = {
+        "shell": shell + prefix,
+        "Python": python,
+        "Dockerfile": [
+            "ENV "
+            + " ".join(
+                f"{k}={v if shlex.quote(v) == v else json.dumps(v)}" for k, v in variables.items()
+            )
+        ]
+        * bool(variables),
+        "sbatch": [f"#SBATCH --cpus-per-task={environment.machine.cpu_budget}", *shell]
+        * bool(variables),
+        "your knobs": [spell_all(tuning.params)] * bool(tuning.params),
+    }
+    lines = [
+        f"  {'' if at else name:<11} {line}"
+        for name, own in ways.items()
+        for at, line in enumerate(own)
+    ]
+    only_python = code or (call and (call.startswith("model.") or "your_workload" in call))
+    return [
+        "To apply it by hand"
+        + (" (some knobs have no variable, and need the Python):" if only_python else ":"),
+        *lines,
+    ]

@@ -1,0 +1,75 @@
+"""``info``: the hardware, the CPU budget and the runtimes."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from threadbench._errors import InputError
+from threadbench._machine import identity
+from threadbench._machine import lscpu as lscpu_text
+from threadbench._records import files
+from threadbench._records.environment import loaded_runtimes, local_environment
+from threadbench._records.schema import Environment, Runtime
+from threadbench._workloads import device
+
+MAX_LSCPU_BYTES = 1 << 20
+
+
+def _completed(
+    environment: Environment, runtimes: list[Runtime], gpus: tuple[identity.Gpu, ...]
+) -> Environment:
+    return replace(
+        environment, runtimes=runtimes, machine=dataclasses.replace(environment.machine, gpus=gpus)
+    )
+
+
+def elsewhere(sysroot: files.StrPath | None, lscpu: files.StrPath | None) -> Environment | None:
+    """Another machine, if one is named."""
+    if sysroot is not None and lscpu is not None:
+        raise InputError("give either a sysroot or lscpu's output, not both")
+    if lscpu is not None:
+        text = files.read_text(
+            "/dev/stdin" if str(lscpu) == "-" else lscpu, "lscpu's output", MAX_LSCPU_BYTES
+        )
+        return Environment(machine=lscpu_text.parse(text, str(lscpu)))
+    return None if sysroot is None else Environment(machine=identity.copied_machine(sysroot))
+
+
+def with_installed(environment: Environment) -> tuple[Environment, list[int] | None]:
+    """Add what a fresh process has once it imports the installed libraries, and its affinity."""
+    from threadbench._measure.engine import Engine
+    from threadbench._measure.messages import Task, Trouble, Turn
+    from threadbench._studies.survey import stock_value
+    from threadbench._workloads.jobs import PLAIN_PHASE
+    from threadbench._workloads.target import resolve
+
+    with Engine(resolve("threadbench._workloads.libraries:installed"), None, None) as engine:
+        try:
+            block = engine.block(0, Task({}, PLAIN_PHASE), Turn())
+            runtimes = engine.ask(0, "runtimes")
+            gpus = (
+                engine.ask(0, "gpus") if any(each.library == "torch" for each in runtimes) else ()
+            )
+        except Trouble as trouble:
+            raise InputError(f"the installed libraries do not load: {trouble.reason}") from None
+    return _completed(environment, runtimes, gpus), stock_value(block, "affinity")
+
+
+def info(
+    *, sysroot: files.StrPath | None = None, lscpu: files.StrPath | None = None
+) -> dict[str, Any]:
+    """The machine, its CPU budget and the runtimes that this process has loaded, as a dict.
+
+    ``sysroot`` (a copy of ``/sys`` and ``/proc``) or ``lscpu`` (a file with its output) describes
+    another machine instead. GPUs are listed once torch has been imported.
+    """
+    found = elsewhere(sysroot, lscpu)
+    if found is None:
+        gpus = device.gpus() if "torch" in sys.modules else ()
+        found = _completed(local_environment(), loaded_runtimes(), gpus)
+    return dict(msgspec.json.decode(files.encode(found)))

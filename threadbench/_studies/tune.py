@@ -1,0 +1,342 @@
+"""``tune``: find the best settings for a target, prove them, and make a profile of them."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+from msgspec.structs import replace
+
+from threadbench._errors import InputError
+from threadbench._measure.engine import Engine
+from threadbench._measure.messages import OutOfTime, Trouble
+from threadbench._measure.rows import rows_of, stored
+from threadbench._measure.turns import Side
+from threadbench._records import files, profile, stats
+from threadbench._records.schema import Metric, Trial, Tuning
+from threadbench._report import text, tuning_report
+from threadbench._report.progress import Progress
+from threadbench._search.space import Point, Space, guesses, narrowed, space_for
+from threadbench._search.study import Search
+from threadbench._search.tuner import TRIALS, Conclusion, Outcome, Tuner
+from threadbench._settings.knobs import count, spell
+from threadbench._settings.ranges import duration, size
+from threadbench._studies import axes, survey
+from threadbench._studies.objective import Check, Objective
+from threadbench._studies.recorder import Recorder
+from threadbench._studies.result import Result, keeping_partial
+from threadbench._studies.tune_subject import Measured
+from threadbench._workloads.jobs import Offer
+from threadbench._workloads.target import resolve
+
+MAX_TRIALS = 500
+MAX_KNOBS = 24
+
+
+class Tune:
+    """Checks a request as it is made. Nothing is measured before ``run``."""
+
+    def __init__(
+        self,
+        target: str | Callable[..., Any] | Sequence[str],
+        given: Sequence[Mapping[str, Any] | None],
+        *,
+        phase: str | None,
+        objective: str,
+        metric: str | None,
+        higher_is_better: bool,
+        check: str | None,
+        rtol: float,
+        max_memory: int | str | None,
+        trials: int,
+        budget: float | str | None,
+        timeout: float | str | None,
+        seed: int,
+        out: files.StrPath | None,
+        resume: bool,
+        always_save: bool = False,
+    ) -> None:
+        self.target = resolve(target)
+        self._axes, self._phase = axes.Axes.parse(self.target, *given), phase
+        if len(self._axes.params.get("batch", ())) > 1:
+            raise InputError("tune takes one batch size, since the work changes with it: use sweep")
+        if len(self._axes.params) > MAX_KNOBS:
+            raise InputError(
+                f"{len(self._axes.params)} parameters are too many: the limit is {MAX_KNOBS}"
+            )
+        self._objective = Objective.parse(
+            objective, metric, higher_is_better, bool(self.target.argv)
+        )
+        if check is not None and not self.target.argv:
+            raise InputError("--check reads what a command prints: give one after --")
+        self._check = None if check is None else Check(check, rtol)
+        self._most_bytes = size("max-memory", max_memory)
+        self._trials, self._seed = (
+            count("trials", trials, MAX_TRIALS),
+            count("seed", seed, 2**32 - 1, least=0),
+        )
+        self.budget, self._timeout = duration("budget", budget), duration("timeout", timeout)
+        self._request = {
+            "target": self.target.name,
+            "command": bool(self.target.argv),
+            "fingerprint": self.target.fingerprint(),
+            "phase": phase,
+            "objective": self._objective.name,
+            "metric": metric,
+            "higher_is_better": higher_is_better,
+            "check": check,
+            "rtol": rtol,
+            "max_memory": self._most_bytes,
+            "seed": seed,
+        }
+        self.default_path = Path(f"{self.target.short_name}-tune.json")
+        self.recorder = Recorder("tune", out, resume, self.default_path if always_save else None)
+
+    def run(self, progress: Progress, dry_run: bool) -> None:
+        with Engine(self.target, self.budget, self._timeout) as engine, progress:
+            progress.doing("loading the workload", self.budget)
+            with contextlib.suppress(OutOfTime):
+                self._run(engine, progress, dry_run)
+            if not dry_run and self.recorder.document.request:
+                self.recorder.save()
+
+    def _run(self, engine: Engine, progress: Progress, dry_run: bool) -> None:
+        recorder, signature = self.recorder, survey.signature(engine)
+        asked = self._axes.typed(signature)
+        recorder.begin(self._request | {"params": asked.params, "knobs": asked.knobs})
+        if recorder.document.complete:
+            return
+        recorder.document.rows = []
+        # Stock has a searched parameter's default or, if it has none, the first value listed.
+        defaults = {name: each.default for name, each in signature.parameters.items()}
+        params = {
+            name: defaults[name]
+            if len(values) > 1 and defaults.get(name) is not None
+            else values[0]
+            for name, values in asked.params.items()
+        }
+        if self.target.argv:
+            progress.say(
+                tuning_report.warning(self.target.name, self._trials, self.budget, dry_run)
+            )
+            if dry_run:
+                return
+        try:
+            offers = survey.offers(engine, [params])[1]
+        except Trouble as trouble:
+            recorder.put_failure(self.target.name, params, trouble.reason)
+            return
+        job, phases = list(
+            axes.chosen_phases((self._phase and [self._phase]) or None, offers).items()
+        )[-1 if all(offer.is_model for offer in offers.values()) else 0]
+        asked.check_offered({job: offers[job]}, self.target.name)
+        most = self._most_bytes or math.inf
+        subject = Measured(
+            engine,
+            job,
+            phases[-1],
+            params,
+            self._objective,
+            self._check,
+            most,
+            self._seed,
+            progress,
+        )
+        if not (stock := self._run_stock(subject)):
+            return
+        recorder.describe(engine.ask(survey.SEARCH_STOCK, "runtimes"))
+        space = self._space(subject, offers[job], asked)
+        progress.say(
+            *tuning_report.plan(
+                stock[-1].seconds, {d.name: [*map(spell, d.values)] for d in space.dimensions}
+            )
+        )
+        if not dry_run:
+            self._tune(subject, space, stock, offers[job].is_model)
+
+    def _run_stock(self, subject: Measured) -> list[Outcome]:
+        """Stock's first runs. A command's first may be cold, and a check needs two."""
+        runs = [subject.run({}, "first run")]
+        affordable = subject.time_left() > 12 * runs[0].cost
+        if runs[0].status == "ok" and (self._check or (self.target.argv and affordable)):
+            runs.append(subject.run({}, "second run"))
+        reason = runs[-1].reason
+        if reason and reason.startswith("--"):
+            hint = ": stock differs from itself, so raise --rtol or capture less" * (len(runs) > 1)
+            raise InputError(reason + hint)
+        if reason:
+            self.recorder.put_failure(self.target.name, subject.params, reason)
+        return [] if reason else runs[-1:]
+
+    def _space(self, subject: Measured, offer: Offer, asked: axes.Axes) -> Space:
+        machine, block = self.recorder.machine, subject.stock_blocks[-1]
+        runtimes = self.recorder.document.environments["e1"].runtimes
+        inter_op = survey.stock_value(block, "inter_op")
+        space = space_for(
+            machine, runtimes, offer.knobs, subject.params.get("batch"), inter_op, thorough=True
+        )
+        own = {name: values for name, values in asked.params.items() if len(values) > 1}
+        return narrowed(space, asked.knobs | own, subject.params)
+
+    def _study_path(self) -> Path:
+        recorder = self.recorder
+        if recorder.path is None:
+            folder = platformdirs.user_cache_path("threadbench", ensure_exists=True)
+            return folder / f"{self.target.short_name}-{secrets.token_hex(4)}.optuna"
+        if recorder.document.tuning:  # beside the result, even if both have been moved
+            return recorder.path.with_name(Path(recorder.document.tuning.study).stem + ".optuna")
+        return files.unused(recorder.path.with_suffix(".optuna"))
+
+    def _tune(self, subject: Measured, space: Space, stock: list[Outcome], is_model: bool) -> None:
+        recorder, document = self.recorder, self.recorder.document
+        recorder.save()
+        study = self._study_path()
+        document.tuning = Tuning(objective=self._objective.name, study=os.path.abspath(study))
+        search = Search(space, guesses(space, recorder.machine), self._seed, study)
+
+        def point_of(trial: Trial) -> Point:
+            knobs = {k: tuple(v) if isinstance(v, list) else v for k, v in trial.settings.items()}
+            return space.point(knobs | trial.params)
+
+        for trial in document.trials[len(search) :]:  # the study's file was lost, or is behind
+            search.tell(point_of(trial), trial.ratio and 1 / trial.ratio, trial.status)
+
+        def record(point: Point, outcome: Outcome, value: float | None) -> None:
+            task = subject.task(point)
+            trial = Trial(
+                params=task.params,
+                phase=subject.phase,
+                settings=stored(task.settings),
+                status=outcome.status,
+                reason=outcome.reason,
+                seconds=outcome.seconds if outcome.status == "ok" else None,
+                ratio=value and 1 / value,
+                peak_bytes=outcome.peak_bytes,
+            )
+            document.trials.append(trial)
+            recorder.save()
+            search.tell(point, value, outcome.status, reason=outcome.reason, seconds=trial.seconds)
+            subject.progress.say(tuning_report.trial_line(len(document.trials), point, trial))
+
+        peak = stock[-1].peak_bytes or 0
+        must_change = peak > subject.most_bytes
+        if must_change:
+            recorder.warn(f"Stock needs {text.size(peak)}, which is over the memory limit.")
+        tuner, found = Tuner(subject, search, stock, must_change), Conclusion(finished=False)
+        try:
+            tuner.explore(self._trials, record)
+            found = tuner.conclude()
+        finally:
+            self._record(subject, found, is_model, must_change)
+
+    def _record(
+        self, subject: Measured, found: Conclusion, is_model: bool, must_change: bool
+    ) -> None:
+        document, sides = self.recorder.document, subject.sides
+        if not sides:
+            sides = [Side("stock", subject.task({}), blocks=subject.stock_blocks[-1:])]
+            nothing = Trouble("skipped", "no trial beat stock")
+            sides += [Side("tuned", subject.task({}), trouble=nothing)] * found.finished
+        rows = rows_of(
+            sides,
+            subject.phase,
+            self.target.name,
+            is_model,
+            lambda s: f"r{1 + (s.label == 'tuned')}",
+        )
+        objective = self._objective
+        if objective.name != "time":
+            costs: list[list[float]] = []
+            for at, row in enumerate(rows):
+                if row.status == "ok":
+                    figures = [objective.figure(block, subject.phase) for block in sides[at].blocks]
+                    costs.append([objective.cost(figure) for figure in figures])
+                    metric = Metric(
+                        stats.interval([math.log(figure) for figure in figures])[0],
+                        "" if objective.regex else "s",
+                        "higher" if objective.higher_is_better else "lower",
+                        figures,
+                        stats.paired("r1", *costs) if len(costs) == 2 else None,
+                    )
+                    rows[at] = replace(row, metrics=row.metrics | {objective.name: metric})
+        document.rows, document.complete = rows, found.finished
+        kept = found.finished and (found.confirmed or (must_change and rows[-1].status == "ok"))
+        task = subject.task(found.candidate if kept else {})
+        # A command's placeholders need their values even when nothing has been gained.
+        own = (
+            task.params
+            if self.target.argv
+            else {k: v for k, v in task.params.items() if v != subject.params[k]}
+        )
+        assert document.tuning is not None
+        document.tuning = replace(
+            document.tuning,
+            confirmed=found.confirmed,
+            settings=stored(task.settings),
+            params=own,
+            gains=found.gains if kept else [],
+            dropped=found.dropped,
+        )
+
+
+def tune(
+    target: str | Callable[..., Any] | Sequence[str],
+    *,
+    batch: int | None = None,
+    params: Mapping[str, Any] | None = None,
+    phase: str | None = None,
+    objective: str = "time",
+    metric: str | None = None,
+    higher_is_better: bool = False,
+    check: str | None = None,
+    rtol: float = 1e-4,
+    max_memory: int | str | None = None,
+    trials: int = TRIALS,
+    budget: float | str | None = None,
+    timeout: float | str | None = None,
+    seed: int = 0,
+    out: files.StrPath | None = None,
+    save_profile: files.StrPath | None = None,
+    resume: bool = False,
+    dry_run: bool = False,
+    progress: bool = True,
+    **knobs: Any,
+) -> Result:
+    """Search for the best settings for ``target``, and confirm them against stock.
+
+    ``target`` is a built-in name, ``"file.py:function"``, a function, or a command as a list. A
+    knob given one value is fixed, and given several is narrowed to them. A parameter given several
+    values is searched too. The winner is the result's ``settings``.
+    """
+    axes.check_keywords(knobs)
+    if save_profile is not None:
+        profile.check_replaceable(save_profile)
+    study = Tune(
+        target,
+        ({"batch": batch}, params, knobs),
+        phase=phase,
+        objective=objective,
+        metric=metric,
+        higher_is_better=higher_is_better,
+        check=check,
+        rtol=rtol,
+        max_memory=max_memory,
+        trials=trials,
+        budget=budget,
+        timeout=timeout,
+        seed=seed,
+        out=out,
+        resume=resume,
+    )
+    with keeping_partial(study.recorder, study.default_path):
+        study.run(Progress(progress), dry_run)
+    result = Result(study.recorder.document)
+    if save_profile is not None and result.complete:
+        result.save_profile(save_profile)
+    return result
