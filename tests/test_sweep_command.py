@@ -71,7 +71,11 @@ ARGUMENTS = ["sweep", toy("logs_calls"), "--set", "n=1..3:1", "--no-tune", "--ou
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_nothing_is_lost_or_left_running(how):
     run = subprocess.Popen(
-        [*COMMAND, *ARGUMENTS], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+        [*COMMAND, *ARGUMENTS],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     wait_for(lambda: Path("run.json").exists() and len(tb.load("run.json").rows) == 2)
     family = psutil.Process(run.pid).children(recursive=True)

@@ -119,7 +119,9 @@ class Bench:
         # A GPU's first call also loads kernels, and its second may still allocate.
         calls, loops, started = 1 if self._device.name == "cpu" else 3, 1, perf_counter()
         while calls > 0 or perf_counter() - started < _WARM_SECONDS:
-            self._call_seconds = max(1e-9, *self._job.time(loops))
+            before = perf_counter()
+            self._job.time(loops)
+            self._call_seconds = max(1e-9, perf_counter() - before) / loops  # with any set-up
             calls, loops = calls - 1, max(1, min(2 * loops, int(0.01 / self._call_seconds)))
 
     def measure(self, task: Task, turn: Turn) -> Block:
@@ -149,7 +151,7 @@ class Bench:
         samples: list[tuple[float, ...]] = []
         children_before = _children()[0]
         cpu_before, started = process_time(), perf_counter()
-        while not samples or perf_counter() - started + max(samples[-1]) / 2 < turn.seconds:
+        while not samples or perf_counter() - started + loops * max(samples[-1]) / 2 < turn.seconds:
             samples.append(self._job.time(loops))
         cpu = process_time() - cpu_before
         children_after, children_bytes = _children()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
-from itertools import count
+from itertools import count, product
 from typing import Any
 
 from threadbench._runtimes import registry
@@ -37,6 +37,7 @@ class Stack:
     def __init__(self) -> None:
         self.owner = next(_owners)
         self.entries: list[Entry] = []
+        self._applying = False  # applying a limit may itself load a library, as numba does
 
     def innermost(self, name: str) -> Any:
         for entry in reversed(self.entries):
@@ -52,6 +53,7 @@ class Stack:
         entry.stack, entry.saved = self, {}
         self.entries.append(entry)
         wanted, saved, owner = entry.wanted, entry.saved, self.owner
+        self._applying = True
         try:
             for control in tuple(registry.controls):
                 if control.knob in wanted:
@@ -59,6 +61,8 @@ class Stack:
         except BaseException:
             self.pop(entry)
             raise
+        finally:
+            self._applying = False
 
     def pop(self, entry: Entry) -> None:
         """Close a scope. Another thread can give back only what is process-wide."""
@@ -81,11 +85,18 @@ class Stack:
         """Apply the open scopes to pools that were loaded after they opened."""
         own = self is getattr(_local, "stack", None)
         with lock:
-            for entry in self.entries:
-                for control in tuple(registry.controls):
+            if self._applying:
+                return
+            if own:
+                self._applying = True
+            try:
+                for entry, control in product(self.entries, registry.controls):
                     due = control.knob in entry.wanted and control not in entry.saved
                     if due and (own or control.process_wide):
                         entry.saved[control] = control.swap(entry.wanted[control.knob], self.owner)
+            finally:
+                if own:
+                    self._applying = False
 
     def abandon(self) -> None:
         """Give back the claims of a thread that is gone."""

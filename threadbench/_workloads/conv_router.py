@@ -1,7 +1,7 @@
 """The ``conv`` knob: sends a model's convolutions to one algorithm, in the calling thread only.
 
-torch's backend flags are process-wide, and leave torch free to choose. Calling the operator for
-the algorithm fixes it for the backward pass too.
+torch's backend flags are process-wide, and leave torch free to choose. So the algorithm's
+own operators are called, for the backward pass too.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from threadbench.kernels import _winograd
+from threadbench.kernels import _direct, _winograd
 
 _DIMENSIONS = {torch.conv1d: 1, torch.conv2d: 2, torch.conv3d: 3}
 aten = torch.ops.aten
@@ -39,16 +39,6 @@ def im2col(x: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) -> An
         dilated = aten.slow_conv_dilated2d if x.dim() == 4 else aten.slow_conv_dilated3d
         return dilated(*arguments, dilation)
     return (aten.thnn_conv2d if x.dim() == 4 else aten.slow_conv3d)(*arguments)
-
-
-def has_direct(dtype: torch.dtype) -> bool:
-    return dtype == torch.float32 and bool(torch.backends.mkldnn.is_available())
-
-
-def direct(x: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) -> Any:
-    """oneDNN's convolution."""
-    stride, padding, dilation, groups = geometry
-    return aten.mkldnn_convolution(x, weight, bias, padding, stride, dilation, groups)
 
 
 class ConvRouter(TorchFunctionMode):
@@ -96,6 +86,7 @@ class ConvRouter(TorchFunctionMode):
         plain = max(*stride, *dilation, groups) == 1
         if self.algorithm == "winograd" and plain and _winograd.pays(input, weight, padding):
             return "winograd", _winograd.convolve(input, weight, bias, padding)
-        if has_direct(input.dtype):
-            return "direct", direct(input, weight, bias, stride, padding, dilation, groups)
+        if _direct.serves(input.dtype):
+            geometry = _direct.Geometry(stride, padding, dilation, groups)
+            return "direct", _direct.convolve(input, weight, bias, geometry)
         return "stock", None

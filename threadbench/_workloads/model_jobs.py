@@ -17,7 +17,7 @@ from torch.utils._pytree import tree_map_only
 
 from threadbench._errors import InputError
 from threadbench._settings.settings import Settings
-from threadbench._workloads.conv_router import has_direct
+from threadbench.kernels import _direct
 from threadbench._workloads.device import Device
 from threadbench._workloads.jobs import Job, Offer
 from threadbench._workloads.model import Model
@@ -69,7 +69,7 @@ class ModelJob(Job):
         kinds = (torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.Conv3d)
         weights = [layer.weight for layer in module.modules() if isinstance(layer, kinds)]
         if weights:
-            onednn = [weight for weight in weights if has_direct(weight.dtype)]
+            onednn = [weight for weight in weights if _direct.serves(weight.dtype)]
             knobs["conv"] = ("im2col", "direct") if onednn else ("im2col",)
             if any(weight.shape[2:] == (3, 3) for weight in onednn):
                 knobs["conv"] += ("winograd",)

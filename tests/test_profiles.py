@@ -1,0 +1,118 @@
+"""Applying profiles: ``exec`` and ``use``."""
+
+import json
+import signal
+import sys
+import tomllib
+import warnings
+from pathlib import Path
+
+import pytest
+from conftest import TESTS, cli, python, refused, script
+from test_scopes import STOCK, counts
+
+import threadbench as tb
+from threadbench._machine.budget import cpu_budget
+from threadbench._records import profile as profiles
+from threadbench._runtimes import pool
+
+
+def write(text):
+    Path("threadbench.toml").write_text(f"format = 1\n{text}")
+
+
+@pytest.mark.parametrize("path", sorted(TESTS.glob("samples/*.toml")), ids=lambda path: path.name)
+def test_every_released_format_opens_whole(path):
+    profiles.write("copy.toml", profiles.read(path))
+    assert tomllib.loads(Path("copy.toml").read_text()) == tomllib.loads(path.read_text())
+
+
+def test_exec_applies_every_kind_of_knob_and_keeps_the_users_sitecustomize():
+    write(
+        '[settings]\nintra_op = 1\ninter_op = 1\nheap = "keep"\naffinity = "compact"\nconv = "direct"'
+    )
+    Path("site").mkdir()
+    script("print('own hook')", "site/sitecustomize.py")
+    program = script("""
+        import json, os, warnings, torch, threadbench as tb
+        torch.set_num_interop_threads(1)  # the program's own call must not raise
+        with warnings.catch_warnings(record=True) as caught, tb.use():
+            pass
+        print(json.dumps([torch.get_num_threads(), torch.get_num_interop_threads(),
+                          len(os.sched_getaffinity(0)), [str(each.message) for each in caught]]))
+    """)
+    done = cli("exec", "--", sys.executable, program, env={"PYTHONPATH": "site"})
+    assert done.stdout.splitlines()[:2] == ["own hook"] * 2, done.stderr
+    *found, caught = json.loads(done.stdout.splitlines()[-1])
+    assert found == [1, 1, 1]
+    assert "conv=direct was not applied" in done.stderr and not any(
+        "heap" in each for each in caught
+    )
+
+
+def test_exec_passes_on_streams_status_and_signals():
+    write("")
+    done = cli("exec", "--", "sh", "-c", "cat; echo $0 >&2; exit 9", "--profile", input="given")
+    assert (done.returncode, done.stdout, done.stderr) == (9, "given", "--profile\n")
+    assert cli("exec", "--", "sh", "-c", "kill -PIPE $$").returncode == -signal.SIGPIPE
+
+
+def test_a_profile_from_a_larger_machine_warns_and_never_oversubscribes():
+    write(
+        '[settings]\nblas = 4000\naffinity = [5000]\n[machine]\nmodel = "Huge"\ncpu_budget = 4000'
+    )
+    budget = cpu_budget().count
+    done = cli("exec", "--", "sh", "-c", "echo $OPENBLAS_NUM_THREADS")
+    assert done.stdout == f"{budget}\n" and "another machine" in done.stderr
+    with pytest.warns(RuntimeWarning) as caught, tb.use("threadbench.toml"):
+        assert counts()[1] == min(64, budget)
+    assert "another machine" in str(caught[0].message)
+
+
+def test_use_is_a_scope_that_names_what_it_cannot_apply():
+    pool._warned.clear()
+    write(
+        '[settings]\nblas = 1\nwait = "sleep"\nmemory_format = "channels_last"\n[params]\nloaders = 3'
+    )
+    with pytest.warns(RuntimeWarning) as caught, tb.use() as profile:
+        assert counts() == (STOCK[0], 1) and profile.params == {"loaders": 3}
+    assert "export OMP_WAIT_POLICY=PASSIVE" in str(caught[0].message)
+    assert "torch.channels_last" in str(caught[1].message)
+    with warnings.catch_warnings(action="error"):
+        assert tb.use(tb.Settings(intra_op=3))(counts)() == (3, STOCK[1])
+    assert counts() == STOCK
+
+
+def test_a_profiles_text_is_never_run():
+    write('[params]\nname = "$(touch ran); `touch ran`"')
+    assert cli("exec", "--", "echo", "{name}").stdout == "$(touch ran); `touch ran`\n"
+    assert not Path("ran").exists()
+    assert python("import threadbench as tb; print(tb.use().settings)") == "Settings()\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("format = 1\n[settings]\nblass = 1", "'blass': did you mean blas?"),
+        ("format = 1\n[settings]\nblas = 0", "blas 0 is not allowed"),
+        ("format = 1\n[settings]\nallocator = '/tmp/evil.so'", "jemalloc, tcmalloc"),
+        ("format = 1\n[setings]", "did you mean settings?"),
+        ("format = 1\n[machine]\ncpus = 'two'", "machine.cpus"),
+        ("format = 1\n[env]\nLD_PRELOAD = 'x'", "unknown section 'env'"),
+        ("format = 2\n[future]", "upgrade threadbench"),
+        ("[settings]\nblas = 1", "format = 1"),
+        ("format = 1\nblas = ", "not valid TOML"),
+        ("format = 1\nx = " + "[" * 5000, "not valid TOML"),
+    ],
+)
+def test_a_bad_profile_is_refused_before_the_command_runs(text, words):
+    Path("p.toml").write_text(text)
+    refused(cli("exec", "--profile", "p.toml", "--", "touch", "ran"), "p.toml", words)
+    assert not Path("ran").exists()
+
+
+def test_exec_without_a_profile_or_a_command():
+    refused(cli("exec", "--", "true"), "run threadbench tune")
+    write("")
+    refused(cli("exec", "true"), "after --")
+    refused(cli("exec", "--", "no-such-program"), "cannot run")
