@@ -75,8 +75,11 @@ class Surface:
     def regret(self, point):
         """How far a point is above the best of all, with every thread count allowed."""
         if not hasattr(self, "best"):
-            rest = [{d.name: v for d, v in zip(self.space.dimensions[3:], values, strict=True) if v}
-                    for values in itertools.product(*(d.values for d in self.space.dimensions[3:]))]  # fmt: skip
+            others = self.space.dimensions[3:]
+            rest = [
+                {d.name: value for d, value in zip(others, values, strict=True) if value}
+                for values in itertools.product(*(d.values for d in others))
+            ]
             near = min(
                 (
                     {"intra_op": a, "blas": b} | r
@@ -161,7 +164,8 @@ if __name__ == "__main__":
         print(f"{cores} cores: the profile is within 3% for {close} seeds of {len(runs)}")
         for name, needed in (("threadbench", ours), ("TPE", tpe)):
             print(
-                f"  {name} first tries such a point at trial {statistics.median(needed)} (median), {statistics.fmean(needed):.0f} (mean)"
+                f"  {name} first tries such a point at trial {statistics.median(needed)}"
+                f" (median), {statistics.fmean(needed):.0f} (mean)"
             )
     claims = sum(
         tune(Surface(64, seed, flat=True, noise=0.08), seed)[0].confirmed for seed in range(200)

@@ -83,7 +83,8 @@ def test_placement_takes_whole_cores_first_and_node_by_node():
 V2 = {"proc/self/cgroup": "0::/pod/app", "sys/fs/cgroup/pod/app/cpu.max": "max 100000"}
 V1 = {
     "proc/self/cgroup": "4:cpu,cpuacct:/docker/abc\n0::/",
-    "proc/self/mountinfo": "9 8 0:1 /docker/abc /sys/fs/cgroup/cpu,cpuacct ro - cgroup cgroup rw,cpu,cpuacct",
+    "proc/self/mountinfo": "9 8 0:1 /docker/abc /sys/fs/cgroup/cpu,cpuacct ro"
+    " - cgroup cgroup rw,cpu,cpuacct",
     "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us": 50000,
 }
 
@@ -191,7 +192,10 @@ Caches (sum of all):
   L2:                     1.5 MiB (6 instances)
 """
 CLUSTERS = "CPU(s): 4\nThread(s) per core: 1\nCore(s) per cluster: 4\nSocket(s): 4\n"
-OFFLINE = "CPU(s): 16\nOn-line CPU(s) list: 0,4,8,12\nThread(s) per core: 1\nCore(s) per socket: 2\nSocket(s): 2\n"
+OFFLINE = (
+    "CPU(s): 16\nOn-line CPU(s) list: 0,4,8,12\nThread(s) per core: 1\nCore(s) per socket:"
+    " 2\nSocket(s): 2\n"
+)
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])

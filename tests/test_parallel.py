@@ -80,7 +80,8 @@ def test_process_workers(method, torch_threads):
             import scipy.linalg  # loaded only now, in the worker
             torch.ones(1_000_000).exp()  # with more threads, this hangs after a fork
             found = threadpoolctl.threadpool_info()
-            return [torch.get_num_threads(), *(e["num_threads"] for e in found if e["user_api"] == "blas")]
+            blas = [each["num_threads"] for each in found if each["user_api"] == "blas"]
+            return [torch.get_num_threads(), *blas]
 
         if __name__ == "__main__":
             torch.ones(1_000_000).exp()
@@ -91,7 +92,8 @@ def test_process_workers(method, torch_threads):
             with ProcessPoolExecutor(1, context, three) as executor:
                 print(executor.submit(look, 0).result())
             loader = torch.utils.data.DataLoader(
-                [0], num_workers=1, collate_fn=look, worker_init_fn=tb.worker_init, multiprocessing_context=context
+                [0], num_workers=1, collate_fn=look, worker_init_fn=tb.worker_init,
+                multiprocessing_context=context,
             )
             print(*loader)
     """, method)  # fmt: skip

@@ -29,7 +29,8 @@ def test_every_released_format_opens_whole(path):
 
 def test_exec_applies_every_kind_of_knob_and_keeps_the_users_sitecustomize():
     write(
-        '[settings]\nintra_op = 1\ninter_op = 1\nheap = "keep"\naffinity = "compact"\nconv = "direct"'
+        "[settings]\nintra_op = 1\ninter_op = 1\n"
+        'heap = "keep"\naffinity = "compact"\nconv = "direct"'
     )
     Path("site").mkdir()
     script("print('own hook')", "site/sitecustomize.py")
@@ -72,7 +73,8 @@ def test_a_profile_from_a_larger_machine_warns_and_never_oversubscribes():
 def test_use_is_a_scope_that_names_what_it_cannot_apply():
     pool._warned.clear()
     write(
-        '[settings]\nblas = 1\nwait = "sleep"\nmemory_format = "channels_last"\n[params]\nloaders = 3'
+        '[settings]\nblas = 1\nwait = "sleep"\nmemory_format = "channels_last"\n'
+        "[params]\nloaders = 3"
     )
     with pytest.warns(RuntimeWarning) as caught, tb.use() as profile:
         assert counts() == (STOCK[0], 1) and profile.params == {"loaders": 3}

@@ -1,4 +1,4 @@
-"""Scopes against the real torch, NumPy and SciPy, one test for each way that plain wrappers fail."""
+"""Scopes against the real torch, NumPy and SciPy, in each way that plain wrappers fail."""
 
 import asyncio
 import os
@@ -203,7 +203,8 @@ def test_libraries_imported_inside_a_scope_get_the_limit():
     printed = python("""
         import threadbench as tb, threadpoolctl
         def blas():
-            return [e["num_threads"] for e in threadpoolctl.threadpool_info() if e["user_api"] == "blas"]
+            found = threadpoolctl.threadpool_info()
+            return [each["num_threads"] for each in found if each["user_api"] == "blas"]
         with tb.limit(5):
             with tb.limit(1):
                 import numpy, scipy.linalg, torch, numba

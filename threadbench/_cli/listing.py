@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import textwrap
 from typing import Annotated
 
 import typer
@@ -32,7 +33,14 @@ def command(
         ]
         print(json.dumps({"workloads": workloads, "knobs": knobs}, indent=2))
         return
-    lines = [[name, about[name], spell_all(defaults[name])] for name in functions]
-    print(*table([["Workload", "", "Parameters"], *lines], left=range(3)), sep="\n", end="\n\n")
+    print("Workloads, with their parameters' defaults")
+    for name in functions:
+        given = spell_all(defaults[name]).replace("=stock", "=None")
+        print(
+            f"{name:<13} {about[name]}",
+            *(" " * 16 + line for line in textwrap.wrap(given, 80)),
+            sep="\n",
+        )
+    print()
     lines = [[knob.name, knob.kind, knob.usage, knob.help] for knob in KNOBS.values()]
     print(*table([["Knob", "Kind", "Values", ""], *lines], left=range(4)), sep="\n")

@@ -38,7 +38,7 @@ class Block:
     cpu_seconds: list[float]  # for a call, one figure a turn
     peak_bytes: int
     observed: list[dict[str, Any]]
-    work: dict[str, tuple[float | None, float | None]] = field(default_factory=dict)
+    work: dict[str, tuple[float | None, ...]] = field(default_factory=dict)
     output: str = ""  # what a command printed
 
     def __add__(self, later: Block) -> Block:

@@ -23,13 +23,13 @@ def call_seconds(side: Side) -> float:
 
 
 def _metrics(side: Side, phase: str, seconds: float, unit: str) -> dict[str, Metric]:
-    items, flops = side.blocks[-1].work.get(phase, (None, None))
-    found = {}
-    if items:
-        found["throughput"] = Metric(float(items) / seconds, unit, "higher")
-    if flops:
-        found["gflops"] = Metric(float(flops) / seconds / 1e9, "GFLOP/s", "higher")
-    return found
+    rates = (("throughput", unit, 1), ("gflops", "GFLOP/s", 1e9), ("bandwidth", "GB/s", 1e9))
+    work = zip(rates, side.blocks[-1].work.get(phase, ()), strict=False)
+    return {
+        name: Metric(float(amount) / seconds / scale, label, "higher")
+        for (name, label, scale), amount in work
+        if amount
+    }
 
 
 def rows_of(

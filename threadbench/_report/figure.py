@@ -12,7 +12,7 @@ from matplotlib.ticker import AutoLocator, FuncFormatter, LogLocator, NullFormat
 from threadbench._errors import InputError
 from threadbench._records import files
 from threadbench._records.schema import Document
-from threadbench._report import series, text
+from threadbench._report import heat_map, series, text
 from threadbench._report.machine import shape
 
 FORMATS = ("png", "svg", "pdf")
@@ -106,7 +106,54 @@ def _panel(axes: Axes, curves: series.Curves, phase: str, names: list[str]) -> N
     axes.yaxis.set_minor_formatter(NullFormatter())
 
 
+def _heat_maps(found: heat_map.HeatMaps, metric: str | None) -> Figure:
+    """The colour is always the speedup. A ``metric`` chooses the figure that is written in."""
+    xs, ys = found.axis(0), found.axis(1)
+    rests, phases = (list(dict.fromkeys(key[at] for key in found.maps)) for at in (0, 1))
+    cell = min(1.3, 9 / len(xs))
+    size = (
+        max(7.0, len(phases) * (1 + cell * len(xs))),
+        1.2 + len(rests) * (0.9 + 0.7 * cell * len(ys)),
+    )
+    figure = _Picture(size, layout="constrained")
+    grid = figure.subplots(len(rests), len(phases), squeeze=False)
+    every = [row for cells in found.maps.values() for row in cells.values()]
+    widest = max(0.5, *(abs(heat_map.log_speedup(row)) for row in every))
+    for (rest, phase), cells in found.maps.items():
+        axes = grid[rests.index(rest)][phases.index(phase)]
+        shades = [[heat_map.log_speedup(cells.get((x, y))) for x in xs] for y in ys]
+        axes.imshow(shades, cmap="RdBu", vmin=-1.6 * widest, vmax=1.6 * widest, aspect="auto")
+        for (x, y), row in cells.items():
+            rate = series.figure_of(row, "throughput", set())
+            parts = {
+                "speedup": heat_map.speedup_text(row),
+                "time": text.seconds(row.seconds or 0),
+                "throughput": text.figures(rate[0] if rate else 0),
+            }
+            words = parts[metric] if metric else f"{parts['speedup']}\n{parts['time']}"
+            axes.text(
+                xs.index(x), ys.index(y), words, ha="center", va="center", fontsize=max(4, 9 * cell)
+            )
+        axes.set_xticks(range(len(xs)), map(str, xs))
+        axes.set_yticks(range(len(ys)), map(str, ys))
+        axes.set(xlabel=found.across, ylabel=found.down, title=literal(f"{phase} {rest}".strip()))
+    note = "blue is faster than the base, red slower; ? marks an unsure speedup"
+    figure.supxlabel(f"{series.y_name(every, metric)}; {note}" if metric else note, fontsize=8)
+    return figure
+
+
 def draw(document: Document, metric: str | None = None) -> Figure:
+    if metric is not None:
+        series.y_name([], metric)  # refuses an unknown one
+    maps = heat_map.find(document)
+    figure = _heat_maps(maps, metric) if maps else _curves(document, metric)
+    first = document.rows[0]
+    machine = document.environments[first.environment].machine
+    figure.suptitle(f"{literal(first.workload)} on {literal(machine.model)}, {shape(machine)}")
+    return figure
+
+
+def _curves(document: Document, metric: str | None) -> Figure:
     layers = [
         series.curves(document, name) for name in ([metric] if metric else ["time", "speedup"])
     ]
@@ -140,9 +187,6 @@ def draw(document: Document, metric: str | None = None) -> Figure:
             title=note,
             title_fontsize=8,
         )
-    first = document.rows[0]
-    machine = document.environments[first.environment].machine
-    figure.suptitle(f"{literal(first.workload)} on {literal(machine.model)}, {shape(machine)}")
     return figure
 
 

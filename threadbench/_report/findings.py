@@ -17,8 +17,10 @@ def _watched(facts: dict[str, Any]) -> list[str]:
     )
     return [
         f"Watched {processes} for {facts['seconds']:.1f} s: {facts['mean_runnable']:.1f} runnable"
-        f" threads on average, on a budget of {text.plural(facts['cpu_budget'], 'CPU')}{throttled}.",
-        f"{facts['involuntary_switches']:,} involuntary switches, {facts['page_faults']:,} page faults."
+        " threads on average, on a budget of"
+        f" {text.plural(facts['cpu_budget'], 'CPU')}{throttled}.",
+        f"{facts['involuntary_switches']:,} involuntary switches,"
+        f" {facts['page_faults']:,} page faults."
         f" Pools loaded: {', '.join(facts['pools']) or 'none'}.",
         *["That was too short to judge its threads."] * facts["too_short"],
     ]

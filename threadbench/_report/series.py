@@ -14,6 +14,7 @@ from threadbench._records.schema import Document, Row
 from threadbench._settings.knobs import spell_all
 
 METRICS = ("time", "throughput", "speedup")
+_RATES = ("throughput", "gflops", "bandwidth")
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,9 @@ def figure_of(
         return (1.0, None, None) if row.id in baselines else None
     logs = [math.log(median(each)) for each in row.samples if each and min(each) > 0]
     mean, _, high = stats.interval(logs or [0.0])
-    rate = row.metrics["throughput"].value if "throughput" in row.metrics else 1 / row.seconds
+    rate = next(
+        (row.metrics[name].value for name in _RATES if name in row.metrics), 1 / row.seconds
+    )
     value = row.seconds if metric == "time" else rate
     return (
         (value, None, None) if high is None else (value, value * mean / high, value * high / mean)
@@ -68,9 +71,7 @@ def figure_of(
 def y_name(rows: list[Row], metric: str) -> str:
     if metric not in METRICS:
         raise unknown("metric", metric, METRICS)
-    unit = next(
-        (r.metrics["throughput"].unit for r in rows if "throughput" in r.metrics), "calls/s"
-    )
+    unit = next((r.metrics[n].unit for r in rows for n in _RATES if n in r.metrics), "calls/s")
     return {"time": "seconds a call", "throughput": unit, "speedup": "speedup"}[metric]
 
 

@@ -72,6 +72,8 @@ def _stock_against_tuned(document: Document) -> list[str]:
         "speedup [95%]",
         "(pairs)",
         _unit(rows),
+        "GFLOP/s",
+        "GB/s",
         "peak",
         "step",
         *gpus,
@@ -95,6 +97,8 @@ def _stock_against_tuned(document: Document) -> list[str]:
                     time(tuned),
                     *_speedup(tuned),
                     _metric(best, "throughput"),
+                    _metric(None if best and best.backend else best, "gflops"),
+                    _metric(best, "bandwidth"),
                     _peaks(stock, tuned),
                     text.ratio(step.speedup) if step and step.speedup else "",
                     *(
@@ -109,7 +113,18 @@ def _stock_against_tuned(document: Document) -> list[str]:
 def _row_by_row(document: Document) -> list[str]:
     rows, names = document.rows, varying(document)
     lines = [
-        ["", *names, "settings", "time", "speedup [95%]", "(pairs)", _unit(rows), "GFLOP/s", "peak"]
+        [
+            "",
+            *names,
+            "settings",
+            "time",
+            "speedup [95%]",
+            "(pairs)",
+            _unit(rows),
+            "GFLOP/s",
+            "GB/s",
+            "peak",
+        ]
     ]
     for phase in phases(rows):
         for at, row in enumerate(row for point in by_point(rows, phase) for row in point.values()):
@@ -123,6 +138,7 @@ def _row_by_row(document: Document) -> list[str]:
                     *_speedup(row),
                     _metric(row, "throughput"),
                     _metric(row, "gflops"),
+                    _metric(row, "bandwidth"),
                     _peaks(row),
                 ]
             )

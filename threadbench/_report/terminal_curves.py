@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from threadbench._records.schema import Document
-from threadbench._report import series, text
+from threadbench._report import heat_map, series, text
 
 _HEIGHT = 12
 _STYLES = (
@@ -52,7 +52,9 @@ def _panel(
 
 
 def curves(document: Document, width: int, colour: bool) -> list[str]:
-    """The first two phases side by side, or nothing where no number varies."""
+    """Two phases side by side, maps for a grid of two knobs, or nothing if no number varies."""
+    if maps := heat_map.find(document):
+        return [text.printable(line) for line in heat_map.lines(maps, width)]
     found = series.curves(document, "time")
     if found.x_name is None:
         return []

@@ -26,7 +26,8 @@ _OBJECTIVES = {
 def warning(command: str, trials: int, budget: float | None, dry_run: bool) -> str:
     limit = f" or for {text.span(budget)}" if budget else ""
     return (
-        f"{command} {'would' if dry_run else 'will'} be run many times: up to about {2 * trials + 30}{limit}."
+        f"{command} {'would' if dry_run else 'will'} be run many times:"
+        f" up to about {2 * trials + 30}{limit}."
         " Some runs are killed midway, so it must be safe to repeat and to stop."
     )
 
@@ -59,9 +60,16 @@ def conclusion(document: Document) -> str:
     if tuning is None or not document.complete:
         return f"{name}: stopped after {trials}, before anything was confirmed."
     if tuning.confirmed and speedup:
-        return f"{name}: {text.with_interval(speedup)} {_OBJECTIVES.get(tuning.objective, 'better')}, confirmed on {speedup.pairs} fresh pairs after {trials}."
+        return (
+            f"{name}: {text.with_interval(speedup)}"
+            f" {_OBJECTIVES.get(tuning.objective, 'better')},"
+            f" confirmed on {speedup.pairs} fresh pairs after {trials}."
+        )
     if tuning.gains:
-        return f"{name}: these are the best settings within the memory limit, and no faster than stock."
+        return (
+            f"{name}: these are the best settings within the memory limit,"
+            " and no faster than stock."
+        )
     return f"{name}: the defaults are already best. No gain was confirmed after {trials}."
 
 

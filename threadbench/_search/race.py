@@ -76,7 +76,9 @@ class Race:
             self._deal()
 
     def _judge(self) -> None:
-        times, steps = self._times, self._steps
+        # In a long race the first steps are let go, as a loop's start is often unlike the rest.
+        old = self._rounds // 4 if self._rounds >= 2 * _FEWEST_ROUNDS else 0
+        times, steps = [blocks[old:] for blocks in self._times], self._steps
         leader = min(self._alive, key=lambda each: _mean(times[each]))
         for each in list(self._alive):
             needed = _BEATS_RIVAL if each else _BEATS_STOCK

@@ -129,7 +129,7 @@ def space_for(
 
 
 def narrowed(space: Space, chosen: Mapping[str, Sequence[Any]], params: Mapping[str, Any]) -> Space:
-    """The space with the user's values for some knobs, and their own ``params`` as further knobs."""
+    """The space with the user's values for some knobs, and their ``params`` as further knobs."""
     found = {each.name: each for each in space.dimensions}
     for name, values in chosen.items():
         stock = params[name] if name in params else found[name].stock if name in found else None

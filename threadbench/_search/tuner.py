@@ -206,7 +206,7 @@ class Tuner:
                 ]
 
     def conclude(self) -> Conclusion:
-        """The confirmation comes last, so that its figure is for the very settings that are kept."""
+        """The confirmation comes last, so that its figure is for the settings that are kept."""
         found = self._simplified(self._pick())
         if found.candidate:
             self._confirm(found)

@@ -39,7 +39,8 @@ def fitted(profile: profiles.Profile) -> tuple[Settings, list[str]]:
         if (then := getattr(tuned_on, name)) is not None and then != here[name]
     ]
     notes = [
-        f"the profile is from another machine or CPU budget ({', '.join(differences)}): tune again here"
+        f"the profile is from another machine or CPU budget ({', '.join(differences)}):"
+        " tune again here"
     ] * bool(differences)
     knobs = values(from_mapping(profile.settings))
     for name in ("workers", *THREAD_KNOBS):
@@ -60,7 +61,7 @@ def fitted(profile: profiles.Profile) -> tuple[Settings, list[str]]:
 
 
 def _in_effect(knob: str, value: Any) -> bool:
-    """Whether this process was started with a knob. What cannot be read back goes by its variables."""
+    """Whether this process was started with a knob: as read back, or else by its variables."""
     reading = None if knob == "wait" else getattr(startup, knob)()
     if reading is not None or knob == "inter_op":
         return bool(reading == value) or os.environ.get("THREADBENCH_INTER_OP") == str(value)
@@ -100,19 +101,21 @@ def use(profile: StrPath | Settings = profiles.DEFAULT_PATH) -> Applied:
 def prepare(
     profile: profiles.Profile, argv: list[str]
 ) -> tuple[list[str], dict[str, str], Settings, list[str]]:
-    """The arguments, variables and settings for a command under a profile, and notes for the user."""
+    """A command's arguments, variables and settings under a profile, and notes for the user."""
     settings, notes = fitted(profile)
     libraries = profile.evidence.libraries or _USUAL_LIBRARIES
     notes += [how_to_apply(knob, value) for knob, value in values(settings, "workload").items()]
     if settings.openmp and settings.intra_op not in (None, settings.openmp):
         notes.append(
-            f"openmp={settings.openmp} was not applied, as torch has its variable: use `with tb.limit(openmp={settings.openmp})`"
+            f"openmp={settings.openmp} was not applied, as torch has its variable:"
+            f" use `with tb.limit(openmp={settings.openmp})`"
         )
         settings = replace(settings, openmp=None)
     for name, value in profile.params.items():
         if not any(f"{{{name}}}" in word for word in argv):
             notes.append(
-                f"{name}={value} was not applied: put {{{name}}} in the command, or read tb.use().params"
+                f"{name}={value} was not applied: put {{{name}}} in the command,"
+                " or read tb.use().params"
             )
     return filled(argv, profile.params), launch.environment(settings, libraries), settings, notes
 

@@ -4,21 +4,20 @@ from __future__ import annotations
 
 import logging
 import sys
-import time
 from collections.abc import Iterable, Iterator
 from time import perf_counter
 from typing import Any, Generic, Self, TypeVar
 
 from threadbench._runtimes import registry
 from threadbench._runtimes.parallel import available_threads
+from threadbench._runtimes.rest import LONGEST_SPIN, let_pools_rest
 from threadbench._runtimes.scope import Scope, live
 from threadbench._search.race import Race
 from threadbench._settings.knobs import spell_all
-from threadbench._settings.settings import Settings, values
+from threadbench._settings.settings import Settings, from_mapping, values
 
 T = TypeVar("T")
 _WARM_UP_STEPS = 3
-_LONGEST_SPIN = 0.25  # OpenBLAS spins for about 0.1 s after its last call
 
 
 def _candidates() -> list[Settings]:
@@ -36,17 +35,7 @@ def _candidates() -> list[Settings]:
         }
         wanted.append(dict.fromkeys(stock, 1) | first)
     changes = ({k: count for k, count in each.items() if count < stock[k]} for each in wanted)
-    return list(dict.fromkeys([Settings(), *(Settings(**each) for each in changes)]))
-
-
-def _let_pools_rest() -> None:
-    """Wait until the last candidate's threads stop spinning, or the next would be blamed for them."""
-    end = time.monotonic() + _LONGEST_SPIN
-    while time.monotonic() < end:
-        used = time.process_time()
-        time.sleep(0.005)
-        if time.process_time() - used < 0.001:
-            return
+    return list(dict.fromkeys([Settings(), *(from_mapping(each) for each in changes)]))
 
 
 def _log(message: str) -> None:
@@ -141,15 +130,16 @@ class Autotuned(Generic[T]):
             ):  # the first step after a change warms up, and is not timed
                 applied = self._race.current
                 self._apply(loop, self._candidates[applied])
-                if seconds < _LONGEST_SPIN:
-                    _let_pools_rest()
+                if seconds < LONGEST_SPIN:
+                    let_pools_rest()
             started = perf_counter()
 
     def _settle(self, race: Race) -> None:
         self.settings = self._candidates[race.current]
         if chosen := spell_all(values(self.settings)):
             _log(
-                f"autotune chose {chosen} after {self._steps} steps: its trial steps were {race.speedup():.1f}x faster"
+                f"autotune chose {chosen} after {self._steps} steps:"
+                f" its trial steps were {race.speedup():.1f}x faster"
             )
         else:
             _log(f"autotune keeps the defaults: nothing was clearly faster in {self._steps} steps")

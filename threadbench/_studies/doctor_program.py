@@ -55,7 +55,8 @@ def _thread_finding(cause: str, moments: Counter[Moment], seen: Observation) -> 
     names = " and ".join(pools) or "thread"
     evidence = (
         f"in {samples / seen.moments.total():.0%} of samples, {runnable:.1f} threads on average"
-        f" wanted the {budget} CPUs; {seen.involuntary_switches / seen.seconds:,.0f} involuntary switches a second"
+        f" wanted the {budget} CPUs; {seen.involuntary_switches / seen.seconds:,.0f} involuntary"
+        " switches a second"
     )
     if cause == "pinned":
         cpus = max(moment.cpus for moment in moments)
@@ -75,7 +76,10 @@ def _thread_finding(cause: str, moments: Counter[Moment], seen: Observation) -> 
         )
     if cause == "pools-in-processes":
         processes = max(len(moment.processes) for moment in moments)
-        title = f"{processes} processes run at once, with {names} pools each sized for the whole machine"
+        title = (
+            f"{processes} processes run at once,"
+            f" with {names} pools each sized for the whole machine"
+        )
         code = "Pool(initializer=tb.worker_init), or DataLoader(worker_init_fn=tb.worker_init)"
         return Finding(
             cause,

@@ -25,7 +25,8 @@ _FORCING = (
 )
 # The kernel names that use no more than SSE, AVX and AVX2.
 _NARROW = (
-    "default generic compatible sse2 sse41 sse4_2 prescott core2 penryn dunnington nehalem atom barcelona opteron",
+    "default generic compatible sse2 sse41 sse4_2 prescott core2 penryn dunnington nehalem atom"
+    " barcelona opteron",
     "avx sandybridge bulldozer piledriver steamroller",
     "avx2 avx2_vnni avx2_e1 haswell excavator zen zen2 zen3",
 )
@@ -60,7 +61,8 @@ def _spinning(environment: Environment) -> Iterator[Finding]:
         yield Finding(
             "competing-pools",
             "Several pools spin while idle, which slows a program that uses them in turn",
-            f"{', '.join(pool.library for pool in pools)} have {threads} threads among them, on {plural(budget, 'CPU')}",
+            f"{', '.join(pool.library for pool in pools)} have {threads} threads among them,"
+            f" on {plural(budget, 'CPU')}",
             cap_line(1, blas or [pools[-1].library]),
             "check whether your program suffers: threadbench doctor -- python train.py",
         )
@@ -72,7 +74,10 @@ def forced_kernels(env: dict[str, str], machine: Machine) -> Iterator[Finding]:
         value = env.get(name, "").partition(",")[0].strip().lower()
         for width, names in enumerate(_NARROW[:widest]):
             if value in names.split():
-                evidence = f"{name}={env[name]} uses {_WIDTH_NAMES[width]} at most, and this CPU has {_WIDTH_NAMES[widest]}"
+                evidence = (
+                    f"{name}={env[name]} uses {_WIDTH_NAMES[width]} at most,"
+                    f" and this CPU has {_WIDTH_NAMES[widest]}"
+                )
                 yield Finding(
                     "forced-kernel",
                     "A forced kernel leaves vector units idle",
@@ -90,7 +95,8 @@ def _binding(environment: Environment, affinity: list[int] | None) -> Iterator[F
         yield Finding(
             "pinned",
             "Binding pins the main thread, and every thread and process it starts, to one core",
-            f"with {', '.join(f'{n}={environment.env[n]}' for n in binding)}, a process may use only"
+            f"with {', '.join(f'{n}={environment.env[n]}' for n in binding)},"
+            " a process may use only"
             f" CPU {format_cpus(affinity)} once it has imported its libraries",
             f"unset {' '.join(binding)}",
         )

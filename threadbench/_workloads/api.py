@@ -28,13 +28,14 @@ def is_workload(function: object) -> bool:
 class Phase:
     """A call to time. ``setup`` runs untimed before each call.
 
-    ``items`` and ``flops``, the work in one call, add throughput and GFLOP/s to the result.
+    ``items``, ``flops`` and ``bytes`` are the work in one call, and add items/s, GFLOP/s and GB/s.
     """
 
     run: Callable[[], object]
     setup: Callable[[], object] | None = None
     items: float | None = None
     flops: float | None = None
+    bytes: float | None = None
 
     def __post_init__(self) -> None:
         if not callable(self.run) or not (self.setup is None or callable(self.setup)):

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from threadbench.kernels import _direct, _winograd
+from threadbench.kernels._shape import Geometry
 
 _DIMENSIONS = {torch.conv1d: 1, torch.conv2d: 2, torch.conv3d: 3}
 aten = torch.ops.aten
@@ -87,6 +88,6 @@ class ConvRouter(TorchFunctionMode):
         if self.algorithm == "winograd" and plain and _winograd.pays(input, weight, padding):
             return "winograd", _winograd.convolve(input, weight, bias, padding)
         if _direct.serves(input.dtype):
-            geometry = _direct.Geometry(stride, padding, dilation, groups)
+            geometry = Geometry(stride, padding, dilation, groups)
             return "direct", _direct.convolve(input, weight, bias, geometry)
         return "stock", None

@@ -37,8 +37,8 @@ class Job(ABC):
     def offer(self) -> Offer: ...
 
     @abstractmethod
-    def work(self) -> dict[str, tuple[float | None, float | None]]:
-        """Each phase's items and floating-point operations."""
+    def work(self) -> dict[str, tuple[float | None, ...]]:
+        """Each phase's items, floating-point operations and bytes, as far as they are known."""
 
     @abstractmethod
     def time(self, loops: int) -> tuple[float, ...]:
@@ -60,8 +60,11 @@ class PhaseJob(Job):
     def offer(self) -> Offer:
         return Offer((self.name,))
 
-    def work(self) -> dict[str, tuple[float | None, float | None]]:
-        return {self.name: (self.phase.items, self.phase.flops)}
+    def work(self) -> dict[str, tuple[float | None, ...]]:
+        return {self.name: (self.phase.items, self.phase.flops, self.phase.bytes)}
+
+    def observe(self) -> list[dict[str, Any]]:
+        return list(getattr(self.phase, "observe", list)())
 
     def time(self, loops: int) -> tuple[float, ...]:
         run, setup, total = self.phase.run, self.phase.setup, 0.0

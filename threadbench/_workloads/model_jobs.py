@@ -17,11 +17,11 @@ from torch.utils._pytree import tree_map_only
 
 from threadbench._errors import InputError
 from threadbench._settings.settings import Settings
-from threadbench.kernels import _direct
 from threadbench._workloads.device import Device
 from threadbench._workloads.jobs import Job, Offer
 from threadbench._workloads.model import Model
 from threadbench._workloads.passes import Passes, batch_size, evaluating, tensors, why_not_split
+from threadbench.kernels import _direct
 
 # How many tensors the size of the largest activation are alive at the peak: a layer's input and
 # output with oneDNN's reordered copy in inference, and two gradients beside all that is saved.
@@ -117,7 +117,7 @@ class ModelJob(Job):
         live = _LIVE_IN_TRAINING if self.training else _LIVE_IN_INFERENCE
         return sum(saved.values()) + live * max(sizes)
 
-    def work(self) -> dict[str, tuple[float | None, float | None]]:
+    def work(self) -> dict[str, tuple[float | None, ...]]:
         passes = {"forward": 1, "backward": 2, "step": 3}
         flops = self.model.flops
         return {

@@ -1,8 +1,14 @@
 """The built-in workloads. Their modules import torch only when one is built."""
 
+_MODULES = {
+    "models.vgg": ("vgg11", "vgg13", "vgg16", "vgg19"),
+    "operators.convolution": ("conv",),
+    "operators.products": ("gemm", "batched_gemm", "attention"),
+    "operators.elementwise": ("activation", "softmax", "dropout"),
+    "operators.resampling": ("pooling", "upsample"),
+}
 BUILT_IN = {
-    "vgg11": "threadbench._workloads.models.vgg:vgg11",
-    "vgg13": "threadbench._workloads.models.vgg:vgg13",
-    "vgg16": "threadbench._workloads.models.vgg:vgg16",
-    "vgg19": "threadbench._workloads.models.vgg:vgg19",
+    name: f"threadbench._workloads.{module}:{name}"
+    for module, names in _MODULES.items()
+    for name in names
 }

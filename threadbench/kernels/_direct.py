@@ -2,32 +2,27 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from threadbench.kernels._shape import Geometry
+
 aten = torch.ops.aten
-
-
-class Geometry(NamedTuple):
-    stride: tuple[int, ...]
-    padding: tuple[int, ...]
-    dilation: tuple[int, ...]
-    groups: int
 
 
 def serves(dtype: torch.dtype) -> bool:
     return dtype == torch.float32 and bool(torch.backends.mkldnn.is_available())
 
 
-def _arguments(geometry: Geometry) -> tuple[Any, ...]:
+def arguments(geometry: Geometry) -> tuple[Any, ...]:
     stride, padding, dilation, groups = geometry
     return stride, padding, dilation, False, (0,) * len(stride), groups
 
 
 def _chosen_by_torch(x: Tensor, weight: Tensor, geometry: Geometry) -> bool:
-    backend = torch._C._select_conv_backend(x, weight, None, *_arguments(geometry), None)
+    backend = torch._C._select_conv_backend(x, weight, None, *arguments(geometry), None)
     return backend == torch._C._ConvBackend.Mkldnn  # type: ignore[attr-defined,no-any-return]
 
 
@@ -41,10 +36,10 @@ def backward(
 ) -> list[Any]:
     """The gradients of the input, the weight and the bias, each if it is ``wanted``."""
     if not _chosen_by_torch(x, weight, geometry):
-        # torch picks the backward pass's backend anew. Tensors in oneDNN's layout leave it no choice.
+        # torch picks a backend anew for this pass, but oneDNN's own layout leaves it no choice.
         gradient, x = gradient.contiguous().to_mkldnn(), x.contiguous().to_mkldnn()
     found = aten.convolution_backward(
-        gradient, x, weight, [len(weight)], *_arguments(geometry), wanted
+        gradient, x, weight, [len(weight)], *arguments(geometry), wanted
     )
     return [each.to_dense() if asked else None for each, asked in zip(found, wanted, strict=True)]
 

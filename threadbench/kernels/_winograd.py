@@ -33,12 +33,12 @@ def _table(images: Tensor) -> Tensor:
     return images.detach().permute(0, 2, 3, 1).contiguous().view(-1, images.shape[1])
 
 
-def _blocks(images: Tensor, padding: tuple[int, int]) -> list[Block]:
+def _blocks(images: Tensor, padding: tuple[int, ...]) -> list[Block]:
     count, _, height, width = images.shape
     return blocks(count, (height, width), padding, _TILES_A_THREAD * torch.get_num_threads())
 
 
-def _filters(weight: Tensor) -> Tensor:
+def transformed(weight: Tensor) -> Tensor:
     """Transformed filters, shaped (cell, out, in)."""
     taps = weight.detach().permute(0, 2, 3, 1).reshape(len(weight), 9, -1)
     return torch.matmul(filter_transform(), taps).transpose(0, 1)
@@ -50,7 +50,7 @@ def _tiles(block: Block, table: Tensor) -> Tensor:
     return flat.view(block.transforms.tiles, CELLS, -1).transpose(0, 1)
 
 
-def forward(images: Tensor, filters: Tensor, bias: Tensor | None, pad: tuple[int, int]) -> Tensor:
+def forward(images: Tensor, filters: Tensor, bias: Tensor | None, pad: tuple[int, ...]) -> Tensor:
     count, _, height, width = images.shape
     shape = (count, filters.shape[1], height + 2 * pad[0] - 2, width + 2 * pad[1] - 2)
     output = torch.empty(shape, dtype=images.dtype, memory_format=torch.channels_last)
@@ -63,7 +63,7 @@ def forward(images: Tensor, filters: Tensor, bias: Tensor | None, pad: tuple[int
 
 
 def backward(
-    gradient: Tensor, images: Tensor | None, filters: Tensor | None, pad: tuple[int, int]
+    gradient: Tensor, images: Tensor | None, filters: Tensor | None, pad: tuple[int, ...]
 ) -> tuple[Tensor | None, Tensor | None]:
     """The images' gradient if ``filters`` are given, and the weight's if ``images`` are.
 
@@ -98,9 +98,9 @@ def backward(
 class WinogradConvolution(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, images: Tensor, weight: Tensor, bias: Tensor | None, padding: tuple[int, int]
+        ctx: Any, images: Tensor, weight: Tensor, bias: Tensor | None, padding: tuple[int, ...]
     ) -> Tensor:
-        filters = _filters(weight)
+        filters = transformed(weight)
         wants_images, wants_weight = ctx.needs_input_grad[:2]
         ctx.save_for_backward(images if wants_weight else None, filters if wants_images else None)
         ctx.padding = padding

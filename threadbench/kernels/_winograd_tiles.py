@@ -140,7 +140,7 @@ def _even_step(count: int, most: int) -> int:
 
 
 @lru_cache(maxsize=256)
-def blocks(images: int, size: tuple[int, int], pad: tuple[int, int], most: int) -> list[Block]:
+def blocks(images: int, size: tuple[int, int], pad: tuple[int, ...], most: int) -> list[Block]:
     """Cover a batch with blocks of about ``most`` tiles at most."""
     height, width = size
     out_height, out_width = height + 2 * pad[0] - 2, width + 2 * pad[1] - 2

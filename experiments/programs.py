@@ -1,0 +1,94 @@
+"""tune and doctor on whole programs, checked by plain paired runs.
+
+python experiments/programs.py tune PROGRAM.py...      # against hand-picked variables
+python experiments/programs.py doctor PROGRAM.py...    # what watching costs
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+from time import perf_counter
+
+from turns import in_turns, ratio, timed, with_interval
+
+import threadbench as tb
+
+ROUNDS = int(os.environ.get("ROUNDS", "3"))
+COMMAND = [sys.executable, "-m", "threadbench"]
+KEEP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
+HAND_PICKED = {
+    "BLAS=1": {"OPENBLAS_NUM_THREADS": "1"},
+    "OpenMP=1": {"OMP_NUM_THREADS": "1"},
+    "no spinning": {"OMP_WAIT_POLICY": "PASSIVE", "OPENBLAS_THREAD_TIMEOUT": "4"},
+    "memory kept": KEEP,
+    "BLAS=1, memory kept": {"OPENBLAS_NUM_THREADS": "1"} | KEEP,
+}
+
+
+def run(
+    argv: list[str],
+    printed: set[bytes],
+    variables: dict[str, str] | None = None,
+    limit: float | None = None,
+) -> float:
+    environ = os.environ | (variables or {})
+    started = perf_counter()
+    with subprocess.Popen(
+        argv, env=environ, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
+    ) as process:
+        try:
+            printed.add(process.communicate(timeout=limit)[0])
+        except subprocess.TimeoutExpired:
+            os.killpg(process.pid, 9)
+    return perf_counter() - started
+
+
+def tuning(argv: list[str], folder: str) -> str:
+    printed: set[bytes] = set()
+    stock, profile = run(argv, printed), f"{folder}/profile.toml"
+    started = perf_counter()
+    result = tb.tune(
+        argv, budget=40 * stock, check=".+", out=f"{folder}/result.json", save_profile=profile
+    )
+    spent = (perf_counter() - started) / stock
+    claim = result.rows[-1]["speedup"]["ratio"] if result.settings != tb.Settings() else 1.0
+    sides = {
+        "stock": partial(run, argv, printed),
+        "exec": partial(run, [*COMMAND, "exec", "--profile", profile, "--", *argv], printed),
+    }
+    # One run of each shows which hand-picked settings are worth running in every round.
+    first: dict[str, float] = {}
+    for name, variables in HAND_PICKED.items():
+        first[name] = run(argv, printed, variables, limit=1.5 * min(first.values(), default=stock))
+    close = [name for name, seconds in first.items() if seconds < 1.3 * min(first.values())]
+    sides |= {name: partial(run, argv, printed, HAND_PICKED[name]) for name in close}
+    found = in_turns(sides, ROUNDS)
+    best = max(close, key=lambda name: ratio(found["stock"], found[name]))
+    return (
+        f"stock {stock:.1f} s; {result.settings} in the time of {spent:.0f} stock runs;"
+        f" reported {claim:.2f}×,"
+        f" rerun {ratio(found['stock'], found['exec']):.2f}×;"
+        f" by hand {ratio(found['stock'], found[best]):.2f}× ({best});"
+        f" {'the same' if len(printed) == 1 else 'DIFFERENT'} output"
+    )
+
+
+def watching(argv: list[str], folder: str) -> str:
+    call = partial(subprocess.run, check=True, capture_output=True)
+    sides = {
+        "alone": partial(timed, partial(call, argv)),
+        "watched": partial(timed, partial(call, [*COMMAND, "doctor", "--", *argv])),
+    }
+    found = in_turns(sides, ROUNDS)
+    return f"takes {with_interval(found['watched'], found['alone'])} as long when watched"
+
+
+for program in sys.argv[2:]:
+    with tempfile.TemporaryDirectory() as scratch:
+        verdict = {"tune": tuning, "doctor": watching}[sys.argv[1]](
+            [sys.executable, program], scratch
+        )
+    print(f"{Path(program).name}: {verdict}", flush=True)

@@ -1,0 +1,48 @@
+"""VGG19's tuned speedup over batch 1..32, and its rate against the machine's best large sgemm.
+
+python experiments/vgg_speedup.py [RESULT.json]     # measures unless given a saved sweep
+"""
+
+import sys
+from statistics import geometric_mean
+
+import threadbench as tb
+
+SIDE = 4096
+
+
+@tb.workload
+def sgemm() -> dict[str, tb.Phase]:
+    import torch
+
+    a, out = torch.randn(SIDE, SIDE), torch.empty(SIDE, SIDE)
+    return {
+        "torch": tb.Phase(lambda: torch.mm(a, a, out=out), flops=2 * SIDE**3),
+        "numpy": tb.Phase(lambda: a.numpy() @ a.numpy(), flops=2 * SIDE**3),
+    }
+
+
+def gflops(row: dict) -> float:
+    return row["metrics"]["gflops"]["value"]
+
+
+result = tb.load(sys.argv[1]) if sys.argv[1:] else tb.sweep("vgg19", batch="1..32")
+tuned = [row for row in result.rows if row["label"] == "tuned" and row["params"]["batch"] <= 32]
+for phase in ("forward", "backward", "step"):
+    mean = geometric_mean(row["speedup"]["ratio"] for row in tuned if row["phase"] == phase)
+    print(f"{phase}: {mean:.2f}× over batch 1..32")
+
+products = tb.sweep(sgemm, tune=False, progress=False).rows
+print("sgemm:", ", ".join(f"{row['phase']} {gflops(row):.0f} GFLOP/s" for row in products))
+winner = next(row for row in tuned if (row["phase"], row["params"]["batch"]) == ("forward", 16))
+# Winograd does fewer multiplications than are counted, so the direct algorithm is shown beside it.
+settings = winner["settings"] | {
+    "conv": list(dict.fromkeys([winner["settings"].get("conv"), "direct"]))
+}
+for row in tb.sweep(
+    "vgg19", batch=16, phase="forward", device="cpu", progress=False, **settings
+).rows:
+    share = gflops(row) / max(map(gflops, products))
+    print(
+        f"forward at batch 16, {row['label']}: {gflops(row):.0f} GFLOP/s, {share:.0%} of the best"
+    )

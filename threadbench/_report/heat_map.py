@@ -1,0 +1,83 @@
+"""A grid over two knobs as a map, in a figure and in characters."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from threadbench._records.schema import Document, Row
+from threadbench._report import series, text
+from threadbench._settings.knobs import KNOBS, spell_all
+
+_MOST_MAPS = 4  # for each phase
+
+
+@dataclass(frozen=True)
+class HeatMaps:
+    across: str
+    down: str
+    maps: dict[tuple[str, str], dict[tuple[Any, Any], Row]]  # (the rest, phase) -> (x, y) -> row
+
+    def axis(self, at: int) -> list[Any]:
+        return sorted({place[at] for cells in self.maps.values() for place in cells})
+
+
+def find(document: Document) -> HeatMaps | None:
+    """The maps, where the numbers that vary are two knobs."""
+    rows = [row for row in document.rows if row.status == "ok" and row.device == "cpu"]
+    names = [name for name in KNOBS if name in series.numeric_axes(rows)]
+    if len(names) != 2 or len(series.numeric_axes(rows)) != 2:
+        return None
+    rows = [row for row in rows if all(name in row.settings for name in names)]
+    maps: dict[tuple[str, str], dict[tuple[Any, Any], Row]] = {}
+    for row in rows:
+        own, first = row.params | row.settings, rows[0].params | rows[0].settings
+        varying = (
+            k
+            for k in own
+            if k not in names and any((r.params | r.settings).get(k) != first.get(k) for r in rows)
+        )
+        rest = spell_all({name: own[name] for name in varying})
+        maps.setdefault((rest, row.phase), {})[own[names[0]], own[names[1]]] = row
+    kept = list(dict.fromkeys(rest for rest, _ in maps))[:_MOST_MAPS]
+    return (
+        HeatMaps(names[0], names[1], {key: cells for key, cells in maps.items() if key[0] in kept})
+        if maps
+        else None
+    )
+
+
+def speedup_text(row: Row) -> str:
+    """A question mark means that the verdict is unsure."""
+    if row.speedup is None:
+        return "base"
+    return text.ratio(row.speedup) + "?" * (row.speedup.verdict == "unsure")
+
+
+def log_speedup(row: Row | None) -> float:
+    return math.nan if row is None else math.log2(row.speedup.ratio if row.speedup else 1)
+
+
+def lines(found: HeatMaps, width: int) -> list[str]:
+    """The maps side by side, as far as they fit."""
+    xs, ys, tables = found.axis(0), found.axis(1), []
+    for (rest, phase), cells in found.maps.items():
+        heading = ["", *(f"{found.across}={x}" for x in xs)]
+        body = (
+            [
+                f"{found.down}={y}",
+                *(speedup_text(cells[x, y]) if (x, y) in cells else "-" for x in xs),
+            ]
+            for y in ys
+        )
+        tables.append([f"{phase} {rest}".strip(), *text.table([heading, *body], left={0})])
+    each = max(len(line) for table in tables for line in table) + 4
+    across = max(1, (width + 4) // each)
+    groups = (tables[at : at + across] for at in range(0, len(tables), across))
+    drawn = [
+        "".join(part.ljust(each) for part in parts).rstrip()
+        for group in groups
+        for parts in zip(*group, strict=True)
+    ]
+    return [*drawn, "speedups; ? marks an unsure one"]

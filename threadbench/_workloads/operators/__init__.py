@@ -1,0 +1,1 @@
+"""Single operators as workloads, forward and backward."""

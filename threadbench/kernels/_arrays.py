@@ -1,0 +1,69 @@
+"""NumPy arrays and CPU tensors as views of each other."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from threadbench._errors import InputError
+
+Array = NDArray[Any]
+
+
+def is_tensor(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def _array(name: str, value: Any) -> Array:
+    if is_tensor(value):
+        torch = sys.modules["torch"]
+        if not value.is_cpu or value.layout != torch.strided:
+            raise InputError(
+                f"{name} must be a dense CPU tensor: it is {value.layout} on {value.device}"
+            )
+        if value.dtype in (torch.float32, torch.float64):
+            return value.numpy(force=True)  # type: ignore[no-any-return]
+    elif not isinstance(value, np.ndarray):
+        raise TypeError(f"{name} must be a NumPy array or a CPU tensor, not {type(value).__name__}")
+    elif value.dtype.char in "fd":
+        native = value.dtype.isnative and value.flags.aligned
+        return np.asarray(value) if native else np.array(value, value.dtype.char)
+    raise TypeError(f"{name} has dtype {value.dtype}: only float32 and float64 are supported")
+
+
+def arrays(**named: Any) -> list[Array]:
+    """The values as arrays of one dtype, sharing their memory."""
+    found = [_array(name, value) for name, value in named.items()]
+    if any(each.dtype != found[0].dtype for each in found):
+        kinds = ", ".join(
+            f"{name} is {each.dtype}" for name, each in zip(named, found, strict=True)
+        )
+        raise TypeError(f"the dtypes must be the same: {kinds}")
+    return found
+
+
+class _Writable:
+    """A read-only array's memory without the flag that torch warns about. It is only read."""
+
+    def __init__(self, array: Array) -> None:
+        self._array, interface = array, array.__array_interface__
+        self.__array_interface__ = interface | {"data": (interface["data"][0], False)}
+
+
+def tensor(array: Array) -> Any:
+    import torch
+
+    if min(array.strides, default=0) < 0:
+        array = array.copy()
+    return torch.from_numpy(array if array.flags.writeable else np.asarray(_Writable(array)))
+
+
+def like(model: object, result: Any) -> Any:
+    """``result`` as the same kind of thing as ``model``."""
+    if isinstance(result, np.ndarray):
+        return tensor(result) if is_tensor(model) else result
+    return result if is_tensor(model) else result.numpy()

@@ -1,0 +1,49 @@
+"""``algorithm="auto"``: time the candidates once for each problem, and remember the fastest."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Hashable, Mapping
+from time import perf_counter
+
+from threadbench._runtimes.rest import let_pools_rest
+from threadbench.kernels import _threads
+
+MAX_REMEMBERED = 4096
+_SECONDS_EACH = 0.03
+_CALLS = 4  # at least, since the first pays for set-up and the second may for memory
+_LONG_CALL = 0.3  # beside this the set-up is small, and one call is enough
+_MARGIN = 1.03  # by which a candidate has to beat an earlier one
+_HOPELESS = 2.0
+
+remembered: dict[Hashable, str] = {}
+
+
+def _fastest_call(call: Callable[[], object], to_beat: float) -> float:
+    times: list[float] = []
+    while len(times) < _CALLS or (sum(times[1:]) < _SECONDS_EACH and len(times) < 50):
+        started = perf_counter()
+        call()
+        times.append(perf_counter() - started)
+        if min(times) > _LONG_CALL or (len(times) > 1 and min(times) > _HOPELESS * to_beat):
+            break
+    return min(times)
+
+
+def fastest(problem: Hashable, candidates: Callable[[], Mapping[str, Callable[[], object]]]) -> str:
+    """The best candidate's name for this problem under the caller's thread limits."""
+    import torch  # every choice has a candidate that runs on it
+
+    key = problem, _threads.budget(), _threads.enclosing("blas"), torch.get_num_threads()
+    if (name := remembered.get(key)) is None:
+        calls, best = candidates(), math.inf
+        name = next(iter(calls))
+        for candidate, call in calls.items() if len(calls) > 1 else ():
+            if best > 1e-3:  # shorter calls use no threads that could still be spinning
+                let_pools_rest()
+            if (seconds := _fastest_call(call, best)) * _MARGIN < best:
+                name, best = candidate, seconds
+        if len(remembered) >= MAX_REMEMBERED:
+            remembered.clear()
+        name = remembered.setdefault(key, name)
+    return name

@@ -1,0 +1,176 @@
+"""Batched matrix products, threaded over the batch or inside BLAS, on NumPy's BLAS or torch's."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from threadbench._errors import InputError, unknown
+from threadbench._runtimes.scope import limit
+from threadbench.kernels import _choice, _threads
+from threadbench.kernels._arrays import Array, arrays, is_tensor, like, tensor
+from threadbench.kernels._threads import Spread, last_run
+from threadbench.kernels._tiled import even_cuts
+
+A = TypeVar("A")
+ALGORITHMS = ("auto", "numpy", "torch")
+_CHUNK_BYTES = 1 << 19  # of results that are scaled while they are still in the cache
+
+
+def _scaled_product(a: Array, b: Array, out: Array, alpha: float, beta: float) -> None:
+    product = np.matmul(a, b, out=None if beta else out)
+    if alpha != 1:
+        product *= alpha
+    if beta:
+        if beta != 1:
+            out *= beta
+        out += product
+
+
+def _on_numpy(
+    a: Array, b: Array, out: Array, alpha: float, beta: float, workers: int | None, blas: int | None
+) -> None:
+    spread = Spread.of(workers, blas, out.size * a.shape[-1])
+    # The longest batch axis is split or, where it is shorter than the workers are many, the rows.
+    axis = max(range(out.ndim - 2), key=out.shape.__getitem__, default=0)
+    by_rows = out.ndim == 2 or out.shape[axis] < spread.workers
+    axis = out.ndim - 2 if by_rows else axis
+    parts = spread.workers
+    if (alpha != 1 or beta) and not by_rows:
+        parts *= max(1, out.nbytes // _CHUNK_BYTES // parts)
+    a, b = (np.broadcast_to(each, out.shape[:-2] + each.shape[-2:]) for each in (a, b))
+
+    def some(cut: slice) -> None:
+        at = (*[slice(None)] * axis, cut)
+        _scaled_product(a[at], b if by_rows else b[at], out[at], alpha, beta)
+
+    spread.map(some, even_cuts(out.shape[axis], min(parts, out.shape[axis])))
+
+
+def _on_torch(
+    a: Array, b: Array, out: Array, alpha: float, beta: float, blas: int | None = None
+) -> None:
+    if blas is not None:
+        with limit(intra_op=blas):
+            return _on_torch(a, b, out, alpha, beta)
+    target = out if out.flags.c_contiguous else np.ascontiguousarray(out)
+    left, right = (
+        tensor(each).expand(*out.shape[:-2], -1, -1).reshape(-1, *each.shape[-2:])
+        for each in (a, b)
+    )
+    tensor(target).view(-1, *out.shape[-2:]).baddbmm_(left, right, beta=beta, alpha=alpha)
+    if target is not out:
+        out[...] = target
+    return None
+
+
+def _ways() -> dict[str, Callable[..., None]]:
+    """BLAS's own threads come last: they spin on after a call, so they should not win a tie."""
+    threads = _threads.budget()
+    inside = min(threads, _threads.enclosing("blas") or threads)
+    return {
+        "torch": _on_torch,
+        "over the batch": partial(_on_numpy, workers=None, blas=None),
+        "inside BLAS": partial(_on_numpy, workers=1, blas=inside),
+    }
+
+
+def _result_shape(a: Array, b: Array) -> tuple[int, ...]:
+    both = f"a {a.shape} and b {b.shape}, after any transposing,"
+    if a.shape[-1] != b.shape[-2]:
+        raise InputError(f"{both} do not fit: {a.shape[-1]} columns against {b.shape[-2]} rows")
+    try:
+        batch = (
+            a.shape[:-2]
+            if a.shape[:-2] == b.shape[:-2]
+            else np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+        )
+    except ValueError:
+        raise InputError(f"{both} have batch axes that do not broadcast") from None
+    return *batch, a.shape[-2], b.shape[-1]
+
+
+def batched_gemm(
+    a: A,
+    b: Any,
+    *,
+    alpha: float = 1.0,
+    beta: float = 0.0,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    out: A | None = None,
+    algorithm: str = "auto",
+    workers: int | None = None,
+    blas: int | None = None,
+) -> A:
+    """``alpha * a @ b + beta * out`` over the last two axes, with the others broadcast.
+
+    ``algorithm`` is ``"numpy"``, ``"torch"``, or ``"auto"``, which times both once for each shape,
+    NumPy with threads over the batch and inside BLAS. ``workers`` threads split the batch, with
+    ``blas`` threads each. With ``beta=0`` what ``out`` holds is ignored, even NaN.
+    """
+    if algorithm not in ALGORITHMS:
+        raise unknown("algorithm", algorithm, ALGORITHMS)
+    if algorithm == "torch" and workers is not None:
+        raise InputError("workers is for algorithm='numpy': torch splits the batch by itself")
+    left, right, *given = arrays(a=a, b=b, **{} if out is None else {"out": out})
+    if min(left.ndim, right.ndim) < 2:
+        raise InputError(f"a {left.shape} and b {right.shape} must both have at least 2 axes")
+    left, right = (
+        left.swapaxes(-1, -2) if transpose_a else left,
+        right.swapaxes(-1, -2) if transpose_b else right,
+    )
+    sizes, alpha, beta = _result_shape(left, right), float(alpha), float(beta)
+    if beta and not given:
+        raise InputError(f"beta={beta} scales out, so out must be given")
+    result = given[0] if given else np.empty(sizes, left.dtype)
+    if given:
+        _check_out(out, result, sizes)
+        left, right = (
+            each.copy() if np.may_share_memory(each, result) else each for each in (left, right)
+        )
+    if not math.prod(sizes) * left.shape[-1]:
+        result[...] = beta * result if beta else 0
+    elif algorithm == "torch":
+        _on_torch(left, right, result, alpha, beta, blas)
+    elif algorithm == "numpy" or (workers, blas) != (None, None):
+        _on_numpy(left, right, result, alpha, beta, workers, blas)
+    else:
+
+        def trials() -> dict[str, Callable[[], None]]:
+            scratch = np.zeros_like(result)
+            return {
+                name: partial(way, left, right, scratch, alpha, beta and 1.0)
+                for name, way in _ways().items()
+            }
+
+        problem = (
+            sizes,
+            left.shape,
+            left.strides,
+            right.strides,
+            result.strides,
+            left.dtype,
+            alpha == 1,
+            not beta,
+        )
+        last_run.algorithm = name = _choice.fastest(problem, trials)
+        _ways()[name](left, right, result, alpha, beta)
+    return like(a, result) if out is None else out  # type: ignore[no-any-return]
+
+
+def _check_out(out: Any, view: Array, sizes: tuple[int, ...]) -> None:
+    if view.shape != sizes:
+        raise InputError(f"out {view.shape} must have the product's shape, {sizes}")
+    repeats = any(
+        size > 1 and not step for size, step in zip(view.shape, view.strides, strict=True)
+    )
+    is_copy = not is_tensor(out) and not np.may_share_memory(view, out)
+    if view.size and (not view.flags.writeable or repeats or is_copy):
+        raise InputError(
+            "out must be writable, in the machine's byte order, and not a broadcast view"
+        )

@@ -1,0 +1,196 @@
+"""Convolution tile by tile over workers, with bounded scratch memory. A Method does one tile."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from itertools import pairwise, product
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from threadbench.kernels._arrays import Array
+from threadbench.kernels._shape import Shape, Sizes
+from threadbench.kernels._threads import Spread
+
+Tile = tuple[slice, ...]  # of the batch and the spatial axes
+_CACHE_BYTES = 1 << 19  # patches that a core's own cache holds
+_FEWEST_POSITIONS = 784  # with fewer, BLAS spends its time packing the weights again
+_MOST_BYTES = 8 << 20
+
+
+class Method(ABC):
+    """Arrays come with their channels grouped: (n, group, channel, ...) and (group, filter, ...).
+
+    ``patches`` is a view shaped (n, group, channel, *kernel, *positions) that copies nothing.
+    """
+
+    @abstractmethod
+    def forward(self, patches: Array, weight: Array, out: Array) -> None: ...
+
+    @abstractmethod
+    def add_to_input(self, gradient: Array, weight: Array, patches: Array) -> None: ...
+
+    @abstractmethod
+    def add_to_weight(self, gradient: Array, patches: Array, total: Array) -> None: ...
+
+
+def even_cuts(size: int, parts: int) -> list[slice]:
+    return [slice(*ends) for ends in pairwise(size * part // parts for part in range(parts + 1))]
+
+
+def _tiles(shape: Shape, extent: Sizes, itemsize: int, workers: int) -> list[Tile]:
+    """Whole images, or rows of one where an image is too large or the batch too small."""
+    each = itemsize * max(shape.input[1] * math.prod(shape.kernel), shape.weight[0])
+    most = max(1, min(_MOST_BYTES // each, max(_CACHE_BYTES // each, _FEWEST_POSITIONS)))
+    most = min(most, -(-math.prod(extent) // workers))
+    axis = next(at for at in range(len(extent)) if math.prod(extent[at + 1 :]) <= most)
+    parts = -(-extent[axis] // (most // math.prod(extent[axis + 1 :])))
+    if math.prod(extent[:axis]) == 1:  # so that no worker is left with a last tile alone
+        parts = min(extent[axis], -(-parts // workers) * workers)
+    counts = (*extent[:axis], parts, *[1] * (len(extent) - axis - 1))
+    return list(product(*map(even_cuts, extent, counts)))
+
+
+def _grouped(array: Array, groups: int, axis: int = 1) -> Array:
+    sizes = array.shape
+    return array.reshape(*sizes[:axis], groups, sizes[axis] // groups, *sizes[axis + 1 :])
+
+
+def _at(array: Array, tile: Sequence[slice]) -> Array:
+    return array[tile[0], :, :, *tile[1:]]
+
+
+def _span(shape: Shape, positions: Sequence[slice]) -> list[slice]:
+    """The input that some output positions read. It may reach into the padding, below 0."""
+    axes = zip(positions, shape.geometry.stride, shape.geometry.padding, shape.reach, strict=True)
+    return [
+        slice(at.start * step - pad, (at.stop - 1) * step - pad + reach)
+        for at, step, pad, reach in axes
+    ]
+
+
+def _overlap(first: Sequence[slice], second: Sequence[slice]) -> list[list[slice]]:
+    """What two boxes share, counted from the corner of the first and of the second."""
+    starts = [max(a.start, b.start) for a, b in zip(first, second, strict=True)]
+    stops = [
+        max(start, min(a.stop, b.stop)) for start, a, b in zip(starts, first, second, strict=True)
+    ]
+    return [
+        [
+            slice(start - own.start, stop - own.start)
+            for start, stop, own in zip(starts, stops, box, strict=True)
+        ]
+        for box in (first, second)
+    ]
+
+
+def _lengths(box: Sequence[slice]) -> Sizes:
+    return tuple(each.stop - each.start for each in box)
+
+
+def _patches(shape: Shape, window: Array, positions: Sequence[slice]) -> Array:
+    steps = window.strides[3:]
+    taps = (step * by for step, by in zip(steps, shape.geometry.dilation, strict=True))
+    moves = (step * by for step, by in zip(steps, shape.geometry.stride, strict=True))
+    return as_strided(
+        window,
+        (*window.shape[:3], *shape.kernel, *_lengths(positions)),
+        (*window.strides[:3], *taps, *moves),
+    )
+
+
+def _input_patches(shape: Shape, x: Array, tile: Tile) -> Array:
+    """Only a tile that touches the padding has its input copied."""
+    span = _span(shape, tile[1:])
+    within_span, within_x = _overlap(span, [slice(0, size) for size in shape.input[2:]])
+    window = part = _at(x, (tile[0], *within_x))
+    if part.shape[3:] != _lengths(span):
+        window = np.zeros((*part.shape[:3], *_lengths(span)), x.dtype)
+        window[..., *within_span] = part
+    return _patches(shape, window, tile[1:])
+
+
+def _output_tiles(shape: Shape, itemsize: int, spread: Spread) -> list[Tile]:
+    return _tiles(shape, (shape.output[0], *shape.output[2:]), itemsize, spread.workers)
+
+
+def forward(
+    method: Method, shape: Shape, x: Array, weight: Array, bias: Array | None, spread: Spread
+) -> Array:
+    groups, result = shape.geometry.groups, np.empty(shape.output, x.dtype)
+    x, out, weight = (
+        _grouped(x, groups),
+        _grouped(result, groups),
+        _grouped(np.ascontiguousarray(weight), groups, 0),
+    )
+
+    def one(tile: Tile) -> None:
+        part = _at(out, tile)
+        method.forward(_input_patches(shape, x, tile), weight, part)
+        if bias is not None:
+            part += bias.reshape(groups, -1, *[1] * len(shape.kernel))
+
+    spread.map(one, _output_tiles(shape, x.itemsize, spread))
+    return result
+
+
+def backward_data(
+    method: Method, shape: Shape, gradient: Array, weight: Array, spread: Spread
+) -> Array:
+    """Tiles divide the input, so no two write to the same place. Their edges are computed twice."""
+    groups, result = shape.geometry.groups, np.zeros(shape.input, weight.dtype)
+    gradient, out = _grouped(gradient, groups), _grouped(result, groups)
+    weight = _grouped(np.ascontiguousarray(weight), groups, 0)
+
+    def one(tile: Tile) -> None:
+        axes = zip(
+            tile[1:],
+            shape.geometry.stride,
+            shape.geometry.padding,
+            shape.reach,
+            shape.output[2:],
+            strict=True,
+        )
+        readers = [
+            slice(
+                max(0, (at.start + pad - reach) // step + 1),
+                min(size, (at.stop - 1 + pad) // step + 1),
+            )
+            for at, step, pad, reach, size in axes
+        ]
+        if min(_lengths(readers)) > 0:
+            part, span = _at(out, tile), _span(shape, readers)
+            window = np.zeros((*part.shape[:3], *_lengths(span)), part.dtype)
+            method.add_to_input(
+                _at(gradient, (tile[0], *readers)), weight, _patches(shape, window, readers)
+            )
+            within_tile, within_span = _overlap(tile[1:], span)
+            part[..., *within_tile] = window[..., *within_span]
+
+    spread.map(
+        one, _tiles(shape, (shape.input[0], *shape.input[2:]), weight.itemsize, spread.workers)
+    )
+    return result
+
+
+def backward_filter(
+    method: Method, shape: Shape, gradient: Array, x: Array, spread: Spread
+) -> Array:
+    """Each worker sums a fixed run of tiles, and the sums add in order, so every call agrees."""
+    groups, tiles = shape.geometry.groups, _output_tiles(shape, x.itemsize, spread)
+    gradient, x = _grouped(gradient, groups), _grouped(x, groups)
+
+    def some(run: slice) -> Array:
+        total = np.zeros(shape.weight, x.dtype)
+        for tile in tiles[run]:
+            method.add_to_weight(
+                _at(gradient, tile), _input_patches(shape, x, tile), _grouped(total, groups, 0)
+            )
+        return total
+
+    result, *others = spread.map(some, even_cuts(len(tiles), min(len(tiles), spread.workers)))
+    for other in others:
+        result += other
+    return result
