@@ -14,6 +14,7 @@ settings.load_profile("seeded")
 
 TESTS = Path(__file__).parent
 TOYS = TESTS / "toy_workloads.py"
+NATIVE = Path(os.environ.get("THREADBENCH_TEST_PREFIX", "absent"))
 COMMAND = [sys.executable, "-m", "threadbench"]
 
 
@@ -26,6 +27,8 @@ def clean_place(tmp_path, monkeypatch):
     for name in [*relevant(os.environ), *(n for n in os.environ if n.startswith("SLURM_"))]:
         monkeypatch.delenv(name)
     monkeypatch.delenv("LOCAL_RANK", raising=False)
+    monkeypatch.setenv("CONDA_PREFIX", "")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path.parent / "cache"))
 
 
 def needs_cpus(count):

@@ -7,7 +7,7 @@ from statistics import median
 
 import psutil
 import pytest
-from conftest import toy, wait_for
+from conftest import NATIVE, toy, wait_for
 
 import threadbench as tb
 from threadbench._machine import memory
@@ -73,8 +73,12 @@ def test_every_knob_is_read_back(knobs):
 
 
 @pytest.mark.parametrize("allocator", ["jemalloc", "tcmalloc"])
-def test_a_preloaded_allocator_is_read_back(allocator):
-    if not allocator_library(allocator):
+def test_a_preloaded_allocator_is_read_back(allocator, monkeypatch):
+    monkeypatch.setenv("CONDA_PREFIX", str(NATIVE))
+    monkeypatch.setattr(
+        "threadbench._settings.variables.allocator_library", allocator_library.__wrapped__
+    )
+    if not allocator_library.__wrapped__(allocator):
         pytest.skip(f"{allocator} is not installed")
     with engine_for("nap") as engine:
         block = engine.block(0, Task({}, "run", tb.Settings(allocator=allocator)), Turn())

@@ -13,7 +13,7 @@ import pytest
 import scipy.linalg  # noqa: F401
 import threadpoolctl
 import torch
-from conftest import needs_cpus, python
+from conftest import NATIVE, needs_cpus, python
 
 import threadbench as tb
 from threadbench._machine.budget import cpu_budget
@@ -224,6 +224,24 @@ def test_starting_numba_leaves_torchs_count_alone():
             print(numba.get_num_threads(), torch.get_num_threads())
     """, env={"NUMBA_NUM_THREADS": "4"})  # fmt: skip
     assert printed.split() == ["3", "1", "4", "3"]
+
+
+@pytest.mark.parametrize("name", ["mkl_rt", "blis", "openblas"])
+def test_blas_libraries_whose_limit_is_local_to_a_thread(name):
+    if not (library := min(NATIVE.glob(f"lib/lib{name}.so*"), default=None)):
+        pytest.skip(f"needs {name} under THREADBENCH_TEST_PREFIX")
+    printed = python(f"""
+        import ctypes, threadpoolctl, threadbench as tb
+        from concurrent.futures import ThreadPoolExecutor
+        ctypes.CDLL({str(library)!r}, ctypes.RTLD_GLOBAL)
+        (blas,) = threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers
+        count = getattr(blas.dynlib, "omp_get_max_threads", None) if {name == "openblas"} else None
+        count = count or blas.get_num_threads
+        with tb.limit(blas=1) as scope:
+            print(count(), ThreadPoolExecutor(1).submit(count).result(), scope.process_wide)
+        print(count())
+    """, env={"OMP_NUM_THREADS": "2", "MKL_DYNAMIC": "false"})  # fmt: skip
+    assert printed.splitlines() == ["1 2 ()", "2"]
 
 
 def test_an_openmp_runtime_of_its_own():

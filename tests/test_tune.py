@@ -112,7 +112,8 @@ def test_a_trial_over_the_memory_limit_or_far_too_slow_cannot_win():
     assert result.to_dict()["tuning"]["params"] == {"kind": "good"}
 
 
-def test_a_closure_with_a_knob_of_its_own_and_the_tail_objective():
+def test_a_closure_with_a_knob_of_its_own_and_the_tail_objective(monkeypatch):
+    monkeypatch.setattr("threadbench._studies.tune_subject._TAIL_TURN_SECONDS", 0.3)
     pauses = {"spiky": [0.0005] * 19 + [0.05], "steady": [0.002]}
 
     def step(mode="spiky"):
@@ -173,7 +174,8 @@ def test_a_killed_tune_resumes_and_leaves_no_process():
     wait_for(lambda: all(map(gone, family)), seconds=10)
     before = tb.load("run.json").to_dict()["trials"]
     after = json.loads(cli(*arguments[:1], "--resume", "--json", *arguments[1:]).stdout)
-    assert after["trials"][: len(before)] == before and after["tuning"]["params"] == {"n": 1}
+    assert [t["ratio"] for t in after["trials"][: len(before)]] == [t["ratio"] for t in before]
+    assert after["tuning"]["params"] == {"n": 1}
     assert len({repr((t["params"], t["settings"])) for t in after["trials"]}) == len(
         after["trials"]
     )

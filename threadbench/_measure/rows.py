@@ -57,7 +57,7 @@ def rows_of(
                 "observed": [Reading(**each) for each in side.blocks[-1].observed],
                 "seconds": seconds,
                 "samples": samples,
-                "peak_bytes": max(block.peak_bytes for block in side.blocks),
+                "peak_bytes": max(block.peak_bytes for block in side.blocks) or None,
                 "metrics": _metrics(side, phase, seconds, "samples/s" if is_model else "items/s"),
             }
             if side is sides[0]:

@@ -93,7 +93,8 @@ def _panel(axes: Axes, curves: series.Curves, phase: str, names: list[str]) -> N
     # One wide interval must not flatten every curve.
     low = max(min(ys) / 1.6, min(m.low or m.y for m in marks) / 1.08)
     high = min(max(ys) * 1.6, max(m.high or m.y for m in marks) * 1.08)
-    axes.set_ylim(low, high)
+    margin = (high / low) ** 0.04
+    axes.set_ylim(low / margin, high * margin)
     if high / low < 2.5:
         axes.yaxis.set_major_locator(AutoLocator())
     else:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -65,6 +66,10 @@ def conclusion(document: Document) -> str:
             f" {_OBJECTIVES.get(tuning.objective, 'better')},"
             f" confirmed on {speedup.pairs} fresh pairs after {trials}."
         )
+    if not tuning.gains and (document.rows[0].peak_bytes or 0) > (
+        document.request.get("max_memory") or math.inf
+    ):
+        return f"{name}: nothing keeps within the memory limit, after {trials}."
     if tuning.gains:
         return (
             f"{name}: these are the best settings within the memory limit,"
@@ -93,7 +98,7 @@ def table(document: Document, tuning: Tuning) -> list[str]:
             tables.time(row),
             figure,
             *verdict,
-            text.size(row.peak_bytes or 0),
+            text.size(row.peak_bytes) if row.peak_bytes else "",
             spell_all(changed),
         ]
 

@@ -10,7 +10,7 @@ from scipy.special import ndtr
 
 from threadbench._runtimes.scope import limit
 from threadbench._search.space import Point, Space
-from threadbench._search.surrogate import Array, Surrogate
+from threadbench._search.surrogate import Array, Seen, Surrogate
 
 KNOB_COST = 0.01  # what a knob has to gain to be worth setting
 _STARTS = 3
@@ -28,43 +28,32 @@ def _costs(points: Sequence[Point]) -> Array:
 
 
 @limit(blas=1)  # idle BLAS threads would go on spinning into the next measurement
-def ranked(
-    space: Space, points: Sequence[Point], scores: Sequence[float]
-) -> list[tuple[Point, float]]:
-    """Tried points with their smoothed scores, the best first. A lucky one is doubted."""
+def expected(space: Space, seen: Sequence[Seen], points: Sequence[Point]) -> list[float]:
+    """Scores as all the trials together suggest them, so that a lucky one is doubted."""
     if not space.dimensions:
-        return list(zip(points, scores, strict=True))
-    smoothed = Surrogate(space, points, scores).predict(points)[0]
-    order = np.argsort(smoothed + _costs(points), kind="stable")
-    return [(points[at], float(smoothed[at])) for at in order]
+        return [0.0] * len(points)
+    return [float(score) for score in Surrogate(space, seen).predict(points)[0]]
 
 
 @limit(blas=1)
-def expected(
-    space: Space, points: Sequence[Point], scores: Sequence[float], others: Sequence[Point]
-) -> list[float]:
-    return [float(score) for score in Surrogate(space, points, scores).predict(others)[0]]
-
-
-@limit(blas=1)
-def propose(
-    space: Space, points: Sequence[Point], scores: Sequence[float], rng: random.Random
-) -> tuple[Point, float] | None:
+def propose(space: Space, seen: Sequence[Seen], rng: random.Random) -> tuple[Point, float] | None:
     """The untried point with the most to offer, and how much that is. None if none is left."""
     if not space.dimensions:
         return None
-    model = Surrogate(space, points, scores)
+    model, points = Surrogate(space, seen), [each.point for each in seen]
     known = model.predict(points)[0] + _costs(points)
-    seen = {repr(point) for point in points}
+    visited = {repr(point) for point in points}
     starts = [points[at] for at in np.argsort(known)[:_STARTS]]
     starts.append(space.point({each.name: rng.choice(each.values) for each in space.dimensions}))
     best: tuple[Point, float] | None = None
     for _ in range(_CLIMBS):
         near = {repr(each): each for start in starts for each in _neighbours(space, start)}
-        fresh = [each for key, each in near.items() if key not in seen and space.is_sensible(each)]
+        fresh = [
+            each for key, each in near.items() if key not in visited and space.is_sensible(each)
+        ]
         if not fresh:
             break
-        seen.update(near)
+        visited.update(near)
         mean, deviation = model.predict(fresh)
         z = (known.min() - mean - _costs(fresh)) / deviation
         gains = deviation * (z * ndtr(z) + np.exp(-z * z / 2) / np.sqrt(2 * np.pi))

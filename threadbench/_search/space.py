@@ -158,18 +158,24 @@ def guesses(space: Space, machine: Machine) -> list[Point]:
     fastest = layout | {"conv": "winograd"}
     # Pools that take turns spin against each other, and those under a user's pool multiply.
     one_pool = {"blas": 1, "openmp": 1, "intra_op": cores}
-    wanted: list[Mapping[str, Any]] = [
-        fastest,
-        one_pool,
-        layout,
-        dict.fromkeys(POOL_KNOBS, max(1, cores // 2)),
-    ]
+    half = dict.fromkeys(POOL_KNOBS, max(1, cores // 2))
+    wanted: list[Mapping[str, Any]]
+    if "memory_format" in space or "conv" in space:
+        wanted = [fastest, one_pool, layout, half]
+    else:
+        serial = dict.fromkeys(POOL_KNOBS, 1)
+        wanted = [
+            one_pool,
+            one_pool | memory,
+            half | memory,
+            serial | memory,
+            memory,
+            {"wait": "sleep"},
+        ]
     if "workers" in space:
         wanted.append(fastest | {"workers": cores})
     if "micro_batch" in space:
         wanted.append(fastest | {"micro_batch": max(4, cores)})
-    if not any(knob in space for knob in ("memory_format", "conv")):
-        wanted += [one_pool | memory, {"wait": "sleep"}, dict.fromkeys(POOL_KNOBS, 1) | memory]
     if cores > 8:
         wanted.append(fastest | dict.fromkeys(POOL_KNOBS, cores // 8))
     ours = [{name: v for name, v in each.items() if name not in space.own} for each in wanted]

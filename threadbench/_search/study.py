@@ -16,9 +16,9 @@ from optuna.trial import FrozenTrial, TrialState
 
 from threadbench._search import sampler
 from threadbench._search.space import Point, Space
+from threadbench._search.surrogate import Seen
 from threadbench._settings.knobs import spell
 
-_FAILED_MARGIN = 0.3  # a failed point counts as this much worse than the worst that ran
 _NOTHING_LEFT = 0.0005  # an expected improvement that is not worth a trial
 
 
@@ -88,21 +88,22 @@ class Search:
     def __len__(self) -> int:
         return len(self._tried)
 
-    def _known(self) -> tuple[list[Point], list[float]]:
-        scores = [None if value is None else math.log(value) for _, value, _ in self._tried]
-        failed = max([0.0, *(s for s in scores if s is not None)]) + _FAILED_MARGIN
-        points = [point for point, _, _ in self._tried]
-        return [{}, *points], [0.0, *(failed if score is None else score for score in scores)]
+    def _seen(self) -> list[Seen]:
+        """Stock and every trial. One without a value counts as no better than stock."""
+        trials = (
+            Seen(point, math.log(value or 1), at_least=not (value and ok))
+            for point, value, ok in self._tried
+        )
+        return [Seen({}, 0.0), *trials]
 
     def ask(self) -> Point | None:
         """The next point, or None when nothing that is left promises anything."""
-        points, scores = self._known()
+        tried = [point for point, _, _ in self._tried]
         for guess in self._guesses:
-            if guess not in points and self.space.is_sensible(guess):
+            if guess not in tried and self.space.is_sensible(guess):
                 return guess
-        found = sampler.propose(
-            self.space, points, scores, random.Random(f"{self._seed} {len(self)}")
-        )
+        rng = random.Random(f"{self._seed} {len(self)}")
+        found = sampler.propose(self.space, self._seen(), rng)
         return found[0] if found and found[1] > _NOTHING_LEFT else None
 
     def tell(self, point: Point, value: float | None, status: str = "ok", **notes: Any) -> None:
@@ -128,18 +129,21 @@ class Search:
         """The points that seem to beat stock, the best first, each with its smoothed speedup."""
         most = math.inf if even_if_slower else 1.0
         eligible = [point for point, value, ok in self._tried if ok and value and value < most]
-        found = []
-        for point, score in sampler.ranked(self.space, *self._known()):
-            if not (point or even_if_slower):
-                break
-            if point in eligible:
-                found.append((point, math.exp(-score)))
-        return found
+        stock, *scores = sampler.expected(self.space, self._seen(), [{}, *eligible])
+        costs = [
+            score + sampler.KNOB_COST * len(p) for p, score in zip(eligible, scores, strict=True)
+        ]
+        order = sorted(range(len(eligible)), key=costs.__getitem__)
+        return [
+            (eligible[at], math.exp(stock - scores[at]))
+            for at in order
+            if even_if_slower or costs[at] < stock
+        ]
 
     def least_useful_first(self, point: Point) -> list[str]:
         """A point's knobs, by how much it is expected to lose without each."""
         if not point:
             return []
         without = [{name: value for name, value in point.items() if name != knob} for knob in point]
-        scores = sampler.expected(self.space, *self._known(), without)
+        scores = sampler.expected(self.space, self._seen(), without)
         return [knob for _, knob in sorted(zip(scores, point, strict=True))]

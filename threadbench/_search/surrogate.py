@@ -9,39 +9,47 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import erfcx
 
 from threadbench._search.space import Point, Space
 
 Array = NDArray[np.float64]
-_LENGTH = 2.0  # in doublings of a count: over how many its effect changes
+_LENGTH = 3.0  # in doublings of a count: over how many its effect changes
 _PRIOR_WIDTH = 1.5  # of each term's log weight
+_WORD_SHARE = 0.1  # of the prior, for a knob that is not a thread count, against one that is
+_PAIR_SHARE = 0.3  # and for two knobs together, against the product of their own
+_KNEE = 0.4  # scores further than this above the best are squeezed together
 _FIT_STEPS = 60
+_SPREAD = 0.01  # the least variance that the surface is expected to have
 NOISE = 0.03  # a trial's usual error, until the fit finds another
 
 
+class Seen(NamedTuple):
+    point: Point
+    score: float
+    at_least: bool = False  # its run was cut off
+
+
 class Surrogate:
-    def __init__(self, space: Space, points: Sequence[Point], scores: Sequence[float]) -> None:
+    def __init__(self, space: Space, seen: Sequence[Seen]) -> None:
         self._space = space
         self._pairs = list(combinations(range(len(space.dimensions)), 2))
         self._tables = [self._table(at) for at in range(len(space.dimensions))]
-        self._known = self._indices(points)
-        values = np.array(scores, dtype=float)
+        self._known = self._indices([each.point for each in seen])
+        values = np.array([each.score for each in seen])
         # How bad a bad point is matters little, and would make the surface look rough everywhere.
-        best, knee = values.min(), max(0.2, float(np.median(values) - values.min()))
-        excess = np.maximum(0, values - best - knee)
-        values = values - excess + knee * np.log1p(excess / knee)
+        excess = np.maximum(0, values - values.min() - _KNEE)
+        values = values - excess + _KNEE * np.log1p(excess / _KNEE)
         self._mean = float(values.mean())
-        self._fit(values - self._mean)
+        self._fit(values - self._mean, np.array([each.at_least for each in seen]))
 
     def _choices(self, at: int) -> tuple[object, ...]:
         dimension = self._space.dimensions[at]
-        return (
-            *dimension.values,
-            *(() if dimension.stock in dimension.values else [dimension.stock]),
-        )
+        return tuple(dict.fromkeys((*dimension.values, dimension.stock)))
 
     def _table(self, at: int) -> Array:
         """How alike each two values of one knob are."""
@@ -54,35 +62,52 @@ class Surrogate:
         return np.asarray((1 + apart + apart**2 / 3) * np.exp(-apart))  # Matérn 5/2
 
     def _indices(self, points: Sequence[Point]) -> NDArray[np.intp]:
-        columns = [
-            [self._choices(at).index(point.get(each.name, each.stock)) for point in points]
-            for at, each in enumerate(self._space.dimensions)
-        ]
+        columns = []
+        for at, each in enumerate(self._space.dimensions):
+            choices = self._choices(at)
+            columns.append([choices.index(point.get(each.name, each.stock)) for point in points])
         return np.array(columns, dtype=np.intp)
 
     def _terms(self, indices: NDArray[np.intp]) -> Array:
         """Each term's kernel between some points and the known ones."""
-        single = [
-            t[np.ix_(a, b)] for t, a, b in zip(self._tables, indices, self._known, strict=True)
-        ]
+        axes = zip(self._tables, indices, self._known, strict=True)
+        single = [table[np.ix_(new, known)] for table, new, known in axes]
         double = [single[first] * single[second] for first, second in self._pairs]
         return np.array([*single, *double, np.ones_like(single[0])])
 
-    def _fit(self, values: Array) -> None:
-        """Climb the marginal likelihood, with a log-normal prior on each weight and the noise."""
-        terms = np.concatenate([self._terms(self._known), np.eye(len(values))[None]])
-        dimensions, spread = self._space.dimensions, max(float(values.var()), 0.01)
-        size = [1.0 if each.is_ordered else 0.3 for each in dimensions]
-        shares = [*size, *(0.1 * size[a] * size[b] for a, b in self._pairs)]
-        prior = np.log([*(np.array(shares) * 2 * spread / sum(shares)), spread, NOISE**2])
-        logs = prior.copy()
+    def _prior(self, spread: float) -> Array:
+        """The expected log weights: of the terms, the constant and the noise."""
+        # Eager code never uses the inter-op pool, so that count seldom matters.
+        counts = [each.is_ordered and each.name != "inter_op" for each in self._space.dimensions]
+        size = np.where(counts, 1.0, _WORD_SHARE)
+        shares = np.array([*size, *(_PAIR_SHARE * size[a] * size[b] for a, b in self._pairs)])
+        return np.log([*(shares * 2 * spread / shares.sum()), spread, NOISE**2])
+
+    def _fit(self, bounds: Array, cut_off: NDArray[np.bool_]) -> None:
+        """Climb the marginal likelihood, with a log-normal prior on each weight and the noise.
+
+        A run that was cut off stands in as the value and the doubt that say as much as "at least
+        this" does, given the other points (expectation propagation).
+        """
+        terms = np.concatenate([self._terms(self._known), np.eye(len(bounds))[None]])
+        prior = self._prior(max(float(bounds.var()), _SPREAD))
+        logs, values, doubt = prior.copy(), bounds + 0.1 * cut_off, 1e-6 + 0.01 * cut_off
         for step in range(_FIT_STEPS + 1):
             weights = np.exp(logs)
-            inverse = np.linalg.inv(np.tensordot(weights, terms, 1) + 1e-6 * terms[-1])
+            inverse = np.linalg.inv(np.tensordot(weights, terms, 1) + np.diag(doubt))
             solved = inverse @ values
-            if step < _FIT_STEPS:
-                slope = weights * np.tensordot(terms, np.outer(solved, solved) - inverse, 2) / 2
-                logs += np.clip(0.4 * (slope - (logs - prior) / _PRIOR_WIDTH**2), -0.5, 0.5)
+            if step == _FIT_STEPS:
+                break
+            slope = weights * np.tensordot(terms, np.outer(solved, solved) - inverse, 2) / 2
+            logs += np.clip(0.4 * (slope - (logs - prior) / _PRIOR_WIDTH**2), -0.5, 0.5)
+            mean = values - solved / np.diag(inverse)  # of each point, from all the others
+            variance = np.maximum(1 / np.diag(inverse) - doubt, 1e-6)
+            z = np.clip((bounds - mean) / np.sqrt(variance), -3, 10)
+            lift = np.sqrt(2 / np.pi) / erfcx(z / np.sqrt(2))
+            shrink = lift * (lift - z)
+            stand_in = mean + np.sqrt(variance) * lift / shrink
+            values = np.where(cut_off, (values + stand_in) / 2, values)
+            doubt = np.where(cut_off, np.sqrt(doubt * variance * (1 / shrink - 1)), doubt)
         self._weights, self._inverse, self._solved = weights[:-1], inverse, solved
 
     def predict(self, points: Sequence[Point]) -> tuple[Array, Array]:

@@ -22,7 +22,8 @@ _PATIENCE = 8  # trials with no better point before a search ends, for each 100-
 _SEARCH_SHARE = 0.5  # of the budget
 _CUT_OFF = 1.5  # times the best run so far
 _NEW_REFERENCE = 1.25  # a point this much better than the reference replaces it: it is cheaper
-_WORTH_A_KNOB = 1.03
+_WORTH_A_KNOB = 1.015
+_PROGRESS = 1.03  # a smaller step does not count as a better point for the patience
 _CLOSE = 1.12  # leaders within this of the best are measured again
 _KNOB_PAIRS = 6
 
@@ -102,7 +103,7 @@ class Tuner:
             stale += 1
             if outcome.status == "ok" and outcome.value and value:
                 if value < best:
-                    stale = 0 if value * _WORTH_A_KNOB < best else stale
+                    stale = 0 if value * _PROGRESS < best else stale
                     best, self._best = value, outcome
                 if value * _NEW_REFERENCE < self._reference_value:
                     self._reference, self._reference_value = point, value
@@ -153,9 +154,9 @@ class Tuner:
         if not logs:
             return KnobGain(knob=knob, reason="there was no time to try without it")
         ratio, low, high = stats.interval(logs)
-        return (
-            KnobGain(knob=knob, ratio=ratio, low=low, high=high) if ratio > _WORTH_A_KNOB else None
-        )
+        error = stdev(logs) / len(logs) ** 0.5 if len(logs) > 1 else 0.0
+        earned = math.log(ratio) > max(error, math.log(_WORTH_A_KNOB))
+        return KnobGain(knob=knob, ratio=ratio, low=low, high=high) if earned else None
 
     def _simplified(self, point: Point) -> Conclusion:
         """Drop knobs one at a time, so that of two which do the same job one stays."""

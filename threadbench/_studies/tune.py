@@ -11,15 +11,12 @@ from pathlib import Path
 from typing import Any
 
 import platformdirs
-from msgspec.structs import replace
 
 from threadbench._errors import InputError
 from threadbench._measure.engine import Engine
 from threadbench._measure.messages import OutOfTime, Trouble
-from threadbench._measure.rows import rows_of, stored
-from threadbench._measure.turns import Side
-from threadbench._records import files, profile, stats
-from threadbench._records.schema import Metric, Trial, Tuning
+from threadbench._records import files, profile
+from threadbench._records.schema import Tuning
 from threadbench._report import text, tuning_report
 from threadbench._report.progress import Progress
 from threadbench._search.space import Point, Space, guesses, narrowed, space_for
@@ -27,7 +24,7 @@ from threadbench._search.study import Search
 from threadbench._search.tuner import TRIALS, Conclusion, Outcome, Tuner
 from threadbench._settings.knobs import count, spell
 from threadbench._settings.ranges import duration, size
-from threadbench._studies import axes, survey
+from threadbench._studies import axes, survey, tune_record
 from threadbench._studies.objective import Check, Objective
 from threadbench._studies.recorder import Recorder
 from threadbench._studies.result import Result, keeping_partial
@@ -132,22 +129,12 @@ class Tune:
         except Trouble as trouble:
             recorder.put_failure(self.target.name, params, trouble.reason)
             return
-        job, phases = list(
-            axes.chosen_phases((self._phase and [self._phase]) or None, offers).items()
-        )[-1 if all(offer.is_model for offer in offers.values()) else 0]
+        chosen = axes.chosen_phases([self._phase] if self._phase else None, offers)
+        job = "step" if "step" in chosen else next(iter(chosen))
         asked.check_offered({job: offers[job]}, self.target.name)
         most = self._most_bytes or math.inf
-        subject = Measured(
-            engine,
-            job,
-            phases[-1],
-            params,
-            self._objective,
-            self._check,
-            most,
-            self._seed,
-            progress,
-        )
+        rules = (self._objective, self._check, most, self._seed)
+        subject = Measured(engine, job, chosen[job][-1], params, *rules, progress)
         if not (stock := self._run_stock(subject)):
             return
         recorder.describe(engine.ask(survey.SEARCH_STOCK, "runtimes"))
@@ -200,25 +187,13 @@ class Tune:
         document.tuning = Tuning(objective=self._objective.name, study=os.path.abspath(study))
         search = Search(space, guesses(space, recorder.machine), self._seed, study)
 
-        def point_of(trial: Trial) -> Point:
-            knobs = {k: tuple(v) if isinstance(v, list) else v for k, v in trial.settings.items()}
-            return space.point(knobs | trial.params)
-
         for trial in document.trials[len(search) :]:  # the study's file was lost, or is behind
-            search.tell(point_of(trial), trial.ratio and 1 / trial.ratio, trial.status)
+            search.tell(
+                tune_record.point_of(space, trial), trial.ratio and 1 / trial.ratio, trial.status
+            )
 
         def record(point: Point, outcome: Outcome, value: float | None) -> None:
-            task = subject.task(point)
-            trial = Trial(
-                params=task.params,
-                phase=subject.phase,
-                settings=stored(task.settings),
-                status=outcome.status,
-                reason=outcome.reason,
-                seconds=outcome.seconds if outcome.status == "ok" else None,
-                ratio=value and 1 / value,
-                peak_bytes=outcome.peak_bytes,
-            )
+            trial = tune_record.trial_of(subject, point, outcome, value)
             document.trials.append(trial)
             recorder.save()
             search.tell(point, value, outcome.status, reason=outcome.reason, seconds=trial.seconds)
@@ -233,56 +208,7 @@ class Tune:
             tuner.explore(self._trials, record)
             found = tuner.conclude()
         finally:
-            self._record(subject, found, is_model, must_change)
-
-    def _record(
-        self, subject: Measured, found: Conclusion, is_model: bool, must_change: bool
-    ) -> None:
-        document, sides = self.recorder.document, subject.sides
-        if not sides:
-            sides = [Side("stock", subject.task({}), blocks=subject.stock_blocks[-1:])]
-            nothing = Trouble("skipped", "no trial beat stock")
-            sides += [Side("tuned", subject.task({}), trouble=nothing)] * found.finished
-        rows = rows_of(
-            sides,
-            subject.phase,
-            self.target.name,
-            is_model,
-            lambda s: f"r{1 + (s.label == 'tuned')}",
-        )
-        objective = self._objective
-        if objective.name != "time":
-            costs: list[list[float]] = []
-            for at, row in enumerate(rows):
-                if row.status == "ok":
-                    figures = [objective.figure(block, subject.phase) for block in sides[at].blocks]
-                    costs.append([objective.cost(figure) for figure in figures])
-                    metric = Metric(
-                        stats.interval([math.log(figure) for figure in figures])[0],
-                        "" if objective.regex else "s",
-                        "higher" if objective.higher_is_better else "lower",
-                        figures,
-                        stats.paired("r1", *costs) if len(costs) == 2 else None,
-                    )
-                    rows[at] = replace(row, metrics=row.metrics | {objective.name: metric})
-        document.rows, document.complete = rows, found.finished
-        kept = found.finished and (found.confirmed or (must_change and rows[-1].status == "ok"))
-        task = subject.task(found.candidate if kept else {})
-        # A command's placeholders need their values even when nothing has been gained.
-        own = (
-            task.params
-            if self.target.argv
-            else {k: v for k, v in task.params.items() if v != subject.params[k]}
-        )
-        assert document.tuning is not None
-        document.tuning = replace(
-            document.tuning,
-            confirmed=found.confirmed,
-            settings=stored(task.settings),
-            params=own,
-            gains=found.gains if kept else [],
-            dropped=found.dropped,
-        )
+            tune_record.record(document, subject, found, is_model, must_change)
 
 
 def tune(

@@ -58,7 +58,7 @@ class Measured:
         if self.check:
             self.check(block.output)
         value = self.objective.cost(self.objective.figure(block, self.phase))
-        return Outcome("ok", value, _call(block), cost, peak_bytes=block.peak_bytes)
+        return Outcome("ok", value, _call(block), cost, peak_bytes=block.peak_bytes or None)
 
     def run(
         self, point: Point, stage: str, cut_off: float | None = None, fresh: int | None = None

@@ -160,7 +160,7 @@ def batched_gemm(
         )
         last_run.algorithm = name = _choice.fastest(problem, trials)
         _ways()[name](left, right, result, alpha, beta)
-    return like(a, result) if out is None else out  # type: ignore[no-any-return]
+    return like(a, result) if out is None else out
 
 
 def _check_out(out: Any, view: Array, sizes: tuple[int, ...]) -> None:

@@ -15,6 +15,7 @@ from threadbench.kernels._shape import Shape, Sizes
 from threadbench.kernels._threads import Spread
 
 Tile = tuple[slice, ...]  # of the batch and the spatial axes
+_ALL = slice(None)
 _CACHE_BYTES = 1 << 19  # patches that a core's own cache holds
 _FEWEST_POSITIONS = 784  # with fewer, BLAS spends its time packing the weights again
 _MOST_BYTES = 8 << 20
@@ -108,7 +109,7 @@ def _input_patches(shape: Shape, x: Array, tile: Tile) -> Array:
     window = part = _at(x, (tile[0], *within_x))
     if part.shape[3:] != _lengths(span):
         window = np.zeros((*part.shape[:3], *_lengths(span)), x.dtype)
-        window[..., *within_span] = part
+        _at(window, (_ALL, *within_span))[...] = part
     return _patches(shape, window, tile[1:])
 
 
@@ -167,7 +168,7 @@ def backward_data(
                 _at(gradient, (tile[0], *readers)), weight, _patches(shape, window, readers)
             )
             within_tile, within_span = _overlap(tile[1:], span)
-            part[..., *within_tile] = window[..., *within_span]
+            _at(part, (_ALL, *within_tile))[...] = _at(window, (_ALL, *within_span))
 
     spread.map(
         one, _tiles(shape, (shape.input[0], *shape.input[2:]), weight.itemsize, spread.workers)

@@ -31,6 +31,7 @@ def conv(
     knob is then each worker's count. A depthwise one has a filter for each channel.
     """
     import torch
+    import torch.nn.grad as gradients
 
     from threadbench import kernels
     from threadbench.kernels import _shape, _threads
@@ -61,8 +62,8 @@ def conv(
         name = f"conv{len(spatial)}d"
         stock = (
             getattr(torch, name),
-            getattr(torch.nn.grad, f"{name}_input"),
-            getattr(torch.nn.grad, f"{name}_weight"),
+            getattr(gradients, f"{name}_input"),
+            getattr(gradients, f"{name}_weight"),
         )
         return {
             phase: Phase(partial(call, *operands[phase], *options), **work)

@@ -126,8 +126,8 @@ def attention(
         logits = query @ key.mT * width**-0.5
         return (logits if mask is None else logits + mask).softmax(-1)
 
-    def whole(*operands: Any) -> Any:
-        return torch.nn.functional.scaled_dot_product_attention(*operands, attn_mask=mask)
+    def whole(query: Any, key: Any, value: Any) -> Any:
+        return torch.nn.functional.scaled_dot_product_attention(query, key, value, mask)
 
     if choice("part", part, ("whole", "scores")) == "scores":
         return passes(scores, [query, key], flops)
