@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Mapping
 from time import perf_counter
 
 from threadbench._runtimes.rest import let_pools_rest
+from threadbench._runtimes.stack import own_stack
 from threadbench.kernels import _threads
 
 MAX_REMEMBERED = 4096
@@ -34,7 +35,12 @@ def fastest(problem: Hashable, candidates: Callable[[], Mapping[str, Callable[[]
     """The best candidate's name for this problem under the caller's thread limits."""
     import torch  # every choice has a candidate that runs on it
 
-    key = problem, _threads.budget(), _threads.enclosing("blas"), torch.get_num_threads()
+    key = (
+        problem,
+        own_stack().innermost("threads"),
+        _threads.enclosing("blas"),
+        torch.get_num_threads(),
+    )
     if (name := remembered.get(key)) is None:
         calls, best = candidates(), math.inf
         name = next(iter(calls))

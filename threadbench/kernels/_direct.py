@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import torch
@@ -14,6 +15,20 @@ aten = torch.ops.aten
 
 def serves(dtype: torch.dtype) -> bool:
     return dtype == torch.float32 and bool(torch.backends.mkldnn.is_available())
+
+
+def channels_last(x: Tensor) -> Tensor:
+    """``x`` with its channels innermost: itself, or a copy."""
+    if x.dim() < 4:
+        return x.contiguous()
+    layout = torch.channels_last if x.dim() == 4 else torch.channels_last_3d
+    count, channels, *size = x.shape
+    is_large = count >= torch.get_num_threads() and min(channels, math.prod(size)) >= 16
+    if not (is_large and x.is_contiguous()):
+        return x.contiguous(memory_format=layout)
+    # Shuffling the channels of a one-pixel image is a transposition, and a vectorised one.
+    pixels = x.view(count, 1, 1, -1).permute(0, 3, 1, 2)
+    return torch.channel_shuffle(pixels, channels).reshape(count, *size, channels).movedim(-1, 1)
 
 
 def arguments(geometry: Geometry) -> tuple[Any, ...]:

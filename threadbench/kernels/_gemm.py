@@ -58,25 +58,30 @@ def _on_torch(
         with limit(intra_op=blas):
             return _on_torch(a, b, out, alpha, beta)
     target = out if out.flags.c_contiguous else np.ascontiguousarray(out)
-    left, right = (
-        tensor(each).expand(*out.shape[:-2], -1, -1).reshape(-1, *each.shape[-2:])
-        for each in (a, b)
-    )
-    tensor(target).view(-1, *out.shape[-2:]).baddbmm_(left, right, beta=beta, alpha=alpha)
+    left, right, result = tensor(a), tensor(b), tensor(target)
+    if not (out.ndim == a.ndim == b.ndim == 3 and len(a) == len(b)):
+        left, right = (
+            each.expand(*out.shape[:-2], -1, -1).reshape(-1, *each.shape[-2:])
+            for each in (left, right)
+        )
+        result = result.view(-1, *out.shape[-2:])
+    result.baddbmm_(left, right, beta=beta, alpha=alpha)
     if target is not out:
         out[...] = target
     return None
 
 
-def _ways() -> dict[str, Callable[..., None]]:
-    """BLAS's own threads come last: they spin on after a call, so they should not win a tie."""
+def _inside_blas(a: Array, b: Array, out: Array, alpha: float, beta: float) -> None:
     threads = _threads.budget()
-    inside = min(threads, _threads.enclosing("blas") or threads)
-    return {
-        "torch": _on_torch,
-        "over the batch": partial(_on_numpy, workers=None, blas=None),
-        "inside BLAS": partial(_on_numpy, workers=1, blas=inside),
-    }
+    _on_numpy(a, b, out, alpha, beta, 1, min(threads, _threads.enclosing("blas") or threads))
+
+
+# BLAS's own threads come last: they spin on after a call, so they should not win a tie.
+_WAYS: dict[str, Callable[..., None]] = {
+    "torch": _on_torch,
+    "over the batch": partial(_on_numpy, workers=None, blas=None),
+    "inside BLAS": _inside_blas,
+}
 
 
 def _result_shape(a: Array, b: Array) -> tuple[int, ...]:
@@ -145,7 +150,7 @@ def batched_gemm(
             scratch = np.zeros_like(result)
             return {
                 name: partial(way, left, right, scratch, alpha, beta and 1.0)
-                for name, way in _ways().items()
+                for name, way in _WAYS.items()
             }
 
         problem = (
@@ -159,7 +164,7 @@ def batched_gemm(
             not beta,
         )
         last_run.algorithm = name = _choice.fastest(problem, trials)
-        _ways()[name](left, right, result, alpha, beta)
+        _WAYS[name](left, right, result, alpha, beta)
     return like(a, result) if out is None else out
 
 

@@ -18,8 +18,7 @@ _MOST_PATCH_BYTES = 256 << 20
 
 
 def _channels_last(array: Array) -> Tensor:
-    found: Tensor = tensor(array)
-    return found.contiguous(memory_format=_CHANNELS_LAST.get(array.ndim, torch.contiguous_format))
+    return _direct.channels_last(tensor(array))
 
 
 def _stand_in(sizes: Sizes, like: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from threadbench.kernels._threads import Spread
 
 Tile = tuple[slice, ...]  # of the batch and the spatial axes
 _ALL = slice(None)
-_CACHE_BYTES = 1 << 19  # patches that a core's own cache holds
+_CACHE_BYTES = 2 << 20  # of patches: few enough for the cache, and enough to hide Python's cost
 _FEWEST_POSITIONS = 784  # with fewer, BLAS spends its time packing the weights again
 _MOST_BYTES = 8 << 20
 
@@ -137,10 +137,25 @@ def forward(
     return result
 
 
+def _as_forward(shape: Shape, weight: Array) -> tuple[Shape, Array]:
+    """With stride 1 the input's gradient is the output's, convolved with mirrored filters."""
+    geometry = shape.geometry
+    mirrored = np.flip(_grouped(weight, geometry.groups, 0), tuple(range(3, weight.ndim + 1)))
+    mirrored = mirrored.swapaxes(1, 2).reshape(shape.input[1], -1, *shape.kernel)
+    padding = tuple(
+        reach - 1 - pad for reach, pad in zip(shape.reach, geometry.padding, strict=True)
+    )
+    return Shape(shape.output, mirrored.shape, geometry._replace(padding=padding)), mirrored
+
+
 def backward_data(
     method: Method, shape: Shape, gradient: Array, weight: Array, spread: Spread
 ) -> Array:
     """Tiles divide the input, so no two write to the same place. Their edges are computed twice."""
+    # Copying patches is quicker than adding them back, unless there are many more of them.
+    if max(shape.geometry.stride) == 1 and shape.output[1] <= 2 * shape.input[1]:
+        mirror, mirrored = _as_forward(shape, weight)
+        return forward(method, mirror, gradient, mirrored, None, spread)
     groups, result = shape.geometry.groups, np.zeros(shape.input, weight.dtype)
     gradient, out = _grouped(gradient, groups), _grouped(result, groups)
     weight = _grouped(np.ascontiguousarray(weight), groups, 0)

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from threadbench.kernels._direct import channels_last
 from threadbench.kernels._winograd_tiles import CELLS, OUT, Block, blocks, filter_transform
 
 _TILES_A_THREAD = 384  # enough for an efficient product, and few enough to stay in the cache
@@ -30,7 +31,7 @@ def pays(images: Tensor, weight: Tensor, padding: tuple[int, ...]) -> bool:
 
 def _table(images: Tensor) -> Tensor:
     """One row of channels for each pixel: a view of a channels-last tensor, else a copy."""
-    return images.detach().permute(0, 2, 3, 1).contiguous().view(-1, images.shape[1])
+    return channels_last(images.detach()).permute(0, 2, 3, 1).view(-1, images.shape[1])
 
 
 def _blocks(images: Tensor, padding: tuple[int, ...]) -> list[Block]:
@@ -109,7 +110,7 @@ class WinogradConvolution(torch.autograd.Function):
     @staticmethod
     @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        gradient = gradient.contiguous(memory_format=torch.channels_last)
+        gradient = channels_last(gradient)
         images, filters = ctx.saved_tensors
         d_bias = _table(gradient).sum(0) if ctx.needs_input_grad[2] else None
         return *backward(gradient, images, filters, ctx.padding), d_bias, None
