@@ -5,6 +5,7 @@ import subprocess
 import sys
 import timeit
 from functools import partial
+from pathlib import Path
 from time import perf_counter, sleep
 
 import numpy as np
@@ -14,6 +15,8 @@ import torch
 from turns import in_turns, ratio, timed, with_interval
 
 import threadbench as tb
+
+PROFILE = str(Path(__file__).parent.parent / "tests/samples/profile-format-1.toml")
 
 
 def scopes() -> None:
@@ -41,6 +44,15 @@ def start_up() -> None:
         "python alone": ["-c", "pass"],
         "import threadbench": ["-c", "import threadbench"],
         "and a first tb.limit": ["-c", "import threadbench as tb\nwith tb.limit(1): pass"],
+        "threadbench exec -- true": [
+            "-m",
+            "threadbench",
+            "exec",
+            "--profile",
+            PROFILE,
+            "--",
+            "true",
+        ],
         "threadbench --help": ["-m", "threadbench", "--help"],
     }
     run = partial(subprocess.run, check=True, capture_output=True)

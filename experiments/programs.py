@@ -54,11 +54,13 @@ def tuning(argv: list[str], folder: str) -> str:
         argv, budget=40 * stock, check=".+", out=f"{folder}/result.json", save_profile=profile
     )
     spent = (perf_counter() - started) / stock
-    claim = result.rows[-1]["speedup"]["ratio"] if result.settings != tb.Settings() else 1.0
     sides = {
         "stock": partial(run, argv, printed),
         "exec": partial(run, [*COMMAND, "exec", "--profile", profile, "--", *argv], printed),
     }
+    if result.settings == tb.Settings():
+        return f"no gain claimed, in the time of {spent:.0f} stock runs"
+    claim = result.rows[-1]["speedup"]["ratio"]
     # One run of each shows which hand-picked settings are worth running in every round.
     first: dict[str, float] = {}
     for name, variables in HAND_PICKED.items():
@@ -82,8 +84,16 @@ def watching(argv: list[str], folder: str) -> str:
         "alone": partial(timed, partial(call, argv)),
         "watched": partial(timed, partial(call, [*COMMAND, "doctor", "--", *argv])),
     }
-    found = in_turns(sides, ROUNDS)
-    return f"takes {with_interval(found['watched'], found['alone'])} as long when watched"
+    # The doctor's own CPU time bounds what it can cost, even where the program's noise hides that.
+    own = "import atexit, runpy, time; atexit.register(lambda: print(time.process_time()));"
+    watcher = [sys.executable, "-c", own + "runpy.run_module('threadbench')", "doctor", "--", *argv]
+    started = perf_counter()
+    share = float(call(watcher).stdout.split()[-1]) / (perf_counter() - started)
+    verdict = f"the doctor uses {share:.1%} of one CPU"
+    if ROUNDS > 1:
+        found = in_turns(sides, ROUNDS)
+        verdict += f"; it takes {with_interval(found['watched'], found['alone'])} as long watched"
+    return verdict
 
 
 for program in sys.argv[2:]:

@@ -132,6 +132,14 @@ def test_tensors_empty_batches_unbatched_inputs_and_named_padding(algorithm):
     )
 
 
+@pytest.mark.parametrize("algorithm", ["direct", "winograd"])
+def test_a_batch_that_is_done_in_uneven_chunks(algorithm):
+    with tb.limit(2):
+        check_all_passes(
+            *random((7, 16, 130, 130), (17, 16, 3, 3), 17), {"padding": 1}, algorithm=algorithm
+        )
+
+
 def test_direct_builds_no_patch_matrix(monkeypatch):
     monkeypatch.setattr(_im2col, "_buffer", None)
     for dtype in ("float32", "float64"):

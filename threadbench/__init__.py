@@ -14,13 +14,13 @@ if TYPE_CHECKING:
     from threadbench._runtimes.scope import limit as limit
     from threadbench._runtimes.share import share as share
     from threadbench._settings.settings import Settings as Settings
-    from threadbench._studies.apply import use as use
     from threadbench._studies.autotune import autotune as autotune
     from threadbench._studies.info import info as info
     from threadbench._studies.result import Result as Result
     from threadbench._studies.result import load as load
     from threadbench._studies.sweep import sweep as sweep
     from threadbench._studies.tune import tune as tune
+    from threadbench._studies.use import use as use
     from threadbench._workloads.api import Phase as Phase
     from threadbench._workloads.api import workload as workload
     from threadbench._workloads.model import Model as Model
@@ -42,7 +42,7 @@ _HOMES = {
     "share": "_runtimes.share",
     "sweep": "_studies.sweep",
     "tune": "_studies.tune",
-    "use": "_studies.apply",
+    "use": "_studies.use",
     "worker_init": "_runtimes.parallel",
     "workload": "_workloads.api",
 }

@@ -22,7 +22,7 @@ def command(
     if stray:
         raise InputError(f"put -- before the command: threadbench doctor -- {stray[0]} ...")
     if argv := options.trailing_command(context):
-        from threadbench._cli.watching import watch
+        from threadbench._cli.wrapping import watch
 
         return watch(argv, as_json)
     from threadbench._records.environment import local_environment

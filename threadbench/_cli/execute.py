@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -21,20 +20,9 @@ def command(
     ] = None,
 ) -> None:
     """Run a command under a tuned profile."""
-    from threadbench._records import profile as profiles
-    from threadbench._report.text import printable
-    from threadbench._studies import apply
+    from threadbench._cli.wrapping import execute
 
     given = options.trailing_command(context)
     if stray or not given:
         raise InputError("put the command after --, as in: threadbench exec -- python train.py")
-    if profile is None and not profiles.DEFAULT_PATH.exists():
-        raise InputError(
-            f"there is no {profiles.DEFAULT_PATH} here: run threadbench tune, or give --profile"
-        )
-    argv, environ, settings, notes = apply.prepare(
-        profiles.read(profile or profiles.DEFAULT_PATH), given
-    )
-    for note in notes:
-        print(f"threadbench: {printable(note)}", file=sys.stderr, flush=True)
-    apply.become(argv, environ, settings)
+    execute(given, profile)

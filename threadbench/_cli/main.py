@@ -6,15 +6,19 @@ import os
 import signal
 import sys
 
+from threadbench._cli import wrapping
 from threadbench._errors import InputError
 
 
 def _run() -> int:
-    if sys.argv[1:3] == ["doctor", "--"] and sys.argv[3:]:
-        # Loading the parser first would add a tenth of a second to the program being watched.
-        from threadbench._cli.watching import watch
-
-        return watch(sys.argv[3:], as_json=False)
+    # Loading the parser would add a tenth of a second to the user's program.
+    match sys.argv[1:]:
+        case ["doctor", "--", *argv] if argv:
+            return wrapping.watch(argv, as_json=False)
+        case ["exec", "--", *argv] if argv:
+            wrapping.execute(argv, None)
+        case ["exec", "--profile", profile, "--", *argv] if argv:
+            wrapping.execute(argv, profile)
     from threadbench._cli import app
 
     return app.run()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import os
-import secrets
 from itertools import count
 from pathlib import Path
 
@@ -58,7 +57,7 @@ def encode(document: object) -> bytes:
 
 
 def _scratch(path: Path) -> Path:
-    return path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.tmp")
+    return path.with_name(f".{path.name[:100]}.{os.urandom(4).hex()}.tmp")
 
 
 def check_writable(path: StrPath) -> None:

@@ -90,11 +90,15 @@ def _warn_if_openmp_is_torchs() -> None:
         warn_once("openmp has no effect: the only OpenMP loaded is torch's, which intra_op sets")
 
 
+def live_knobs(settings: Settings) -> tuple[dict[str, int], None, Any]:
+    """The arguments of a Limit for ``settings``."""
+    counts = values(settings, "live")
+    return counts, None, counts.pop("affinity", None)
+
+
 def live(settings: Settings) -> Limit:
     """A scope for the live knobs of ``settings``."""
-    counts = values(settings, "live")
-    affinity = counts.pop("affinity", None)
-    return Limit(counts, None, affinity)
+    return Limit(*live_knobs(settings))
 
 
 def limit(

@@ -1,27 +1,23 @@
-"""Applying a profile: ``use`` in this process, and ``exec`` for a new one."""
+"""Fitting a profile to this machine, and starting a command under it."""
 
 from __future__ import annotations
 
 import os
 import signal
-import warnings
 from dataclasses import replace
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from threadbench._machine.budget import cpu_budget
 from threadbench._machine.identity import local_machine
 from threadbench._machine.sysfs import format_cpus
 from threadbench._measure.foreground import IGNORED_BY_PYTHON, cannot_run
 from threadbench._records import profile as profiles
-from threadbench._records.files import StrPath
-from threadbench._runtimes import launch, startup
+from threadbench._runtimes import launch
 from threadbench._runtimes.pinning import pinning
-from threadbench._runtimes.pool import warn_once
-from threadbench._runtimes.scope import Limit
 from threadbench._settings.advice import how_to_apply
 from threadbench._settings.knobs import THREAD_KNOBS
 from threadbench._settings.settings import Settings, from_mapping, values
-from threadbench._settings.variables import allocator_library, startup_variables
+from threadbench._settings.variables import allocator_library
 from threadbench._workloads.command import filled
 
 _USUAL_LIBRARIES = ("torch", "openblas")  # assumed for a profile that names none
@@ -58,44 +54,6 @@ def fitted(profile: profiles.Profile) -> tuple[Settings, list[str]]:
     if "allocator" in knobs and not allocator_library(knobs["allocator"]):
         notes.append(how_to_apply("allocator", knobs.pop("allocator")))
     return Settings(**knobs), notes
-
-
-def _in_effect(knob: str, value: Any) -> bool:
-    """Whether this process was started with a knob: as read back, or else by its variables."""
-    reading = None if knob == "wait" else getattr(startup, knob)()
-    if reading is not None or knob == "inter_op":
-        return bool(reading == value) or os.environ.get("THREADBENCH_INTER_OP") == str(value)
-    return startup_variables(Settings(**{knob: value}), {}).items() <= os.environ.items()
-
-
-class Applied(Limit):
-    """The scope of a profile. ``settings`` has all its knobs, and ``params`` the user's own."""
-
-    def __init__(self, settings: Settings, params: dict[str, Any]) -> None:
-        counts = values(settings, "live")
-        affinity = counts.pop("affinity", None)
-        super().__init__(counts, None, affinity)
-        self.settings, self.params = settings, params
-
-
-def use(profile: StrPath | Settings = profiles.DEFAULT_PATH) -> Applied:
-    """Apply a tuned profile, or a ``Settings``, in a ``with`` block or a decorated function.
-
-    A start-up knob that this process was not started with, and any workload knob, gives a warning
-    with the line that would apply it.
-    """
-    params: dict[str, Any] = {}
-    if isinstance(profile, Settings):
-        settings = profile
-    else:
-        read = profiles.read(profile)
-        (settings, notes), params = fitted(read), dict(read.params)
-        for note in notes:
-            warnings.warn(f"threadbench: {note}", RuntimeWarning, stacklevel=2)
-    for knob, value in values(settings, "start-up", "workload").items():
-        if knob in values(settings, "workload") or not _in_effect(knob, value):
-            warn_once(how_to_apply(knob, value))
-    return Applied(settings, params)
 
 
 def prepare(

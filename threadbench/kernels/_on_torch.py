@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,8 +14,10 @@ from torch import Tensor
 from threadbench.kernels import _direct, _winograd
 from threadbench.kernels._arrays import Array, tensor
 from threadbench.kernels._shape import Shape, Sizes
+from threadbench.kernels._winograd_tiles import OUT
 
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+_CHUNK_BYTES = 1 << 20  # for each thread
 _MOST_PATCH_BYTES = 256 << 20
 
 
@@ -26,6 +30,24 @@ def _stand_in(sizes: Sizes, like: Tensor) -> Tensor:
     is_last = like.dim() in _CHANNELS_LAST and not like.is_contiguous()
     layout = _CHANNELS_LAST[like.dim()] if is_last else torch.contiguous_format
     return torch.empty(sizes, dtype=like.dtype, memory_format=layout)
+
+
+def _in_chunks(
+    function: Callable[[Array], Tensor], source: Array, sizes: Sizes, images: int
+) -> Any:
+    """``function`` over about so many images at a time, gathered in a channels-last result.
+
+    malloc reuses small temporaries, where it faults large ones in afresh on every call. The one
+    large block comes from NumPy, which asks for huge pages.
+    """
+    threads = torch.get_num_threads()
+    step = -(-max(1, images) // threads) * threads
+    if 2 * step > len(source):
+        return function(source)
+    result = tensor(np.empty((sizes[0], *sizes[2:], sizes[1]), source.dtype)).movedim(-1, 1)
+    for first in range(0, len(source), step):
+        result[first : first + step] = function(source[first : first + step])
+    return result
 
 
 class Stock:
@@ -57,7 +79,11 @@ class Stock:
 
     def backward_data(self, shape: Shape, gradient: Array, weight: Array) -> Any:
         converted = self.convert(gradient)
-        operands = converted, _stand_in(shape.input, converted), self.convert(weight)
+        operands = (
+            converted,
+            _stand_in((len(gradient), *shape.input[1:]), converted),
+            self.convert(weight),
+        )
         return self._backward(operands, shape, (True, False, False))[0]
 
     def backward_filter(self, shape: Shape, gradient: Array, x: Array) -> Any:
@@ -81,6 +107,19 @@ class Direct(Stock):
         gradient, x, weight = operands
         return _direct.backward(gradient, x, weight, shape.geometry, wanted)
 
+    def _images(self, shape: Shape) -> int:
+        """For a chunk. oneDNN reorders the weights for each, so they must be the small part."""
+        each = max(math.prod(shape.input[1:]), math.prod(shape.output[1:]))
+        return max(_CHUNK_BYTES // 4 * torch.get_num_threads(), 8 * math.prod(shape.weight)) // each
+
+    def forward(self, shape: Shape, x: Array, weight: Array, bias: Array | None) -> Any:
+        whole = partial(super().forward, shape, weight=weight, bias=bias)
+        return _in_chunks(whole, x, shape.output, self._images(shape))
+
+    def backward_data(self, shape: Shape, gradient: Array, weight: Array) -> Any:
+        whole = partial(super().backward_data, shape, weight=weight)
+        return _in_chunks(whole, gradient, shape.input, self._images(shape))
+
 
 class Winograd(Stock):
     def serves(self, shape: Shape, dtype: np.dtype[Any]) -> bool:
@@ -90,16 +129,27 @@ class Winograd(Stock):
             plain and shape.kernel == (3, 3) and dtype == np.float32 and math.prod(shape.input) > 0
         )
 
+    def _images(self, shape: Shape) -> int:
+        """For a chunk: a product is efficient once it has more tiles than channels."""
+        tiles = 1.5 * max(shape.weight[:2]) * torch.get_num_threads()
+        return math.ceil(tiles * OUT**2 / math.prod(shape.output[2:]))
+
     def forward(self, shape: Shape, x: Array, weight: Array, bias: Array | None) -> Any:
-        filters, offsets = (
-            _winograd.transformed(tensor(weight)),
-            None if bias is None else tensor(bias),
-        )
-        return _winograd.forward(tensor(x), filters, offsets, shape.geometry.padding)
+        filters, padding = _winograd.transformed(tensor(weight)), shape.geometry.padding
+        offsets = None if bias is None else tensor(bias)
+
+        def some(images: Array) -> Tensor:
+            return _winograd.forward(tensor(images), filters, offsets, padding)
+
+        return _in_chunks(some, x, shape.output, self._images(shape))
 
     def backward_data(self, shape: Shape, gradient: Array, weight: Array) -> Any:
-        filters = _winograd.transformed(tensor(weight))
-        return _winograd.backward(tensor(gradient), None, filters, shape.geometry.padding)[0]
+        filters, padding = _winograd.transformed(tensor(weight)), shape.geometry.padding
+
+        def some(images: Array) -> Any:
+            return _winograd.backward(tensor(images), None, filters, padding)[0]
+
+        return _in_chunks(some, gradient, shape.input, self._images(shape))
 
     def backward_filter(self, shape: Shape, gradient: Array, x: Array) -> Any:
         return _winograd.backward(tensor(gradient), tensor(x), None, shape.geometry.padding)[1]
