@@ -197,9 +197,9 @@ def test_calls_from_several_threads_at_once():
 
 
 def test_auto_times_once_for_a_shape_and_a_budget(monkeypatch):
-    timed, original = [], _choice._fastest_call
+    timed, original = [], _choice._typical_call
     monkeypatch.setattr(
-        _choice, "_fastest_call", lambda *given: timed.append(1) or original(*given)
+        _choice, "_typical_call", lambda *given: timed.append(1) or original(*given)
     )
     x, weight = random((2, 5, 13, 13), (5, 5, 3, 3))
     totals = []

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import os
 import sys
-from typing import NoReturn
 
 from threadbench._errors import InputError
 
 
-def execute(argv: list[str], profile: str | os.PathLike[str] | None) -> NoReturn:
+def execute(argv: list[str], profile: str | os.PathLike[str] | None) -> None:
     from threadbench._records import profile as profiles
     from threadbench._report.text import printable
     from threadbench._studies import apply

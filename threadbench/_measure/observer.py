@@ -15,6 +15,7 @@ from threadbench._measure import procfs
 from threadbench._measure.foreground import Foreground
 
 _INTERVAL = 0.05
+_EARLY_SAMPLES = 12  # after these a verdict is possible, and half the rate is enough
 _OWN_SHARE = 0.01  # of one CPU: with many threads, samples come less often
 _RESIDENT_FIELD = 21
 UNKNOWN = "unknown"
@@ -109,7 +110,10 @@ def observe(program: Foreground) -> Observation:
         started = time.process_time()
         sampler.sample()
         # One costly sample, as when new threads are identified, should not leave a long gap.
-        pause = max(_INTERVAL, 0.8 * pause + 0.2 * (time.process_time() - started) / _OWN_SHARE)
+        pause = max(
+            _INTERVAL * (1 + (seen.moments.total() > _EARLY_SAMPLES)),
+            0.8 * pause + 0.2 * (time.process_time() - started) / _OWN_SHARE,
+        )
     seen.seconds = time.monotonic() - program.started
     seen.cpu_seconds, seen.system_seconds = usage.ru_utime + usage.ru_stime, usage.ru_stime
     seen.involuntary_switches, seen.page_faults = usage.ru_nivcsw, usage.ru_minflt

@@ -110,18 +110,17 @@ def _panel(axes: Axes, curves: series.Curves, phase: str, names: list[str]) -> N
 def _heat_maps(found: heat_map.HeatMaps, metric: str | None) -> Figure:
     """The colour is always the speedup. A ``metric`` chooses the figure that is written in."""
     xs, ys = found.axis(0), found.axis(1)
-    rests, phases = (list(dict.fromkeys(key[at] for key in found.maps)) for at in (0, 1))
-    cell = min(1.3, 9 / len(xs))
-    size = (
-        max(7.0, len(phases) * (1 + cell * len(xs))),
-        1.2 + len(rests) * (0.9 + 0.7 * cell * len(ys)),
-    )
+    phases = len({phase for _, phase in found.maps})
+    across = phases if phases > 1 else min(2, len(found.maps))
+    down, cell = -(-len(found.maps) // across), min(1.3, 9 / len(xs))
+    size = (max(7.0, across * (1 + cell * len(xs))), 1.2 + down * (0.9 + 0.7 * cell * len(ys)))
     figure = _Picture(size, layout="constrained")
-    grid = figure.subplots(len(rests), len(phases), squeeze=False)
     every = [row for cells in found.maps.values() for row in cells.values()]
     widest = max(0.5, *(abs(heat_map.log_speedup(row)) for row in every))
-    for (rest, phase), cells in found.maps.items():
-        axes = grid[rests.index(rest)][phases.index(phase)]
+    rests = [rest for rest, _ in found.maps]
+    ordered = sorted(found.maps.items(), key=lambda item: rests.index(item[0][0]))
+    for at, ((rest, phase), cells) in enumerate(ordered, 1):
+        axes = figure.add_subplot(down, across, at)
         shades = [[heat_map.log_speedup(cells.get((x, y))) for x in xs] for y in ys]
         axes.imshow(shades, cmap="RdBu", vmin=-1.6 * widest, vmax=1.6 * widest, aspect="auto")
         for (x, y), row in cells.items():

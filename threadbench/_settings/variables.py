@@ -33,6 +33,7 @@ _FIXED: dict[tuple[str, object], dict[str, str]] = {
     ("huge_pages", False): {"THP_MEM_ALLOC_ENABLE": "0"},
 }
 _RELEVANT = re.compile(
+    r"(?!KMP_DUPLICATE_LIB_OK)"  # importing threadpoolctl sets this one
     r"(G?OMP|KMP|MKL|OPENBLAS|GOTO|BLIS|VECLIB|MALLOC|TCMALLOC|THP_MEM|DNNL|ONEDNN)_\w+"
     r"|(NUMBA|NUMEXPR)_\w*THREAD\w*|LD_PRELOAD|GLIBC_TUNABLES|ATEN_CPU_CAPABILITY"
 )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Mapping
+from statistics import median
 from time import perf_counter
 
 from threadbench._runtimes.rest import let_pools_rest
@@ -14,21 +15,38 @@ MAX_REMEMBERED = 4096
 _SECONDS_EACH = 0.03
 _CALLS = 4  # at least, since the first pays for set-up and the second may for memory
 _LONG_CALL = 0.3  # beside this the set-up is small, and one call is enough
-_MARGIN = 1.03  # by which a candidate has to beat an earlier one
+_MARGIN = 1.07
+_CLOSE = 1.4
 _HOPELESS = 2.0
 
 remembered: dict[Hashable, str] = {}
 
 
-def _fastest_call(call: Callable[[], object], to_beat: float) -> float:
+def _typical_call(call: Callable[[], object], to_beat: float) -> float:
+    if to_beat > 1e-3:  # shorter calls use no threads that could still be spinning
+        let_pools_rest()
     times: list[float] = []
     while len(times) < _CALLS or (sum(times[1:]) < _SECONDS_EACH and len(times) < 50):
         started = perf_counter()
         call()
         times.append(perf_counter() - started)
         if min(times) > _LONG_CALL or (len(times) > 1 and min(times) > _HOPELESS * to_beat):
-            break
-    return min(times)
+            return min(times)
+    return median(times[1:])
+
+
+def _race(calls: Mapping[str, Callable[[], object]]) -> str:
+    """Close rivals are timed a second time. The first, which is torch's own, has to be beaten."""
+    seconds: dict[str, float] = {}
+    for name, call in calls.items():
+        seconds[name] = _typical_call(call, min(seconds.values(), default=math.inf))
+    best = min(seconds.values())
+    close = [name for name in calls if seconds[name] < _CLOSE * best]
+    if len(close) > 1 and best < _LONG_CALL:
+        for name in close:
+            seconds[name] = math.sqrt(seconds[name] * _typical_call(calls[name], best))
+    seconds[next(iter(calls))] /= _MARGIN
+    return min(close, key=seconds.__getitem__)
 
 
 def fastest(problem: Hashable, candidates: Callable[[], Mapping[str, Callable[[], object]]]) -> str:
@@ -42,13 +60,7 @@ def fastest(problem: Hashable, candidates: Callable[[], Mapping[str, Callable[[]
         torch.get_num_threads(),
     )
     if (name := remembered.get(key)) is None:
-        calls, best = candidates(), math.inf
-        name = next(iter(calls))
-        for candidate, call in calls.items() if len(calls) > 1 else ():
-            if best > 1e-3:  # shorter calls use no threads that could still be spinning
-                let_pools_rest()
-            if (seconds := _fastest_call(call, best)) * _MARGIN < best:
-                name, best = candidate, seconds
+        name = _race(candidates())
         if len(remembered) >= MAX_REMEMBERED:
             remembered.clear()
         name = remembered.setdefault(key, name)

@@ -76,7 +76,7 @@ def _inside_blas(a: Array, b: Array, out: Array, alpha: float, beta: float) -> N
     _on_numpy(a, b, out, alpha, beta, 1, min(threads, _threads.enclosing("blas") or threads))
 
 
-# BLAS's own threads come last: they spin on after a call, so they should not win a tie.
+# BLAS's own threads come last, since they spin on after a call.
 _WAYS: dict[str, Callable[..., None]] = {
     "torch": _on_torch,
     "over the batch": partial(_on_numpy, workers=None, blas=None),
