@@ -2,12 +2,23 @@
 
 from __future__ import annotations
 
+import codecs
 import os
 import signal
 import sys
 
 from threadbench._cli import wrapping
 from threadbench._errors import InputError
+
+_IN_ASCII = {"×": "x", "→": ">", "µ": "u", "·": ".", "─": "-", "│": "|"} | dict.fromkeys(
+    "┌┐└┘┤┬", "+"
+)
+
+
+def _plainly(error: UnicodeError) -> tuple[str, int]:
+    """For a terminal that lacks a character. The usual "?" would make a speedup look unsure."""
+    assert isinstance(error, UnicodeEncodeError)
+    return _IN_ASCII.get(error.object[error.start], "?"), error.start + 1
 
 
 def _run() -> int:
@@ -27,8 +38,9 @@ def _run() -> int:
 def main() -> None:
     # A scheduler's SIGTERM ends a run as cleanly as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    codecs.register_error("threadbench", _plainly)
     for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="replace")  # type: ignore[union-attr]
+        stream.reconfigure(errors="threadbench")  # type: ignore[union-attr]
     try:
         status = _run()
         sys.stdout.flush()
