@@ -75,7 +75,11 @@ def conv(
         blas = _threads.enclosing("blas") if algorithm == "im2col" else None
         return call(*operands[phase], *options, algorithm=algorithm, workers=workers, blas=blas)
 
-    ours = kernels.conv, kernels.conv_backward_data, kernels.conv_backward_filter
+    ours: list[Callable[..., Any]] = [
+        kernels.conv,
+        kernels.conv_backward_data,
+        kernels.conv_backward_filter,
+    ]
     knobs = ("conv", "workers") if algorithm == "im2col" else ("conv",)
     return {
         phase: KernelPhase(partial(run, call, phase), knobs=knobs, **work)
