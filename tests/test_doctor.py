@@ -85,7 +85,7 @@ os.environ["OPENBLAS_NUM_THREADS"] = str(len(os.sched_getaffinity(0)))
 import numpy as np
 square = np.random.default_rng(0).random((300, 300))
 def work(also=lambda: None):
-    end = time.monotonic() + 2
+    end = time.monotonic() + 3
     while time.monotonic() < end:
         square @ square
         also()
@@ -96,7 +96,7 @@ PROGRAMS = {
     "pools-in-threads": """
 from concurrent.futures import ThreadPoolExecutor
 with ThreadPoolExecutor(os.cpu_count()) as pool:
-    [pool.submit(work) for _ in range(os.cpu_count())]""",
+    [pool.submit(work, lambda: np.linalg.qr(square)) for _ in range(os.cpu_count())]""",
     "pools-in-processes": "child = os.fork(); work(); child and os.wait()",
     "page-faults": "[b'x' * (40 << 20) and 0 for _ in range(80)]",
 }
