@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
+from statistics import median
 from typing import Any, Literal
 
 from threadbench._settings.settings import Settings
@@ -40,6 +41,11 @@ class Block:
     observed: list[dict[str, Any]]
     work: dict[str, tuple[float | None, ...]] = field(default_factory=dict)
     output: str = ""  # what a command printed
+
+    @property
+    def call_seconds(self) -> float:
+        """The median time of a whole call, whichever of its phases that is."""
+        return max(map(median, self.samples.values()))
 
     def __add__(self, later: Block) -> Block:
         return Block(

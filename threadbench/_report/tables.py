@@ -8,8 +8,6 @@ from threadbench._records.schema import Document, Row
 from threadbench._report import text
 from threadbench._settings.knobs import spell
 
-SEARCH_LABELS = ("stock", "tuned", "threads")
-
 
 def varying(document: Document) -> list[str]:
     """The parameters that tell rows apart, and the batch in any case."""

@@ -6,7 +6,6 @@ import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 from threadbench._errors import InputError
@@ -183,7 +182,7 @@ class Sweep:
                     if point.job is job and point.params == params:
                         point.stock_trouble = trouble
             else:
-                cost = Cost(max(map(median, block.samples.values())), block.peak_bytes)
+                cost = Cost(block.call_seconds, block.peak_bytes)
                 job.forecast.note("stock" if device == "cpu" else device, params, cost, None)
         return runtimes
 

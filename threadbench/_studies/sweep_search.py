@@ -103,7 +103,7 @@ class JobSearches:
 
         stock = run({})
         references, referred = [_seconds(stock, self.phase)], time.monotonic()
-        call = max(map(median, stock.samples.values()))
+        call = stock.call_seconds
         self.forecast.note("stock", params, Cost(call, stock.peak_bytes), None)
         machine, runtimes = (
             self.recorder.machine,

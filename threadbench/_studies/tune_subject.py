@@ -6,7 +6,6 @@ import math
 import time
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from statistics import median
 
 from threadbench._measure.engine import Engine
 from threadbench._measure.forecast import Params
@@ -50,7 +49,7 @@ class Measured:
         return Task(self.params | own, self.job, Settings(**knobs))
 
     def _stock_seconds(self) -> float:
-        return _call(self.stock_blocks[-1]) if self.stock_blocks else 0.0
+        return self.stock_blocks[-1].call_seconds if self.stock_blocks else 0.0
 
     def _outcome(self, block: Block, point: Point, cost: float) -> Outcome:
         if point and block.peak_bytes > self.most_bytes:
@@ -58,7 +57,7 @@ class Measured:
         if self.check:
             self.check(block.output)
         value = self.objective.cost(self.objective.figure(block, self.phase))
-        return Outcome("ok", value, _call(block), cost, peak_bytes=block.peak_bytes or None)
+        return Outcome("ok", value, block.call_seconds, cost, peak_bytes=block.peak_bytes or None)
 
     def run(
         self, point: Point, stage: str, cut_off: float | None = None, fresh: int | None = None
@@ -77,8 +76,8 @@ class Measured:
         turn = Turn(_TAIL_TURN_SECONDS if tail else _TURN_SECONDS, None, tail, cut_off, most)
         try:
             block = self.engine.block(slot, task, turn, self._stock_seconds())
-            loser = cut_off is not None and _call(block) > _CLEAR_LOSER * cut_off
-            if not (self.engine.target.argv or loser or _call(block) > 1):
+            loser = cut_off is not None and block.call_seconds > _CLEAR_LOSER * cut_off
+            if not (self.engine.target.argv or loser or block.call_seconds > 1):
                 block += self.engine.block(slot, task, turn, self._stock_seconds())
             self.engine.release(slot, task.settings)
             self.stock_blocks += [] if point else [block]
@@ -125,7 +124,3 @@ class Measured:
                 side.trouble = trouble
                 outcomes.append(Outcome("failed", None, 0.0, cost, trouble.reason))
         return outcomes[0], outcomes[1]
-
-
-def _call(block: Block) -> float:
-    return max(map(median, block.samples.values()))

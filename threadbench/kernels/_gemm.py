@@ -13,7 +13,7 @@ from threadbench._errors import InputError, unknown
 from threadbench._runtimes.scope import limit
 from threadbench.kernels import _choice, _threads
 from threadbench.kernels._arrays import Array, arrays, is_tensor, like, tensor
-from threadbench.kernels._threads import Spread, last_run
+from threadbench.kernels._threads import Spread
 from threadbench.kernels._tiled import even_cuts
 
 A = TypeVar("A")
@@ -163,7 +163,7 @@ def batched_gemm(
             alpha == 1,
             not beta,
         )
-        last_run.algorithm = name = _choice.fastest(problem, trials)
+        name = _choice.fastest(problem, trials)
         _WAYS[name](left, right, result, alpha, beta)
     return like(a, result) if out is None else out
 
