@@ -1,3 +1,4 @@
+import re
 from itertools import product
 
 import pytest
@@ -92,7 +93,11 @@ def test_two_knobs_make_a_heat_map_of_verified_settings(monkeypatch):
     )
     assert [row["status"] for row in result.rows] == ["ok"] * 4
     assert {"library": "kernels", "knob": "workers", "value": 2} in result.rows[-1]["observed"]
-    assert "GFLOP/s" in str(result) and "base" in str(result) and "nverified" not in str(result)
+    assert (
+        "GFLOP/s" in str(result)
+        and re.search(r"blas=1 +blas=2\n", str(result))
+        and "nverified" not in str(result)
+    )
     (axes,) = result.plot().axes
     assert (axes.get_xlabel(), axes.get_ylabel(), axes.images[0].get_array().shape) == (
         "blas",
