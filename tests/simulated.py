@@ -156,7 +156,7 @@ def kept(conclusion):
 
 if __name__ == "__main__":
     for cores in (64, 128):
-        runs = [(Surface(cores, seed), seed) for seed in range(1000, 1050)]
+        runs = [(Surface(cores, seed), seed) for seed in range(2000, 2050)]
         results = [(surface, *tune(surface, seed)) for surface, seed in runs]
         close = sum(surface.regret(kept(found)) <= 0.03 for surface, found, _ in results)
         ours = [trials_needed(regrets, 200) for _, _, regrets in results]

@@ -1,6 +1,7 @@
 """Applying profiles: ``exec`` and ``use``."""
 
 import json
+import re
 import signal
 import sys
 import tomllib
@@ -83,6 +84,14 @@ def test_use_is_a_scope_that_names_what_it_cannot_apply():
     with warnings.catch_warnings(action="error"):
         assert tb.use(tb.Settings(intra_op=3))(counts)() == (3, STOCK[1])
     assert counts() == STOCK
+
+
+def test_a_bom_crlf_and_quoted_numbers_change_nothing():
+    clean = "format = 1\n[settings]\nblas = 1\n[machine]\ncpus = 2\n[evidence]\nspeedup = 2.5\n"
+    Path("clean.toml").write_text(clean)
+    quoted = re.sub(r"= (\S+)", r'= "\1"', clean)
+    Path("odd.toml").write_text(quoted, encoding="utf-8-sig", newline="\r\n")
+    assert profiles.read("odd.toml") == profiles.read("clean.toml")
 
 
 def test_a_profiles_text_is_never_run():

@@ -8,7 +8,7 @@ import shutil
 import sys
 from collections.abc import Callable
 
-from threadbench._records import files
+from threadbench._records import result_file
 from threadbench._records.schema import Document
 from threadbench._report.summary import summary
 from threadbench._studies.recorder import Recorder
@@ -43,7 +43,7 @@ def continuation(recorder: Recorder) -> str:
 
 def show(document: Document, as_json: bool, closing: list[str]) -> None:
     if as_json:
-        sys.stdout.buffer.write(files.encode(document))
+        sys.stdout.buffer.write(result_file.encode(document))
     else:
         width = shutil.get_terminal_size((100, 24)).columns
         print(summary(document, width, sys.stdout.isatty() and "NO_COLOR" not in os.environ))

@@ -22,7 +22,7 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Show the hardware, the CPU budget, the runtimes and the GPUs."""
-    from threadbench._records import files
+    from threadbench._records import result_file
     from threadbench._records.environment import local_environment
     from threadbench._report import machine
     from threadbench._studies import info
@@ -34,6 +34,6 @@ def command(
     if other is None:
         environment = info.with_installed(environment)[0]
     if as_json:
-        sys.stdout.buffer.write(files.encode(environment))
+        sys.stdout.buffer.write(result_file.encode(environment))
     elif other is None:
         print(*machine.software_lines(environment), sep="\n")

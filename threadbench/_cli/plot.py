@@ -20,9 +20,9 @@ def command(
     ] = None,
 ) -> None:
     """Draw a saved result's curves."""
-    from threadbench._records import files
+    from threadbench._records import files, result_file
 
-    document = files.read_result(result)
+    document = result_file.read(result)
     from threadbench._report import figure
 
     path = out or files.unused(result.with_suffix(".png"))

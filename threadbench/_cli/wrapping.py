@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
 
@@ -9,6 +10,7 @@ from threadbench._errors import InputError
 
 
 def execute(argv: list[str], profile: str | os.PathLike[str] | None) -> None:
+    gc.disable()  # this process is about to be replaced, so collecting would be wasted time
     from threadbench._records import profile as profiles
     from threadbench._report.text import printable
     from threadbench._studies import apply

@@ -8,12 +8,7 @@ from statistics import median
 from threadbench._measure.turns import Side
 from threadbench._records import stats
 from threadbench._records.schema import Metric, Reading, Row
-from threadbench._settings.settings import Settings, values
-
-
-def stored(settings: Settings) -> dict[str, object]:
-    """Settings as they read back from JSON."""
-    return {k: list(v) if isinstance(v, tuple) else v for k, v in values(settings).items()}
+from threadbench._settings.settings import stored
 
 
 def call_seconds(side: Side) -> float:

@@ -7,13 +7,10 @@ import os
 from itertools import count
 from pathlib import Path
 
-import msgspec
-
 from threadbench._errors import InputError
-from threadbench._records.schema import FORMAT, Document
 
 StrPath = str | os.PathLike[str]
-MAX_RESULT_BYTES = 256 << 20
+FORMAT = 1  # of results, profiles and suites
 
 
 def read_text(path: StrPath, what: str, most: int) -> str:
@@ -31,29 +28,12 @@ def read_text(path: StrPath, what: str, most: int) -> str:
 
 
 def check_format(path: StrPath, found: object, what: str) -> None:
+    if isinstance(found, str) and found.isdecimal() and len(found) < 10:
+        found = int(found)
     if type(found) is not int or found < 1:
         raise InputError(f"{path} is not {what}: it has no format number, such as format = 1")
     if found > FORMAT:
         raise InputError(f"{path} has format {found}, newer than {FORMAT}: upgrade threadbench")
-
-
-def read_result(path: StrPath) -> Document:
-    what = "a threadbench result"
-    try:
-        tree = msgspec.json.decode(read_text(path, what, MAX_RESULT_BYTES))
-        check_format(path, tree.get("format") if isinstance(tree, dict) else None, what)
-        return msgspec.convert(tree, Document)
-    except msgspec.ValidationError as error:
-        raise InputError(f"{path} is not {what}: {error}") from None
-    except msgspec.DecodeError as error:
-        problem = "is cut short" if "truncated" in str(error) else f"is not {what}"
-        raise InputError(f"{path} {problem}: {error}") from None
-    except RecursionError:
-        raise InputError(f"{path} is not {what}: it is nested too deeply") from None
-
-
-def encode(document: object) -> bytes:
-    return msgspec.json.encode(document) + b"\n"
 
 
 def _scratch(path: Path) -> Path:

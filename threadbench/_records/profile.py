@@ -5,15 +5,19 @@ from __future__ import annotations
 import math
 import tomllib
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from threadbench._errors import InputError, unknown
 from threadbench._records import files
-from threadbench._records.schema import FORMAT, Document, Row, Speedup
-from threadbench._settings.settings import from_mapping
+from threadbench._records.files import FORMAT
+from threadbench._settings.settings import from_mapping, stored
+
+if TYPE_CHECKING:  # what loads here delays every `exec`
+    from threadbench._records.schema import Document, Row, Speedup
 
 DEFAULT_PATH = Path("threadbench.toml")
 MAX_PROFILE_BYTES = 1 << 20
@@ -62,12 +66,12 @@ def read(path: files.StrPath) -> Profile:
         tree = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}") from None
-    if type(tree.get("format")) is int:  # a newer format's keys are not typing errors
+    if "format" in tree:  # first, as a newer format's keys are not typing errors
         files.check_format(path, tree["format"], _WHAT)
     try:
         _check_keys(tree)
-        profile = msgspec.convert(tree, Profile)
-        from_mapping(profile.settings)
+        profile = msgspec.convert(tree, Profile, strict=False)  # numbers may be in quotes
+        profile = replace(profile, settings=stored(from_mapping(profile.settings)))
     except (InputError, msgspec.ValidationError) as error:
         raise InputError(f"{path}: {error}") from None
     files.check_format(path, tree.get("format"), _WHAT)

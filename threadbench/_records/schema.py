@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct, field
 
 from threadbench._machine.identity import Machine
+from threadbench._records.files import FORMAT
 
-FORMAT = 1
 Verdict = Literal["faster", "slower", "same", "unsure"]
 Scalar = bool | int | float | str | None
 Positive = Annotated[float, Meta(gt=0)]

@@ -12,7 +12,7 @@ from threadbench._runtimes.scope import limit
 from threadbench._search.space import Point, Space
 from threadbench._search.surrogate import Array, Seen, Surrogate
 
-KNOB_COST = 0.01  # what a knob has to gain to be worth setting
+KNOB_COST = 0.004  # what a knob has to gain to be worth setting
 _STARTS = 3
 _CLIMBS = 3
 

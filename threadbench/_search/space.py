@@ -53,6 +53,14 @@ class Space:
                 found[each.name] = value
         return found
 
+    def crowding(self, point: Point) -> float:
+        """By what share of the budget the spinning pools outnumber it. They share one caller."""
+        if point.get("wait") == "sleep":
+            return 0.0
+        pools = (each for each in self.dimensions if each.name in POOL_KNOBS)
+        threads = 1 + sum((point.get(each.name, each.stock) or 1) - 1 for each in pools)
+        return float(max(0, threads / self.cpu_budget - 1))
+
     def is_sensible(self, point: Point) -> bool:
         """False for a point that oversubscribes, or whose knobs cancel each other."""
         point = {name: value for name, value in point.items() if name not in self.own}

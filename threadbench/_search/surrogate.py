@@ -1,7 +1,8 @@
 """A Gaussian process over the space, for scores that are log times.
 
 Knobs mostly multiply a program's time, so in logs their effects add. The kernel is a sum of a term
-for each knob and one for each two, and the fit learns which terms matter. optuna's own Gaussian
+for each knob and one for each two, and the fit learns which terms matter. One more term holds the
+cliff where pools begin to crowd each other, so that the rest can be smooth. optuna's own Gaussian
 process would import torch, and its TPE needs many more trials on so few noisy points.
 """
 
@@ -18,14 +19,15 @@ from scipy.special import erfcx
 from threadbench._search.space import Point, Space
 
 Array = NDArray[np.float64]
-_LENGTH = 3.0  # in doublings of a count: over how many its effect changes
+_LENGTH = 5.0  # in doublings of a count: over how many its effect changes
 _PRIOR_WIDTH = 1.5  # of each term's log weight
 _WORD_SHARE = 0.1  # of the prior, for a knob that is not a thread count, against one that is
 _PAIR_SHARE = 0.3  # and for two knobs together, against the product of their own
+_CROWDING = 1.0  # the expected square of what crowding costs: see Space.crowding
 _KNEE = 0.4  # scores further than this above the best are squeezed together
 _FIT_STEPS = 60
 _SPREAD = 0.01  # the least variance that the surface is expected to have
-NOISE = 0.03  # a trial's usual error, until the fit finds another
+NOISE = 0.025  # a trial's usual error, until the fit finds another
 
 
 class Seen(NamedTuple):
@@ -39,7 +41,7 @@ class Surrogate:
         self._space = space
         self._pairs = list(combinations(range(len(space.dimensions)), 2))
         self._tables = [self._table(at) for at in range(len(space.dimensions))]
-        self._known = self._indices([each.point for each in seen])
+        self._points = [each.point for each in seen]
         values = np.array([each.score for each in seen])
         # How bad a bad point is matters little, and would make the surface look rough everywhere.
         excess = np.maximum(0, values - values.min() - _KNEE)
@@ -68,20 +70,24 @@ class Surrogate:
             columns.append([choices.index(point.get(each.name, each.stock)) for point in points])
         return np.array(columns, dtype=np.intp)
 
-    def _terms(self, indices: NDArray[np.intp]) -> Array:
+    def _crowding(self, points: Sequence[Point]) -> Array:
+        return np.log1p([self._space.crowding(point) for point in points])
+
+    def _terms(self, points: Sequence[Point]) -> Array:
         """Each term's kernel between some points and the known ones."""
-        axes = zip(self._tables, indices, self._known, strict=True)
+        axes = zip(self._tables, self._indices(points), self._indices(self._points), strict=True)
         single = [table[np.ix_(new, known)] for table, new, known in axes]
         double = [single[first] * single[second] for first, second in self._pairs]
-        return np.array([*single, *double, np.ones_like(single[0])])
+        crowding = np.outer(self._crowding(points), self._crowding(self._points))
+        return np.array([*single, *double, np.ones_like(crowding), crowding])
 
     def _prior(self, spread: float) -> Array:
-        """The expected log weights: of the terms, the constant and the noise."""
+        """The expected log weights: of the terms, the constant, crowding and the noise."""
         # Eager code never uses the inter-op pool, so that count seldom matters.
         counts = [each.is_ordered and each.name != "inter_op" for each in self._space.dimensions]
         size = np.where(counts, 1.0, _WORD_SHARE)
         shares = np.array([*size, *(_PAIR_SHARE * size[a] * size[b] for a, b in self._pairs)])
-        return np.log([*(shares * 2 * spread / shares.sum()), spread, NOISE**2])
+        return np.log([*(shares * 2 * spread / shares.sum()), spread, _CROWDING, NOISE**2])
 
     def _fit(self, bounds: Array, cut_off: NDArray[np.bool_]) -> None:
         """Climb the marginal likelihood, with a log-normal prior on each weight and the noise.
@@ -89,7 +95,7 @@ class Surrogate:
         A run that was cut off stands in as the value and the doubt that say as much as "at least
         this" does, given the other points (expectation propagation).
         """
-        terms = np.concatenate([self._terms(self._known), np.eye(len(bounds))[None]])
+        terms = np.concatenate([self._terms(self._points), np.eye(len(bounds))[None]])
         prior = self._prior(max(float(bounds.var()), _SPREAD))
         logs, values, doubt = prior.copy(), bounds + 0.1 * cut_off, 1e-6 + 0.01 * cut_off
         for step in range(_FIT_STEPS + 1):
@@ -112,6 +118,7 @@ class Surrogate:
 
     def predict(self, points: Sequence[Point]) -> tuple[Array, Array]:
         """Each point's expected score, and the standard deviation of that."""
-        cross = np.tensordot(self._weights, self._terms(self._indices(points)), 1)
-        variance = self._weights.sum() - ((cross @ self._inverse) * cross).sum(1)
+        cross = np.tensordot(self._weights, self._terms(points), 1)
+        variance = self._weights[:-1].sum() + self._weights[-1] * self._crowding(points) ** 2
+        variance -= ((cross @ self._inverse) * cross).sum(1)
         return self._mean + cross @ self._solved, np.sqrt(np.maximum(variance, 1e-12))

@@ -18,14 +18,15 @@ from threadbench._search.study import Search
 
 TRIALS = 30
 FEWEST_PAIRS, MOST_PAIRS = 4, 10  # for the confirmation
-_PATIENCE = 8  # trials with no better point before a search ends, for each 100-fold of the space
+_PATIENCE = 8  # trials with no better point that end a search of 100 points; 4 times that of 100²
 _SEARCH_SHARE = 0.5  # of the budget
 _CUT_OFF = 1.5  # times the best run so far
 _NEW_REFERENCE = 1.25  # a point this much better than the reference replaces it: it is cheaper
-_WORTH_A_KNOB = 1.015
+_WORTH_A_KNOB = 1.01
 _PROGRESS = 1.03  # a smaller step does not count as a better point for the patience
 _CLOSE = 1.12  # leaders within this of the best are measured again
-_KNOB_PAIRS = 6
+_FINALISTS, _RUN_OFFS = 4, 4
+_KNOB_PAIRS = 8
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ class Tuner:
         """Run trials. ``record`` gets each, with its objective over stock's."""
         search, subject = self._search, self._subject
         size = sum(math.log10(len(each.values)) for each in search.space.dimensions)
-        patience, stale, since_reference = _PATIENCE * max(0.5, size / 2), 0, 0
+        patience, stale, since_reference = _PATIENCE * max(0.5, (size / 2) ** 2), 0, 0
         stop_at = subject.time_left() * (1 - _SEARCH_SHARE) if subject.time_left() < math.inf else 0
         best = min((1 / speedup for _, speedup in search.leaders()), default=1.0)
         while len(search) < trials and (point := search.ask()) is not None:
@@ -111,23 +112,24 @@ class Tuner:
 
     def _pick(self) -> Point:
         """The best of the leaders, after a run-off in turns if they are close."""
-        leaders = self._search.leaders(even_if_slower=self._must_change)[:3]
-        close = [point for point, speedup in leaders if speedup * _CLOSE > leaders[0][1]]
-        logs: list[list[float]] = [[] for _ in close]
-        for turn in range(2 if len(close) > 1 else 0):
-            if self._spare() < 4 * len(close) * self._best.cost:
+        leaders = self._search.leaders(even_if_slower=self._must_change)[:_FINALISTS]
+        # Each one's log costs, the search's own estimate being the first.
+        logs = {
+            at: [-math.log(speedup)]
+            for at, (_, speedup) in enumerate(leaders)
+            if speedup * _CLOSE > leaders[0][1]
+        }
+        for turn in range(_RUN_OFFS):
+            if len(logs) < 2 or self._spare() < (4 + 2 * turn) * len(logs) * self._best.cost:
                 break
-            for at in range(len(close))[:: -1 if turn else 1]:
-                outcome = self._subject.run(close[at], "run-off", 2 * _CUT_OFF * self._best.seconds)
-                logs[at].append(
-                    math.log(outcome.value)
-                    if outcome.status == "ok" and outcome.value
-                    else math.inf
-                )
-        scores = [
-            (sum(own) - math.log(leaders[at][1])) / (len(own) + 1) for at, own in enumerate(logs)
-        ]
-        return close[scores.index(min(scores))] if close else {}
+            for at in sorted(logs, reverse=bool(turn % 2)):
+                cut_off = 2 * _CUT_OFF * self._best.seconds
+                outcome = self._subject.run(leaders[at][0], "run-off", cut_off)
+                value = outcome.value if outcome.status == "ok" else None
+                logs[at].append(math.log(value or math.inf))
+            if turn and len(logs) > 2:
+                del logs[max(logs, key=lambda at: sum(logs[at]))]
+        return leaders[min(logs, key=lambda at: sum(logs[at]))][0] if logs else {}
 
     def _gain(self, point: Point, without: Point, knob: str) -> KnobGain | None:
         """What a knob gives, or None if that is too little to keep it."""

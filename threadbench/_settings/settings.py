@@ -46,6 +46,11 @@ def values(settings: Settings, *kinds: str) -> dict[str, Any]:
     }
 
 
+def stored(settings: Settings) -> dict[str, Any]:
+    """Settings as they read back from a file."""
+    return {k: list(v) if isinstance(v, tuple) else v for k, v in values(settings).items()}
+
+
 def from_mapping(mapping: Mapping[str, Any]) -> Settings:
     for name in mapping:
         if name not in KNOBS:

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from threadbench._errors import InputError
 from threadbench._machine import identity
 from threadbench._machine import lscpu as lscpu_text
-from threadbench._records import files
+from threadbench._records import files, result_file
 from threadbench._records.environment import loaded_runtimes, local_environment
 from threadbench._records.schema import Environment, Runtime
 from threadbench._workloads import device
@@ -72,4 +72,4 @@ def info(
     if found is None:
         gpus = device.gpus() if "torch" in sys.modules else ()
         found = _completed(local_environment(), loaded_runtimes(), gpus)
-    return dict(msgspec.json.decode(files.encode(found)))
+    return dict(msgspec.json.decode(result_file.encode(found)))

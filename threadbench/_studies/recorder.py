@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from threadbench._errors import InputError, shown
 from threadbench._machine.identity import Gpu, Machine
-from threadbench._records import files, stats
+from threadbench._records import files, result_file, stats
 from threadbench._records.environment import local_environment
 from threadbench._records.schema import Document, Row, Runtime
 
@@ -38,7 +38,7 @@ class Recorder:
             raise InputError(
                 f"{self.path} exists: add --resume to continue it, or name another file"
             )
-        self._earlier = {path: files.read_result(path) for path in self._candidates()}
+        self._earlier = {path: result_file.read(path) for path in self._candidates()}
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         self.document = Document(kind=kind, created=now, environments={"e1": local_environment()})
 
@@ -129,5 +129,5 @@ class Recorder:
         if self.path is None and self._default is not None:
             self.path = files.unused(self._default, ".png", ".optuna")
         if self.path is not None:
-            files.write(self.path, files.encode(self.document))
+            result_file.write(self.path, self.document)
             self.saved = True

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from threadbench._records import files, profile
+from threadbench._records import files, profile, result_file
 from threadbench._records.schema import Document
 from threadbench._report.summary import summary
 from threadbench._settings.settings import Settings, from_mapping
@@ -48,10 +48,10 @@ class Result:
 
     def to_dict(self) -> dict[str, Any]:
         """The whole result, as the JSON file holds it."""
-        return dict(msgspec.json.decode(files.encode(self._document)))
+        return dict(msgspec.json.decode(result_file.encode(self._document)))
 
     def save(self, path: files.StrPath) -> None:
-        files.write(path, files.encode(self._document))
+        result_file.write(path, self._document)
 
     def plot(self, path: files.StrPath | None = None, *, metric: str | None = None) -> Figure:
         """Draw the curves, and save them if ``path`` names a PNG, SVG or PDF file.
@@ -73,7 +73,7 @@ class Result:
 
 def load(path: files.StrPath) -> Result:
     """Open a saved result."""
-    return Result(files.read_result(path))
+    return Result(result_file.read(path))
 
 
 @contextlib.contextmanager

@@ -13,10 +13,9 @@ from msgspec.structs import replace
 from threadbench._measure.engine import Engine
 from threadbench._measure.forecast import Cost, Forecast, Params, distance
 from threadbench._measure.messages import Block, CutOff, Task, Trouble, Turn
-from threadbench._measure.rows import stored
 from threadbench._records.schema import Trial
 from threadbench._search.space import Point, guesses, only_threads, space_for
-from threadbench._settings.settings import Settings
+from threadbench._settings.settings import Settings, stored
 from threadbench._studies import survey
 from threadbench._studies.recorder import Recorder
 from threadbench._workloads.jobs import Offer

@@ -7,12 +7,13 @@ import math
 from msgspec.structs import replace
 
 from threadbench._measure.messages import Trouble
-from threadbench._measure.rows import rows_of, stored
+from threadbench._measure.rows import rows_of
 from threadbench._measure.turns import Side
 from threadbench._records import stats
 from threadbench._records.schema import Document, Metric, Row, Trial
 from threadbench._search.space import Point, Space
 from threadbench._search.tuner import Conclusion, Outcome
+from threadbench._settings.settings import stored
 from threadbench._studies.tune_subject import Measured
 
 _IDS = {"stock": "r1", "tuned": "r2"}

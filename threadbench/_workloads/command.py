@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 import shlex
-import shutil
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,16 +13,13 @@ _SECRET = (
     r"[\w.-]*(?:passw(?:or)?d|secret|credentials?|token(?!s|iz)|(?:api|access|private)[_-]?key"
     r"|auth(?:orization)?\b)[\w.-]*"
 )
-_SECRET_FLAG = re.compile(rf"--?(?:{_SECRET}|key|pass)", re.IGNORECASE)
-_SECRET_TEXTS = [
-    re.compile(pattern, re.IGNORECASE)
-    for pattern in (
-        rf"((?<![\w.-]){_SECRET}\s*(?:=|:\s*(?:bearer |basic )?))[^\s&]+",
-        rf"((?<!\S)--{_SECRET}\s+)\S+",
-        r"(://[^/\s:@]*:)[^/\s@]+(?=@)",
-        r"\b()(?:hf_|gh[pousr]_|github_pat_|sk-|xox[bp]-|AKIA)[\w-]{16,}",
-    )
-]
+_SECRET_FLAG = rf"(?i)--?(?:{_SECRET}|key|pass)"
+_SECRET_TEXTS = (
+    rf"((?<![\w.-]){_SECRET}\s*(?:=|:\s*(?:bearer |basic )?))[^\s&]+",
+    rf"((?<!\S)--{_SECRET}\s+)\S+",
+    r"(://[^/\s:@]*:)[^/\s@]+(?=@)",
+    r"\b()(?:hf_|gh[pousr]_|github_pat_|sk-|xox[bp]-|AKIA)[\w-]{16,}",
+)
 _LONGEST_SHOWN = 2000
 MASK = "***"
 
@@ -34,14 +30,16 @@ def masked(argv: Sequence[str]) -> list[str]:
     for before, word in zip(("", *argv), argv, strict=False):
         word = word if len(word) <= _LONGEST_SHOWN else word[:_LONGEST_SHOWN] + "..."
         for pattern in _SECRET_TEXTS:
-            word = pattern.sub(rf"\g<1>{MASK}", word)
-        follows_flag = _SECRET_FLAG.fullmatch(before[:200]) and not word.startswith("--")
+            word = re.sub(pattern, rf"\g<1>{MASK}", word, flags=re.IGNORECASE)
+        follows_flag = re.fullmatch(_SECRET_FLAG, before[:200]) and not word.startswith("--")
         found.append(MASK if follows_flag else word)
     return found
 
 
 def resolve_command(argv: Sequence[str]) -> tuple[str, tuple[str, ...]]:
     """The command's name in results, and its arguments."""
+    import shutil
+
     if shutil.which(argv[0]) is None:
         hint = ""
         if argv[0].endswith(".py"):

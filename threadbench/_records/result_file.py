@@ -1,0 +1,34 @@
+"""A result as JSON."""
+
+from __future__ import annotations
+
+import msgspec
+
+from threadbench._errors import InputError
+from threadbench._records import files
+from threadbench._records.schema import Document
+
+MAX_RESULT_BYTES = 256 << 20
+_WHAT = "a threadbench result"
+
+
+def read(path: files.StrPath) -> Document:
+    try:
+        tree = msgspec.json.decode(files.read_text(path, _WHAT, MAX_RESULT_BYTES))
+        files.check_format(path, tree.get("format") if isinstance(tree, dict) else None, _WHAT)
+        return msgspec.convert(tree, Document)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{path} is not {_WHAT}: {error}") from None
+    except msgspec.DecodeError as error:
+        problem = "is cut short" if "truncated" in str(error) else f"is not {_WHAT}"
+        raise InputError(f"{path} {problem}: {error}") from None
+    except RecursionError:
+        raise InputError(f"{path} is not {_WHAT}: it is nested too deeply") from None
+
+
+def encode(document: object) -> bytes:
+    return msgspec.json.encode(document) + b"\n"
+
+
+def write(path: files.StrPath, document: Document) -> None:
+    files.write(path, encode(document))
