@@ -5,6 +5,7 @@ python experiments/programs.py doctor PROGRAM.py...    # what watching costs
 """
 
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -60,7 +61,7 @@ def tuning(argv: list[str], folder: str) -> str:
     }
     if result.settings == tb.Settings():
         return f"no gain claimed, in the time of {spent:.0f} stock runs"
-    claim = result.rows[-1]["speedup"]["ratio"]
+    claim = float(re.findall(r": ([0-9.]+)×", repr(result))[0])  # the headline
     # One run of each shows which hand-picked settings are worth running in every round.
     first: dict[str, float] = {}
     for name, variables in HAND_PICKED.items():

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from threadbench._runtimes.share import share as share
     from threadbench._settings.settings import Settings as Settings
     from threadbench._studies.autotune import autotune as autotune
+    from threadbench._studies.compare import compare as compare
     from threadbench._studies.info import info as info
     from threadbench._studies.result import Result as Result
     from threadbench._studies.result import load as load
@@ -34,6 +35,7 @@ _HOMES = {
     "Result": "_studies.result",
     "Settings": "_settings.settings",
     "autotune": "_studies.autotune",
+    "compare": "_studies.compare",
     "current": "_runtimes.observe",
     "info": "_studies.info",
     "limit": "_runtimes.scope",

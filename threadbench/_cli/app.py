@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from threadbench import __version__
-from threadbench._cli import doctor, execute, info, listing, plot, sweep, tune
+from threadbench._cli import compare, doctor, execute, info, listing, plot, report, run, sweep, tune
 from threadbench._cli.options import SplitCommand
 from threadbench._errors import InputError
 
@@ -15,6 +15,9 @@ app = typer.Typer(add_completion=False, rich_markup_mode=None, pretty_exceptions
 app.command("sweep", cls=SplitCommand)(sweep.command)
 app.command("tune", cls=SplitCommand)(tune.command)
 app.command("exec", cls=SplitCommand)(execute.command)
+app.command("compare", cls=SplitCommand)(compare.command)
+app.command("run")(run.command)
+app.command("report")(report.command)
 app.command("plot")(plot.command)
 app.command("info")(info.command)
 app.command("doctor", cls=SplitCommand)(doctor.command)
@@ -35,7 +38,7 @@ def _top(
         raise typer.Exit
 
 
-def run() -> int:
+def dispatch() -> int:
     try:
         return app(prog_name="threadbench", standalone_mode=False) or 0
     except typer.TyperException as error:

@@ -10,16 +10,10 @@ from collections.abc import Callable
 
 from threadbench._records import result_file
 from threadbench._records.schema import Document
+from threadbench._report import formats
 from threadbench._report.summary import summary
 from threadbench._studies.recorder import Recorder
 from threadbench._workloads.command import masked
-
-_FINISHING_SECONDS = 2.5  # starting up, drawing and printing
-
-
-def measuring_time(budget: float | None) -> float | None:
-    """The part of a budget that is left for measuring."""
-    return None if budget is None else budget - min(_FINISHING_SECONDS, budget / 4)
 
 
 def was_interrupted(run: Callable[[], object]) -> bool:
@@ -41,11 +35,28 @@ def continuation(recorder: Recorder) -> str:
     return shlex.join(["threadbench", *ours, *given[at:]])
 
 
-def show(document: Document, as_json: bool, closing: list[str]) -> None:
+def saved(recorder: Recorder) -> list[str]:
+    """Save a run that has begun, and say where it is and how to go on."""
+    if not recorder.saved:
+        return []
+    recorder.save()
+    rest = [] if recorder.document.complete else [f"To continue: {continuation(recorder)}"]
+    return [f"Saved {recorder.path}.", *rest]
+
+
+def failed(document: Document) -> bool:
+    return any(row.status == "failed" for row in document.rows)
+
+
+def show(document: Document, as_json: bool, closing: list[str], format: str | None = None) -> None:
+    """Standard output has nothing but the result, unless that is for a person to read."""
+    for_person = not as_json and format in (None, "table")
     if as_json:
         sys.stdout.buffer.write(result_file.encode(document))
+    elif format:
+        sys.stdout.buffer.write(formats.report({"": document}, format).encode(errors="replace"))
     else:
         width = shutil.get_terminal_size((100, 24)).columns
         print(summary(document, width, sys.stdout.isatty() and "NO_COLOR" not in os.environ))
     for line in closing:
-        print(line, file=sys.stderr if as_json else sys.stdout)
+        print(line, file=sys.stdout if for_person else sys.stderr)

@@ -32,7 +32,7 @@ def _run() -> int:
             wrapping.execute(argv, profile)
     from threadbench._cli import app
 
-    return app.run()
+    return app.dispatch()
 
 
 def main() -> None:

@@ -32,6 +32,15 @@ Batch = Annotated[
 Set = Annotated[
     list[str] | None, option("--set", "KEY=VALUES", "A parameter or a knob. May be repeated.")
 ]
+Phase = Annotated[str | None, option("--phase", "NAMES", "Only these, such as forward.")]
+Filter = Annotated[
+    list[str] | None,
+    option(
+        "--filter",
+        "TEXT",
+        "Only a suite's benchmarks whose names hold this, or match it as a glob.",
+    ),
+]
 Budget = Annotated[str | None, option("--budget", "TIME", "End within this time: 90s, 5m or 2h.")]
 Timeout = Annotated[
     str | None, option("--timeout", "TIME", "Call a worker hung after this long without an answer.")

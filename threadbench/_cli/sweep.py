@@ -21,7 +21,7 @@ def command(
     target: options.Target = None,
     batch: options.Batch = None,
     given: options.Set = None,
-    phase: Annotated[str | None, option("--phase", "NAMES", "Only these, such as forward.")] = None,
+    phase: options.Phase = None,
     device: Annotated[
         str | None,
         option("--device", "NAMES", "cpu, cuda or cuda:N. By default the CPU and any GPU."),
@@ -44,22 +44,17 @@ def command(
     from threadbench._cli import finish
     from threadbench._report.progress import Progress
     from threadbench._settings.ranges import assignments
+    from threadbench._studies.request import Request
     from threadbench._studies.sweep import Sweep
 
     sweep = Sweep(
         options.target_of(context, target),
         ({"batch": batch}, assignments(given or ()), knobs),
+        Request.parse(budget, timeout, seed, out, resume, is_command=True),
         phase=phase,
         device=device,
         tune=not no_tune,
-        budget=budget,
-        timeout=timeout,
-        seed=seed,
-        out=out,
-        resume=resume,
-        always_save=True,
     )
-    sweep.budget = finish.measuring_time(sweep.budget)
     interrupted = finish.was_interrupted(lambda: sweep.run(Progress(), dry_run))
     recorder, closing = sweep.recorder, []
     document = recorder.document
@@ -70,7 +65,7 @@ def command(
         )
         if document.missing:
             closing.append(f"To continue: {finish.continuation(recorder)}")
-    failed = any(row.status == "failed" for row in document.rows)
+    failed = finish.failed(document)
     if as_json or failed or not dry_run:
         finish.show(document, as_json, closing)
     return 130 if interrupted else int(failed)

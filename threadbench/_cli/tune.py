@@ -69,6 +69,7 @@ def command(
     from threadbench._records import files, profile
     from threadbench._report.progress import Progress
     from threadbench._settings.ranges import assignments
+    from threadbench._studies.request import Request
     from threadbench._studies.tune import Tune
 
     if save_profile and out and save_profile.resolve() == out.resolve():
@@ -77,6 +78,7 @@ def command(
     tune = Tune(
         options.target_of(context, target),
         ({"batch": batch}, assignments(given or ())),
+        Request.parse(budget, timeout, seed, out, resume, is_command=True),
         phase=phase,
         objective=objective,
         metric=metric,
@@ -85,14 +87,7 @@ def command(
         rtol=rtol,
         max_memory=max_memory,
         trials=trials,
-        budget=budget,
-        timeout=timeout,
-        seed=seed,
-        out=out,
-        resume=resume,
-        always_save=True,
     )
-    tune.budget = finish.measuring_time(tune.budget)
     interrupted = finish.was_interrupted(lambda: tune.run(Progress(), dry_run))
     recorder, closing = tune.recorder, []
     document = recorder.document
@@ -111,7 +106,7 @@ def command(
                 f"The profile is {path}"
                 + (f": {how}" if document.tuning.gains else ", and is empty.")
             )
-        elif not any(row.status == "failed" for row in document.rows):
+        elif not finish.failed(document):
             closing.append(f"To continue: {finish.continuation(recorder)}")
     failed = any(row.status == "failed" and row.label == "stock" for row in document.rows)
     if as_json or failed or not dry_run:

@@ -6,7 +6,9 @@ import contextlib
 import gc
 import math
 import os
+import sys
 from dataclasses import replace
+from statistics import median
 from time import perf_counter, process_time
 from typing import Any
 
@@ -15,10 +17,12 @@ import psutil
 from threadbench._errors import InputError
 from threadbench._machine.identity import Gpu
 from threadbench._measure.messages import Block, Task, Turn
-from threadbench._measure.verify import verified
+from threadbench._measure.verify import own_code, verified
 from threadbench._records.environment import loaded_runtimes
 from threadbench._records.schema import Runtime
 from threadbench._runtimes import observe
+from threadbench._runtimes.injected._threadbench_probe import origins
+from threadbench._runtimes.pinning import start_on
 from threadbench._runtimes.scope import live
 from threadbench._runtimes.stack import own_stack
 from threadbench._settings.knobs import KNOBS
@@ -32,13 +36,25 @@ _SHORTEST_SAMPLE = 2e-5  # the clock's own cost is under 1% of this
 _SAMPLES_A_TURN = 10
 _MOST_SETTLING_TURNS = 2
 _LONGEST_SETTLING_CALL = 8.0
+_WORTH_COLLECTING = 16 << 20  # with torch loaded, a collection takes a tenth of a second
+_SERIAL = 1.1  # CPUs in use, up to which work counts as having one thread
 _SETTLED_BYTES_A_SECOND = 50e6  # faulting this much in takes a few percent of the time
+
+
+def _resident() -> int:
+    return int(psutil.Process().memory_info().rss)
 
 
 def _children() -> tuple[float, int]:
     """The CPU seconds of all child processes so far, and the memory of those still alive."""
     times = os.times()
     seconds, resident = times.children_user + times.children_system, 0
+    try:  # listing them reads all of /proc, so ask first whether there are any
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return seconds, resident
+    except AttributeError:  # macOS has no waitid before Python 3.13
+        pass
     for child in psutil.Process().children(recursive=True):
         with contextlib.suppress(psutil.Error):
             seconds += sum(child.cpu_times()[:4])
@@ -50,19 +66,28 @@ class Bench:
     """Holds one task ready at a time. Its methods are the requests that a worker answers."""
 
     def __init__(self, wanted: target.Target, startup: Settings, preload: bool) -> None:
+        if wanted.checkout:
+            wanted.checkout.enter()
         if startup.inter_op or (preload and wanted.name in BUILT_IN):
             import torch
         if startup.inter_op:
             torch.set_num_interop_threads(startup.inter_op)
-        self._function = target.load(wanted)
-        self._signature = signature_of(self._function)
-        self._startup = startup
-        self._built: tuple[object, dict[str, jobs.Job]] | None = None
-        self._task: Task | None = None
+        self._startup, self._checkout = startup, wanted.checkout
         self._open = contextlib.ExitStack()
         self._device = device.Device()
-        self._warmed: set[tuple[str, Settings]] = set()
         self._readings: list[dict[str, Any]] | None = None
+        self._proof: tuple[int, list[dict[str, Any]]] = 0, []  # and how many modules it covers
+        self.select(wanted)
+        self._loaded_bytes = self._collected_bytes = _resident()
+        self._carried_bytes = 0
+
+    def select(self, wanted: target.Target) -> None:
+        """Turn to another target of the same family."""
+        self.release()
+        self._built: tuple[object, dict[str, jobs.Job]] | None = None
+        self._warmed: set[tuple[str, Settings]] = set()
+        self._function = target.load(wanted)
+        self._signature = signature_of(self._function)
 
     def signature(self) -> Signature:
         return self._signature
@@ -97,7 +122,11 @@ class Bench:
         key = arguments, task.settings if _children()[1] else None
         if self._built is None or self._built[0] != key:
             self._built = None
-            gc.collect()
+            if _resident() > self._collected_bytes + _WORTH_COLLECTING:
+                gc.collect()
+                self._device.release()
+                self._collected_bytes = _resident()
+            self._carried_bytes = _resident() - self._loaded_bytes
             built = jobs.build(self._function, arguments)
             self._built = (arguments, task.settings if _children()[1] else None), built
         return self._built[1]
@@ -113,12 +142,13 @@ class Bench:
         passed = dict.fromkeys(name for name in self._signature.offers if name in KNOBS)
         self._open.enter_context(self._job.prepared(replace(task.settings, **passed), self._device))
         self._device.reset_peak()
-        self._task, self._call_seconds = task, math.inf
+        self._call_seconds, self._is_serial = math.inf, False
+        self._task: Task | None = task
 
-    def _warm_up(self) -> None:
+    def _warm_up(self, turn: Turn) -> None:
         # A GPU's first call also loads kernels, and its second may still allocate.
         calls, loops, started = 1 if self._device.name == "cpu" else 3, 1, perf_counter()
-        while calls > 0 or perf_counter() - started < _WARM_SECONDS:
+        while calls > 0 or perf_counter() - started < min(turn.seconds or 1, _WARM_SECONDS):
             before = perf_counter()
             self._job.time(loops)
             self._call_seconds = max(1e-9, perf_counter() - before) / loops  # with any set-up
@@ -130,17 +160,17 @@ class Bench:
         kind = task.job, replace(task.settings, micro_batch=None)
         if turn.warm_params is not None and kind not in self._warmed:
             self._prepare(replace(task, params=turn.warm_params))
-            self._warm_up()
+            self._warm_up(turn)
         self._prepare(task)
         if turn.warm_params is None:
-            self._warm_up()
+            self._warm_up(turn)
         self._warmed.add(kind)
         # A heap that keeps its memory takes a few calls to reach its size. Until then calls pay for
         # page faults that later ones never see, so they count as warm-up if that is affordable.
         for _ in range(_MOST_SETTLING_TURNS):
-            resident, started = psutil.Process().memory_info().rss, perf_counter()
+            resident, started = _resident(), perf_counter()
             block = self._turn(task, turn)
-            took, grown = perf_counter() - started, psutil.Process().memory_info().rss - resident
+            took, grown = perf_counter() - started, _resident() - resident
             if took > _LONGEST_SETTLING_CALL or grown < took * _SETTLED_BYTES_A_SECOND:
                 return block
         return self._turn(task, turn)
@@ -149,19 +179,31 @@ class Bench:
         length = _SHORTEST_SAMPLE if turn.each_call else turn.seconds / _SAMPLES_A_TURN
         loops = max(1, math.ceil(max(length, _SHORTEST_SAMPLE) / self._call_seconds))
         samples: list[tuple[float, ...]] = []
+        # Just after a pause a call is slow, and the median of three hides that.
+        fewest = 3 if turn.brief and self._call_seconds < _WARM_SECONDS else 1
+        if turn.cpu is not None and self._is_serial:
+            start_on(turn.cpu)
         children_before = _children()[0]
         cpu_before, started = process_time(), perf_counter()
-        while not samples or perf_counter() - started + loops * max(samples[-1]) / 2 < turn.seconds:
+        while (
+            len(samples) < fewest
+            or perf_counter() - started + loops * max(samples[-1]) / 2 < turn.seconds
+        ):
             samples.append(self._job.time(loops))
         cpu = process_time() - cpu_before
+        self._is_serial = cpu < _SERIAL * (perf_counter() - started)
         children_after, children_bytes = _children()
+        calls = len(samples) * loops
+        if turn.brief:
+            samples = [tuple(map(median, zip(*samples, strict=True)))]
         peak, work = self._device.peak(), self._job.work()
         return Block(
             {name: [max(1e-9, each[at]) for each in samples] for at, name in enumerate(work)},
-            [max(1e-9, cpu + children_after - children_before) / (len(samples) * loops)],
+            [max(1e-9, cpu + children_after - children_before) / calls],
             peak + children_bytes if task.device == "cpu" else peak,
             self._observe(task),
             work,
+            carried_bytes=self._carried_bytes,
         )
 
     def _observe(self, task: Task) -> list[dict[str, Any]]:
@@ -170,7 +212,9 @@ class Bench:
             self._readings = observe.started_with(self._startup, log)
         found = observe.current() + self._readings + self._job.observe() + self._device.observe()
         pinned = next((e.wanted.get("affinity") for e in own_stack().entries), None)
-        return verified(task.settings, found, pinned)
+        if self._checkout and self._proof[0] != len(sys.modules):
+            self._proof = len(sys.modules), [own_code(self._checkout, origins())]
+        return verified(task.settings, found + self._proof[1], pinned)
 
     def release(self) -> None:
         """Drop the task, and give its memory back."""

@@ -12,15 +12,15 @@ import time
 from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from threadbench._machine import memory
 from threadbench._machine.budget import allowed_cpus
 from threadbench._measure import procfs
 from threadbench._measure.foreground import cannot_run
-from threadbench._measure.group import Group, ending, last_words
+from threadbench._measure.group import Group, ending, last_words, tail
 from threadbench._measure.messages import Block, Task, Trouble
-from threadbench._measure.verify import verified
+from threadbench._measure.verify import own_code, verified
 from threadbench._measure.watch import Limits, Watch
 from threadbench._records.schema import Runtime
 from threadbench._runtimes import launch, startup
@@ -30,16 +30,10 @@ from threadbench._settings.settings import values
 from threadbench._workloads.command import filled, placeholders
 from threadbench._workloads.jobs import PLAIN_PHASE, Offer
 from threadbench._workloads.signature import Parameter, Signature
+from threadbench._workloads.target import Target
 
 MAX_OUTPUT_BYTES = 8 << 20  # of each stream, the end is kept
 _FIRST_RUN_POLL = 0.05  # while its libraries are unknown, a program is looked at more often
-
-
-def _text(stream: IO[bytes]) -> str:
-    size = os.fstat(stream.fileno()).st_size
-    return os.pread(stream.fileno(), MAX_OUTPUT_BYTES, max(0, size - MAX_OUTPUT_BYTES)).decode(
-        errors="replace"
-    )
 
 
 @contextlib.contextmanager
@@ -56,18 +50,20 @@ def _thread_pinned(cpus: tuple[int, ...]) -> Iterator[None]:
         os.sched_setaffinity(0, before)
 
 
-def _reports(folder: str, banner: str) -> tuple[list[dict[str, Any]], int]:
-    """What the program's Python processes read back, and the largest one's peak memory.
-
-    Where several have a library, the one that started first speaks for it.
-    """
+def _reports(folder: str) -> list[dict[str, Any]]:
+    """What the program's Python processes wrote as they ended, in the order that they started."""
     reports = []
     for path in Path(folder).iterdir():
         with contextlib.suppress(EOFError, ValueError):  # it was killed as it wrote
             reports.append(marshal.loads(path.read_bytes()))
+    return sorted(reports, key=lambda report: report["started"])
+
+
+def _readings(reports: list[dict[str, Any]], banner: str) -> list[dict[str, Any]]:
+    """Where several processes have a library, the first speaks for it."""
     found: dict[tuple[str, str], Any] = {}
-    for _, _, readings in sorted(reports, key=lambda report: report[0]):
-        for where, knob, value in readings:
+    for report in reports:
+        for where, knob, value in report["readings"]:
             library = procfs.pool_name(where) if "/" in where else where
             if knob == "wait" and value is None and "gomp" in where:
                 value = startup.wait_in_banner(banner)
@@ -79,16 +75,14 @@ def _reports(folder: str, banner: str) -> tuple[list[dict[str, Any]], int]:
                 found[library, knob] = value
     if ("torch", "intra_op") in found:  # its OpenMP is loaded globally, so other libraries use it
         found = {key: value for key, value in found.items() if key[1] != "openmp"}
-    return [reading(*key, value) for key, value in found.items()], max(
-        (r[1] for r in reports), default=0
-    )
+    return [reading(*key, value) for key, value in found.items()]
 
 
 class CommandRunner:
     """Answers the same questions as a worker's Bench."""
 
-    def __init__(self, argv: tuple[str, ...]) -> None:
-        self._argv = argv
+    def __init__(self, target: Target) -> None:
+        self._argv, self._checkout = target.argv, target.checkout
         self._runtimes: dict[str, Runtime] | None = None
 
     def signature(self) -> Signature:
@@ -102,7 +96,8 @@ class CommandRunner:
 
     def measure(self, task: Task, limits: Limits) -> Block:
         settings, pinned = task.settings, launch.cpus(task.settings)
-        environ = launch.with_injection(launch.environment(settings, self._runtimes or ()))
+        environ, checkout = launch.environment(settings, self._runtimes or ()), self._checkout
+        environ = launch.with_injection(checkout.environment(environ) if checkout else environ)
         environ |= startup.SHOW_BANNER if settings.wait else {}
         with (
             tempfile.TemporaryDirectory(prefix="threadbench-") as folder,
@@ -111,20 +106,26 @@ class CommandRunner:
         ):
             environ |= {
                 "THREADBENCH_REPORTS": folder,
-                "THREADBENCH_READ": " ".join(values(settings)),
+                "THREADBENCH_READ": " ".join([*values(settings), *["origins"] * bool(checkout)]),
             }
             argv = filled(self._argv, task.params)
             try:
                 with _thread_pinned(pinned or allowed_cpus()):
                     started = time.perf_counter()
                     group = Group(
-                        argv, environ, stdin=subprocess.DEVNULL, stdout=out, stderr=errors
+                        argv,
+                        environ,
+                        cwd=checkout and checkout.folder,
+                        stdin=subprocess.DEVNULL,
+                        stdout=out,
+                        stderr=errors,
                     )
             except OSError as error:
                 raise cannot_run(argv[0], error) from None
             ended, usage, peak, mapped = self._wait(group, Watch(group, limits))
-            printed, complaints = _text(out), _text(errors)
-            observed, reported_peak = _reports(folder, complaints)
+            printed, complaints = tail(out, MAX_OUTPUT_BYTES), tail(errors, MAX_OUTPUT_BYTES)
+            reports = _reports(folder)
+        observed = _readings(reports, complaints)
         complaints = startup.without_banner(complaints)
         if status := group.process.returncode:
             raise Trouble(
@@ -132,12 +133,15 @@ class CommandRunner:
             )
         if self._runtimes is None:
             self._runtimes = _runtimes(observed, mapped)
+        if checkout:
+            origins = [each for report in reports for each in report["origins"]]
+            observed.append(own_code(checkout, origins))
         # The kernel's figure starts from the size of the process that spawned the command.
         own = usage.ru_maxrss * 1024 if usage.ru_maxrss * 1024 > memory.lifetime_peak() else 0
         return Block(
             {PLAIN_PHASE: [ended - started]},
             [max(1e-6, usage.ru_utime + usage.ru_stime)],
-            max(peak, reported_peak, own),
+            max(peak, own, *(report["peak"] for report in reports)),
             verified(settings, observed, pinned),
             output=f"{printed}\n{complaints}" if complaints else printed,
         )

@@ -8,7 +8,7 @@ import signal
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import IO, Any
 
 import psutil
 
@@ -20,9 +20,9 @@ _RELIST_SECONDS = 1.0
 
 
 class Group:
-    def __init__(self, argv: Sequence[str], environ: Mapping[str, str], **streams: Any) -> None:
+    def __init__(self, argv: Sequence[str], environ: Mapping[str, str], **options: Any) -> None:
         # In a session of its own it gets no Ctrl-C, and cannot be stopped for using the terminal.
-        self.process = subprocess.Popen(argv, env=environ, start_new_session=True, **streams)
+        self.process = subprocess.Popen(argv, env=environ, start_new_session=True, **options)
         self._guardian = subprocess.Popen(
             ["/bin/sh", "-c", _GUARDIAN, str(self.process.pid)],
             stdin=subprocess.PIPE,
@@ -74,6 +74,11 @@ def ending(status: int) -> str:
     except ValueError:
         name = f"signal {-status}"
     return f"was killed by {name}" + (", perhaps for lack of memory" if name == "SIGKILL" else "")
+
+
+def tail(log: IO[bytes], most_bytes: int) -> str:
+    start = max(0, os.fstat(log.fileno()).st_size - most_bytes)
+    return os.pread(log.fileno(), most_bytes, start).decode(errors="replace")
 
 
 def last_words(text: str) -> str:

@@ -8,6 +8,7 @@ from statistics import median
 from typing import Any, Literal
 
 from threadbench._settings.settings import Settings
+from threadbench._workloads.target import Target
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,7 @@ class Task:
     job: str
     settings: Settings = field(default_factory=Settings)
     device: str = "cpu"
+    target: Target | None = None  # by default the engine's
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Turn:
     seconds: float = 0.0  # keep calling for this long, and once at least
     warm_params: dict[str, Any] | None = None  # warm up at this smaller size
     each_call: bool = False  # a sample is one call, wherever the clock allows
+    brief: bool = False  # the block's one sample is the median call
+    cpu: int | None = None  # where work that uses one thread starts
     cut_off: float | None = None  # give up once a call has taken this long
     most_bytes: float = math.inf  # or has grown past this
 
@@ -41,6 +45,7 @@ class Block:
     observed: list[dict[str, Any]]
     work: dict[str, tuple[float | None, ...]] = field(default_factory=dict)
     output: str = ""  # what a command printed
+    carried_bytes: int = 0  # of the peak, what earlier tasks left in the process
 
     @property
     def call_seconds(self) -> float:
@@ -55,6 +60,7 @@ class Block:
             later.observed,
             later.work,
             later.output,
+            later.carried_bytes,
         )
 
 

@@ -17,7 +17,7 @@ from typing import Any
 import psutil
 
 from threadbench._machine.budget import allowed_cpus
-from threadbench._measure.group import Group, ending, last_words
+from threadbench._measure.group import Group, ending, last_words, tail
 from threadbench._measure.messages import Trouble
 from threadbench._measure.watch import Limits, Watch
 from threadbench._runtimes.startup import SHOW_BANNER
@@ -61,7 +61,7 @@ class Worker:
         self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
         threading.Thread(target=self._listen, daemon=True).start()
         self._first: tuple[Any, ...] | None = (target, startup, preload)
-        self.alive = True
+        self.alive, self.target = True, target
         self.peak_bytes = 0  # of the whole group, during the last request
 
     def _listen(self) -> None:
@@ -122,11 +122,8 @@ class Worker:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(1)
             self.group.signal(signal.SIGKILL)
-            size = os.fstat(self._log.fileno()).st_size
-            tail = os.pread(self._log.fileno(), 1 << 16, max(0, size - (1 << 16))).decode(
-                errors="replace"
-            )
-            raise Trouble("failed", f"the worker {ending(process.wait())}{last_words(tail)}")
+            words = last_words(tail(self._log, 1 << 16))
+            raise Trouble("failed", f"the worker {ending(process.wait())}{words}")
 
     def private_bytes(self) -> int:
         """What ending this worker would free. Its libraries' pages count as free already."""

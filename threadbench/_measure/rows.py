@@ -5,10 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from statistics import median
 
+from msgspec.structs import asdict
+
+from threadbench._measure.messages import Block
 from threadbench._measure.turns import Side
 from threadbench._records import stats
-from threadbench._records.schema import Metric, Reading, Row
+from threadbench._records.schema import MEMORY, Metric, Reading, Row
 from threadbench._settings.settings import stored
+
+_RATES = (("throughput", None, 1), ("gflops", "GFLOP/s", 1e9), ("bandwidth", "GB/s", 1e9))
 
 
 def call_seconds(side: Side) -> float:
@@ -18,10 +23,9 @@ def call_seconds(side: Side) -> float:
 
 
 def _metrics(side: Side, phase: str, seconds: float, unit: str) -> dict[str, Metric]:
-    rates = (("throughput", unit, 1), ("gflops", "GFLOP/s", 1e9), ("bandwidth", "GB/s", 1e9))
-    work = zip(rates, side.blocks[-1].work.get(phase, ()), strict=False)
+    work = zip(_RATES, side.blocks[-1].work.get(phase, ()), strict=False)
     return {
-        name: Metric(float(amount) / seconds / scale, label, "higher")
+        name: Metric(float(amount) / seconds / scale, label or unit, "higher")
         for (name, label, scale), amount in work
         if amount
     }
@@ -74,3 +78,26 @@ def rows_of(
             )
         )
     return rows
+
+
+def blocks_of(rows: Sequence[Row]) -> list[Block]:
+    """The blocks behind the rows that one side has for the phases of one job."""
+    first, processes = rows[0], range(len(rows[0].samples))
+    work = {
+        row.phase: tuple(
+            row.metrics[name].value * (row.seconds or 0) * scale if name in row.metrics else None
+            for name, _, scale in _RATES
+        )
+        for row in rows
+    }
+    peaks = first.metrics[MEMORY].samples if MEMORY in first.metrics else None
+    return [
+        Block(
+            {row.phase: row.samples[at] for row in rows},
+            [],
+            int(peaks[at]) if peaks else first.peak_bytes or 0,
+            [asdict(each) for each in first.observed],
+            work,
+        )
+        for at in processes
+    ]

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import math
 import random
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 from threadbench._measure.engine import Engine
 from threadbench._measure.messages import Block, Task, Trouble, Turn
 
 TURN_SECONDS = 0.1
 LONG_CALL = 1.5  # from here on, warming up at full size would double the run for little
+_MOST_TURNS = 4
 _SHARED_SLOTS = 3  # a grid's many settings share this many workers for each pair
 
 
@@ -29,12 +30,12 @@ class Side:
 
 def turns_for(longest_call: float) -> int:
     """How many turns each side gets in one pair of processes."""
-    return 4 if longest_call < 0.15 else 2 if longest_call < 0.6 else 1
+    return _MOST_TURNS if longest_call < 0.15 else 2 if longest_call < 0.6 else 1
 
 
 def pair_seconds(calls: Sequence[float], warm_small: bool) -> float:
     """What one pair costs, once its workers run, for sides whose calls take this long."""
-    turns = turns_for(max(calls, default=0))
+    turns = turns_for(max(calls, default=0)) if len(calls) > 1 else 1
     warm_ups = turns if len(calls) > _SHARED_SLOTS + 1 else 1
     warm = 0.0 if warm_small else warm_ups * sum(max(call, 0.1) for call in calls)
     return warm + turns * sum(max(call, TURN_SECONDS) + 0.02 for call in calls) + 0.1 * len(calls)
@@ -57,41 +58,50 @@ def slot(pair: int, index: int, task: Task) -> Hashable:
     return pair, index and 1 + (index - 1) % _SHARED_SLOTS
 
 
+@dataclass(frozen=True)
+class Pace:
+    """How a pair's time is cut into turns."""
+
+    turn: Turn = field(default_factory=lambda: Turn(TURN_SECONDS))
+    turns: int = _MOST_TURNS  # for each side, where calls are short
+
+    def turns_for(self, longest_call: float) -> int:
+        return self.turns if longest_call < 0.015 else min(self.turns, turns_for(longest_call))
+
+
 def measure_pair(
-    engine: Engine,
-    sides: Sequence[Side],
-    pair: int,
-    seed: int,
-    warm_params: dict[str, Any] | None = None,
-    each_call: bool = False,
-    seconds: float | None = None,
+    engine: Engine, sides: Sequence[Side], pair: int, seed: int, pace: Pace | None = None
 ) -> None:
     """Add a process's samples to every side that has had no trouble. The first is the baseline.
 
     If the run is interrupted, the unfinished pair is dropped whole.
     """
     running = [index for index, side in enumerate(sides) if side.trouble is None]
-    turns = turns_for(max((sides[index].seconds for index in running), default=0))
-    if engine.target.argv:
-        turns = 1  # every call of a command is a process of its own
-    engine.start_together(
-        (slot(pair, at, sides[at].task), sides[at].task.settings) for at in running
-    )
+    pace = pace or Pace()
+    # Every call of a command is a process of its own, and a side alone has none to wait for.
+    once = len(running) == 1 or any(engine.target_of(side.task).argv for side in sides)
+    on_cpu = replace(pace.turn, seconds=pace.turn.seconds * (2 if once else 1))
+    engine.start_together((slot(pair, at, sides[at].task), sides[at].task) for at in running)
     found: dict[int, Block] = {}
-    for position in order(len(running), turns, pair, seed):
+    calls = {index: sides[index].seconds or math.inf for index in running}
+    for made, position in enumerate(order(len(running), 1 if once else pace.turns, pair, seed)):
+        turns, ahead = divmod(made, len(running))
+        if turns and not ahead and turns >= pace.turns_for(max(calls.values())):
+            break
         index = running[position]
-        side, on_cpu = sides[index], sides[index].task.device == "cpu"
+        side = sides[index]
         if side.trouble is None:
-            turn = Turn(seconds or TURN_SECONDS, warm_params if on_cpu else None, each_call)
+            turn = on_cpu if side.task.device == "cpu" else replace(on_cpu, warm_params=None)
             where = slot(pair, index, side.task)
             try:
                 block = engine.block(where, side.task, turn, side.seconds, side.peak_bytes)
             except Trouble as trouble:
-                side.trouble = trouble
+                side.trouble, calls[index] = trouble, 0.0
             else:
                 found[index] = found[index] + block if index in found else block
+                calls[index] = min(calls[index], block.call_seconds)
     for index in running:
         if sides[index].trouble is None:
             sides[index].blocks.append(found[index])
     for index in running:
-        engine.release(slot(pair, index, sides[index].task), sides[index].task.settings)
+        engine.release(slot(pair, index, sides[index].task), sides[index].task)

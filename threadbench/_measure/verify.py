@@ -8,6 +8,9 @@ from threadbench._measure.messages import Trouble
 from threadbench._runtimes.observe import reading
 from threadbench._settings.knobs import spell
 from threadbench._settings.settings import Settings, values
+from threadbench._workloads.checkout import Checkout
+
+_MOST_FILES = 20
 
 
 def verified(
@@ -36,3 +39,12 @@ def verified(
                 f"{knob}={spell(asked)} did not take effect: {each['library']} has {spell(value)}",
             )
     return found
+
+
+def own_code(checkout: Checkout, origins: list[tuple[str, str]]) -> dict[str, Any]:
+    """The revision's files among the loaded modules. One from elsewhere is Trouble."""
+    if stray := checkout.first_stray(origins):
+        raise Trouble("failed", f"it imported {stray[0]} from {stray[1]}, not from {checkout.name}")
+    return reading(
+        "git", "imported", checkout.own_files(origins)[:_MOST_FILES] if origins else None
+    )

@@ -9,6 +9,7 @@ from msgspec import Meta, Struct, field
 from threadbench._machine.identity import Machine
 from threadbench._records.files import FORMAT
 
+MEMORY = "peak_memory"  # the metric that a comparison judges beside time
 Verdict = Literal["faster", "slower", "same", "unsure"]
 Scalar = bool | int | float | str | None
 Positive = Annotated[float, Meta(gt=0)]
@@ -47,6 +48,7 @@ class Row(Struct, frozen=True, kw_only=True):
     backend: str | None = None
     device: str = "cpu"
     label: str
+    variant: str | None = None  # in a comparison, what tells this pair from others at its point
     status: Literal["ok", "skipped", "failed"]
     reason: str | None = None
     settings: dict[str, Any] = {}
@@ -97,6 +99,7 @@ class Tuning(Struct, frozen=True, kw_only=True):
     params: dict[str, Scalar] = {}
     gains: list[KnobGain] = []
     dropped: list[str] = []
+    stock_seconds: list[float] = []  # of every process that ran stock, in the search too
 
 
 class Missing(Struct, frozen=True):
@@ -106,6 +109,7 @@ class Missing(Struct, frozen=True):
     phase: str
     seconds: float | None = None
     peak_bytes: int | None = None
+    workload: str | None = None  # in a suite or a comparison
 
 
 class Runtime(Struct, frozen=True, kw_only=True):

@@ -12,6 +12,7 @@ from threadbench._records.schema import Speedup, Verdict
 
 THRESHOLD = 0.05  # a smaller difference is not called one
 ALPHA = 0.05
+CHANGED = ("faster", "slower")
 _WIDEST = 50.0  # in log units: keeps an interval from two wild pairs finite
 
 
@@ -21,8 +22,10 @@ def _t_quantile(pairs: int) -> float:
     return float(stdtrit(pairs - 1, 1 - ALPHA / 2))
 
 
-def verdict(ratio: float, low: float | None, high: float | None) -> Verdict:
-    edge = 1 + THRESHOLD
+def verdict(
+    ratio: float, low: float | None, high: float | None, threshold: float = THRESHOLD
+) -> Verdict:
+    edge = 1 + threshold
     if low is None or high is None:
         return "unsure"
     if ratio > edge and low > 1:
@@ -66,15 +69,19 @@ def p_value(speedup: Speedup) -> float:
     return float(2 * stdtr(speedup.pairs - 1, -distance / error)) if error else float(not distance)
 
 
+def discoveries(chances: Sequence[float]) -> list[bool]:
+    """Which p-values pass Benjamini and Hochberg's control of false discoveries."""
+    ranked = enumerate(sorted(chances), 1)
+    cut = max((p for rank, p in ranked if p <= ALPHA * rank / len(chances)), default=-1.0)
+    return [chance <= cut for chance in chances]
+
+
 def corrected(speedups: Sequence[Speedup]) -> list[Speedup]:
-    """The verdicts under Benjamini and Hochberg's control of false discoveries."""
-    chances = [p_value(each) for each in speedups]
-    tested = sorted(p for p, each in zip(chances, speedups, strict=True) if each.low is not None)
-    passing = [p for rank, p in enumerate(tested, 1) if p <= ALPHA * rank / len(tested)]
-    cut = max(passing, default=-1.0)
+    """The verdicts, with a difference that is no discovery among them all made ``unsure``."""
+    passed = iter(discoveries([p_value(each) for each in speedups if each.low is not None]))
     found = []
-    for chance, each in zip(chances, speedups, strict=True):
+    for each in speedups:
         alone = verdict(each.ratio, each.low, each.high)
-        doubted = alone in ("faster", "slower") and chance > cut
+        doubted = each.low is not None and not next(passed) and alone in CHANGED
         found.append(replace(each, verdict="unsure" if doubted else alone))
     return found

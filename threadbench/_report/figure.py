@@ -12,7 +12,7 @@ from matplotlib.ticker import AutoLocator, FuncFormatter, LogLocator, NullFormat
 from threadbench._errors import InputError
 from threadbench._records import files
 from threadbench._records.schema import Document
-from threadbench._report import heat_map, series, text
+from threadbench._report import dots, heat_map, series, text
 from threadbench._report.machine import shape
 
 FORMATS = ("png", "svg", "pdf")
@@ -145,11 +145,27 @@ def _heat_maps(found: heat_map.HeatMaps, metric: str | None) -> Figure:
 def draw(document: Document, metric: str | None = None) -> Figure:
     if metric is not None:
         series.y_name([], metric)  # refuses an unknown one
-    maps = heat_map.find(document)
-    figure = _heat_maps(maps, metric) if maps else _curves(document, metric)
+    several = len({row.workload for row in document.rows}) > 1
+    if several or document.kind == "compare":
+        figure = _dots(document, metric or ("speedup" if document.kind == "compare" else "time"))
+    else:
+        maps = heat_map.find(document)
+        figure = _heat_maps(maps, metric) if maps else _curves(document, metric)
     first = document.rows[0]
+    name = str(document.request.get("target", "")) if several else first.workload
     machine = document.environments[first.environment].machine
-    figure.suptitle(f"{literal(first.workload)} on {literal(machine.model)}, {shape(machine)}")
+    figure.suptitle(f"{literal(name)} on {literal(machine.model)}, {shape(machine)}")
+    return figure
+
+
+def _dots(document: Document, metric: str) -> Figure:
+    every = dots.chosen(document, metric)
+    shown = every[: dots.MOST_ROWS]
+    figure = _Picture((9, 1.5 + 0.19 * len(shown)), layout="constrained")
+    axes, rows = figure.add_subplot(), [row for _, row in shown]
+    dots.draw(axes, rows, [literal(name) for name, _ in shown], metric)
+    part = f"; {len(shown)} of {len(every)} rows" * (len(shown) < len(every))
+    axes.set_xlabel(f"{series.y_name(rows, metric)}, with 95% intervals{part}")
     return figure
 
 

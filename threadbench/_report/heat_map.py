@@ -26,19 +26,17 @@ class HeatMaps:
 def find(document: Document) -> HeatMaps | None:
     """The maps, where the numbers that vary are two knobs."""
     rows = [row for row in document.rows if row.status == "ok" and row.device == "cpu"]
-    names = [name for name in KNOBS if name in series.numeric_axes(rows)]
-    if len(names) != 2 or len(series.numeric_axes(rows)) != 2:
+    numeric = series.numeric_axes(rows)
+    names = [name for name in KNOBS if name in numeric]
+    if len(names) != 2 or len(numeric) != 2:
         return None
     rows = [row for row in rows if all(name in row.settings for name in names)]
     maps: dict[tuple[str, str], dict[tuple[Any, Any], Row]] = {}
-    for row in rows:
-        own, first = row.params | row.settings, rows[0].params | rows[0].settings
-        varying = (
-            k
-            for k in own
-            if k not in names and any((r.params | r.settings).get(k) != first.get(k) for r in rows)
-        )
-        rest = spell_all({name: own[name] for name in varying})
+    every = [row.params | row.settings for row in rows]
+    keys = dict.fromkeys(key for own in every for key in own if key not in names)
+    varying = [key for key in keys if any(own.get(key) != every[0].get(key) for own in every)]
+    for row, own in zip(rows, every, strict=True):
+        rest = spell_all({name: own[name] for name in varying if name in own})
         maps.setdefault((rest, row.phase), {})[own[names[0]], own[names[1]]] = row
     kept = list(dict.fromkeys(rest for rest, _ in maps))[:_MOST_MAPS]
     return (

@@ -5,7 +5,7 @@ from __future__ import annotations
 import textwrap
 
 from threadbench._machine.identity import Machine
-from threadbench._records.schema import Environment
+from threadbench._records.schema import Document, Environment
 from threadbench._report import text
 
 _WIDEST_FIRST = (
@@ -52,6 +52,12 @@ def two_lines(environment: Environment) -> list[str]:
     stock += [f"{name}={value}" for name, value in environment.env.items()]
     second = ", ".join(software) + (f"; stock is {' '.join(stock)}" if stock else "")
     return [f"{machine.model}: {', '.join(hardware)}", second]
+
+
+def of(document: Document) -> list[str]:
+    """Two lines for each machine that a result was measured on."""
+    distinct = dict.fromkeys(tuple(two_lines(each)) for each in document.environments.values())
+    return [line for lines in distinct for line in lines if line]
 
 
 def _binary(size: int) -> str:

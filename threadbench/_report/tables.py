@@ -1,12 +1,15 @@
-"""A sweep's rows as tables."""
+"""Rows as tables."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from threadbench._records.schema import Document, Row
+from msgspec.structs import replace
+
+from threadbench._records.schema import Document, Row, Speedup
 from threadbench._report import text
-from threadbench._settings.knobs import spell
+from threadbench._report.page import Table
+from threadbench._settings.knobs import spell, spell_all
 
 
 def varying(document: Document) -> list[str]:
@@ -43,20 +46,46 @@ def _unit(rows: Sequence[Row]) -> str:
     return next((r.metrics["throughput"].unit for r in rows if "throughput" in r.metrics), "")
 
 
-def _speedup(row: Row | None) -> list[str]:
-    if row is None or row.speedup is None:
-        return ["", ""]
-    return [text.with_interval(row.speedup), text.verdict(row.speedup)]
+def judgement(speedup: Speedup | None) -> list[str]:
+    return [text.with_interval(speedup), text.verdict(speedup)] if speedup else ["", ""]
 
 
-def _peaks(*rows: Row | None) -> str:
-    peaks = [row.peak_bytes for row in rows if row and row.peak_bytes]
-    if len(peaks) == 2 and min(peaks) > 2e8:
-        return f"{peaks[0] / 1e9:.1f}→{peaks[1] / 1e9:.1f} GB"
-    return "→".join(map(text.size, peaks))
+def _telling(rows: Sequence[Row]) -> dict[str, set[str]]:
+    """For each workload, the parameters that tell its rows apart."""
+    firsts: dict[str, Row] = {}
+    found: dict[str, set[str]] = {}
+    for row in rows:
+        first = firsts.setdefault(row.workload, row)
+        different = {name for name, _ in row.params.items() ^ first.params.items()}
+        found.setdefault(row.workload, set()).update(different)
+    return found
 
 
-def _stock_against_tuned(document: Document) -> list[str]:
+def _point(row: Row, telling: dict[str, set[str]]) -> str:
+    params = {name: value for name, value in row.params.items() if name in telling[row.workload]}
+    return f"{row.workload} {spell_all(params)}".strip()
+
+
+def titles(rows: Sequence[Row]) -> list[str]:
+    """A name for each row that leaves out what all the rows of its workload have in common."""
+    telling = _telling(rows)
+
+    def title(row: Row) -> str:
+        usual = (row.phase, "run"), (row.backend, "torch"), (row.device, "cpu")
+        rest = (word for word, default in usual if word != default)
+        return " ".join(filter(None, (_point(row, telling), *rest, row.variant)))
+
+    return [title(row) for row in rows]
+
+
+def peaks(*rows: Row | None) -> str:
+    found = [row.peak_bytes for row in rows if row and row.peak_bytes]
+    if len(found) == 2 and min(found) > 995e6:
+        return f"{found[0] / 1e9:.1f}→{found[1] / 1e9:.1f} GB"
+    return "→".join(map(text.size, found))
+
+
+def _stock_against_tuned(document: Document) -> Table:
     rows, names = document.rows, varying(document)
     shown = phases(rows)
     folded = "backward" in shown and "step" in shown  # one call times both
@@ -76,7 +105,7 @@ def _stock_against_tuned(document: Document) -> list[str]:
         "step",
         *gpus,
     ]
-    lines = [heading]
+    lines = []
     for phase in shown:
         for at, point in enumerate([] if folded and phase == "step" else by_point(rows, phase)):
             stock, tuned, params = (
@@ -93,11 +122,11 @@ def _stock_against_tuned(document: Document) -> list[str]:
                     *(spell(params.get(name)) for name in names),
                     time(stock),
                     time(tuned),
-                    *_speedup(tuned),
+                    *judgement(tuned.speedup if tuned else None),
                     _metric(best, "throughput"),
                     _metric(None if best and best.backend else best, "gflops"),
                     _metric(best, "bandwidth"),
-                    _peaks(stock, tuned),
+                    peaks(stock, tuned),
                     text.ratio(step.speedup) if step and step.speedup else "",
                     *(
                         f"{time(r)} {text.ratio(r.speedup)}" if r and r.speedup else time(r)
@@ -105,44 +134,41 @@ def _stock_against_tuned(document: Document) -> list[str]:
                     ),
                 ]
             )
-    return text.table(lines, left={0, len(names) + 3, len(names) + 4})
+    return Table(heading, lines, left={0, len(names) + 3, len(names) + 4})
 
 
-def _row_by_row(document: Document) -> list[str]:
-    rows, names = document.rows, varying(document)
+def row_by_row(rows: Sequence[Row]) -> Table:
+    telling, several = _telling(rows), len({row.workload for row in rows}) > 1
+    own = {name for names in telling.values() for name in names} | {"batch"}
+    # One workload's parameters get a column each. Those of several would leave most cells empty.
+    names = (
+        [] if several else [n for n in dict.fromkeys(n for r in rows for n in r.params) if n in own]
+    )
+    order = {key: at for at, key in enumerate(dict.fromkeys((r.workload, r.phase) for r in rows))}
+    if not several:
+        rows = sorted(rows, key=lambda row: order[row.workload, row.phase])
+    labelled = not several or any(row.label != "stock" for row in rows)
+    heading = ["benchmark", "phase", *names, "settings", "time", "speedup [95%]", "(pairs)"]
     lines = [
         [
-            "",
-            *names,
-            "settings",
-            "time",
-            "speedup [95%]",
-            "(pairs)",
-            _unit(rows),
-            "GFLOP/s",
-            "GB/s",
-            "peak",
+            _point(row, telling) * several,
+            row.phase,
+            *(spell(row.params.get(name)) for name in names),
+            row.label * labelled + " (unverified)" * any(r.value is None for r in row.observed),
+            time(row),
+            *judgement(row.speedup),
+            *(_metric(row, name) for name in ("throughput", "gflops", "bandwidth")),
+            peaks(row),
+            row.reason or "",
         ]
+        for row in rows
     ]
-    for phase in phases(rows):
-        for at, row in enumerate(row for point in by_point(rows, phase) for row in point.values()):
-            unverified = " (unverified)" if any(each.value is None for each in row.observed) else ""
-            lines.append(
-                [
-                    "" if at else phase,
-                    *(spell(row.params.get(name)) for name in names),
-                    row.label + unverified,
-                    time(row),
-                    *_speedup(row),
-                    _metric(row, "throughput"),
-                    _metric(row, "gflops"),
-                    _metric(row, "bandwidth"),
-                    _peaks(row),
-                ]
-            )
-    return text.table(lines, left={0, len(names) + 1, len(names) + 3, len(names) + 4})
+    heading += [_unit(rows), "GFLOP/s", "GB/s", "peak", ""]
+    left = {0, 1, *(len(names) + at for at in (2, 4, 5)), len(heading) - 1}
+    return Table(heading, lines, left)
 
 
-def main_table(document: Document) -> list[str]:
-    searched = any(row.label == "tuned" for row in document.rows)
-    return _stock_against_tuned(document) if searched else _row_by_row(document)
+def main_table(document: Document) -> Table:
+    if any(row.label == "tuned" for row in document.rows):
+        return _stock_against_tuned(document)
+    return row_by_row([replace(row, reason=None) for row in document.rows])  # the notes have those

@@ -69,6 +69,10 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
 
 
+def one_line(text: str) -> str:
+    return text if text.isprintable() else printable(text).replace("\n", "\\n")
+
+
 def where(points: Iterable[dict[str, Any]], every: Sequence[dict[str, Any]] = ()) -> str:
     """Some of a sweep's points in few words, such as ``batch 1..8``."""
     points = list({repr(point): point for point in points}.values())

@@ -12,10 +12,12 @@ from threadbench._machine.sysfs import format_cpus
 from threadbench._records.profile import judged
 from threadbench._records.schema import Document, KnobGain, Row, Trial, Tuning
 from threadbench._report import paste, tables, text
+from threadbench._report.page import Block, Table
 from threadbench._settings.advice import export_line, inter_op_line
 from threadbench._settings.knobs import spell, spell_all
 from threadbench._settings.settings import from_mapping
 
+_ERRATIC = 2.0  # between the slowest and the fastest run of stock
 _OBJECTIVES = {
     "time": "faster",
     "tail": "better in tail latency",
@@ -60,6 +62,15 @@ def conclusion(document: Document) -> str:
         return f"{name}: stock does not run, so there is nothing to tune."
     if tuning is None or not document.complete:
         return f"{name}: stopped after {trials}, before anything was confirmed."
+    runs = tuning.stock_seconds if tuning.objective == "time" else []
+    if tuning.confirmed and tuned and speedup and runs and max(runs) > _ERRATIC * min(runs):
+        # A rerun may well meet none of the slow runs, so they must not make the headline.
+        least = min(speedup.ratio, min(runs) / (tuned.seconds or math.inf))
+        return (
+            f"{name}: {text.figures(least, 2)}× faster than stock at its best, after {trials}."
+            f" Stock is erratic, from {text.seconds(min(runs), 2)} to {text.seconds(max(runs), 2)},"
+            f" so {speedup.pairs} fresh pairs gave {text.with_interval(speedup)}."
+        )
     if tuning.confirmed and speedup:
         return (
             f"{name}: {text.with_interval(speedup)}"
@@ -78,7 +89,7 @@ def conclusion(document: Document) -> str:
     return f"{name}: the defaults are already best. No gain was confirmed after {trials}."
 
 
-def table(document: Document, tuning: Tuning) -> list[str]:
+def table(document: Document, tuning: Tuning) -> Table:
     def line(row: Row) -> list[str]:
         speedup, metric = judged(row, tuning.objective), row.metrics.get(tuning.objective)
         figure = (
@@ -92,20 +103,32 @@ def table(document: Document, tuning: Tuning) -> list[str]:
         changed = row.settings | {
             name: value for name, value in row.params.items() if value != stock.get(name)
         }
-        verdict = [text.with_interval(speedup), text.verdict(speedup)] if speedup else ["", ""]
         return [
             row.label,
             tables.time(row),
             figure,
-            *verdict,
+            *tables.judgement(speedup),
             text.size(row.peak_bytes) if row.peak_bytes else "",
             spell_all(changed),
         ]
 
     heading = ["", "time", tuning.objective, "gain [95%]", "(pairs)", "peak", "settings"]
-    return text.table(
-        [heading, *(line(row) for row in document.rows if row.status == "ok")], left={0, 3, 4, 6}
-    )
+    return Table(heading, [line(row) for row in document.rows if row.status == "ok"], {0, 3, 4, 6})
+
+
+def trials(document: Document) -> Table:
+    lines = [
+        [
+            str(number),
+            trial.phase,
+            spell_all(trial.params),
+            spell_all(trial.settings),
+            f"{text.figures(trial.ratio, 2)}×" if trial.ratio and trial.status == "ok" else "",
+            "winner" if trial.winner else trial.reason or "",
+        ]
+        for number, trial in enumerate(document.trials, 1)
+    ]
+    return Table(["trial", "phase", "parameters", "settings", "ratio", ""], lines, {1, 2, 3, 5})
 
 
 def _gives(gain: KnobGain) -> str:
@@ -117,23 +140,16 @@ def _gives(gain: KnobGain) -> str:
     return f"{gain.ratio:.2f}×{interval}"
 
 
-def gains(tuning: Tuning) -> list[str]:
+def gains(tuning: Tuning) -> list[Block]:
     if not tuning.gains:
         return []
     chosen = tuning.settings | tuning.params
     ordered = sorted(tuning.gains, key=lambda gain: -(gain.ratio or 0))
-    lines = text.table(
-        [["", ""], *([f"{g.knob}={spell(chosen.get(g.knob))}", _gives(g)] for g in ordered)],
-        left={0, 1},
-    )
-    dropped = [f"  dropped, as they gave too little: {', '.join(tuning.dropped)}"] * bool(
-        tuning.dropped
-    )
-    return [
-        "What each knob gives, with the others set:",
-        *(f"  {line}" for line in lines[1:]),
-        *dropped,
-    ]
+    lines = [[f"{gain.knob}={spell(chosen.get(gain.knob))}", _gives(gain)] for gain in ordered]
+    found: list[Block] = [Table(["knob", "what it gives, with the others set"], lines, {0, 1})]
+    if tuning.dropped:
+        found.append(f"Dropped, as they gave too little: {', '.join(tuning.dropped)}.")
+    return found
 
 
 def recipes(document: Document, tuning: Tuning) -> list[str]:

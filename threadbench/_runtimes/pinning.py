@@ -50,6 +50,14 @@ class Pinning(Shared):
 pinning = Pinning()
 
 
+def start_on(number: int) -> None:
+    """Move the calling thread to one of its CPUs, and leave it free to move on."""
+    if SUPPORTED:
+        mask = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, [sorted(mask)[number % len(mask)]])
+        os.sched_setaffinity(0, mask)
+
+
 def resolve(
     affinity: str | Iterable[int], threads: int | None, allowed: tuple[int, ...]
 ) -> tuple[int, ...] | None:

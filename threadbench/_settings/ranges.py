@@ -95,14 +95,14 @@ def size(name: str, given: int | str | None) -> int | None:
     return round(float(match[1]) * unit)
 
 
-def assignments(texts: Iterable[str]) -> dict[str, str]:
+def assignments(texts: Iterable[str], flag: str = "--set") -> dict[str, str]:
     """The ``KEY=VALUE`` arguments of ``--set``."""
     found: dict[str, str] = {}
     for text in texts:
         key, equals, value = (part.strip() for part in text.partition("="))
         key = key.replace("-", "_")
         if not (key and equals):
-            raise InputError(f"--set {shown(text)} is not KEY=VALUE, such as image=64")
+            raise InputError(f"{flag} {shown(text)} is not KEY=VALUE, such as image=64")
         if key in found:
             raise InputError(f"{key} is set twice: list its values once, as in {key}=1,2")
         found[key] = value

@@ -29,6 +29,10 @@ def _distinct(found: list[Any]) -> list[Any]:
     return list(dict.fromkeys(found))
 
 
+def _combinations(axes: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
+    return [dict(zip(axes, each, strict=True)) for each in product(*axes.values())]
+
+
 def _knob_values(name: str, given: Any) -> list[Any]:
     knob = KNOBS[name]
     found = _distinct([None if v in (None, STOCK) else knob.parse(v) for v in expand(name, given)])
@@ -81,27 +85,34 @@ class Axes:
             params = {"batch": [batch.default]} | params
         return Axes(params, self.knobs)
 
+    @property
+    def size(self) -> int:
+        return math.prod(map(len, (*self.params.values(), *self.knobs.values())))
+
     def check_size(self) -> None:
-        size = math.prod(map(len, (*self.params.values(), *self.knobs.values())))
-        if size > MAX_COMBINATIONS:
+        if self.size > MAX_COMBINATIONS:
             raise InputError(
-                f"that is {size:,} combinations of values: the limit is {MAX_COMBINATIONS:,}"
+                f"that is {self.size:,} combinations of values: the limit is {MAX_COMBINATIONS:,}"
             )
 
-    def points(self) -> list[Params]:
-        """Every combination of parameters, the smallest first."""
-        found = [
-            dict(zip(self.params, each, strict=True)) for each in product(*self.params.values())
-        ]
-        return sorted(found, key=lambda point: math.prod(filter(is_size, point.values())))
+    def as_listed(self) -> list[Params]:
+        """Every combination of parameters."""
+        return _combinations(self.params)
 
-    def grid(self) -> list[Settings]:
-        """Every combination of knobs. The first is the baseline: stock, if it is among them."""
-        found = [
-            Settings(**dict(zip(self.knobs, each, strict=True)))
-            for each in product(*self.knobs.values())
-        ]
-        if len(found) == 1 or Settings() in found:
+    def points(self) -> list[Params]:
+        """The same, the smallest first."""
+        return sorted(self.as_listed(), key=lambda each: math.prod(filter(is_size, each.values())))
+
+    def every_setting(self) -> list[Settings]:
+        return [Settings(**each) for each in _combinations(self.knobs)]
+
+    def grid(self, with_stock: bool = True) -> list[Settings]:
+        """Every combination of knobs. The first is the baseline: stock, if it is among them.
+
+        ``with_stock`` gives a lone combination stock to be compared with.
+        """
+        found = self.every_setting()
+        if (with_stock and len(found) == 1) or Settings() in found:
             return _distinct([Settings(), *found])
         return found
 

@@ -67,8 +67,18 @@ class Result:
             else figure.save(self._document, path, metric)
         )
 
+    def report(self, format: str = "table") -> str:
+        """The whole report, as ``"table"``, ``"markdown"``, ``"csv"`` or ``"html"``."""
+        from threadbench._report import formats
+
+        return formats.report({"": self._document}, format)
+
     def __repr__(self) -> str:
         return summary(self._document)
+
+
+def document_of(result: Result) -> Document:
+    return result._document
 
 
 def load(path: files.StrPath) -> Result:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from threadbench._errors import InputError
+from threadbench._machine.identity import Gpu
 from threadbench._measure.engine import Engine
 from threadbench._measure.forecast import Params
-from threadbench._measure.messages import BadInput, Block, Trouble
+from threadbench._measure.messages import BadInput, Block, Task, Trouble
 from threadbench._workloads.jobs import Offer
 from threadbench._workloads.signature import Signature
 
@@ -17,21 +18,24 @@ SEARCH_STOCK: Hashable = "search: stock"  # the slot of the worker that answers
 SEARCH_TRIALS: Hashable = "search: trials"
 _SMALL_BATCH = 2  # batch norm cannot train on less
 _ATTEMPTS = 4
+_STOCK = Task({}, "")
 
 
-def signature(engine: Engine) -> Signature:
+def signature(engine: Engine, about: Task = _STOCK) -> Signature:
     started = time.monotonic()
     try:
-        found: Signature = engine.ask(SEARCH_STOCK, "signature")
+        found: Signature = engine.ask(SEARCH_STOCK, "signature", about=about)
     except BadInput as trouble:
         raise InputError(trouble.reason) from None
     except Trouble as trouble:
-        raise InputError(f"cannot load {engine.target.name}: {trouble.reason}") from None
+        raise InputError(f"cannot load {engine.target_of(about).name}: {trouble.reason}") from None
     engine.start_seconds = time.monotonic() - started
     return found
 
 
-def offers(engine: Engine, points: Sequence[Params]) -> tuple[Params, dict[str, Offer]]:
+def offers(
+    engine: Engine, points: Sequence[Params], about: Task = _STOCK
+) -> tuple[Params, dict[str, Offer]]:
     """The target's jobs, from the smallest parameters at which its set-up works."""
     first = points[0]
     small = [first | {"batch": _SMALL_BATCH}] if first.get("batch", 0) > _SMALL_BATCH else []
@@ -39,7 +43,7 @@ def offers(engine: Engine, points: Sequence[Params]) -> tuple[Params, dict[str, 
     for params in (*small, *points[:_ATTEMPTS], *points[_ATTEMPTS:][-1:]):
         started = time.monotonic()
         try:
-            found: dict[str, Offer] = engine.ask(SEARCH_STOCK, "offers", params)
+            found: dict[str, Offer] = engine.ask(SEARCH_STOCK, "offers", params, about=about)
         except Trouble as caught:
             if isinstance(caught, BadInput) and params is first:
                 raise InputError(caught.reason) from None
@@ -49,6 +53,24 @@ def offers(engine: Engine, points: Sequence[Params]) -> tuple[Params, dict[str, 
             return params, found
     assert trouble is not None
     raise trouble
+
+
+def gpus(
+    engine: Engine, asked: Sequence[str], jobs: Mapping[str, Offer], about: Task = _STOCK
+) -> tuple[Gpu, ...] | None:
+    """The GPUs, or None if the target cannot use one. It must be able to use those ``asked``."""
+    if not all(offer.on_gpu for offer in jobs.values()):
+        if asked:
+            raise InputError(
+                f"{engine.target_of(about).name} cannot run on {asked[0]}:"
+                " give it a parameter named device, or return a tb.Model"
+            )
+        return None
+    found: tuple[Gpu, ...] = engine.ask(SEARCH_STOCK, "gpus", about=about)
+    for name in asked:
+        if int(name.partition(":")[2] or 0) >= len(found):
+            raise InputError(f"device {name} is not there: torch sees {len(found) or 'no'} GPU")
+    return found
 
 
 def stock_value(block: Block, knob: str) -> Any:

@@ -8,7 +8,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from threadbench._errors import InputError
 from threadbench._machine.identity import Gpu
 from threadbench._measure.engine import Engine
 from threadbench._measure.forecast import Cost, Forecast, is_size
@@ -16,10 +15,9 @@ from threadbench._measure.messages import OutOfTime, Task, Trouble, Turn
 from threadbench._records.files import StrPath
 from threadbench._records.schema import Missing, Runtime
 from threadbench._report.progress import Progress
-from threadbench._settings.knobs import POOL_KNOBS, count
-from threadbench._settings.ranges import duration
+from threadbench._settings.knobs import POOL_KNOBS
 from threadbench._studies import axes, survey
-from threadbench._studies.recorder import Recorder
+from threadbench._studies.request import Request
 from threadbench._studies.result import Result, keeping_partial
 from threadbench._studies.sweep_points import JobPlan, SweepPoint
 from threadbench._studies.sweep_run import SweepRun
@@ -37,31 +35,22 @@ class Sweep:
         self,
         target: str | Callable[..., Any] | Sequence[str],
         given: Sequence[Mapping[str, Any] | None],
+        request: Request,
         *,
         phase: Any,
         device: Any,
         tune: bool,
-        budget: float | str | None,
-        timeout: float | str | None,
-        seed: int,
-        out: StrPath | None,
-        resume: bool,
-        always_save: bool = False,
     ) -> None:
         self.target = resolve(target)
         self._axes = axes.Axes.parse(self.target, *given)
         self._axes.check_size()
         self._phases, self._devices = axes.names("phase", phase), axes.device_names(device)
-        self._tune, self._seed = (
-            tune and not self._axes.knobs,
-            count("seed", seed, 2**32 - 1, least=0),
-        )
-        self.budget, self._timeout = duration("budget", budget), duration("timeout", timeout)
+        self._tune, self._request = tune and not self._axes.knobs, request
         self.default_path = Path(f"{self.target.short_name}-sweep.json")
-        self.recorder = Recorder("sweep", out, resume, self.default_path if always_save else None)
+        self.recorder = request.recorder("sweep", self.default_path)
 
     def run(self, progress: Progress, dry_run: bool) -> None:
-        with Engine(self.target, self.budget, self._timeout) as engine, progress:
+        with Engine(self.target, self._request.budget, self._request.timeout) as engine, progress:
             progress.doing("loading the workload")
             try:
                 points = self._points(engine, progress)
@@ -73,7 +62,7 @@ class Sweep:
                 self.recorder.warn("The budget ended before the first measurement.")
                 points = []
             if points:
-                run = SweepRun(points, engine, self.recorder, self._seed)
+                run = SweepRun(points, engine, self.recorder, self._request.seed)
                 pairs, seconds = run.schedule()
                 run.record_missing()
                 planned = {
@@ -103,7 +92,7 @@ class Sweep:
                 "phases": self._phases,
                 "devices": self._devices,
                 "tune": self._tune,
-                "seed": self._seed,
+                "seed": self._request.seed,
             }
         )
         if recorder.document.complete:
@@ -138,7 +127,14 @@ class Sweep:
         for job in jobs:
             job.grid = grid
             if self._tune and "cpu" in devices:
-                arguments = (job.offer, job.forecast, engine, recorder, self._seed, job.warm_params)
+                arguments = (
+                    job.offer,
+                    job.forecast,
+                    engine,
+                    recorder,
+                    self._request.seed,
+                    job.warm_params,
+                )
                 job.searches = JobSearches(job.name, job.phases[-1], *arguments, largest_batch)
         recorder.document.complete = not points
         return points
@@ -147,17 +143,8 @@ class Sweep:
         self, engine: Engine, offers: Mapping[str, Offer]
     ) -> tuple[list[str], tuple[Gpu, ...]]:
         asked = [name for name in self._devices or () if name != "cpu"]
-        if not all(offer.on_gpu for offer in offers.values()):
-            if asked:
-                raise InputError(
-                    f"{self.target.name} cannot run on {asked[0]}:"
-                    " give it a parameter named device, or return a tb.Model"
-                )
+        if (gpus := survey.gpus(engine, asked, offers)) is None:
             return ["cpu"], ()
-        gpus = engine.ask(survey.SEARCH_STOCK, "gpus")
-        for name in asked:
-            if int(name.partition(":")[2] or 0) >= len(gpus):
-                raise InputError(f"device {name} is not there: torch sees {len(gpus) or 'no'} GPU")
         if self._devices is None and not gpus:
             self.recorder.warn(NO_GPU)
         return self._devices or (["cpu", "cuda"] if gpus else ["cpu"]), gpus
@@ -234,14 +221,10 @@ def sweep(
     study = Sweep(
         target,
         ({"batch": batch}, params, knobs),
+        Request.parse(budget, timeout, seed, out, resume),
         phase=phase,
         device=device,
         tune=tune,
-        budget=budget,
-        timeout=timeout,
-        seed=seed,
-        out=out,
-        resume=resume,
     )
     with keeping_partial(study.recorder, study.default_path):
         study.run(Progress(progress), dry_run)

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 
 from threadbench._measure import allot
 from threadbench._measure.engine import Engine
-from threadbench._measure.messages import Trouble
+from threadbench._measure.messages import Trouble, Turn
 from threadbench._measure.rows import rows_of
-from threadbench._measure.turns import Side, measure_pair, slot
+from threadbench._measure.turns import TURN_SECONDS, Pace, Side, measure_pair, slot
 from threadbench._records.schema import Missing
 from threadbench._report.progress import Progress
 from threadbench._settings.knobs import spell_all
@@ -81,7 +81,7 @@ class SweepRun:
             (
                 n
                 for n in range(allot.MOST_PAIRS)
-                if not engine.has_worker(slot(n, 0, sides[0].task), sides[0].task.settings)
+                if not engine.has_worker(slot(n, 0, sides[0].task), sides[0].task)
             ),
             allot.MOST_PAIRS,
         )
@@ -160,7 +160,8 @@ class SweepRun:
         point.refresh(self._engine.room())
         point.begun = True
         started, spent = time.monotonic(), self._engine.starting_seconds
-        measure_pair(self._engine, point.sides, point.pairs, self._seed, point.warm_params())
+        pace = Pace(Turn(TURN_SECONDS, point.warm_params()))
+        measure_pair(self._engine, point.sides, point.pairs, self._seed, pace)
         took = time.monotonic() - started - (self._engine.starting_seconds - spent)
         point.pairs += 1
         point.refresh(self.room)

@@ -92,13 +92,13 @@ class JobSearches:
         end, cost = time.monotonic() + seconds, self.forecast.cost("stock", params)
         warm = self.warm_params(params, cost.seconds)
 
+        def task(point: Point) -> Task:
+            return Task(params, self.job, Settings(**point))
+
         def run(point: Point, cut_off: float | None = None) -> Block:
             slot = survey.SEARCH_TRIALS if point else survey.SEARCH_STOCK
-            task, turn = (
-                Task(params, self.job, Settings(**point)),
-                Turn(_TRIAL_SECONDS, warm, cut_off=cut_off),
-            )
-            return self.engine.block(slot, task, turn, cost.seconds, cost.peak_bytes)
+            turn = Turn(_TRIAL_SECONDS, warm, cut_off=cut_off)
+            return self.engine.block(slot, task(point), turn, cost.seconds, cost.peak_bytes)
 
         stock = run({})
         references, referred = [_seconds(stock, self.phase)], time.monotonic()
@@ -135,10 +135,10 @@ class JobSearches:
                 took = _seconds(block, self.phase)
                 ratio = math.sqrt(references[-1] * median(references)) / took
                 trial = replace(trial, seconds=took, ratio=ratio, peak_bytes=block.peak_bytes)
-                self.engine.release(survey.SEARCH_TRIALS, Settings(**point))
+                self.engine.release(survey.SEARCH_TRIALS, task(point))
             search.tell(point, trial.ratio and 1 / trial.ratio, trial.status)
             trials.append(trial)
-        self.engine.release(survey.SEARCH_STOCK, Settings())
+        self.engine.release(survey.SEARCH_STOCK, task({}))
         best = next(
             (point for point, ratio in search.leaders()[:1] if ratio > _WORTH_CONFIRMING), None
         )

@@ -23,10 +23,10 @@ from threadbench._search.space import Point, Space, guesses, narrowed, space_for
 from threadbench._search.study import Search
 from threadbench._search.tuner import TRIALS, Conclusion, Outcome, Tuner
 from threadbench._settings.knobs import count, spell
-from threadbench._settings.ranges import duration, size
+from threadbench._settings.ranges import size
 from threadbench._studies import axes, survey, tune_record
 from threadbench._studies.objective import Check, Objective
-from threadbench._studies.recorder import Recorder
+from threadbench._studies.request import Request
 from threadbench._studies.result import Result, keeping_partial
 from threadbench._studies.tune_subject import Measured
 from threadbench._workloads.jobs import Offer
@@ -43,6 +43,7 @@ class Tune:
         self,
         target: str | Callable[..., Any] | Sequence[str],
         given: Sequence[Mapping[str, Any] | None],
+        request: Request,
         *,
         phase: str | None,
         objective: str,
@@ -52,12 +53,6 @@ class Tune:
         rtol: float,
         max_memory: int | str | None,
         trials: int,
-        budget: float | str | None,
-        timeout: float | str | None,
-        seed: int,
-        out: files.StrPath | None,
-        resume: bool,
-        always_save: bool = False,
     ) -> None:
         self.target = resolve(target)
         self._axes, self._phase = axes.Axes.parse(self.target, *given), phase
@@ -74,12 +69,8 @@ class Tune:
             raise InputError("--check reads what a command prints: give one after --")
         self._check = None if check is None else Check(check, rtol)
         self._most_bytes = size("max-memory", max_memory)
-        self._trials, self._seed = (
-            count("trials", trials, MAX_TRIALS),
-            count("seed", seed, 2**32 - 1, least=0),
-        )
-        self.budget, self._timeout = duration("budget", budget), duration("timeout", timeout)
-        self._request = {
+        self._trials, self._request = count("trials", trials, MAX_TRIALS), request
+        self._described = {
             "target": self.target.name,
             "command": bool(self.target.argv),
             "fingerprint": self.target.fingerprint(),
@@ -90,14 +81,14 @@ class Tune:
             "check": check,
             "rtol": rtol,
             "max_memory": self._most_bytes,
-            "seed": seed,
+            "seed": request.seed,
         }
         self.default_path = Path(f"{self.target.short_name}-tune.json")
-        self.recorder = Recorder("tune", out, resume, self.default_path if always_save else None)
+        self.recorder = request.recorder("tune", self.default_path)
 
     def run(self, progress: Progress, dry_run: bool) -> None:
-        with Engine(self.target, self.budget, self._timeout) as engine, progress:
-            progress.doing("loading the workload", self.budget)
+        with Engine(self.target, self._request.budget, self._request.timeout) as engine, progress:
+            progress.doing("loading the workload", self._request.budget)
             with contextlib.suppress(OutOfTime):
                 self._run(engine, progress, dry_run)
             if not dry_run and self.recorder.document.request:
@@ -106,7 +97,7 @@ class Tune:
     def _run(self, engine: Engine, progress: Progress, dry_run: bool) -> None:
         recorder, signature = self.recorder, survey.signature(engine)
         asked = self._axes.typed(signature)
-        recorder.begin(self._request | {"params": asked.params, "knobs": asked.knobs})
+        recorder.begin(self._described | {"params": asked.params, "knobs": asked.knobs})
         if recorder.document.complete:
             return
         recorder.document.rows = []
@@ -120,7 +111,7 @@ class Tune:
         }
         if self.target.argv:
             progress.say(
-                tuning_report.warning(self.target.name, self._trials, self.budget, dry_run)
+                tuning_report.warning(self.target.name, self._trials, self._request.budget, dry_run)
             )
             if dry_run:
                 return
@@ -133,7 +124,7 @@ class Tune:
         job = "step" if "step" in chosen else next(iter(chosen))
         asked.check_offered({job: offers[job]}, self.target.name)
         most = self._most_bytes or math.inf
-        rules = (self._objective, self._check, most, self._seed)
+        rules = (self._objective, self._check, most, self._request.seed)
         subject = Measured(engine, job, chosen[job][-1], params, *rules, progress)
         if not (stock := self._run_stock(subject)):
             return
@@ -185,7 +176,7 @@ class Tune:
         recorder.save()
         study = self._study_path()
         document.tuning = Tuning(objective=self._objective.name, study=os.path.abspath(study))
-        search = Search(space, guesses(space, recorder.machine), self._seed, study)
+        search = Search(space, guesses(space, recorder.machine), self._request.seed, study)
 
         for trial in document.trials[len(search) :]:  # the study's file was lost, or is behind
             search.tell(
@@ -246,6 +237,7 @@ def tune(
     study = Tune(
         target,
         ({"batch": batch}, params, knobs),
+        Request.parse(budget, timeout, seed, out, resume),
         phase=phase,
         objective=objective,
         metric=metric,
@@ -254,11 +246,6 @@ def tune(
         rtol=rtol,
         max_memory=max_memory,
         trials=trials,
-        budget=budget,
-        timeout=timeout,
-        seed=seed,
-        out=out,
-        resume=resume,
     )
     with keeping_partial(study.recorder, study.default_path):
         study.run(Progress(progress), dry_run)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from statistics import median
 
 from msgspec.structs import replace
 
@@ -74,6 +75,7 @@ def record(
     task = subject.task(found.candidate if kept else {})
     # A command's placeholders need their values even when nothing has been gained.
     own = {k: v for k, v in task.params.items() if target.argv or v != subject.params[k]}
+    stock_runs = subject.stock_blocks + (sides[0].blocks if subject.sides else [])
     assert document.tuning is not None
     document.tuning = replace(
         document.tuning,
@@ -82,6 +84,7 @@ def record(
         params=own,
         gains=found.gains if kept else [],
         dropped=found.dropped,
+        stock_seconds=[median(block.samples[subject.phase]) for block in stock_runs],
     )
     document.trials = [
         replace(

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from threadbench._measure.engine import Engine
 from threadbench._measure.forecast import Params
 from threadbench._measure.messages import Block, CutOff, Task, Trouble, Turn
-from threadbench._measure.turns import Side, measure_pair
+from threadbench._measure.turns import Pace, Side, measure_pair
 from threadbench._measure.watch import over_limit
 from threadbench._report.progress import Progress
 from threadbench._search.space import Point
@@ -73,13 +73,19 @@ class Measured:
             )
         tail = self.objective.name == "tail"
         most = self.most_bytes if point else math.inf
-        turn = Turn(_TAIL_TURN_SECONDS if tail else _TURN_SECONDS, None, tail, cut_off, most)
+        turn = Turn(
+            _TAIL_TURN_SECONDS if tail else _TURN_SECONDS,
+            None,
+            tail,
+            cut_off=cut_off,
+            most_bytes=most,
+        )
         try:
             block = self.engine.block(slot, task, turn, self._stock_seconds())
             loser = cut_off is not None and block.call_seconds > _CLEAR_LOSER * cut_off
             if not (self.engine.target.argv or loser or block.call_seconds > 1):
                 block += self.engine.block(slot, task, turn, self._stock_seconds())
-            self.engine.release(slot, task.settings)
+            self.engine.release(slot, task)
             self.stock_blocks += [] if point else [block]
             return self._outcome(
                 block, point, time.monotonic() - started + self.engine.start_seconds
@@ -105,15 +111,9 @@ class Measured:
             ]
         self.engine.retire()
         started = time.monotonic()
-        tail = self.objective.name == "tail"
-        measure_pair(
-            self.engine,
-            self.sides,
-            pair,
-            self.seed,
-            each_call=tail,
-            seconds=_TAIL_TURN_SECONDS / 2 if tail else None,
-        )
+        tail = Pace(Turn(_TAIL_TURN_SECONDS / 2, each_call=True))
+        pace = tail if self.objective.name == "tail" else None
+        measure_pair(self.engine, self.sides, pair, self.seed, pace)
         cost, outcomes = (time.monotonic() - started) / 2, []
         for side, own in zip(self.sides, ({}, point), strict=True):
             try:

@@ -1,5 +1,7 @@
 """The built-in workloads. Their modules import torch only when one is built."""
 
+from pathlib import Path
+
 _MODULES = {
     "models.vgg": ("vgg11", "vgg13", "vgg16", "vgg19"),
     "operators.convolution": ("conv",),
@@ -11,4 +13,7 @@ BUILT_IN = {
     name: f"threadbench._workloads.{module}:{name}"
     for module, names in _MODULES.items()
     for name in names
+}
+SUITES = {
+    name: Path(__file__).with_name("suites") / f"{name}.yaml" for name in ("quick", "operators")
 }

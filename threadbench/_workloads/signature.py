@@ -5,15 +5,27 @@ from __future__ import annotations
 import contextlib
 import inspect
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar
 
 from threadbench._errors import InputError, shown, unknown
 from threadbench._settings.knobs import KNOBS, Switch, count
 
+F = TypeVar("F", bound=Callable[..., Any])
+_CHOICES = "__threadbench_choices__"
 MAX_BATCH = 2**24
 _SCALARS = {kind.__name__: kind for kind in (bool, int, float, str)}
+
+
+def with_choices(**choices: Collection[str]) -> Callable[[F], F]:
+    """List the words that a workload's parameters take, so that a typo is met before any run."""
+
+    def mark(function: F) -> F:
+        setattr(function, _CHOICES, choices)
+        return function
+
+    return mark
 
 
 def check_batch(value: Any) -> int:
@@ -25,6 +37,7 @@ class Parameter:
     kind: str | None = None  # a key of _SCALARS, if known
     default: Any = None  # if it is a scalar
     required: bool = False
+    choices: tuple[str, ...] = ()  # all that it may be, if the workload says
 
 
 @dataclass(frozen=True)
@@ -39,11 +52,13 @@ class Signature:
             raise unknown("parameter or knob", name, [*self.parameters, *KNOBS])
         if name == "batch":
             return check_batch(given)
-        kind = self.parameters.get(name, Parameter()).kind
+        declared = self.parameters.get(name, Parameter())
+        if declared.choices and given not in declared.choices:
+            raise unknown(name, given, declared.choices)
         if hasattr(given, "item") and getattr(given, "ndim", None) == 0:
             given = given.item()
         if isinstance(given, str):
-            given = _from_text(name, given, kind)
+            given = _from_text(name, given, declared.kind)
         if given is not None and type(given).__name__ not in _SCALARS:
             raise InputError(f"{name} {shown(given)} is not allowed: give a number, text or a bool")
         if isinstance(given, float) and not math.isfinite(given):
@@ -59,7 +74,7 @@ class Signature:
 def _from_text(name: str, text: str, kind: str | None) -> Any:
     if kind == "str":
         return text
-    if kind == "bool":
+    if kind == "bool" or (kind is None and text in ("True", "False", "true", "false")):
         return Switch(name, "workload", "").parse(text)
     for convert in (int, float) if kind is None else (_SCALARS[kind],):
         with contextlib.suppress(ValueError):
@@ -98,4 +113,6 @@ def signature_of(function: Callable[..., Any]) -> Signature:
         if name != "device" and named[name].default is named[name].empty:
             raise InputError(f"parameter {name} offers a knob, so it needs a default for stock")
     parameters = {name: _parameter(each) for name, each in named.items() if name not in offers}
+    for name, choices in getattr(function, _CHOICES, {}).items():
+        parameters[name] = replace(parameters[name], choices=tuple(choices))
     return Signature(parameters, offers, any(p.kind is p.VAR_KEYWORD for p in declared))

@@ -6,13 +6,15 @@ import hashlib
 import importlib.util
 import pickle
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from threadbench._errors import InputError, shown, unknown
+from threadbench._workloads.checkout import Checkout
 from threadbench._workloads.registry import BUILT_IN
 
 MAX_PICKLE_BYTES = 2 << 30
@@ -24,6 +26,19 @@ class Target:
     location: str | None = None  # file.py:function or module:function
     pickled: bytes | None = field(default=None, repr=False)
     argv: tuple[str, ...] = ()
+    checkout: Checkout | None = None  # the git revision that it runs in
+
+    @property
+    def source(self) -> str:
+        """The file or module that holds it."""
+        return (self.location or "").rpartition(":")[0]
+
+    @property
+    def family(self) -> Hashable:
+        """Targets of one family can share a process, as loading one changes nothing for another."""
+        if self.location is None:
+            return self
+        return None if self.name in BUILT_IN else self.source, self.checkout
 
     @property
     def short_name(self) -> str:
@@ -37,13 +52,12 @@ class Target:
 
     def fingerprint(self) -> str | None:
         """Changes when the user's file does, so that a resumed run does not mix two versions."""
-        source = (self.location or "").rpartition(":")[0]
-        if not source.endswith(".py"):
+        if not self.source.endswith(".py"):
             return None
-        return hashlib.sha256(Path(source).read_bytes()).hexdigest()[:16]
+        return hashlib.sha256(Path(self.source).read_bytes()).hexdigest()[:16]
 
 
-def _from_text(text: str) -> Target:
+def _from_text(text: str, folder: Path) -> Target:
     if text in BUILT_IN:
         return Target(text, BUILT_IN[text])
     source, colon, function = text.rpartition(":")
@@ -59,7 +73,7 @@ def _from_text(text: str) -> Target:
         if not all(part.isidentifier() for part in source.split(".")):
             raise InputError(f"{shown(source)} is neither a .py file nor a module's name")
         return Target(text, text)
-    path = Path(source).expanduser()
+    path = folder / Path(source).expanduser()
     try:
         path.open("rb").close()
     except OSError as error:
@@ -81,10 +95,10 @@ def _from_callable(function: Callable[..., Any]) -> Target:
     return Target(name, pickled=pickled)
 
 
-def resolve(target: str | Callable[..., Any] | Sequence[str]) -> Target:
-    """Check what the user named, without importing or running it."""
+def resolve(target: str | Callable[..., Any] | Sequence[str], folder: Path = Path()) -> Target:
+    """Check what the user named, without importing or running it. A file is in ``folder``."""
     if isinstance(target, str):
-        return _from_text(target)
+        return _from_text(target, folder)
     if callable(target):
         return _from_callable(target)
     if isinstance(target, list | tuple) and target:
@@ -97,6 +111,7 @@ def resolve(target: str | Callable[..., Any] | Sequence[str]) -> Target:
     )
 
 
+@cache
 def _import_file(path: Path) -> Any:
     sys.path.insert(0, str(path.parent))  # as `python file.py` does, so that it finds its siblings
     name = path.stem if path.stem not in sys.modules else f"_threadbench_{path.stem}"

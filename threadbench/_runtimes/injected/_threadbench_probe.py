@@ -88,6 +88,21 @@ def wait(library: ctypes.CDLL) -> str | None:
     return None
 
 
+def origins() -> list[tuple[str, str]]:
+    """Each loaded module's name and file."""
+    found = []
+    for name, module in list(sys.modules.items()):
+        try:  # an ordinary lookup would make a lazy module load
+            names = object.__getattribute__(module, "__dict__")
+        except AttributeError:
+            continue
+        # At exit the main script has lost its __file__.
+        path = names.get("__file__") or getattr(names.get("__loader__"), "path", None)
+        if isinstance(path, str) and (name == "__main__" or os.path.isabs(path)):
+            found.append((name, os.path.abspath(path)))
+    return found
+
+
 def report(folder: str, started: float) -> None:
     """Write this process's readings, each a library (or its path), a knob and a value."""
     found: list[tuple[str, str, object]] = []
@@ -117,5 +132,11 @@ def report(folder: str, started: float) -> None:
     ]
     found.append(("process", "affinity", sorted(os.sched_getaffinity(0))))
     peak = _read("/proc/self/status").partition("VmHWM:")[2].split()
+    written = {
+        "started": started,
+        "peak": int(peak[0]) * 1024 if peak else 0,
+        "readings": found,
+        "origins": origins() if "origins" in asked else [],
+    }
     with open(os.path.join(folder, str(os.getpid())), "wb") as file:
-        marshal.dump((started, int(peak[0]) * 1024 if peak else 0, found), file, 2)
+        marshal.dump(written, file, 2)

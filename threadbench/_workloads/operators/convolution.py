@@ -8,10 +8,12 @@ from typing import Any
 
 from threadbench._errors import InputError
 from threadbench._workloads.api import Phase, workload
-from threadbench._workloads.operators.parts import KernelPhase, inputs, sizes
+from threadbench._workloads.operators.parts import WIDE_FLOATS, KernelPhase, inputs, sizes
+from threadbench._workloads.signature import with_choices
 
 
 @workload
+@with_choices(dtype=WIDE_FLOATS)
 def conv(
     batch: int = 8,
     channels: int = 64,
@@ -45,12 +47,7 @@ def conv(
         (batch, channels, *spatial), (*weight_size, *[kernel] * len(spatial)), *options
     )
     x, weight, gradient = inputs(
-        shape.input,
-        shape.weight,
-        shape.output,
-        dtype=dtype,
-        device=device,
-        dtypes=("float32", "float64"),
+        shape.input, shape.weight, shape.output, dtype=dtype, device=device
     )
     operands = {
         "forward": (x, weight, None),

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from threadbench._errors import InputError
 from threadbench._settings.knobs import count
 from threadbench._workloads.api import Phase, workload
-from threadbench._workloads.operators.parts import choice, inputs, passes, sizes
+from threadbench._workloads.operators.parts import FLOATS, inputs, passes, sizes
+from threadbench._workloads.signature import with_choices
 
 _IN_TORCH = (
     "celu", "elu", "gelu", "hardsigmoid", "hardswish", "hardtanh", "leaky_relu", "logsigmoid",
@@ -28,20 +30,20 @@ ACTIVATIONS = tuple(sorted((*_IN_TORCH, *_COMPOSED)))
 
 
 @workload
+@with_choices(function=ACTIVATIONS, dtype=FLOATS)
 def activation(
     function: str = "relu", size: str = "1024x1024", dtype: str = "float32", device: str = "cpu"
 ) -> dict[str, Phase]:
     """One of 23 activation functions"""
     from torch.nn import functional
 
-    name = choice("function", function, ACTIVATIONS)
-    call = (
-        getattr(functional, name) if name in _IN_TORCH else lambda x: _COMPOSED[name](functional, x)
-    )
+    composed = _COMPOSED.get(function)
+    call = partial(composed, functional) if composed else getattr(functional, function)
     return passes(call, inputs(sizes("size", size, 5), dtype=dtype, device=device))
 
 
 @workload
+@with_choices(dtype=FLOATS)
 def softmax(
     size: str = "1024x1024",
     log: bool = False,
@@ -59,6 +61,7 @@ def softmax(
 
 
 @workload
+@with_choices(dtype=FLOATS)
 def dropout(
     size: str = "1024x1024",
     p: float = 0.2,

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from threadbench._errors import InputError, shown, unknown
+from threadbench._errors import InputError, shown
 from threadbench._runtimes.observe import reading
 from threadbench._settings.knobs import count
 from threadbench._workloads.api import Phase
@@ -15,15 +15,10 @@ from threadbench._workloads.api import Phase
 if TYPE_CHECKING:
     from torch import Tensor
 
-FLOATS = ("float16", "float32", "float64")
+WIDE_FLOATS = ("float32", "float64")
+FLOATS = ("float16", *WIDE_FLOATS)
 MAX_ELEMENTS = 2**34
 LARGEST = 2**31
-
-
-def choice(name: str, value: str, choices: Collection[str]) -> str:
-    if value not in choices:
-        raise unknown(name, value, choices)
-    return value
 
 
 def sizes(name: str, text: str | int, most_axes: int = 3) -> tuple[int, ...]:
@@ -36,15 +31,10 @@ def sizes(name: str, text: str | int, most_axes: int = 3) -> tuple[int, ...]:
     return tuple(count(name, part, LARGEST) for part in parts)
 
 
-def inputs(
-    *shapes: Sequence[int], dtype: str, device: str, dtypes: Collection[str] = FLOATS
-) -> list[Tensor]:
+def inputs(*shapes: Sequence[int], dtype: str, device: str) -> list[Tensor]:
     import torch
 
-    kind, generator = (
-        getattr(torch, choice("dtype", dtype, dtypes)),
-        torch.Generator().manual_seed(0),
-    )
+    kind, generator = getattr(torch, dtype), torch.Generator().manual_seed(0)
     for shape in shapes:
         if min(shape) < 1 or math.prod(shape) > MAX_ELEMENTS:
             raise InputError(

@@ -6,7 +6,8 @@ from typing import Any
 
 from threadbench._errors import InputError
 from threadbench._workloads.api import Phase, workload
-from threadbench._workloads.operators.parts import KernelPhase, choice, inputs, passes
+from threadbench._workloads.operators.parts import FLOATS, WIDE_FLOATS, KernelPhase, inputs, passes
+from threadbench._workloads.signature import with_choices
 
 _LIBRARIES = ("torch", "numpy", "threadbench")
 
@@ -27,24 +28,11 @@ def _gemm(
 
     from threadbench.kernels import _threads, batched_gemm
 
-    a, b, c = inputs(
-        (*lead, m, k),
-        (*lead, k, n),
-        (*lead, m, n),
-        dtype=dtype,
-        device=device,
-        dtypes=("float32", "float64"),
-    )
+    a, b, c = inputs((*lead, m, k), (*lead, k, n), (*lead, m, n), dtype=dtype, device=device)
     if not -1 <= beta <= 1:
         raise InputError(f"beta {beta} is not allowed: outside -1 to 1 repeated calls overflow")
     # The GPU's baseline is torch in any case, and only NumPy's BLAS is split among workers.
-    library = (
-        "torch"
-        if device != "cpu"
-        else "numpy"
-        if workers
-        else choice("library", library, _LIBRARIES)
-    )
+    library = "torch" if device != "cpu" else "numpy" if workers else library
     out, d_a, d_b = c.clone(), torch.empty_like(a), torch.empty_like(b)
 
     def product(left: Any, right: Any, target: Any, kept: float) -> None:
@@ -72,6 +60,7 @@ def _gemm(
 
 
 @workload
+@with_choices(dtype=WIDE_FLOATS, library=_LIBRARIES)
 def gemm(
     m: int = 1024,
     n: int = 1024,
@@ -87,6 +76,7 @@ def gemm(
 
 
 @workload
+@with_choices(dtype=WIDE_FLOATS, library=_LIBRARIES)
 def batched_gemm(
     batch: int = 32,
     m: int = 512,
@@ -104,6 +94,7 @@ def batched_gemm(
 
 
 @workload
+@with_choices(part=("whole", "scores"), dtype=FLOATS)
 def attention(
     batch: int = 8,
     heads: int = 12,
@@ -129,6 +120,6 @@ def attention(
     def whole(query: Any, key: Any, value: Any) -> Any:
         return torch.nn.functional.scaled_dot_product_attention(query, key, value, mask)
 
-    if choice("part", part, ("whole", "scores")) == "scores":
+    if part == "scores":
         return passes(scores, [query, key], flops)
     return passes(whole, [query, key, value], 2 * flops)

@@ -6,10 +6,14 @@ from functools import partial
 
 from threadbench._settings.knobs import count
 from threadbench._workloads.api import Phase, workload
-from threadbench._workloads.operators.parts import choice, inputs, passes, sizes
+from threadbench._workloads.operators.parts import FLOATS, inputs, passes, sizes
+from threadbench._workloads.signature import with_choices
+
+_POOLS = {"max": "max", "mean": "avg", "l2": "lp"}
 
 
 @workload
+@with_choices(kind=_POOLS, dtype=FLOATS)
 def pooling(
     batch: int = 8,
     channels: int = 64,
@@ -23,8 +27,8 @@ def pooling(
     """Max, mean or l2 pooling in 1 to 3 dimensions"""
     from torch.nn import functional
 
-    spatial, names = sizes("size", size), {"max": "max", "mean": "avg", "l2": "lp"}
-    pool = getattr(functional, f"{names[choice('kind', kind, names)]}_pool{len(spatial)}d")
+    spatial = sizes("size", size)
+    pool = getattr(functional, f"{_POOLS[kind]}_pool{len(spatial)}d")
     options = {
         "kernel_size": count("window", window, min(spatial)),
         "stride": count("stride", stride),
@@ -36,6 +40,7 @@ def pooling(
 
 
 @workload
+@with_choices(mode=("nearest", "linear"), dtype=FLOATS)
 def upsample(
     batch: int = 8,
     channels: int = 64,
@@ -49,7 +54,7 @@ def upsample(
     from torch.nn import functional
 
     spatial = sizes("size", size)
-    if choice("mode", mode, ("nearest", "linear")) == "linear":
+    if mode == "linear":
         mode = ("linear", "bilinear", "trilinear")[len(spatial) - 1]
     call = partial(functional.interpolate, scale_factor=count("scale", scale, 64), mode=mode)
     return passes(call, inputs((batch, channels, *spatial), dtype=dtype, device=device))

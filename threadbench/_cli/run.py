@@ -1,0 +1,51 @@
+"""``threadbench run``."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import typer
+
+from threadbench._cli import options
+from threadbench._cli.options import option
+
+
+def command(
+    name: Annotated[
+        str, typer.Argument(metavar="SUITE", help="A YAML file, or quick, operators or models.")
+    ],
+    overrides: Annotated[
+        list[str] | None,
+        option("--set", "KEY=VALUES", "NAME.params.batch=8 changes one benchmark, repeats=5 all."),
+    ] = None,
+    filters: options.Filter = None,
+    print_config: Annotated[
+        bool, typer.Option("--print-config", help="Show the resolved suite and stop.")
+    ] = False,
+    budget: options.Budget = None,
+    timeout: options.Timeout = None,
+    out: options.Out = None,
+    resume: options.Resume = False,
+    dry_run: options.DryRun = False,
+    as_json: options.Json = False,
+    seed: options.Seed = 0,
+) -> int:
+    """Measure a suite: a list of named benchmarks."""
+    from threadbench._cli import finish
+    from threadbench._records import suite
+    from threadbench._report.progress import Progress
+    from threadbench._studies import cases
+    from threadbench._studies.request import Request
+    from threadbench._studies.suite_run import SuiteRun
+
+    read = suite.read(name, overrides or (), filters or ())
+    if print_config:
+        cases.entries_of(read)
+        print(read.as_yaml(), end="")
+        return 0
+    study = SuiteRun(read, Request.parse(budget, timeout, seed, out, resume, is_command=True))
+    interrupted = finish.was_interrupted(lambda: study.run(Progress(), dry_run))
+    document = study.recorder.document
+    if as_json or not dry_run:
+        finish.show(document, as_json, [] if dry_run else finish.saved(study.recorder))
+    return 130 if interrupted else int(finish.failed(document))

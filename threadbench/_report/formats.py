@@ -1,0 +1,51 @@
+"""Choosing a report's format, and writing results in it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from threadbench._errors import unknown
+from threadbench._records.schema import Document
+from threadbench._report import markdown, outline, plain, spreadsheet, text
+from threadbench._report.page import Page, Section
+from threadbench._report.summary import summary
+
+SUFFIXES = {".txt": "table", ".md": "markdown", ".csv": "csv", ".html": "html"}
+
+
+def checked(name: str) -> str:
+    if name not in SUFFIXES.values():
+        raise unknown("format", name, SUFFIXES.values())
+    return name
+
+
+def _written(page: Page, name: str, as_comment: bool = False) -> str:
+    if name == "html":
+        from threadbench._report import web
+
+        return web.write(page)
+    return (plain.write(page) if name == "table" else markdown.write(page, as_comment)) + "\n"
+
+
+def report(results: Mapping[str, Document], name: str) -> str:
+    """One result, or several after each other."""
+    if checked(name) == "csv":
+        return spreadsheet.write(results)
+    if len(results) == 1:
+        (document,) = results.values()
+        if name == "table" and document.kind == "sweep":
+            return summary(document) + "\n"
+        return _written(outline.page(document, name == "html"), name, document.kind == "compare")
+    sections: list[Section] = []
+    for file, document in results.items():
+        page = outline.page(document, name == "html")
+        sections += [Section(file, [page.conclusion]), *page.sections]
+    return _written(Page(f"{text.plural(len(results), 'result')}.", sections), name)
+
+
+def over_time(results: Mapping[str, Document], problems: Sequence[str], name: str) -> str:
+    if checked(name) == "csv":
+        return spreadsheet.write(results)
+    from threadbench._report import history
+
+    return _written(history.page(results, problems, name == "html"), name)

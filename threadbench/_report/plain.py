@@ -1,0 +1,39 @@
+"""A page for the terminal."""
+
+from __future__ import annotations
+
+from threadbench._report import text
+from threadbench._report.page import Block, Code, Page, Table
+
+_SCREEN_ROWS = 30
+
+
+def table_lines(table: Table) -> list[str]:
+    cells = [[text.one_line(cell) for cell in row] for row in (table.heading, *table.rows)]
+    return text.table(cells, table.left)
+
+
+def _lines(block: Block, whole: bool) -> list[str]:
+    if isinstance(block, Table):
+        if whole or len(block.rows) <= _SCREEN_ROWS + 1:
+            return table_lines(block)
+        first = Table(block.heading, block.rows[:_SCREEN_ROWS], block.left)
+        rest = f"... and {len(block.rows) - _SCREEN_ROWS} more, which `threadbench report` shows"
+        return [*table_lines(first), rest]
+    if isinstance(block, Code):
+        return [f"  {text.one_line(line)}" for line in block.lines]
+    return [text.one_line(block)] if isinstance(block, str) else []
+
+
+def write(page: Page, whole: bool = True) -> str:
+    """Unless ``whole``, it keeps to about a screen."""
+    parts = [text.one_line(page.conclusion)]
+    for section in page.sections:
+        lines = [line for block in section.blocks for line in _lines(block, whole)]
+        if lines and (whole or not section.folded):
+            parts.append(
+                "\n".join(
+                    [f"{text.one_line(section.title)}:"] * (whole and bool(section.title)) + lines
+                )
+            )
+    return "\n\n".join(parts)

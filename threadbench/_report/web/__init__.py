@@ -1,0 +1,33 @@
+"""A page as one HTML file that needs no network."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+from importlib import resources
+
+import jinja2
+import msgspec
+
+from threadbench._report.page import Block, Chart, Page
+
+
+def _asset(name: str) -> str:
+    return resources.files(__name__).joinpath(name).read_text(encoding="utf-8")
+
+
+def _kind(block: Block) -> str:
+    return type(block).__name__
+
+
+def _as_json(chart: Chart) -> str:
+    return msgspec.json.encode(chart).decode().replace("<", "\\u003c")
+
+
+def write(page: Page) -> str:
+    script = _asset("page.js")
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters |= {"kind": _kind, "as_json": _as_json}
+    template = environment.from_string(_asset("page.html"))
+    return template.render(page=page, script=script, digest=digest, style=_asset("page.css"))

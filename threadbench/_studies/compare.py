@@ -1,0 +1,298 @@
+"""``compare``: judge two targets, settings, git revisions or saved results."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from threadbench._errors import InputError, shown
+from threadbench._measure.engine import Engine
+from threadbench._measure.messages import OutOfTime, Trouble
+from threadbench._measure.turns import Side
+from threadbench._records import result_file, suite
+from threadbench._records.files import StrPath
+from threadbench._records.schema import Document, Missing
+from threadbench._records.stats import THRESHOLD
+from threadbench._report import text
+from threadbench._report.progress import Progress
+from threadbench._settings.ranges import assignments
+from threadbench._studies import axes, cases, compare_doubts, compare_saved, compare_sides
+from threadbench._studies.cases import Case, Entry
+from threadbench._studies.compare_run import CompareRun
+from threadbench._studies.compare_sides import Change, Given
+from threadbench._studies.request import Request
+from threadbench._studies.result import Result, document_of, keeping_partial
+from threadbench._studies.revisions import Revisions, in_checkout
+from threadbench._workloads.target import resolve
+
+Subject = str | os.PathLike[str] | Callable[..., Any] | Sequence[str] | Result
+_TWO_SIDES = "give two targets or results, or one target with --a and --b, or with --git A..B"
+
+
+def _threshold(given: float | str) -> float:
+    share = math.nan
+    with contextlib.suppress(ValueError, TypeError):
+        share = float(str(given)[:-1]) / 100 if str(given).endswith("%") else float(given)
+    if not 0 < share < 1:
+        raise InputError(f"threshold {shown(given)} is not allowed: write 5% or 0.05, below 100%")
+    return share
+
+
+def _is_saved(subject: object) -> bool:
+    return isinstance(subject, Result) or (
+        isinstance(subject, str) and subject.lower().endswith(".json")
+    )
+
+
+def _distinct(labels: Sequence[str]) -> list[str]:
+    return list(labels) if labels[0] != labels[1] else [f"{labels[0]} ({side})" for side in "ab"]
+
+
+class Compare:
+    """Checks a request as it is made. Nothing is measured before ``run``."""
+
+    def __init__(
+        self,
+        subjects: Sequence[Subject],
+        request: Request,
+        *,
+        changes: Sequence[Given],
+        git: str | None,
+        build: str | None,
+        given: Mapping[str, Any],
+        texts: Sequence[str] = (),  # those of --set
+        filters: Sequence[str],
+        phase: Any,
+        threshold: float | str,
+    ) -> None:
+        subjects = [os.fspath(s) if isinstance(s, os.PathLike) else s for s in subjects]
+        self._request, self._threshold, self._build = request, _threshold(threshold), build
+        self._changes = [Change.parse(each) for each in changes]
+        self._saved: list[Document] = []
+        changed = any(each is not None for each in changes)
+        given = {name: value for name, value in given.items() if value is not None}
+        if build and not git:
+            raise InputError("--build prepares the revisions of --git: give that too")
+        if not 0 < len(subjects) <= 2 or not (len(subjects) == 2 or git or changed):
+            raise InputError(f"a comparison has two sides: {_TWO_SIDES}")
+        if any(map(_is_saved, subjects)):
+            if not all(map(_is_saved, subjects)) or len(subjects) != 2:
+                raise InputError("a saved result can be compared only with another saved result")
+            if git or changed or given or texts or filters or phase:
+                raise InputError("saved results are compared as they are: nothing can be set")
+            self._read_saved(subjects)
+            name = "saved"
+        else:
+            self._revisions = Revisions.parse(git) if git else None
+            name = self._plan(subjects, given, texts, filters, phase)
+        self.default_path = Path(f"{name}-compare.json")
+        saves = replace(request, is_command=False) if self._saved else request
+        self.recorder = saves.recorder("compare", self.default_path)
+
+    def _read_saved(self, subjects: Sequence[Any]) -> None:
+        self._saved = [
+            document_of(each) if isinstance(each, Result) else result_file.read(each)
+            for each in subjects
+        ]
+        names = zip(subjects, ("first", "second"), strict=True)
+        self._labels = _distinct([each if isinstance(each, str) else word for each, word in names])
+        self._described: dict[str, Any] = {"saved": True}
+
+    def _plan(
+        self,
+        subjects: Sequence[Any],
+        given: Mapping[str, Any],
+        texts: Sequence[str],
+        filters: Sequence[str],
+        phase: Any,
+    ) -> str:
+        """Work out each benchmark's two sides. Returns a word for the result's file."""
+        if any(isinstance(each, str) and suite.is_suite(each) for each in subjects):
+            if len(subjects) == 2:
+                raise InputError(
+                    "a suite is run on both sides: give it alone, with --git or --a, --b"
+                )
+            if given:
+                raise InputError("a suite has its own parameters: use --set NAME.params.KEY=VALUE")
+            phases = [f"phase={','.join(names)}"] if (names := axes.names("phase", phase)) else []
+            read = suite.read(subjects[0], [*texts, *phases], filters)
+            self._shared = others = cases.entries_of(read)
+            self._described, word = cases.described(read, others), Path(read.name).stem
+        elif filters:
+            raise InputError("--filter selects a suite's benchmarks: give a suite")
+        else:
+            targets = [resolve(each) for each in subjects]
+            asked = [axes.Axes.parse(each, given, assignments(texts)) for each in targets]
+            asked[0].check_size()
+            phases = axes.names("phase", phase) or []
+            self._shared, others = (
+                [Entry(targets[at].name, targets[at], asked[at], phases)] for at in (0, -1)
+            )
+            word = targets[-1].short_name
+            self._described = {
+                "target": " against ".join(each.name for each in targets),
+                "targets": [each.name for each in targets],
+                "fingerprint": [each.fingerprint() for each in targets],
+                "params": asked[0].params,
+                "knobs": asked[0].knobs,
+                "phases": phases,
+            }
+        self._sides = []
+        for pair in zip(self._shared, others, strict=True):
+            compare_sides.check_changes(pair[0], self._changes)
+            self._sides.append([c.applied(e) for c, e in zip(self._changes, pair, strict=True)])
+        parts = [
+            [each.target.name for each in self._sides[0]] if len(subjects) == 2 else None,
+            self._revisions.names if self._revisions else None,
+            [str(each) for each in self._changes],
+        ]
+        telling = [part for part in parts if part and part[0] != part[1]] or [
+            next(filter(None, parts))
+        ]
+        self._labels = _distinct([" ".join(words) for words in zip(*telling, strict=True)])
+        self._described["commits"] = self._revisions and self._revisions.commits
+        self._described["changes"] = [str(each) for each in self._changes]
+        return word
+
+    def run(self, progress: Progress, dry_run: bool) -> None:
+        recorder, request = self.recorder, self._request
+        common = {"sides": self._labels, "threshold": self._threshold, "seed": request.seed}
+        recorder.begin(self._described | common)
+        if self._saved:
+            compare_saved.fill(recorder.document, self._saved, self._labels, self._threshold)
+        else:
+            recorder.document.complete, recorder.document.warnings = False, []
+            engine = Engine(self._shared[0].target, request.budget, request.timeout)
+            with progress, contextlib.ExitStack() as stack:
+                progress.doing("loading both sides")
+                self._check_out(stack)
+                with engine, contextlib.suppress(OutOfTime):
+                    self._measure(engine, progress, dry_run)
+            self._conclude(dry_run)
+        if not dry_run:
+            recorder.save()
+
+    def _check_out(self, stack: contextlib.ExitStack) -> None:
+        if self._revisions is None:
+            return
+        targets = [entry.target for pair in self._sides for entry in pair]
+        checkouts = stack.enter_context(self._revisions.checked_out(targets, self._build))
+        self._sides = [
+            [
+                replace(e, target=in_checkout(e.target, c))
+                for e, c in zip(pair, checkouts, strict=True)
+            ]
+            for pair in self._sides
+        ]
+        for warning in self._revisions.warnings():
+            self.recorder.warn(warning)
+
+    def _typed(self, engine: Engine, pair: list[Entry]) -> list[Entry] | Side | None:
+        """Both sides, checked. In a suite, one revision may be unable to load a benchmark."""
+        found, errors = [], {}
+        for at, entry in enumerate(pair):
+            try:
+                found.append(cases.typed(engine, entry))
+            except InputError as error:
+                errors[at] = error
+        if not errors:
+            return found
+        at, problem = next(iter(errors.items()))
+        if len(errors) == 2 or self._revisions is None:
+            raise problem
+        if len(self._sides) == 1:
+            raise InputError(f"in {self._labels[at]}: {problem}")
+        if at == 0:
+            self.recorder.warn(
+                f"{pair[0].name} is not compared, as in {self._labels[0]}: {problem}"
+            )
+            return None
+        return Side(self._labels[1], pair[1].stock, trouble=Trouble("failed", str(problem)))
+
+    def _measure(self, engine: Engine, progress: Progress, dry_run: bool) -> None:
+        recorder, found = self.recorder, list[Case]()
+        introductions = cases.Introductions(engine, recorder)
+        typed = [self._typed(engine, pair) for pair in self._sides]
+        for number, (shared, sides) in enumerate(zip(self._shared, typed, strict=True), 1):
+            if isinstance(sides, Side):
+                found.append(cases.broken(f"r{number}", shared.name, [sides]))
+            elif sides:
+                arguments = (f"r{number}", shared, sides, self._labels)
+                found += compare_sides.cases_of(engine, recorder, *arguments)
+                for entry in sides:
+                    introductions.note(entry.stock)
+        for doubt in compare_doubts.beforehand(found, recorder.machine.cpu_budget):
+            recorder.warn(doubt)
+        rows = text.plural(sum(len(case.offer.phases) for case in found), "row")
+        progress.say(
+            f"Plan: {' against '.join(self._labels)} on {rows}.", *recorder.document.warnings
+        )
+        if self._revisions:
+            here = recorder.document.environments["e1"]
+            recorder.document.environments = {
+                name: msgspec.structs.replace(here, commit=commit)
+                for name, commit in zip(("e1", "e2"), self._revisions.commits, strict=True)
+            }
+        if found:
+            run = CompareRun(found, engine, recorder, self._threshold, self._request.seed)
+            if not dry_run:
+                recorder.save()
+                run.run(progress, introductions)
+
+    def _conclude(self, dry_run: bool) -> None:
+        document = self.recorder.document
+        if not (document.rows or document.missing):
+            document.missing = [Missing({}, "all", workload=each.name) for each in self._shared]
+        document.complete = not (document.missing or dry_run)
+        for doubt in compare_doubts.afterwards(document):
+            self.recorder.warn(doubt)
+
+
+def compare(
+    first: Subject,
+    second: Subject | None = None,
+    *,
+    a: Given = None,
+    b: Given = None,
+    git: str | None = None,
+    build: str | None = None,
+    batch: Any = None,
+    params: Mapping[str, Any] | None = None,
+    phase: str | Sequence[str] | None = None,
+    filter: str | Sequence[str] = (),
+    threshold: float | str = THRESHOLD,
+    budget: float | str | None = None,
+    timeout: float | str | None = None,
+    seed: int = 0,
+    out: StrPath | None = None,
+    resume: bool = False,
+    dry_run: bool = False,
+    progress: bool = True,
+) -> Result:
+    """Judge the time and peak memory of a second side against a first.
+
+    Give two targets, or two results. Or give one target or suite, with the knobs and parameters of
+    the sides as ``a`` and ``b``, or with two revisions as ``git="main..HEAD"``. ``batch`` and
+    ``params`` are axes that both sides share. A speedup is the first side's time over the second's.
+    """
+    study = Compare(
+        [first] if second is None else [first, second],
+        Request.parse(budget, timeout, seed, out, resume),
+        changes=(a, b),
+        git=git,
+        build=build,
+        given={**(params or {}), **({} if batch is None else {"batch": batch})},
+        filters=[filter] if isinstance(filter, str) else filter,
+        phase=phase,
+        threshold=threshold,
+    )
+    with keeping_partial(study.recorder, study.default_path):
+        study.run(Progress(progress), dry_run)
+    return Result(study.recorder.document)

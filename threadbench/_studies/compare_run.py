@@ -1,0 +1,186 @@
+"""Sampling two sides in rounds, each a fresh pair of processes, until every row is clear."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Sequence
+from statistics import median
+
+from msgspec.structs import replace
+
+from threadbench._measure.engine import Engine
+from threadbench._measure.messages import Block, Trouble, Turn
+from threadbench._measure.rows import blocks_of
+from threadbench._measure.turns import TURN_SECONDS, Pace, measure_pair
+from threadbench._records import sequential
+from threadbench._records.schema import MEMORY, Metric, Row, Speedup
+from threadbench._report import text
+from threadbench._report.progress import Progress
+from threadbench._studies.cases import Case, Introductions
+from threadbench._studies.recorder import SET_UP, Recorder
+
+MOST_PAIRS, MOST_PAIRS_WITH_BUDGET = 30, 100
+_USUAL_SECONDS, _PAIRS_IN_ANY_CASE = 900.0, 6  # without a budget
+_MOST_PAIRS_FOR_MEMORY = 10
+_TURNS = 9
+_SHORTEST_TURN = 0.004
+_TURN_SECONDS_FOR_ALL = 0.05  # with few rows, starting the processes costs more than long turns do
+_SAVE_SECONDS = 20.0
+_ROUNDS_IN_HAND = 4
+
+
+def _pairs(case: Case) -> int:
+    return min(len(side.blocks) for side in case.sides)
+
+
+def _own_peaks(blocks: Sequence[Block]) -> list[float]:
+    """A pair's peaks, less what earlier rows left behind in only one of its processes."""
+    common = min(block.carried_bytes for block in blocks)
+    return [max(0, block.peak_bytes - block.carried_bytes + common) for block in blocks]
+
+
+def _logs(first: Sequence[float], second: Sequence[float]) -> list[float]:
+    return [math.log(a / b) for a, b in zip(first, second, strict=False)]
+
+
+class CompareRun:
+    def __init__(
+        self, cases: list[Case], engine: Engine, recorder: Recorder, threshold: float, seed: int
+    ) -> None:
+        self._cases, self._engine, self._recorder = cases, engine, recorder
+        self._threshold, self._seed = threshold, seed
+        self._rows: dict[tuple[Case, str], list[Row]] = {}
+        self._judged: dict[Case, list[Row]] = {}  # the second side's rows
+        self._started = time.monotonic()
+        self._take_over({row.id: row for row in recorder.document.rows})
+        self.record()
+
+    def _take_over(self, earlier: dict[str, Row]) -> None:
+        """Go on from a saved run's samples."""
+        for case in self._cases:
+            for index, side in enumerate(case.sides):
+                rows = [r for p in case.offer.phases if (r := earlier.get(case.row_id(p, index)))]
+                if rows and rows[0].status != "ok":
+                    side.trouble = Trouble(rows[0].status, rows[0].reason or "")
+                elif rows:
+                    side.blocks = blocks_of(rows)
+            self._update(case)
+
+    def _update(self, case: Case) -> None:
+        case.learn()
+        pairs = zip(*(side.blocks for side in case.sides), strict=False)
+        peaks = list(zip(*map(_own_peaks, pairs), strict=True))
+        for phase in case.offer.phases:
+            rows = [replace(row, variant=case.variant) for row in case.rows(phase)]
+            if len(rows) == 2 and len(self._recorder.document.environments) > 1:
+                rows[1] = replace(rows[1], environment="e2")
+            if all(row.status == "ok" for row in rows) and peaks and min(map(min, peaks)) > 0:
+                metrics = [Metric(median(own), "bytes", "lower", list(own)) for own in peaks]
+                rows = [
+                    replace(row, metrics=row.metrics | {MEMORY: metric})
+                    for row, metric in zip(rows, metrics, strict=True)
+                ]
+            self._rows[case, phase] = rows
+
+    def record(self) -> None:
+        """Judge all rows together, and put them in the result."""
+        both = {key: rows for key, rows in self._rows.items() if rows and rows[-1].speedup}
+        times = [
+            (a.id, [median(_logs(*turns)) for turns in zip(a.samples, b.samples, strict=False)])
+            for a, b in both.values()
+        ]
+        for rows, speedup in zip(
+            both.values(), sequential.judged(times, self._threshold), strict=True
+        ):
+            rows[1] = replace(rows[1], speedup=speedup)
+        weighed = [rows for rows in both.values() if MEMORY in rows[1].metrics]
+        peaks = [
+            (a.id, _logs(*(row.metrics[MEMORY].samples or () for row in (a, b))))
+            for a, b in weighed
+        ]
+        for rows, speedup in zip(weighed, sequential.judged(peaks, self._threshold), strict=True):
+            metric = replace(rows[1].metrics[MEMORY], speedup=speedup)
+            rows[1] = replace(rows[1], metrics=rows[1].metrics | {MEMORY: metric})
+        self._judged = {}
+        for (case, _), rows in both.items():
+            self._judged.setdefault(case, []).append(rows[1])
+        document = self._recorder.document
+        document.rows = [row for rows in self._rows.values() for row in rows]
+        unmeasured = (c for c in self._cases if not self._rows[c, c.offer.phases[0]])
+        document.missing = [each for case in unmeasured for each in case.missing()]
+
+    def _doubts(self, case: Case) -> list[Speedup]:
+        rows = self._judged.get(case, [])
+        found = [row.speedup for row in rows]
+        if _pairs(case) < _MOST_PAIRS_FOR_MEMORY:
+            found += [row.metrics[MEMORY].speedup for row in rows if MEMORY in row.metrics]
+        return [each for each in found if each and each.verdict == "unsure"]
+
+    def _due(self) -> list[Case]:
+        left = self._engine.time_left()
+        most = MOST_PAIRS_WITH_BUDGET
+        if left == math.inf:
+            left = _USUAL_SECONDS - (time.monotonic() - self._started)
+            most = MOST_PAIRS if left > 0 else _PAIRS_IN_ANY_CASE
+        due = [
+            case
+            for case in self._cases
+            if SET_UP not in case.offer.phases
+            and (
+                _pairs(case) < most and self._doubts(case)
+                if self._rows[case, case.offer.phases[0]] and any(s.blocks for s in case.sides)
+                else any(side.trouble is None for side in case.sides)
+            )
+            and case.pair_seconds < self._engine.time_left()
+        ]
+        if left > _ROUNDS_IN_HAND * sum(case.pair_seconds for case in due):
+            return due
+        # Time is short, and finding a change is worth more than proving that there is none.
+        edge = math.log1p(self._threshold) / 2
+        suspects = [
+            case
+            for case in due
+            if _pairs(case) < sequential.FEWEST_PAIRS
+            or any(abs(math.log(each.ratio)) > edge for each in self._doubts(case))
+        ]
+        return suspects or due
+
+    def _pace(self, case: Case, pair: int) -> Pace:
+        """The shorter the turns, the more alike the machine is for both sides.
+
+        Short turns would favour the settings whose threads wake fastest, so those get long ones.
+        """
+        seconds = max(_SHORTEST_TURN, _TURN_SECONDS_FOR_ALL / len(self._cases))
+        if len({side.task.settings for side in case.sides}) > 1:
+            return Pace(Turn(TURN_SECONDS, brief=True))
+        return Pace(Turn(seconds, brief=True, cpu=pair), _TURNS)
+
+    def run(self, progress: Progress, introductions: Introductions) -> None:
+        engine, saved = self._engine, time.monotonic()
+        numbers = {case: number for number, case in enumerate(self._cases)}
+        rounds = max(map(_pairs, self._cases))
+        try:
+            while due := self._due():
+                engine.retire()
+                for case in due:
+                    progress.doing(f"pair {_pairs(case) + 1}: {case.title}")
+                    introductions.meet(case)
+                    started = time.monotonic() - engine.starting_seconds
+                    # Each row has its own order of turns, so that no order can tilt them all.
+                    seed = self._seed * len(numbers) + numbers[case]
+                    measure_pair(engine, case.sides, rounds, seed, self._pace(case, rounds))
+                    case.pair_seconds = time.monotonic() - engine.starting_seconds - started
+                    self._update(case)
+                    if time.monotonic() - saved > _SAVE_SECONDS:
+                        self.record()
+                        self._recorder.save()
+                        saved = time.monotonic()
+                rounds += 1
+                self.record()
+                self._recorder.save()
+                if len(self._cases) > 1:
+                    unsure = sum(bool(self._doubts(case)) for case in self._cases)
+                    progress.say(f"  after {text.plural(rounds, 'round')}: {unsure} unsure")
+        finally:
+            self.record()

@@ -1,0 +1,124 @@
+"""What the two sides of a comparison are, and the cases that they make."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from threadbench._errors import InputError
+from threadbench._measure.engine import Engine
+from threadbench._measure.messages import Trouble
+from threadbench._measure.turns import Side
+from threadbench._records import profile
+from threadbench._settings.knobs import STOCK, spell_all
+from threadbench._settings.ranges import assignments
+from threadbench._settings.settings import Settings, values
+from threadbench._studies import axes, cases
+from threadbench._studies.cases import Case, Entry
+from threadbench._studies.recorder import Recorder
+
+Given = Settings | Mapping[str, Any] | str | Sequence[str] | None
+
+
+@dataclass(frozen=True)
+class Change:
+    """The knobs and parameters that one side sets."""
+
+    given: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def parse(cls, given: Given) -> Change:
+        """From ``Settings``, a mapping, or texts: ``blas=1,heap=keep``, or a profile's path."""
+        if given is None or isinstance(given, Settings | Mapping):
+            return cls(values(given) if isinstance(given, Settings) else dict(given or {}))
+        found: dict[str, Any] = {}
+        pairs = []
+        for text in [given] if isinstance(given, str) else given:
+            if text.endswith(".toml") and "=" not in text:
+                read = profile.read(text)
+                found |= read.settings | read.params
+            elif text != STOCK:
+                pairs += re.split(r"[,\s]+(?=[\w-]+=)", text.strip())
+        return cls(found | assignments(pairs, "--a or --b"))
+
+    def __str__(self) -> str:
+        return spell_all(self.given) or STOCK
+
+    def applied(self, entry: Entry) -> Entry:
+        given = dict(self.given)
+        device = cases.one_device(given.pop("device", entry.device))
+        single = {name: v if isinstance(v, str) else [v] for name, v in given.items()}
+        own = axes.Axes.parse(entry.target, single)
+        for name, listed in (own.params | own.knobs).items():
+            if len(listed) > 1:
+                raise InputError(f"a side takes one value of {name}: list several with --set")
+        both = axes.Axes(entry.axes.params | own.params, entry.axes.knobs | own.knobs)
+        return replace(entry, axes=both, device=device)
+
+
+def check_changes(entry: Entry, changes: Sequence[Change]) -> None:
+    for name, listed in (entry.axes.params | entry.axes.knobs).items():
+        if len(listed) > 1 and any(name in change.given for change in changes):
+            raise InputError(f"{name} has several values in {entry.name}, so a side cannot set it")
+
+
+def _points(entry: Entry, shared: Entry) -> list[tuple[dict[str, Any], Settings]]:
+    """A side's points, in an order that depends only on what both sides share."""
+
+    def ordered(own: dict[str, list[Any]], first: Mapping[str, object]) -> dict[str, list[Any]]:
+        return {name: own[name] for name in (*first, *own)}
+
+    asked = axes.Axes(
+        ordered(entry.axes.params, shared.axes.params), ordered(entry.axes.knobs, shared.axes.knobs)
+    )
+    return [(point, each) for point in asked.as_listed() for each in asked.every_setting()]
+
+
+def cases_of(
+    engine: Engine,
+    recorder: Recorder,
+    key: str,
+    shared: Entry,
+    sides: Sequence[Entry],
+    labels: Sequence[str],
+) -> list[Case]:
+    """One benchmark's cases. ``sides`` have been typed."""
+    points = [_points(entry, shared) for entry in sides]
+    if len(points[0]) != len(points[1]):
+        raise InputError(f"the two sides of {shared.name} read its parameters' values differently")
+    jobs, failed = [], []
+    for entry, label, own in zip(sides, labels, points, strict=True):
+        try:
+            jobs.append(cases.jobs_of(engine, entry))
+        except Trouble as trouble:
+            failed.append(Side(label, entry.task(own[0][0], "", own[0][1]), trouble=trouble))
+    if failed:
+        return [cases.broken(key, shared.name, failed)]
+    common = [
+        job for job in jobs[0] if job in jobs[1] and jobs[0][job].phases == jobs[1][job].phases
+    ]
+    if not common:
+        named = (", ".join(p for offer in own.values() for p in offer.phases) for own in jobs)
+        raise InputError(f"the sides have no phase in common: {' against '.join(named)}")
+    for label, offers in zip(labels, jobs, strict=True):
+        if alone := [job for job in offers if job not in common]:
+            recorder.warn(f"Only {label} has {', '.join(alone)} in {shared.name}: not compared.")
+    varied = [name for name, listed in shared.axes.knobs.items() if len(listed) > 1]
+    return [
+        Case(
+            f"{key}.{number}",
+            shared.name,
+            jobs[0][job],
+            [
+                cases.side(label, entry.task(params, job, settings), offers[job])
+                for label, entry, offers, (params, settings) in zip(
+                    labels, sides, jobs, pair, strict=True
+                )
+            ],
+            variant=spell_all({name: getattr(pair[0][1], name) for name in varied}) or None,
+        )
+        for number, pair in enumerate(zip(*points, strict=True), 1)
+        for job in common
+    ]

@@ -1,0 +1,78 @@
+"""A git revision in a folder of its own, and keeping a program's imports inside it."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+Origins = list[tuple[str, str]]  # each loaded module's name and file
+_INSTALLED = {"site-packages", "dist-packages"}
+
+
+@dataclass(frozen=True)
+class Checkout:
+    name: str  # as the user wrote it
+    commit: str
+    repository: Path  # the user's own tree
+    tree: Path
+    folder: Path  # the place in ``tree`` that matches the user's working directory
+    borrowed: frozenset[Path] = frozenset()  # benchmarks that it lacks, copied from the user's
+
+    def _is_users(self, path: Path) -> bool:
+        """Whether a path is in the user's tree, other than in an environment that is kept there."""
+        if not path.is_relative_to(self.repository) or path.is_relative_to(self.tree):
+            return False
+        inside = path.relative_to(self.repository)
+        folders = (self.repository / each for each in (inside, *inside.parents[:-1]))
+        return not _INSTALLED & set(inside.parts) and not any(
+            (each / "pyvenv.cfg").exists() or (each / "conda-meta").exists() for each in folders
+        )
+
+    def moved(self, path: str) -> str:
+        """The same place in this revision, for an absolute path in the user's tree."""
+        if not os.path.isabs(path):
+            return path
+        real = Path(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
+        return str(self.tree / real.relative_to(self.repository)) if self._is_users(real) else path
+
+    def _roots(self) -> list[Path]:
+        return [each for each in (self.tree, self.tree / "src") if each.is_dir()]
+
+    def _search_path(self, entries: Iterable[str]) -> list[str]:
+        """Its own roots come first, so that they hide an installed copy of the project."""
+        moved = (self.moved(os.path.abspath(entry)) for entry in entries if entry)
+        return list(dict.fromkeys([*map(str, self._roots()), *moved]))
+
+    def environment(self, environ: Mapping[str, str]) -> dict[str, str]:
+        """The variables for a program that runs in this revision."""
+        editable = [entry for entry in sys.path[1:] if self.moved(entry) != entry]
+        entries = [*environ.get("PYTHONPATH", "").split(os.pathsep), *editable]
+        path = os.pathsep.join(self._search_path(entries))
+        return {**environ, "PYTHONPATH": path, "PWD": str(self.folder)}
+
+    def enter(self) -> None:
+        """Make this process such a program."""
+        os.environ.update(self.environment(os.environ))
+        sys.path[:] = self._search_path(sys.path)
+        os.chdir(self.folder)
+
+    def first_stray(self, origins: Origins) -> tuple[str, str] | None:
+        """A module of the project that was loaded from anywhere but this revision."""
+        packages = {
+            each.parent.name for root in self._roots() for each in root.glob("*/__init__.py")
+        }
+        for name, file in origins:
+            top, path = name.partition(".")[0], Path(file)
+            if top.lstrip("_").startswith("threadbench") or top == "sitecustomize":
+                continue  # what does the measuring is the same on both sides
+            shadowed = top in packages - sys.stdlib_module_names
+            if self._is_users(path) or (shadowed and not path.is_relative_to(self.tree)):
+                return name, file
+        return None
+
+    def own_files(self, origins: Origins) -> list[str]:
+        paths = {Path(file) for _, file in origins} - self.borrowed
+        return sorted(str(p.relative_to(self.tree)) for p in paths if p.is_relative_to(self.tree))
