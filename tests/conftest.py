@@ -62,6 +62,11 @@ def python(code, *arguments, env=None):
     return done.stdout
 
 
+def git(*words):
+    identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid"]
+    return subprocess.check_output(["git", *identity, *words], text=True).strip()
+
+
 def refused(done, *words):
     assert done.returncode == 2, done.stderr
     assert len(done.stderr.splitlines()) == 1, done.stderr

@@ -1,4 +1,4 @@
-"""A simulated noisy machine for compare's rule. Run this file for the figures in docs/results.md."""
+"""A simulated noisy machine for compare. Run this file for the figures in docs/results.md."""
 
 import math
 import random

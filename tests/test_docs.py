@@ -1,10 +1,16 @@
+import os
 import re
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
-from conftest import TESTS, python
+import yaml
+from conftest import TESTS, cli, git, python, script
 
 from threadbench._records import profile
 
+PATH = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
 PAGES = [TESTS.parent / "README.md", *sorted(TESTS.parent.glob("docs/*.md"))]
 
 
@@ -22,6 +28,29 @@ def test_the_python_examples_run(page):
 def test_the_example_profile_is_valid(tmp_path):
     (tmp_path / "p.toml").write_text(blocks(TESTS.parent / "docs/formats.md", "toml")[0])
     assert profile.read("p.toml").settings == {"blas": 1, "heap": "keep"}
+
+
+def test_the_example_suite_runs():
+    script(blocks(TESTS.parent / "docs/suites.md", "yaml")[0], "suite.yaml")
+    done = cli("run", "suite.yaml", "--set", "repeats=1", env={"PATH": PATH})
+    assert "14 rows measured in 2 benchmarks" in done.stdout, done.stderr
+
+
+def test_the_ci_recipe_gates_a_pull_request(monkeypatch):
+    workflow = yaml.safe_load(blocks(TESTS.parent / "docs/comparing.md", "yaml")[0])
+    git("init", "-q", "-b", "main", "origin")
+    monkeypatch.chdir("origin")
+    script("[{name: nap, target: 'bench.py:nap'}]", "benchmarks.yaml")
+    for branch, seconds in (("main", 0.005), ("change", 0.008)):
+        git("checkout", "-q", "-B", branch)
+        script(f"import time\ndef nap(): time.sleep({seconds})", "bench.py")
+        git("add", "-A"), git("commit", "-q", "-m", branch)
+    git("clone", "-q", ".", "../clone")
+    variables = {"PATH": PATH, "GITHUB_BASE_REF": "main", "GITHUB_STEP_SUMMARY": "summary.md"}
+    step = workflow["jobs"]["compare"]["steps"][-1]["run"]
+    done = subprocess.run(["bash", "-e", "-c", step], cwd="../clone", env=os.environ | variables)
+    summary = Path("../clone/summary.md").read_text()
+    assert done.returncode == 1 and "slower than origin/main" in summary
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -5,14 +5,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
-from torch.utils.flop_counter import FlopCounterMode
 from toy_workloads import small_net
 
 import threadbench as tb
 from threadbench._workloads.conv_router import ConvRouter
 from threadbench._workloads.device import Device
 from threadbench._workloads.model_jobs import model_jobs, on_device
-from threadbench._workloads.models import vgg
+from threadbench._workloads.models import images
 from threadbench.kernels import _winograd
 
 KNOBS = [
@@ -25,23 +24,6 @@ KNOBS = [
     {"micro_batch": 2},
     {"conv": "winograd", "memory_format": "channels_last", "workers": 2, "micro_batch": 3},
 ]
-
-
-@pytest.mark.parametrize(
-    ("depth", "parameters", "multiply_adds"),
-    [
-        (11, 132_863_336, 7_609_090_048),
-        (13, 133_047_848, 11_308_466_176),
-        (16, 138_357_544, 15_470_264_320),
-        (19, 143_667_240, 19_632_062_464),
-    ],
-)
-def test_vgg_counts(depth, parameters, multiply_adds):
-    network = vgg.network(depth)
-    assert sum(each.numel() for each in network.parameters()) == parameters
-    with FlopCounterMode(display=False) as counter:
-        network(torch.empty(1, 3, 224, 224, device="meta"))
-    assert counter.get_total_flops() // 2 == vgg.multiply_adds(depth, 224) == multiply_adds
 
 
 def results(model, settings=None):
@@ -63,7 +45,7 @@ def test_each_knob_gives_stocks_outputs_and_gradients(knobs):
 
 
 def test_tuned_vgg19_gives_stocks_outputs_and_gradients():
-    model = vgg.vgg19(batch=4, image=64, dropout=0.0)
+    model = images.vgg19(batch=4, image=64, dropout=0.0)
     stock = results(model)
     assert 0.1 < stock[0].std() < 100  # neither vanished nor overflowed
     tuned = results(model, tb.Settings(**KNOBS[-1]))

@@ -12,10 +12,19 @@ SAMPLES = TESTS / "samples"
 SWEEP = SAMPLES / "sweep-format-1.json"
 
 
+def holds(opened, stored):
+    """Whether all that was stored is there. Fields that are newer than the file may be too."""
+    if isinstance(stored, dict):
+        return all(key in opened and holds(opened[key], value) for key, value in stored.items())
+    if isinstance(stored, list):
+        return len(opened) == len(stored) and all(map(holds, opened, stored))
+    return opened == stored
+
+
 @pytest.mark.parametrize("path", sorted(SAMPLES.glob("*.json")), ids=lambda path: path.name)
 def test_every_released_format_opens_whole(path):
     result = tb.load(path)
-    assert result.to_dict() == json.loads(path.read_text())
+    assert holds(result.to_dict(), json.loads(path.read_text()))
     assert result.rows[0]["workload"] in str(result)
     assert result.plot().axes
 

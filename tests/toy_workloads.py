@@ -137,3 +137,48 @@ def takes_a_knob_name(blas=1):
 
 def plain(n: int):
     time.sleep(0.001 * n)
+
+
+@tb.workload
+def waits(ms: float = 2, megabytes: int = 0, tag: str = ""):
+    held = b"x" * (megabytes << 20)
+    return lambda: (time.sleep(ms / 1000), held)
+
+
+@tb.workload
+def logs_overlap():
+    def run():
+        started = time.monotonic()
+        time.sleep(0.01)
+        with Path(f"{os.getpid()}.calls").open("a") as log:
+            log.write(f"{started} {count_of('affinity')}\n")
+
+    return run
+
+
+@tb.workload
+def rank_checks(dies: bool = False):
+    """Each rank has other data, so its gradients equal the rest's only if they were averaged."""
+    import torch
+
+    rank, module = (
+        torch.distributed.get_rank() if torch.distributed.is_initialized() else 0,
+        torch.nn.Linear(1, 1),
+    )
+
+    def note(weight):
+        Path(f"{os.getpid()}.pid").touch()
+        if dies and rank == 1:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    module.weight.register_post_accumulate_grad_hook(note)
+    clear = module.zero_grad
+
+    def log_and_clear(_=None):
+        if module.weight.grad is not None and torch.distributed.is_initialized():
+            size = torch.distributed.get_world_size()
+            Path(f"gradient-{size}-{rank}").write_text(str(module.weight.grad.item()))
+        clear()
+
+    module.zero_grad = log_and_clear
+    return tb.Model(module, torch.full((4, 1), rank + 1.0), torch.mean)

@@ -9,6 +9,18 @@ class InputError(ValueError):
     """What the user asked for cannot be done. The message names the value and the way out."""
 
 
+class Unsupported(Exception):
+    """A workload cannot run in the way that a row asks. That row is skipped."""
+
+
+def require(what: str, extra: str, *modules: str) -> None:
+    """Refuse, with the line that installs them, if optional modules are not there."""
+    from importlib.util import find_spec
+
+    if lacking := [name for name in modules if find_spec(name) is None]:
+        raise InputError(f"{what} needs the {extra} extra: pip install {' '.join(lacking)}")
+
+
 def shown(value: object) -> str:
     """A user's value as it is quoted in a message: on one line, and cut if it is long."""
     text = repr(value)

@@ -61,6 +61,7 @@ def command(
     batch: options.Batch = None,
     given: options.Set = None,
     phase: options.Phase = None,
+    backend: options.Backend = None,
     filters: options.Filter = None,
     threshold: Annotated[
         str, option("--threshold", "PERCENT", "The least change that counts; 5% by default.")
@@ -75,6 +76,8 @@ def command(
         str | None,
         option("--format", "table|markdown|csv|html", "Markdown is a pull-request comment."),
     ] = None,
+    on: options.On = None,
+    slurm: options.Slurm = None,
     budget: options.Budget = None,
     timeout: options.Timeout = None,
     out: options.Out = None,
@@ -93,7 +96,6 @@ def command(
     """
     from threadbench._cli import finish
     from threadbench._report import comparison, formats
-    from threadbench._report.progress import Progress
     from threadbench._studies.compare import Compare
     from threadbench._studies.request import Request
 
@@ -110,11 +112,17 @@ def command(
         texts=given or (),
         filters=filters or (),
         phase=phase,
+        backend=backend,
         threshold=threshold,
     )
-    interrupted = finish.was_interrupted(lambda: study.run(Progress(), dry_run))
+    ending = finish.run(study, dry_run, on, slurm)
     document = study.recorder.document
     if as_json or not dry_run:
-        finish.show(document, as_json, [] if dry_run else finish.saved(study.recorder), name)
+        finish.show(
+            document,
+            as_json,
+            [] if dry_run else finish.saved(study.recorder) + ending.lines(),
+            name,
+        )
     regressed = fail and comparison.has_regression(document)
-    return 130 if interrupted else int(regressed or finish.failed(document))
+    return ending.status(regressed or finish.failed(document))

@@ -6,22 +6,51 @@ import os
 import shlex
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Sequence
+from dataclasses import dataclass
 
+from threadbench._errors import InputError, unknown
 from threadbench._records import result_file
 from threadbench._records.schema import Document
 from threadbench._report import formats
+from threadbench._report.progress import Progress
 from threadbench._report.summary import summary
+from threadbench._settings.ranges import assignments
 from threadbench._studies.recorder import Recorder
+from threadbench._studies.request import Study
 from threadbench._workloads.command import masked
 
 
-def was_interrupted(run: Callable[[], object]) -> bool:
+@dataclass(frozen=True)
+class Ending:
+    interrupted: bool
+    lost: bool = False  # a Slurm job ended before it was done
+    running: Sequence[str] = ()  # the Slurm jobs that go on
+
+    def lines(self) -> list[str]:
+        jobs = " ".join(self.running)
+        return [f"Still queued or running: {jobs}. To cancel them: scancel {jobs}"] * bool(jobs)
+
+    def status(self, failed: bool) -> int:
+        return 130 if self.interrupted else int(failed or self.lost)
+
+
+def run(study: Study, dry_run: bool, on: str | None, slurm: list[str] | None) -> Ending:
+    if on not in (None, "slurm"):
+        raise unknown("place to run on", on, ["slurm"])
+    if slurm and not on:
+        raise InputError("--slurm describes the jobs of --on slurm: give that too")
+    jobs, interrupted = None, False
+    if on:
+        from threadbench._settings.cluster import Cluster
+        from threadbench._studies.on_slurm import OnSlurm
+
+        jobs = OnSlurm(study, Cluster.parse({**study.slurm, **assignments(slurm or (), "--slurm")}))
     try:
-        run()
+        (jobs or study).run(Progress(), dry_run)
     except KeyboardInterrupt:
-        return True
-    return False
+        interrupted = True
+    return Ending(interrupted, jobs.lost, jobs.running) if jobs else Ending(interrupted)
 
 
 def continuation(recorder: Recorder) -> str:

@@ -37,8 +37,8 @@ def command(
     for name in functions:
         given = spell_all(defaults[name]).replace("=stock", "=None")
         print(
-            f"{name:<13} {about[name]}",
-            *(" " * 16 + line for line in textwrap.wrap(given, 80)),
+            f"{name:<18} {about[name]}",
+            *(" " * 21 + line for line in textwrap.wrap(given, 76)),
             sep="\n",
         )
     print()

@@ -33,6 +33,9 @@ Set = Annotated[
     list[str] | None, option("--set", "KEY=VALUES", "A parameter or a knob. May be repeated.")
 ]
 Phase = Annotated[str | None, option("--phase", "NAMES", "Only these, such as forward.")]
+Backend = Annotated[
+    str | None, option("--backend", "NAME", "torch, torch-compile, onnxruntime, jax or tensorflow.")
+]
 Filter = Annotated[
     list[str] | None,
     option(
@@ -46,6 +49,15 @@ Timeout = Annotated[
     str | None, option("--timeout", "TIME", "Call a worker hung after this long without an answer.")
 ]
 Out = Annotated[Path | None, option("--out", "FILE", "Where to save the result.")]
+On = Annotated[str | None, option("--on", "slurm", "Measure in Slurm jobs, not here.")]
+Slurm = Annotated[
+    list[str] | None,
+    option(
+        "--slurm",
+        "KEY=VALUE",
+        "partition, account, qos, constraint, time, cpus, memory, gpus, exclusive, jobs or wait.",
+    ),
+]
 Seed = Annotated[int, option("--seed", "N", "Seeds the search and the order of turns.")]
 Resume = Annotated[bool, typer.Option("--resume", help="Measure only what an earlier run left.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the plan and stop.")]

@@ -22,6 +22,8 @@ def command(
     print_config: Annotated[
         bool, typer.Option("--print-config", help="Show the resolved suite and stop.")
     ] = False,
+    on: options.On = None,
+    slurm: options.Slurm = None,
     budget: options.Budget = None,
     timeout: options.Timeout = None,
     out: options.Out = None,
@@ -33,7 +35,6 @@ def command(
     """Measure a suite: a list of named benchmarks."""
     from threadbench._cli import finish
     from threadbench._records import suite
-    from threadbench._report.progress import Progress
     from threadbench._studies import cases
     from threadbench._studies.request import Request
     from threadbench._studies.suite_run import SuiteRun
@@ -44,8 +45,10 @@ def command(
         print(read.as_yaml(), end="")
         return 0
     study = SuiteRun(read, Request.parse(budget, timeout, seed, out, resume, is_command=True))
-    interrupted = finish.was_interrupted(lambda: study.run(Progress(), dry_run))
+    ending = finish.run(study, dry_run, on, slurm)
     document = study.recorder.document
     if as_json or not dry_run:
-        finish.show(document, as_json, [] if dry_run else finish.saved(study.recorder))
-    return 130 if interrupted else int(finish.failed(document))
+        finish.show(
+            document, as_json, [] if dry_run else finish.saved(study.recorder) + ending.lines()
+        )
+    return ending.status(finish.failed(document))

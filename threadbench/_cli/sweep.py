@@ -26,7 +26,17 @@ def command(
         str | None,
         option("--device", "NAMES", "cpu, cuda or cuda:N. By default the CPU and any GPU."),
     ] = None,
+    backend: Annotated[
+        str | None,
+        option(
+            "--backend",
+            "NAMES",
+            "torch, torch-compile, onnxruntime, jax, tensorflow: a curve each.",
+        ),
+    ] = None,
     no_tune: Annotated[bool, typer.Option("--no-tune", help="Measure stock alone.")] = False,
+    on: options.On = None,
+    slurm: options.Slurm = None,
     budget: options.Budget = None,
     timeout: options.Timeout = None,
     out: options.Out = None,
@@ -42,7 +52,6 @@ def command(
     --conv stock,im2col,direct.
     """
     from threadbench._cli import finish
-    from threadbench._report.progress import Progress
     from threadbench._settings.ranges import assignments
     from threadbench._studies.request import Request
     from threadbench._studies.sweep import Sweep
@@ -53,9 +62,10 @@ def command(
         Request.parse(budget, timeout, seed, out, resume, is_command=True),
         phase=phase,
         device=device,
+        backend=backend,
         tune=not no_tune,
     )
-    interrupted = finish.was_interrupted(lambda: sweep.run(Progress(), dry_run))
+    ending = finish.run(sweep, dry_run, on, slurm)
     recorder, closing = sweep.recorder, []
     document = recorder.document
     if recorder.saved and not dry_run:
@@ -67,8 +77,8 @@ def command(
             closing.append(f"To continue: {finish.continuation(recorder)}")
     failed = finish.failed(document)
     if as_json or failed or not dry_run:
-        finish.show(document, as_json, closing)
-    return 130 if interrupted else int(failed)
+        finish.show(document, as_json, closing + ending.lines())
+    return ending.status(failed)
 
 
 def _draw(recorder: Recorder) -> Path | None:

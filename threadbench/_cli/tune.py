@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 from pathlib import Path
 from typing import Annotated
@@ -23,12 +24,13 @@ def command(
         ),
     ] = None,
     phase: Annotated[str | None, option("--phase", "NAME", "By default a model's step.")] = None,
+    backend: options.Backend = None,
     objective: Annotated[
         str,
         option(
             "--objective",
-            "time|tail|cpu",
-            "Time (the default), the 99th percentile, or CPU-seconds.",
+            "time|tail|cpu|throughput",
+            "Time (the default), the 99th percentile, CPU-seconds, or the total of several copies.",
         ),
     ] = "time",
     metric: Annotated[
@@ -52,6 +54,8 @@ def command(
         Path | None,
         option("--save-profile", "FILE", "By default threadbench.toml, numbered if that exists."),
     ] = None,
+    on: options.On = None,
+    slurm: options.Slurm = None,
     budget: options.Budget = None,
     timeout: options.Timeout = None,
     out: options.Out = None,
@@ -67,7 +71,6 @@ def command(
     from threadbench._cli import finish
     from threadbench._errors import InputError
     from threadbench._records import files, profile
-    from threadbench._report.progress import Progress
     from threadbench._settings.ranges import assignments
     from threadbench._studies.request import Request
     from threadbench._studies.tune import Tune
@@ -80,6 +83,7 @@ def command(
         ({"batch": batch}, assignments(given or ())),
         Request.parse(budget, timeout, seed, out, resume, is_command=True),
         phase=phase,
+        backend=backend,
         objective=objective,
         metric=metric,
         higher_is_better=higher_is_better,
@@ -88,13 +92,15 @@ def command(
         max_memory=max_memory,
         trials=trials,
     )
-    interrupted = finish.was_interrupted(lambda: tune.run(Progress(), dry_run))
+    ending = finish.run(tune, dry_run, on, slurm)
     recorder, closing = tune.recorder, []
     document = recorder.document
     if recorder.saved and not dry_run:
         recorder.save()
         study = (
-            f" and the optuna study {Path(document.tuning.study).name}" if document.tuning else ""
+            f" and the optuna study {os.path.relpath(document.tuning.study)}"
+            if document.tuning
+            else ""
         )
         closing.append(f"Saved {recorder.path}{study}.")
         if document.complete and document.tuning:
@@ -110,5 +116,5 @@ def command(
             closing.append(f"To continue: {finish.continuation(recorder)}")
     failed = any(row.status == "failed" and row.label == "stock" for row in document.rows)
     if as_json or failed or not dry_run:
-        finish.show(document, as_json, closing)
-    return 130 if interrupted else int(failed)
+        finish.show(document, as_json, closing + ending.lines())
+    return ending.status(failed)

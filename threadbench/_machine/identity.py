@@ -79,11 +79,14 @@ class Machine:
     huge_pages: str | None = None
     gpus: tuple[Gpu, ...] = ()
 
-    def differences(self, other: Machine) -> list[str]:
-        """What makes ``other`` a different machine as far as timings go."""
+    def likeness(self) -> dict[str, object]:
+        """What two machines must have in common for their timings to be alike."""
         names = ("model", "cpus", "cores", "sockets", "numa_nodes", "cpu_budget")
-        pairs = ((name, getattr(self, name), getattr(other, name)) for name in names)
-        return [f"{name} was {old}, is {new}" for name, old, new in pairs if old != new]
+        return {name: getattr(self, name) for name in names}
+
+    def differences(self, other: Machine) -> list[str]:
+        old, new = self.likeness(), other.likeness()
+        return [f"{name} was {old[name]}, is {new[name]}" for name in old if old[name] != new[name]]
 
 
 def simd_flags(flags: str) -> tuple[str, ...]:

@@ -16,15 +16,18 @@ import psutil
 
 from threadbench._errors import InputError
 from threadbench._machine.identity import Gpu
-from threadbench._measure.messages import Block, Task, Turn
+from threadbench._measure.company import Company, Instances, Ranks
+from threadbench._measure.messages import Block, Launch, Task, Turn
 from threadbench._measure.verify import own_code, verified
 from threadbench._records.environment import loaded_runtimes
 from threadbench._records.schema import Runtime
 from threadbench._runtimes import observe
-from threadbench._runtimes.injected._threadbench_probe import origins
+from threadbench._runtimes.injected._threadbench_probe import has_forked, origins
 from threadbench._runtimes.pinning import start_on
 from threadbench._runtimes.scope import live
+from threadbench._runtimes.share import share
 from threadbench._runtimes.stack import own_stack
+from threadbench._runtimes.startup import inter_op as torch_inter_op
 from threadbench._settings.knobs import KNOBS
 from threadbench._settings.settings import Settings, values
 from threadbench._workloads import device, jobs, target
@@ -65,14 +68,21 @@ def _children() -> tuple[float, int]:
 class Bench:
     """Holds one task ready at a time. Its methods are the requests that a worker answers."""
 
-    def __init__(self, wanted: target.Target, startup: Settings, preload: bool) -> None:
+    def __init__(self, wanted: target.Target, launch: Launch) -> None:
+        startup, seat = launch.startup, launch.seat
         if wanted.checkout:
             wanted.checkout.enter()
-        if startup.inter_op or (preload and wanted.name in BUILT_IN):
+        if startup.inter_op or startup.ranks or (launch.preload and wanted.name in BUILT_IN):
             import torch
         if startup.inter_op:
             torch.set_num_interop_threads(startup.inter_op)
-        self._startup, self._checkout = startup, wanted.checkout
+        self._company = Company()
+        if seat:
+            self._share = share(seat.beside, seat.index)
+            self._share.__enter__()  # for the life of the process
+            self._company = (Ranks if startup.ranks else Instances)(seat)
+        self._startup, self._backend, self._checkout = startup, launch.backend, wanted.checkout
+        self._own_pools: list[Runtime] = []  # the backend's
         self._open = contextlib.ExitStack()
         self._device = device.Device()
         self._readings: list[dict[str, Any]] | None = None
@@ -85,6 +95,7 @@ class Bench:
         """Turn to another target of the same family."""
         self.release()
         self._built: tuple[object, dict[str, jobs.Job]] | None = None
+        self._served: tuple[jobs.Job, jobs.Job] | None = None  # a job, and the same on the backend
         self._warmed: set[tuple[str, Settings]] = set()
         self._function = target.load(wanted)
         self._signature = signature_of(self._function)
@@ -110,7 +121,13 @@ class Bench:
         }
 
     def runtimes(self) -> list[Runtime]:
-        return loaded_runtimes()
+        return [each for each in self._own_pools if each.knob != "inter_op"] or loaded_runtimes()
+
+    def inter_op(self) -> int | None:
+        """The stock count of inter-op threads, if the calls so far show that it can matter."""
+        if self._own_pools:
+            return next((each.threads for each in self._own_pools if each.knob == "inter_op"), None)
+        return torch_inter_op() if has_forked() else None
 
     def gpus(self) -> tuple[Gpu, ...]:
         return device.gpus()
@@ -121,7 +138,7 @@ class Bench:
         # Processes that the set-up starts keep the limits they were born with.
         key = arguments, task.settings if _children()[1] else None
         if self._built is None or self._built[0] != key:
-            self._built = None
+            self._built = self._served = None
             if _resident() > self._collected_bytes + _WORTH_COLLECTING:
                 gc.collect()
                 self._device.release()
@@ -137,7 +154,13 @@ class Bench:
             found = self._jobs(task)
         if task.job not in found:
             raise InputError(f"the workload has no phase {task.job} with these parameters")
-        self._job, self._device = found[task.job], device.named(task.device)
+        self._job, self._device = found[task.job], device.named(self._company.device(task.device))
+        if self._backend:
+            if self._served is None or self._served[0] is not self._job:
+                self._served = None
+                with live(task.settings):
+                    self._served = self._job, self._job.on_backend(self._backend)
+            self._job = self._served[1]
         self._open.enter_context(live(task.settings))  # anew, in case the set-up changed a count
         passed = dict.fromkeys(name for name in self._signature.offers if name in KNOBS)
         self._open.enter_context(self._job.prepared(replace(task.settings, **passed), self._device))
@@ -148,15 +171,19 @@ class Bench:
     def _warm_up(self, turn: Turn) -> None:
         # A GPU's first call also loads kernels, and its second may still allocate.
         calls, loops, started = 1 if self._device.name == "cpu" else 3, 1, perf_counter()
-        while calls > 0 or perf_counter() - started < min(turn.seconds or 1, _WARM_SECONDS):
+        company, seconds = self._company, min(turn.seconds or 1, _WARM_SECONDS)
+        while company.in_step(calls > 0 or perf_counter() - started < seconds):
             before = perf_counter()
-            self._job.time(loops)
+            self._job.warm(loops)
             self._call_seconds = max(1e-9, perf_counter() - before) / loops  # with any set-up
-            calls, loops = calls - 1, max(1, min(2 * loops, int(0.01 / self._call_seconds)))
+            loops = company.in_step(max(1, min(2 * loops, int(0.01 / self._call_seconds))))
+            calls -= 1
 
     def measure(self, task: Task, turn: Turn) -> Block:
         if task == self._task:
             return self._turn(task, turn)
+        if self._backend:  # it compiles for one size, and has made a call by the time it is ready
+            turn = replace(turn, warm_params=None)
         kind = task.job, replace(task.settings, micro_batch=None)
         if turn.warm_params is not None and kind not in self._warmed:
             self._prepare(replace(task, params=turn.warm_params))
@@ -171,27 +198,31 @@ class Bench:
             resident, started = _resident(), perf_counter()
             block = self._turn(task, turn)
             took, grown = perf_counter() - started, _resident() - resident
-            if took > _LONGEST_SETTLING_CALL or grown < took * _SETTLED_BYTES_A_SECOND:
+            growing = took < _LONGEST_SETTLING_CALL and grown > took * _SETTLED_BYTES_A_SECOND
+            if not self._company.agreed(growing):
                 return block
         return self._turn(task, turn)
 
     def _turn(self, task: Task, turn: Turn) -> Block:
         length = _SHORTEST_SAMPLE if turn.each_call else turn.seconds / _SAMPLES_A_TURN
-        loops = max(1, math.ceil(max(length, _SHORTEST_SAMPLE) / self._call_seconds))
+        company = self._company
+        loops = company.in_step(math.ceil(max(length, _SHORTEST_SAMPLE) / self._call_seconds) or 1)
         samples: list[tuple[float, ...]] = []
         # Just after a pause a call is slow, and the median of three hides that.
         fewest = 3 if turn.brief and self._call_seconds < _WARM_SECONDS else 1
         if turn.cpu is not None and self._is_serial:
             start_on(turn.cpu)
         children_before = _children()[0]
+        company.agreed(0)  # all copies start together
         cpu_before, started = process_time(), perf_counter()
-        while (
+        while company.in_step(
             len(samples) < fewest
             or perf_counter() - started + loops * max(samples[-1]) / 2 < turn.seconds
         ):
             samples.append(self._job.time(loops))
         cpu = process_time() - cpu_before
         self._is_serial = cpu < _SERIAL * (perf_counter() - started)
+        company.linger(lambda: self._job.warm(1))
         children_after, children_bytes = _children()
         calls = len(samples) * loops
         if turn.brief:
@@ -204,14 +235,21 @@ class Bench:
             self._observe(task),
             work,
             carried_bytes=self._carried_bytes,
+            metrics=self._job.finish_turn(),
         )
 
     def _observe(self, task: Task) -> list[dict[str, Any]]:
         if self._readings is None:
             log = os.pread(2, 1 << 20, 0).decode(errors="replace")  # standard error is a file
             self._readings = observe.started_with(self._startup, log)
-        found = observe.current() + self._readings + self._job.observe() + self._device.observe()
-        pinned = next((e.wanted.get("affinity") for e in own_stack().entries), None)
+        own, self._own_pools = self._job.observe(), self._job.runtimes()
+        # Beside a backend with pools of its own, torch is loaded only to check it.
+        theirs = {each["knob"] for each in own} if self._own_pools else set()
+        found = [each for each in observe.current() + self._readings if each["knob"] not in theirs]
+        found += own + self._device.observe() + self._company.observe()
+        pinned = next(
+            filter(None, (e.wanted.get("affinity") for e in reversed(own_stack().entries))), None
+        )
         if self._checkout and self._proof[0] != len(sys.modules):
             self._proof = len(sys.modules), [own_code(self._checkout, origins())]
         return verified(task.settings, found + self._proof[1], pinned)

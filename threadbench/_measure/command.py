@@ -84,15 +84,19 @@ class CommandRunner:
     def __init__(self, target: Target) -> None:
         self._argv, self._checkout = target.argv, target.checkout
         self._runtimes: dict[str, Runtime] | None = None
+        self._inter_op: int | None = None
 
     def signature(self) -> Signature:
         return Signature({name: Parameter() for name in placeholders(self._argv)})
 
     def offers(self, params: dict[str, Any]) -> dict[str, Offer]:
-        return {PLAIN_PHASE: Offer((PLAIN_PHASE,))}
+        return {PLAIN_PHASE: Offer((PLAIN_PHASE,), ignores=("instances", "ranks"))}
 
     def runtimes(self) -> list[Runtime]:
         return list((self._runtimes or {}).values())
+
+    def inter_op(self) -> int | None:
+        return self._inter_op
 
     def measure(self, task: Task, limits: Limits) -> Block:
         settings, pinned = task.settings, launch.cpus(task.settings)
@@ -127,12 +131,16 @@ class CommandRunner:
             reports = _reports(folder)
         observed = _readings(reports, complaints)
         complaints = startup.without_banner(complaints)
-        if status := group.process.returncode:
+        if status := group.status():
             raise Trouble(
                 "failed", f"the command {ending(status)}{last_words(complaints or printed)}"
             )
         if self._runtimes is None:
             self._runtimes = _runtimes(observed, mapped)
+            if any(report["forked"] for report in reports):
+                self._inter_op = next(
+                    (r["value"] for r in observed if r["knob"] == "inter_op"), None
+                )
         if checkout:
             origins = [each for report in reports for each in report["origins"]]
             observed.append(own_code(checkout, origins))

@@ -10,11 +10,14 @@ from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 from threadbench._machine import memory
+from threadbench._machine.budget import cpu_budget
 from threadbench._measure.command import CommandRunner
-from threadbench._measure.messages import Block, OutOfTime, Task, Trouble, Turn
+from threadbench._measure.messages import Block, Launch, OutOfTime, Task, Trouble, Turn
 from threadbench._measure.process import Worker
+from threadbench._measure.team import Team
 from threadbench._measure.watch import RESERVE_BYTES, Limits
-from threadbench._settings.settings import Settings, values
+from threadbench._settings.settings import Settings, copies, values
+from threadbench._workloads.backends import BACKENDS
 from threadbench._workloads.target import Target
 
 MAX_WORKERS = 24
@@ -29,7 +32,11 @@ class _Key(NamedTuple):
 
     slot: Hashable
     family: Hashable
-    startup: Settings
+    launch: Launch
+
+
+def _started(target: Target, launch: Launch) -> Worker | Team:
+    return (Team if values(launch.startup, "scaling") else Worker)(target, launch)
 
 
 def too_large(needed: float, room: float) -> Trouble:
@@ -39,15 +46,21 @@ def too_large(needed: float, room: float) -> Trouble:
 class Engine:
     """Keeps suspended workers for reuse: one for each slot, family and choice of start-up knobs."""
 
-    def __init__(self, target: Target, budget: float | None, timeout: float | None) -> None:
-        self.target = target
+    def __init__(
+        self,
+        target: Target,
+        budget: float | None,
+        timeout: float | None,
+        backend: str | None = None,
+    ) -> None:
+        self.target, self.backend = target, backend
         self.deadline = math.inf if budget is None else time.monotonic() + budget
         self.start_seconds = 0.0  # what a new worker costs before its first call
         self.starting_seconds = 0.0  # spent in ``start_together`` so far
         self._commands: dict[Target, CommandRunner] = {}
         self._timeout = timeout
         self._idle = min(LONGEST_IDLE, max(3.0, (budget or math.inf) / 5))
-        self._workers: dict[_Key, Worker] = {}  # the one used longest ago comes first
+        self._workers: dict[_Key, Worker | Team] = {}  # the one used longest ago comes first
 
     def __enter__(self) -> Self:
         return self
@@ -66,9 +79,22 @@ class Engine:
     def target_of(self, task: Task) -> Target:
         return task.target or self.target
 
+    def backend_of(self, task: Task) -> str | None:
+        return task.backend or self.backend
+
+    def _sent(self, task: Task) -> Task:
+        """A task as its worker gets it. A share does not reach a backend's own pool by itself."""
+        settings = task.settings
+        if self.backend_of(task) and settings.instances and not settings.intra_op:
+            settings = replace(settings, intra_op=max(1, cpu_budget().count // settings.instances))
+        return replace(task, target=None, settings=settings)
+
     def _key(self, slot: Hashable, task: Task) -> _Key:
-        startup = Settings(**values(task.settings, "start-up"))
-        return _Key(slot, self.target_of(task).family, startup)
+        settings, backend = self._sent(task).settings, self.backend_of(task)
+        fixed = values(settings, "start-up", "scaling")
+        if backend and BACKENDS[backend].fixed_pools:
+            fixed["intra_op"] = settings.intra_op
+        return _Key(slot, self.target_of(task).family, Launch(Settings(**fixed), backend))
 
     def _command(self, task: Task) -> CommandRunner | None:
         target = self.target_of(task)
@@ -87,7 +113,7 @@ class Engine:
         worker = self._workers.get(self._key(slot, task))
         return worker is not None and worker.alive
 
-    def _worker(self, slot: Hashable, task: Task, needed: float = 0.0) -> Worker:
+    def _worker(self, slot: Hashable, task: Task, needed: float = 0.0) -> Worker | Team:
         if self.time_left() <= 0:
             raise OutOfTime
         key, target = self._key(slot, task), self.target_of(task)
@@ -99,7 +125,7 @@ class Engine:
             if worker:
                 self._workers[key] = worker
         if worker is None:
-            worker = self._workers[key] = Worker(target, key.startup)
+            worker = self._workers[key] = _started(target, key.launch)
             worker.start(self.limits())
         if worker.target != target:
             worker.target = target
@@ -118,7 +144,7 @@ class Engine:
         started = time.monotonic()
         self._make_room(0, 0)
         for key, target in lacking.items():
-            self._workers[key] = Worker(target, key.startup, preload=True)
+            self._workers[key] = _started(target, replace(key.launch, preload=True))
             self._workers[key].begin()
         for key in lacking:
             with contextlib.suppress(Trouble):  # the row that needs it will meet the same again
@@ -160,10 +186,9 @@ class Engine:
         worker = self._worker(slot, task, needed)
         if turn.cut_off is not None:  # the request also covers the set-up and the warm-up
             allowed = 4 * turn.cut_off + turn.seconds + 2 * self.start_seconds + 1
-            limits = replace(limits, cut_off=allowed)
-        block: Block = worker.ask("measure", replace(task, target=None), turn, limits=limits)
-        if task.device == "cpu" and len(worker.group.members()) > 1:
-            return replace(block, peak_bytes=max(block.peak_bytes, worker.peak_bytes))
+            if not self.backend_of(task):  # compiling may take any time
+                limits = replace(limits, cut_off=allowed * copies(task.settings))
+        block: Block = worker.ask("measure", self._sent(task), turn, limits=limits)
         return block
 
     def release(self, slot: Hashable, task: Task) -> None:

@@ -17,6 +17,7 @@ from threadbench._runtimes.startup import without_banner
 # Its input closes when this process ends, even by SIGKILL. A suspended worker could not notice.
 _GUARDIAN = 'read _; kill -s KILL -- "-$0"'
 _RELIST_SECONDS = 1.0
+_SIGNAL_SECONDS = 1.0
 
 
 class Group:
@@ -53,6 +54,13 @@ class Group:
                 resident += member.memory_info().rss
                 seconds += sum(member.cpu_times()[:4])
         return resident, seconds
+
+    def status(self) -> int:
+        """The exit status, once it has ended."""
+        if self.process.wait() == -signal.SIGTERM:
+            # A scheduler signals each process of a job. If ours is coming, the row has not failed.
+            time.sleep(_SIGNAL_SECONDS)
+        return self.process.returncode
 
     def kill(self) -> None:
         strays = self.members(fresh=self.process.returncode is None)[1:]  # may have left the group

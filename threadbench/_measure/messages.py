@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import Any, Literal
 
+from threadbench._records.schema import Metric
 from threadbench._settings.settings import Settings
 from threadbench._workloads.target import Target
 
@@ -20,6 +21,32 @@ class Task:
     settings: Settings = field(default_factory=Settings)
     device: str = "cpu"
     target: Target | None = None  # by default the engine's
+    backend: str | None = None  # the same; and then eager torch
+
+
+@dataclass(frozen=True)
+class Seat:
+    """A worker's place among copies that run at once."""
+
+    rank: int
+    count: int
+    beside: int  # how many of them are on its machine
+    meeting: str  # where they find each other
+    host: str | None = None  # the Slurm node that it runs on, if it is started through srun
+
+    @property
+    def index(self) -> int:
+        return self.rank % self.beside
+
+
+@dataclass(frozen=True)
+class Launch:
+    """What is fixed for a worker's life."""
+
+    startup: Settings
+    backend: str | None = None
+    seat: Seat | None = None
+    preload: bool = False  # a built-in workload imports torch at once, not when it is built
 
 
 @dataclass(frozen=True)
@@ -46,6 +73,13 @@ class Block:
     work: dict[str, tuple[float | None, ...]] = field(default_factory=dict)
     output: str = ""  # what a command printed
     carried_bytes: int = 0  # of the peak, what earlier tasks left in the process
+    metrics: dict[str, Metric] = field(default_factory=dict)  # the job's own
+    rates: dict[str, list[float]] = field(default_factory=dict)  # calls a second, of all copies
+
+    def throughput(self, phase: str) -> float:
+        """Items a second, or calls where the job counts no items."""
+        calls = median(self.rates[phase]) if self.rates else 1 / median(self.samples[phase])
+        return calls * (next(iter(self.work.get(phase, ())), None) or 1)
 
     @property
     def call_seconds(self) -> float:
@@ -61,6 +95,8 @@ class Block:
             later.work,
             later.output,
             later.carried_bytes,
+            later.metrics,
+            {phase: rates + later.rates[phase] for phase, rates in self.rates.items()},
         )
 
 

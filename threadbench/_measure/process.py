@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import os
 import pickle
 import queue
@@ -12,17 +13,20 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
+from dataclasses import replace
 from typing import Any
 
 import psutil
 
 from threadbench._machine.budget import allowed_cpus
+from threadbench._measure import slurm
 from threadbench._measure.group import Group, ending, last_words, tail
-from threadbench._measure.messages import Trouble
+from threadbench._measure.messages import Block, Launch, Trouble
 from threadbench._measure.watch import Limits, Watch
+from threadbench._runtimes.rest import LONGEST_SPIN
 from threadbench._runtimes.startup import SHOW_BANNER
-from threadbench._settings.settings import Settings
-from threadbench._settings.variables import startup_variables
+from threadbench._settings.variables import backend_variables, startup_variables
 from threadbench._workloads.target import Target
 
 # The worker finds modules where this process does. It also undoes the pinning to one CPU that
@@ -30,29 +34,33 @@ from threadbench._workloads.target import Target
 _BOOTSTRAP = """\
 import json, os, sys
 sys.path[:], cpus = json.loads(sys.argv.pop())
-if hasattr(os, "sched_setaffinity"):
+if cpus and hasattr(os, "sched_setaffinity"):
     os.sched_setaffinity(0, cpus)
 from {module} import {function}
 {function}()"""
 _DIED = object()
 
 
-def python_command(module: str, function: str) -> list[str]:
+def python_command(module: str, function: str, host: str | None = None) -> list[str]:
     """Runs one of this package's functions in a fresh interpreter."""
     path = [os.path.abspath(entry) for entry in sys.path]
     code = _BOOTSTRAP.format(module=module, function=function)
-    return [sys.executable, "-P", "-c", code, json.dumps([path, allowed_cpus()])]
+    before, cpus = (slurm.on_host(host), ()) if host else ([], allowed_cpus())
+    return [*before, sys.executable, "-P", "-c", code, json.dumps([path, cpus])]
 
 
 class Worker:
-    def __init__(self, target: Target, startup: Settings, preload: bool = False) -> None:
-        """With ``preload`` a built-in workload imports torch at once, not when it is built."""
+    def __init__(self, target: Target, launch: Launch) -> None:
+        startup, self._host = launch.startup, launch.seat.host if launch.seat else None
         environ = os.environ | startup_variables(startup, os.environ)
+        if launch.backend:
+            environ |= backend_variables(startup, [launch.backend])
+            environ |= {"KERAS_BACKEND": launch.backend, "JAX_PLATFORMS": "cpu"}
         environ |= SHOW_BANNER if startup.wait else {}
         # The log has no name, so that nothing is left behind even after SIGKILL.
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self.group = Group(
-            python_command("threadbench._measure.worker", "serve"),
+            python_command("threadbench._measure.worker", "serve", self._host),
             environ,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -60,9 +68,8 @@ class Worker:
         )
         self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
         threading.Thread(target=self._listen, daemon=True).start()
-        self._first: tuple[Any, ...] | None = (target, startup, preload)
+        self._first: tuple[Any, ...] | None = (target, launch)
         self.alive, self.target = True, target
-        self.peak_bytes = 0  # of the whole group, during the last request
 
     def _listen(self) -> None:
         assert self.group.process.stdout is not None
@@ -70,6 +77,7 @@ class Worker:
         with self.group.process.stdout as replies, ended:
             while True:
                 self._replies.put(pickle.load(replies))
+                replies.readline()
         self._replies.put(_DIED)
 
     def begin(self) -> None:
@@ -85,6 +93,7 @@ class Worker:
 
     def ask(self, method: str, *arguments: Any, limits: Limits) -> Any:
         """Call a method of the worker's Bench. After any trouble the worker is gone."""
+        self._on_cpu = method == "measure" and arguments[0].device == "cpu" and not self._host
         self.group.signal(signal.SIGCONT)
         self._send(method, arguments)
         return self._answer(limits)
@@ -96,11 +105,16 @@ class Worker:
             self.group.process.stdin.flush()
 
     def _answer(self, limits: Limits) -> Any:
+        if self._host:  # its use of the CPU cannot be seen from here
+            limits = replace(limits, idle_seconds=math.inf)
         try:
             reply = self._reply(Watch(self.group, limits))
             if isinstance(reply, Trouble):
                 raise reply
-            self.group.signal(signal.SIGSTOP)
+            if self._host:  # no signal reaches it, so its threads are given time to stop spinning
+                time.sleep(LONGEST_SPIN)
+            else:
+                self.group.signal(signal.SIGSTOP)
             return reply
         except BaseException:
             self.close()
@@ -117,13 +131,14 @@ class Worker:
                     continue
                 reply = _DIED  # a process that it forked still holds the pipe open
             if reply is not _DIED:
-                self.peak_bytes = watch.peak_bytes
+                if isinstance(reply, Block) and len(self.group.members()) > 1 and self._on_cpu:
+                    return replace(reply, peak_bytes=max(reply.peak_bytes, watch.peak_bytes))
                 return reply
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(1)
             self.group.signal(signal.SIGKILL)
             words = last_words(tail(self._log, 1 << 16))
-            raise Trouble("failed", f"the worker {ending(process.wait())}{words}")
+            raise Trouble("failed", f"the worker {ending(self.group.status())}{words}")
 
     def private_bytes(self) -> int:
         """What ending this worker would free. Its libraries' pages count as free already."""
@@ -133,8 +148,17 @@ class Worker:
             return 0
         return int(sizes.rss - getattr(sizes, "shared", 0))
 
+    def interrupt(self) -> None:
+        """From another thread, end the request that it is on."""
+        if self.alive:
+            self.group.signal(signal.SIGTERM if self._host else signal.SIGKILL)
+
     def close(self) -> None:
         if self.alive:
+            if self._host:  # srun ends its step on SIGTERM, and could not after SIGKILL
+                self.interrupt()
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    self.group.process.wait(5)
             self.alive = False
             self.group.kill()
             self._log.close()

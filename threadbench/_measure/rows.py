@@ -5,15 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from statistics import median
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from threadbench._measure.messages import Block
 from threadbench._measure.turns import Side
 from threadbench._records import stats
-from threadbench._records.schema import MEMORY, Metric, Reading, Row
-from threadbench._settings.settings import stored
+from threadbench._records.schema import COMPILE, MEMORY, Metric, Reading, Row
+from threadbench._settings.settings import copies, from_mapping, stored, values
+from threadbench._workloads.backends import TORCH
+from threadbench._workloads.jobs import Offer
 
 _RATES = (("throughput", None, 1), ("gflops", "GFLOP/s", 1e9), ("bandwidth", "GB/s", 1e9))
+_DERIVED = {MEMORY, "efficiency", *(name for name, _, _ in _RATES)}
 
 
 def call_seconds(side: Side) -> float:
@@ -24,18 +27,51 @@ def call_seconds(side: Side) -> float:
 
 def _metrics(side: Side, phase: str, seconds: float, unit: str) -> dict[str, Metric]:
     work = zip(_RATES, side.blocks[-1].work.get(phase, ()), strict=False)
-    return {
+    found = {
         name: Metric(float(amount) / seconds / scale, label or unit, "higher")
         for (name, label, scale), amount in work
         if amount
     }
+    for name, metric in side.blocks[-1].metrics.items():
+        # Only the first process to compile has no cache to help it.
+        combined = max if name == COMPILE else median
+        found[name] = replace(metric, value=combined([b.metrics[name].value for b in side.blocks]))
+    return found
+
+
+def _rates(side: Side, phase: str) -> list[float]:
+    """For each process or team, the items that all its copies get through in a second."""
+    return [block.throughput(phase) for block in side.blocks]
+
+
+def _with_totals(rows: list[Row], sides: Sequence[Side], phase: str) -> list[Row]:
+    """Where sides have several copies, the rates are their totals, and throughput is judged."""
+    found, first = [], sides[0]
+    for row, side in zip(rows, sides, strict=True):
+        if row.status == "ok":
+            own, many = _rates(side, phase), copies(side.task.settings)
+            metrics = {
+                name: replace(each, value=each.value * many)
+                if name in ("gflops", "bandwidth")
+                else each
+                for name, each in row.metrics.items()
+            }
+            gain = row.speedup and stats.paired(rows[0].id, own, _rates(first, phase))
+            unit = metrics["throughput"].unit if "throughput" in metrics else "calls/s"
+            metrics["throughput"] = Metric(median(own), unit, "higher", own, gain)
+            if side.task.settings.ranks and (gain or side is first):
+                share = (gain.ratio if gain else 1) * copies(first.task.settings) / many
+                metrics["efficiency"] = Metric(share, "", "higher")
+            row = replace(row, metrics=metrics)
+        found.append(row)
+    return found
 
 
 def rows_of(
     sides: Sequence[Side],
     phase: str,
     workload: str,
-    is_model: bool,
+    offer: Offer,
     row_id: Callable[[Side], str],
 ) -> list[Row]:
     """A row for each side that has samples or trouble. The first side is the baseline."""
@@ -57,7 +93,9 @@ def rows_of(
                 "seconds": seconds,
                 "samples": samples,
                 "peak_bytes": max(block.peak_bytes for block in side.blocks) or None,
-                "metrics": _metrics(side, phase, seconds, "samples/s" if is_model else "items/s"),
+                "metrics": _metrics(
+                    side, phase, seconds, "samples/s" if offer.is_model else "items/s"
+                ),
             }
             if side is sides[0]:
                 baseline = medians
@@ -70,22 +108,27 @@ def rows_of(
                 workload=workload,
                 params=side.task.params,
                 phase=phase,
-                backend="torch" if is_model else None,
+                backend=side.task.backend or offer.backend or (TORCH if offer.is_model else None),
                 device=side.task.device,
                 label=side.label,
                 settings=stored(side.task.settings),
                 **fields,  # type: ignore[arg-type]
             )
         )
+    if any(values(side.task.settings, "scaling") for side in sides):
+        return _with_totals(rows, [side for side in sides if side.trouble or side.blocks], phase)
     return rows
 
 
 def blocks_of(rows: Sequence[Row]) -> list[Block]:
     """The blocks behind the rows that one side has for the phases of one job."""
     first, processes = rows[0], range(len(rows[0].samples))
+    many = copies(from_mapping(first.settings))
     work = {
         row.phase: tuple(
-            row.metrics[name].value * (row.seconds or 0) * scale if name in row.metrics else None
+            row.metrics[name].value * (row.seconds or 0) * scale / many
+            if name in row.metrics
+            else None
             for name, _, scale in _RATES
         )
         for row in rows
@@ -98,6 +141,8 @@ def blocks_of(rows: Sequence[Row]) -> list[Block]:
             int(peaks[at]) if peaks else first.peak_bytes or 0,
             [asdict(each) for each in first.observed],
             work,
+            metrics={k: v for k, v in first.metrics.items() if k not in _DERIVED},
+            rates={row.phase: [many / median(row.samples[at])] for row in rows},
         )
         for at in processes
     ]

@@ -9,7 +9,7 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-from threadbench._errors import InputError
+from threadbench._errors import InputError, Unsupported
 from threadbench._measure.messages import BadInput, Trouble
 
 _LONGEST_REASON = 400
@@ -22,6 +22,8 @@ def explain(error: BaseException) -> Trouble:
         return error
     if isinstance(error, InputError):
         return BadInput("failed", str(error))
+    if isinstance(error, Unsupported):
+        return Trouble("skipped", " ".join(str(error).split())[:_LONGEST_REASON])
     text = " ".join(str(error).split())[:_LONGEST_REASON]
     kind = type(error).__name__
     if (
@@ -64,4 +66,5 @@ def serve() -> None:
         except BaseException as error:  # noqa: BLE001  (the user's code may raise anything)
             reply = explain(error)
         pickle.dump(reply, replies)
+        replies.write(b"\n")  # srun passes output on only in whole lines
         replies.flush()

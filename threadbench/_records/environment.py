@@ -17,7 +17,7 @@ from threadbench._settings.variables import relevant
 
 def _software() -> dict[str, str]:
     found = {"python": platform.python_version(), "threadbench": threadbench.__version__}
-    for package in ("torch", "numpy", "scipy", "numba"):
+    for package in ("torch", "numpy", "scipy", "numba", "onnxruntime", "jax", "tensorflow"):
         with contextlib.suppress(metadata.PackageNotFoundError):
             found[package] = metadata.version(package)
     return found | {"os": platform.platform(terse=True)}
@@ -52,7 +52,7 @@ def loaded_runtimes() -> list[Runtime]:
 def local_environment() -> Environment:
     """Everything but the runtimes and GPUs, which only a process that has loaded them can give."""
     return Environment(
-        host=platform.node(),
+        host=os.environ.get("SLURMD_NODENAME") or platform.node(),
         commit=_commit(),
         software=_software(),
         env=relevant(os.environ),

@@ -70,10 +70,15 @@ def _repeated(logs: Sequence[float]) -> bool:
     return all(each / _trimmed(before).mean > 0.5 for each in after)
 
 
-def judged(rows: Sequence[tuple[str, Sequence[float]]], threshold: float) -> list[Speedup]:
-    """A speedup for each baseline's id and log ratios, corrected for the number of them."""
+def judged(
+    rows: Sequence[tuple[str, Sequence[float]]], threshold: float, jobs: int = 1
+) -> list[Speedup]:
+    """A speedup for each baseline's id and log ratios, corrected for the number of them.
+
+    If ``jobs`` share a comparison, each one's rows get that share of the allowance for error.
+    """
     found = []
-    passed = stats.discoveries([chance(logs) for _, logs in rows])
+    passed = stats.discoveries([jobs * chance(logs) for _, logs in rows])
     for (baseline, logs), discovered in zip(rows, passed, strict=True):
         mean, reach = _trimmed(logs).mean, margin(logs)
         low, high = (None, None) if reach is None else map(math.exp, (mean - reach, mean + reach))

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from threadbench._records.schema import Speedup, Verdict
+from threadbench._records.schema import Row, Speedup, Verdict
 
 THRESHOLD = 0.05  # a smaller difference is not called one
 ALPHA = 0.05
@@ -85,3 +85,8 @@ def corrected(speedups: Sequence[Speedup]) -> list[Speedup]:
         doubted = each.low is not None and not next(passed) and alone in CHANGED
         found.append(replace(each, verdict="unsure" if doubted else alone))
     return found
+
+
+def with_corrections(rows: Sequence[Row]) -> list[Row]:
+    verdicts = iter(corrected([row.speedup for row in rows if row.speedup]))
+    return [replace(row, speedup=next(verdicts)) if row.speedup else row for row in rows]

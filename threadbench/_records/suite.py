@@ -15,15 +15,25 @@ import yaml
 from threadbench._errors import InputError, shown, unknown
 from threadbench._records import files, yaml_tree
 from threadbench._records.yaml_tree import Node
+from threadbench._settings.cluster import Cluster
 from threadbench._settings.knobs import KNOBS, count
-from threadbench._workloads.registry import SUITES
 
+SUITES = {
+    name: Path(__file__).with_name("suites") / f"{name}.yaml"
+    for name in ("quick", "operators", "models")
+}
 MAX_SUITE_BYTES = 1 << 20
 MAX_REPEATS = 20
 REPEATS = 3
 _WHAT = "a threadbench suite"
-_SHARED = ("settings", "phase", "device", "repeats")  # at the top, they are every benchmark's
-_TOP_KEYS = ("format", *_SHARED, "benchmarks")
+_SHARED = (
+    "settings",
+    "phase",
+    "device",
+    "backend",
+    "repeats",
+)  # at the top, they are every benchmark's
+_TOP_KEYS = ("format", *_SHARED, "slurm", "benchmarks")
 _KEYS = ("name", "target", "params", *_SHARED)
 _TABLES = ("params", "settings")
 Values = str | list[str]  # text may hold ranges and commas, as on the command line
@@ -37,6 +47,7 @@ class Benchmark:
     settings: dict[str, Values]
     phase: Values | None
     device: str | None
+    backend: str | None
     repeats: int
     places: dict[str, str]  # where each key stands, such as "params.batch"
 
@@ -54,6 +65,7 @@ class Suite:
     name: str
     folder: Path  # where the files that it names are
     benchmarks: list[Benchmark]
+    slurm: dict[str, str]  # for --on slurm
 
     def as_data(self) -> dict[str, Any]:
         """With defaults and overrides filled in, as a file that would give the same suite."""
@@ -62,7 +74,8 @@ class Suite:
             | {"name": each.name, "target": each.target}
             for each in self.benchmarks
         ]
-        return {"format": files.FORMAT, "benchmarks": resolved}
+        slurm = {"slurm": _typed(self.slurm)} if self.slurm else {}
+        return {"format": files.FORMAT, **slurm, "benchmarks": resolved}
 
     def as_yaml(self) -> str:
         return yaml.safe_dump(
@@ -137,6 +150,7 @@ def _benchmark(node: Node, shared: dict[str, Node]) -> Benchmark:
         settings={name: _values(each, name, "stock") for name, each in settings.items()},
         phase=_values(keys["phase"], "phase") if "phase" in keys else None,
         device=_text(keys["device"], "device") if "device" in keys else None,
+        backend=_text(keys["backend"], "backend") if "backend" in keys else None,
         repeats=processes,
         places={key: each.place for key, each in (keys | nested).items()},
     )
@@ -204,8 +218,18 @@ def read(name: files.StrPath, overrides: Sequence[str] = (), filters: Sequence[s
     listed = top.get("benchmarks", root)
     if not (isinstance(entries := listed.value, list) and entries):
         raise listed.error("a suite needs benchmarks: a list, each with a name and a target")
+    slurm = _table(top.get("slurm"), "slurm")
     for assignment in overrides:
-        entries = _overridden(entries, assignment)
+        if named := re.fullmatch(r"slurm\.(\w+)=(.*)", assignment):
+            slurm[named[1]] = Node(named[2], f"--set {shown(assignment)}")
+        else:
+            entries = _overridden(entries, assignment)
+    asked = {key: _text(node, key) for key, node in slurm.items()}
+    for key, node in slurm.items():
+        try:
+            Cluster.parse({key: asked[key]})
+        except InputError as error:
+            raise node.error(error) from None
     shared = {key: top[key] for key in _SHARED if key in top}
     found: dict[str, Benchmark] = {}
     for entry in entries:
@@ -217,4 +241,4 @@ def read(name: files.StrPath, overrides: Sequence[str] = (), filters: Sequence[s
                     f" {first.places['name'].rpartition(', ')[2]}:"
                     f" rename one, as in {shown(first.name + '-2')}"
                 )
-    return Suite(str(name), path.parent, _selected(list(found.values()), filters))
+    return Suite(str(name), path.parent, _selected(list(found.values()), filters), asked)

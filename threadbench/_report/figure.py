@@ -12,8 +12,9 @@ from matplotlib.ticker import AutoLocator, FuncFormatter, LogLocator, NullFormat
 from threadbench._errors import InputError
 from threadbench._records import files
 from threadbench._records.schema import Document
-from threadbench._report import dots, heat_map, series, text
+from threadbench._report import dots, heat_map, scaling, series, text
 from threadbench._report.machine import shape
+from threadbench._report.page import Chart
 
 FORMATS = ("png", "svg", "pdf")
 _MOST_PANELS = 6
@@ -148,6 +149,10 @@ def draw(document: Document, metric: str | None = None) -> Figure:
     several = len({row.workload for row in document.rows}) > 1
     if several or document.kind == "compare":
         figure = _dots(document, metric or ("speedup" if document.kind == "compare" else "time"))
+    elif (
+        not metric and scaling.applies(document.rows) and (charts := scaling.charts(document.rows))
+    ):
+        figure = _against_latency(charts)
     else:
         maps = heat_map.find(document)
         figure = _heat_maps(maps, metric) if maps else _curves(document, metric)
@@ -155,6 +160,32 @@ def draw(document: Document, metric: str | None = None) -> Figure:
     name = str(document.request.get("target", "")) if several else first.workload
     machine = document.environments[first.environment].machine
     figure.suptitle(f"{literal(name)} on {literal(machine.model)}, {shape(machine)}")
+    return figure
+
+
+def _against_latency(charts: list[Chart]) -> Figure:
+    figure = _Picture((max(7.0, 4.1 * len(charts)), 4.2), layout="constrained")
+    for chart, axes in zip(charts, figure.subplots(1, len(charts), squeeze=False)[0], strict=True):
+        for name, own in chart.lines.items():
+            axes.plot(
+                [dot.x for dot in own], [dot.y for dot in own], marker="o", label=literal(name)
+            )
+            for dot in own:
+                words = literal(dot.note.rpartition(": ")[0])
+                axes.annotate(
+                    words,
+                    (dot.x, dot.y),
+                    (0, 6),
+                    textcoords="offset points",
+                    fontsize=7,
+                    ha="center",
+                )
+        axes.margins(0.2)
+        axes.set(
+            title=literal(chart.title), xlabel=chart.x_name, ylabel=chart.y_name, xlim=0, ylim=0
+        )
+        axes.grid(alpha=0.25)
+        axes.legend(frameon=False, fontsize=8, loc="lower right")
     return figure
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from threadbench._errors import unknown
 from threadbench._records.schema import Document
-from threadbench._report import markdown, outline, plain, spreadsheet, text
+from threadbench._report import machine, markdown, outline, plain, spreadsheet, text
 from threadbench._report.page import Page, Section
 from threadbench._report.summary import summary
 
@@ -31,6 +31,11 @@ def report(results: Mapping[str, Document], name: str) -> str:
     """One result, or several after each other."""
     if checked(name) == "csv":
         return spreadsheet.write(results)
+    results = {
+        " on ".join(filter(None, (file, kind))): own
+        for file, document in results.items()
+        for kind, own in machine.apart(document).items()
+    }
     if len(results) == 1:
         (document,) = results.values()
         if name == "table" and document.kind == "sweep":

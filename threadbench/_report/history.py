@@ -10,6 +10,7 @@ from threadbench._records.schema import Document, Environment, Row
 from threadbench._records.shifts import shifts
 from threadbench._records.unpaired import DRIFT
 from threadbench._report import machine, tables, text
+from threadbench._report.comparison import sides
 from threadbench._report.page import Chart, Dot, Page, Section, Table
 from threadbench._settings.knobs import spell_all
 
@@ -37,7 +38,8 @@ def _own_rows(document: Document) -> Iterator[Row]:
     """The rows that say something new: not those of an old revision or of other results."""
     request = document.request
     for row in () if request.get("saved") else document.rows:
-        if row.status == "ok" and not (request.get("commits") and row.environment == "e1"):
+        is_old = request.get("commits") and row.label == sides(document)[0]
+        if row.status == "ok" and not is_old:
             yield row
 
 
@@ -45,18 +47,15 @@ def _variant(document: Document, row: Row) -> str:
     """What a row ran under, in words that are the same whichever command measured it."""
     if row.label in ("tuned", "threads"):
         return row.label
-    sides = document.request.get("sides")
-    is_second = isinstance(sides, list) and row.label in sides[1:]
+    is_second = row.label == sides(document)[1]
     targets = document.request.get("targets")
     other = str(targets[1]) if is_second and isinstance(targets, list) and targets[1:] else ""
     return f"{other and f'as {other}'} {spell_all(row.settings)}".strip()
 
 
 def _machine_name(place: Environment) -> str:
-    known = place.machine
-    budget = [f"budget {known.cpu_budget}"] * (known.cpu_budget != known.cpus)
-    gpus = dict.fromkeys(gpu.name for gpu in known.gpus)
-    return ", ".join([known.model, machine.shape(known), *budget, *gpus])
+    gpus = dict.fromkeys(gpu.name for gpu in place.machine.gpus)
+    return ", ".join([machine.name(place.machine), *gpus])
 
 
 def _series(results: Sequence[tuple[datetime, str, Document]]) -> dict[tuple[str, str], list[_Run]]:

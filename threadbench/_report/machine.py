@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import textwrap
 
+from msgspec.structs import replace
+
 from threadbench._machine.identity import Machine
 from threadbench._records.schema import Document, Environment
 from threadbench._report import text
@@ -54,10 +56,34 @@ def two_lines(environment: Environment) -> list[str]:
     return [f"{machine.model}: {', '.join(hardware)}", second]
 
 
+def apart(document: Document) -> dict[str, Document]:
+    """The result, cut into one for each kind of machine, since unlike ones are never pooled."""
+    kinds: dict[str, dict[str, Environment]] = {}
+    for key, each in document.environments.items():
+        kinds.setdefault(name(each.machine), {})[key] = each
+    if (
+        len(kinds) < 2 or document.kind == "compare"
+    ):  # there each row has its own baseline beside it
+        return {"": document}
+    return {
+        kind: replace(
+            document, environments=own, rows=[r for r in document.rows if r.environment in own]
+        )
+        for kind, own in kinds.items()
+    }
+
+
+def name(machine: Machine) -> str:
+    budget = [f"budget {machine.cpu_budget}"] * (machine.cpu_budget != machine.cpus)
+    return ", ".join([machine.model, shape(machine), *budget])
+
+
 def of(document: Document) -> list[str]:
     """Two lines for each machine that a result was measured on."""
     distinct = dict.fromkeys(tuple(two_lines(each)) for each in document.environments.values())
-    return [line for lines in distinct for line in lines if line]
+    hosts = sorted({each.host or "" for each in document.environments.values()})
+    nodes = [f"Measured on {', '.join(hosts)}."] * bool(document.request.get("on") and hosts)
+    return [line for lines in distinct for line in lines if line] + nodes
 
 
 def _binary(size: int) -> str:

@@ -9,9 +9,9 @@ from threadbench._errors import InputError
 from threadbench._records.schema import Document, Row
 from threadbench._records.stats import THRESHOLD
 from threadbench._report import text
-from threadbench._settings.advice import export_line, inter_op_line
+from threadbench._settings.advice import export_line, inter_op_line, session_line
 from threadbench._settings.settings import Settings, from_mapping, values
-from threadbench._settings.variables import startup_variables, thread_variables
+from threadbench._settings.variables import backend_variables, startup_variables, thread_variables
 
 
 def variables(settings: Settings, libraries: Collection[str] | None = None) -> dict[str, str]:
@@ -28,14 +28,32 @@ def _keywords(settings: Settings, *kinds: str) -> str:
     return ", ".join(f"{name}={value!r}" for name, value in values(settings, *kinds).items())
 
 
-def python_line(settings: Settings, phase: str | None) -> str | None:
-    """The call that applies the live and workload knobs. ``phase`` is given for a Model."""
+def first_lines(settings: Settings, backend: str | None) -> list[str]:
+    """What Python must do before any other work."""
+    for_torch = backend is None or backend.startswith("torch")
+    return [inter_op_line(settings.inter_op)] if settings.inter_op and for_torch else []
+
+
+def python_line(settings: Settings, phase: str, backend: str | None) -> str | None:
+    """The call that applies the live, workload and scaling knobs."""
     live, own = _keywords(settings, "live"), _keywords(settings, "workload")
-    if phase is not None and own:
+    if backend == "onnxruntime":
+        line = session_line(settings)
+    elif backend and not backend.startswith("torch"):
+        line = None  # its variables do it all
+    elif backend and own:
         method = "forward" if phase == "forward" else "step"
-        return f"model.{method}(tb.Settings({_keywords(settings, 'live', 'workload')}))"
-    body = f"your_workload({own})" if own else "..."
-    return f"with tb.limit({live}): {body}" if live else body if own else None
+        line = f"model.{method}(tb.Settings({_keywords(settings, 'live', 'workload')}))"
+    else:
+        body = f"your_workload({own})" if own else "..."
+        line = f"with tb.limit({live}): {body}" if live else body if own else None
+    if not settings.instances:
+        return line
+    share = f"with tb.share({settings.instances}, index)"
+    joined = (
+        f"{share},{line[4:]}" if line and line.startswith("with ") else f"{share}: {line or '...'}"
+    )
+    return f"{joined}  # in each of {settings.instances} processes"
 
 
 def _gained(row: Row) -> bool:
@@ -50,7 +68,7 @@ def sweep_lines(document: Document) -> list[str]:
     """Each distinct winner, grouped under the shell line that it needs."""
     groups: dict[str, dict[str, list[Row]]] = {}
     libraries = (
-        [each.library for each in document.environments["e1"].runtimes]
+        [each.library for place in document.environments.values() for each in place.runtimes]
         if document.request.get("command")
         else None
     )
@@ -59,14 +77,9 @@ def sweep_lines(document: Document) -> list[str]:
         if row.backend and row.phase == "backward" and repr(row.params) in steps:
             continue
         settings = from_mapping(row.settings)
-        exports = variables(settings, libraries)
-        start = [export_line(exports)] if exports else []
-        start += [inter_op_line(settings.inter_op)] if settings.inter_op else []
-        call = (
-            None
-            if libraries is not None
-            else python_line(settings, row.phase if row.backend else None)
-        )
+        exports = variables(settings, libraries) | backend_variables(settings, [row.backend or ""])
+        start = [export_line(exports)] * bool(exports) + first_lines(settings, row.backend)
+        call = python_line(settings, row.phase, row.backend) if libraries is None else None
         groups.setdefault("\n".join(start), {}).setdefault(call or "", []).append(row)
     if not groups:
         return []

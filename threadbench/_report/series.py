@@ -11,6 +11,7 @@ from typing import Any
 from threadbench._errors import unknown
 from threadbench._records import stats
 from threadbench._records.schema import Document, Row
+from threadbench._report import machine
 from threadbench._settings.knobs import spell_all
 
 METRICS = ("time", "throughput", "speedup")
@@ -34,7 +35,7 @@ class Curves:
 
 def _values(row: Row) -> dict[str, Any]:
     """What can lie along an axis: parameters, and knobs that were asked for, not searched."""
-    return row.params | (row.settings if row.label == spell_all(row.settings) else {})
+    return row.params | (row.settings if row.label.endswith(spell_all(row.settings)) else {})
 
 
 def numeric_axes(rows: list[Row]) -> list[str]:
@@ -54,8 +55,12 @@ def figure_of(
     if row.seconds is None:
         return None
     if metric == "speedup":
-        if row.speedup:
-            return row.speedup.ratio, row.speedup.low, row.speedup.high
+        # Several copies do more work in a call, so theirs is the gain in throughput.
+        if (
+            gain := ("throughput" in row.metrics and row.metrics["throughput"].speedup)
+            or row.speedup
+        ):
+            return gain.ratio, gain.low, gain.high
         return (1.0, None, None) if row.id in baselines else None
     logs = [math.log(median(each)) for each in row.samples if each and min(each) > 0]
     mean, _, high = stats.interval(logs or [0.0])
@@ -84,6 +89,7 @@ def curves(document: Document, metric: str) -> Curves:
     x_name = next(iter(numeric_axes(rows)), None)
     others = {n for row in rows for n, v in row.params.items() if v != rows[0].params.get(n)}
     baselines = baselines_of(rows)
+    machines = {key: machine.name(each.machine) for key, each in document.environments.items()}
     panels: dict[str, dict[str, list[Mark]]] = {}
     for row in rows:
         values = _values(row)
@@ -92,8 +98,9 @@ def curves(document: Document, metric: str) -> Curves:
         rest = {
             k: v for k, v in values.items() if k != x_name and (k in others or k not in row.params)
         }
-        word = "" if row.settings and row.label == spell_all(row.settings) else row.label
+        word = row.label.removesuffix(spell_all(row.settings)).strip()
         name = f"{word} {spell_all(rest)}".strip() or row.workload
+        name += f" on {machines[row.environment]}" * (len(set(machines.values())) > 1)
         # A row with no value on the axis, such as stock beside a thread count, is a level line.
         panels.setdefault(row.phase, {}).setdefault(name, []).append(
             Mark(values.get(x_name or ""), *found)

@@ -8,22 +8,23 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import asdict
 
+from threadbench._records.cells import as_text
 from threadbench._records.schema import Document, Row, Speedup
 from threadbench._settings.knobs import spell
 
 _OF_ROW = ("id", "workload", "phase", "backend", "device", "label", "variant", "status", "reason")
 _OF_SPEEDUP = ("speedup", "low", "high", "verdict", "pairs", "paired", "baseline")
-_COLUMNS = ("file", "created", "commit", "machine", *_OF_ROW, "seconds", "peak_bytes", *_OF_SPEEDUP)
-
-
-def _cell(value: object) -> object:
-    """A spreadsheet would take text that begins like a formula for one, but not after a quote."""
-    if isinstance(value, list):
-        return spell(value)
-    risky = isinstance(value, str) and (
-        value.lstrip()[:1] in tuple("=+-@") or value[:1] in ("\t", "\r")
-    )
-    return f"'{value}" if risky else value
+_COLUMNS = (
+    "file",
+    "created",
+    "commit",
+    "host",
+    "machine",
+    *_OF_ROW,
+    "seconds",
+    "peak_bytes",
+    *_OF_SPEEDUP,
+)
 
 
 def _speedup(speedup: Speedup | None, prefix: str = "") -> dict[str, object]:
@@ -35,7 +36,7 @@ def _fields(row: Row) -> Iterator[tuple[str, object]]:
     yield from ((name, getattr(row, name)) for name in (*_OF_ROW, "seconds", "peak_bytes"))
     yield from _speedup(row.speedup).items()
     yield from ((f"params.{name}", value) for name, value in row.params.items())
-    yield from ((f"settings.{name}", value) for name, value in row.settings.items())
+    yield from ((f"settings.{name}", spell(value)) for name, value in row.settings.items())
     for name, metric in row.metrics.items():
         yield f"metrics.{name}", metric.value
         yield from _speedup(metric.speedup, f"metrics.{name}.").items()
@@ -47,9 +48,11 @@ def write(results: Mapping[str, Document]) -> str:
         for row in document.rows:
             place = document.environments[row.environment]
             about = zip(
-                _COLUMNS, (name, document.created, place.commit, place.machine.model), strict=False
+                _COLUMNS,
+                (name, document.created, place.commit, place.host, place.machine.model),
+                strict=False,
             )
-            lines.append({key: _cell(value) for key, value in (*about, *_fields(row))})
+            lines.append({key: as_text(value) for key, value in (*about, *_fields(row))})
     further = sorted({key for line in lines for key in line}.difference(_COLUMNS))
     buffer = io.StringIO()
     writer = csv.DictWriter(buffer, [*_COLUMNS, *further])

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from threadbench._records.schema import Document, Row, Speedup
+from threadbench._records.schema import MEMORY, Document, Row, Speedup
 from threadbench._report import text
 from threadbench._report.page import Table
 from threadbench._settings.knobs import spell, spell_all
@@ -44,6 +44,16 @@ def _metric(row: Row | None, name: str) -> str:
 
 def _unit(rows: Sequence[Row]) -> str:
     return next((r.metrics["throughput"].unit for r in rows if "throughput" in r.metrics), "")
+
+
+def _own_metrics(rows: Sequence[Row]) -> list[str]:
+    """Those that only some workloads and backends have."""
+    usual = {"throughput", "gflops", "bandwidth", "efficiency", MEMORY}
+    return list(dict.fromkeys(name for row in rows for name in row.metrics if name not in usual))
+
+
+def _own_cells(row: Row | None, names: Sequence[str]) -> list[str]:
+    return [text.metric(row.metrics[name]) if row and name in row.metrics else "" for name in names]
 
 
 def judgement(speedup: Speedup | None) -> list[str]:
@@ -103,6 +113,7 @@ def _stock_against_tuned(document: Document) -> Table:
         "GB/s",
         "peak",
         "step",
+        *(extra := _own_metrics(rows)),
         *gpus,
     ]
     lines = []
@@ -128,6 +139,7 @@ def _stock_against_tuned(document: Document) -> Table:
                     _metric(best, "bandwidth"),
                     peaks(stock, tuned),
                     text.ratio(step.speedup) if step and step.speedup else "",
+                    *_own_cells(best, extra),
                     *(
                         f"{time(r)} {text.ratio(r.speedup)}" if r and r.speedup else time(r)
                         for r in on_gpus
@@ -147,6 +159,7 @@ def row_by_row(rows: Sequence[Row]) -> Table:
     order = {key: at for at, key in enumerate(dict.fromkeys((r.workload, r.phase) for r in rows))}
     if not several:
         rows = sorted(rows, key=lambda row: order[row.workload, row.phase])
+    extra = _own_metrics(rows)
     labelled = not several or any(row.label != "stock" for row in rows)
     heading = ["benchmark", "phase", *names, "settings", "time", "speedup [95%]", "(pairs)"]
     lines = [
@@ -159,11 +172,12 @@ def row_by_row(rows: Sequence[Row]) -> Table:
             *judgement(row.speedup),
             *(_metric(row, name) for name in ("throughput", "gflops", "bandwidth")),
             peaks(row),
+            *_own_cells(row, extra),
             row.reason or "",
         ]
         for row in rows
     ]
-    heading += [_unit(rows), "GFLOP/s", "GB/s", "peak", ""]
+    heading += [_unit(rows), "GFLOP/s", "GB/s", "peak", *extra, ""]
     left = {0, 1, *(len(names) + at for at in (2, 4, 5)), len(heading) - 1}
     return Table(heading, lines, left)
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from threadbench._settings.knobs import spell
 
 if TYPE_CHECKING:
-    from threadbench._records.schema import Speedup
+    from threadbench._records.schema import Metric, Speedup
 
 
 def figures(value: float, digits: int = 3) -> str:
@@ -35,6 +35,14 @@ def span(value: float) -> str:
 
 def size(value: float) -> str:
     return f"{value / 1e9:.1f} GB" if value >= 995e6 else f"{value / 1e6:.0f} MB"
+
+
+def metric(found: Metric) -> str:
+    return (
+        seconds(found.value)
+        if found.unit == "s"
+        else f"{figures(found.value)} {found.unit}".strip()
+    )
 
 
 def _precise(speedup: Speedup) -> bool:

@@ -13,9 +13,10 @@ from threadbench._records.profile import judged
 from threadbench._records.schema import Document, KnobGain, Row, Trial, Tuning
 from threadbench._report import paste, tables, text
 from threadbench._report.page import Block, Table
-from threadbench._settings.advice import export_line, inter_op_line
+from threadbench._settings.advice import export_line
 from threadbench._settings.knobs import spell, spell_all
 from threadbench._settings.settings import from_mapping
+from threadbench._settings.variables import backend_variables
 
 _ERRATIC = 2.0  # between the slowest and the fastest run of stock
 _OBJECTIVES = {
@@ -23,6 +24,7 @@ _OBJECTIVES = {
     "tail": "better in tail latency",
     "cpu": "better in CPU time",
     "metric": "better in the metric",
+    "throughput": "better in throughput",
 }
 
 
@@ -92,13 +94,7 @@ def conclusion(document: Document) -> str:
 def table(document: Document, tuning: Tuning) -> Table:
     def line(row: Row) -> list[str]:
         speedup, metric = judged(row, tuning.objective), row.metrics.get(tuning.objective)
-        figure = (
-            ""
-            if metric is None
-            else text.seconds(metric.value)
-            if metric.unit
-            else text.figures(metric.value)
-        )
+        figure = text.metric(metric) if metric else ""
         stock = document.rows[0].params
         changed = row.settings | {
             name: value for name, value in row.params.items() if value != stock.get(name)
@@ -162,15 +158,15 @@ def recipes(document: Document, tuning: Tuning) -> list[str]:
         document.rows[0],
     )
     variables = paste.variables(settings, [each.library for each in environment.runtimes])
-    at_start = paste.variables(settings)
+    at_start = paste.variables(settings) | backend_variables(settings, [row.backend or ""])
     pinned = [
         each.value for each in document.rows[-1].observed if each.knob == "affinity" and each.value
     ]
     prefix = (
         [f"taskset -c {format_cpus(pinned[0])} COMMAND"] if settings.affinity and pinned else []
     )
-    code = [inter_op_line(settings.inter_op)] if settings.inter_op else []
-    call = paste.python_line(settings, row.phase if row.backend else None)
+    code = paste.first_lines(settings, row.backend)
+    call = paste.python_line(settings, row.phase, row.backend)
     python = (
         [f"# first, in the shell: {export_line(at_start)}"] * bool(at_start and (call or code))
         + code
@@ -196,7 +192,7 @@ def recipes(document: Document, tuning: Tuning) -> list[str]:
         for name, own in ways.items()
         for at, line in enumerate(own)
     ]
-    only_python = code or (call and (call.startswith("model.") or "your_workload" in call))
+    only_python = code or (call and not (call.startswith("with tb.limit") and call.endswith("...")))
     return [
         "To apply it by hand"
         + (" (some knobs have no variable, and need the Python):" if only_python else ":"),

@@ -36,13 +36,15 @@ def expected(space: Space, seen: Sequence[Seen], points: Sequence[Point]) -> lis
 
 
 @limit(blas=1)
-def propose(space: Space, seen: Sequence[Seen], rng: random.Random) -> tuple[Point, float] | None:
+def propose(
+    space: Space, seen: Sequence[Seen], rng: random.Random, taken: Sequence[Point]
+) -> tuple[Point, float] | None:
     """The untried point with the most to offer, and how much that is. None if none is left."""
     if not space.dimensions:
         return None
     model, points = Surrogate(space, seen), [each.point for each in seen]
     known = model.predict(points)[0] + _costs(points)
-    visited = {repr(point) for point in points}
+    visited = {repr(point) for point in (*points, *taken)}
     starts = [points[at] for at in np.argsort(known)[:_STARTS]]
     starts.append(space.point({each.name: rng.choice(each.values) for each in space.dimensions}))
     best: tuple[Point, float] | None = None

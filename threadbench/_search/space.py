@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import platform
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -39,6 +39,9 @@ class Space:
     def __contains__(self, name: str) -> bool:
         return any(each.name == name for each in self.dimensions)
 
+    def without(self, names: Collection[str]) -> Space:
+        return replace(self, dimensions=tuple(d for d in self.dimensions if d.name not in names))
+
     def point(self, wanted: Mapping[str, Any]) -> Point:
         """The nearest point to ``wanted``. A knob that it omits stays stock, if it may."""
         found = {}
@@ -55,7 +58,7 @@ class Space:
 
     def crowding(self, point: Point) -> float:
         """By what share of the budget the spinning pools outnumber it. They share one caller."""
-        if point.get("wait") == "sleep":
+        if point.get("wait") == "sleep" or "instances" in point:  # a share caps its pools
             return 0.0
         pools = (each for each in self.dimensions if each.name in POOL_KNOBS)
         threads = 1 + sum((point.get(each.name, each.stock) or 1) - 1 for each in pools)
@@ -64,9 +67,12 @@ class Space:
     def is_sensible(self, point: Point) -> bool:
         """False for a point that oversubscribes, or whose knobs cancel each other."""
         point = {name: value for name, value in point.items() if name not in self.own}
-        workers = point.get("workers", 1)
+        workers, share = point.get("workers", 1), self.cpu_budget // point.get("instances", 1)
         return not (
-            (workers > 1 and workers * point.get("intra_op", 1) > self.cpu_budget)
+            (workers > 1 and workers * point.get("intra_op", 1) > share)
+            or ("instances" in point and any(point.get(k, 0) > share for k in THREAD_KNOBS))
+            or ("instances" in point and "affinity" in point)
+            or ("inter_op" in point and "execution" in self and "execution" not in point)
             or workers > point.get("micro_batch", workers)
             or ("allocator" in point and "heap" in point)
         )
@@ -104,7 +110,7 @@ def space_for(
     inter_op: int | None,
     thorough: bool = False,
 ) -> Space:
-    """``inter_op`` is torch's stock count. A ``thorough`` space adds pinning and allocators."""
+    """``inter_op`` is the stock count, if it matters. ``thorough`` adds pinning and mallocs."""
     budget = machine.cpu_budget
     found = _thread_dimensions(machine, runtimes)
     if inter_op:
@@ -125,7 +131,9 @@ def space_for(
             placements = ("compact", "spread") if machine.numa_nodes > 1 else ("compact",)
             found.append(Dimension("affinity", (None, *placements)))
     for knob, choices in offered.items():
-        if knob == "workers":
+        if knob == "instances":
+            found.append(_counts(knob, [n for n in ladder(budget) if budget % n <= budget // 8], 1))
+        elif knob == "workers":
             found.append(_counts(knob, ladder(min(budget, batch or budget)), 1))
         elif knob == "micro_batch":
             found.append(
@@ -186,6 +194,11 @@ def guesses(space: Space, machine: Machine) -> list[Point]:
         wanted.append(fastest | {"micro_batch": max(4, cores)})
     if cores > 8:
         wanted.append(fastest | dict.fromkeys(POOL_KNOBS, cores // 8))
+    if "inter_op" in space:
+        wanted.append({"intra_op": 1, "inter_op": cores, "execution": "parallel"})
+    if "instances" in space:
+        counts = (cores, cores // 4, machine.numa_nodes)
+        wanted[1:1] = [each | {"instances": n} for n in counts if n > 1 for each in (fastest, {})]
     ours = [{name: v for name, v in each.items() if name not in space.own} for each in wanted]
     # Of the user's knobs nothing is known, so each is tried at its far end.
     own = (each for each in space.dimensions if each.name in space.own)

@@ -38,22 +38,31 @@ class _Chosen(optuna.samplers.RandomSampler):
 
 
 class Search:
-    """A trial's value is its objective over stock's, so stock is 1 and lower is better."""
+    """A trial's value is its objective over stock's, so stock is 1 and lower is better.
+
+    A ``shared`` journal is being written by other processes too.
+    """
 
     def __init__(
-        self, space: Space, guesses: Sequence[Point], seed: int, journal: Path | None = None
+        self,
+        space: Space,
+        guesses: Sequence[Point],
+        seed: int,
+        journal: Path | None = None,
+        shared: bool = False,
     ) -> None:
         self.space, self._guesses, self._seed = space, list(guesses), seed
-        self._sampler = _Chosen(seed)
+        self._sampler, self._shared = _Chosen(seed), shared
+        self._claimed: optuna.Trial | None = None
         self._distributions: dict[str, BaseDistribution] = {
             each.name: CategoricalDistribution([_choice(value) for value in each.values])
             for each in space.dimensions
         }
         storage = None
         if journal is not None:
-            if journal.exists():  # a kill may have cut its last line, which would spoil the next
+            if journal.exists() and not shared:  # a line cut short would spoil the next
                 os.truncate(journal, journal.read_bytes().rfind(b"\n") + 1)
-            lock = JournalFileOpenLock(str(journal), grace_period=3)
+            lock = JournalFileOpenLock(str(journal), grace_period=30 if shared else 3)
             storage = JournalStorage(JournalFileBackend(str(journal), lock))
         verbosity = optuna.logging.get_verbosity()
         optuna.logging.set_verbosity(optuna.logging.WARNING)
@@ -66,17 +75,25 @@ class Search:
             )
         finally:
             optuna.logging.set_verbosity(verbosity)
-        self._tried: list[
-            tuple[Point, float | None, bool]
-        ] = []  # with its value, and if it may win
-        for trial in self.study.get_trials(deepcopy=False):
-            if trial.state == TrialState.RUNNING:  # an earlier run was stopped in the middle of it
-                self.study.tell(trial.number, state=TrialState.FAIL)
-            elif "status" in trial.user_attrs:
-                value = trial.user_attrs["value"]
-                self._tried.append(
-                    (self.point_of(trial), value, trial.state == TrialState.COMPLETE)
-                )
+        for trial in () if shared else self.study.get_trials(False, [TrialState.RUNNING]):
+            self.study.tell(trial.number, state=TrialState.FAIL)  # an earlier run stopped in it
+        self._read()
+
+    def _read(self) -> None:
+        trials = [
+            t for t in self.study.get_trials(False) if len(t.params) == len(self._distributions)
+        ]
+        # Each with its value, and whether it may win.
+        self._tried: list[tuple[Point, float | None, bool]] = [
+            (self.point_of(each), each.user_attrs["value"], each.state == TrialState.COMPLETE)
+            for each in trials
+            if "status" in each.user_attrs and each.state.is_finished()
+        ]
+        self._taken = {
+            each.number: self.point_of(each)
+            for each in trials
+            if each.state == TrialState.RUNNING or "status" in each.user_attrs
+        }
 
     def point_of(self, trial: FrozenTrial) -> Point:
         named = {
@@ -96,22 +113,38 @@ class Search:
         )
         return [Seen({}, 0.0), *trials]
 
-    def ask(self) -> Point | None:
-        """The next point, or None when nothing that is left promises anything."""
-        tried = [point for point, _, _ in self._tried]
+    def _next(self) -> Point | None:
+        taken = [*self._taken.values(), *(point for point, _, _ in self._tried)]
         for guess in self._guesses:
-            if guess not in tried and self.space.is_sensible(guess):
+            if guess not in taken and self.space.is_sensible(guess):
                 return guess
         rng = random.Random(f"{self._seed} {len(self)}")
-        found = sampler.propose(self.space, self._seen(), rng)
+        found = sampler.propose(self.space, self._seen(), rng, taken)
         return found[0] if found and found[1] > _NOTHING_LEFT else None
 
-    def tell(self, point: Point, value: float | None, status: str = "ok", **notes: Any) -> None:
-        """Record a trial. A ``pruned`` one's value is a bound; neither it nor a failure can win."""
+    def _begin(self, point: Point) -> optuna.Trial:
         self._sampler.point = {
             each.name: _choice(point.get(each.name, each.stock)) for each in self.space.dimensions
         }
-        trial = self.study.ask(self._distributions)
+        return self.study.ask(self._distributions)
+
+    def ask(self) -> Point | None:
+        """The next point, or None when nothing that is left promises anything."""
+        while self._shared:
+            self._read()
+            if (point := self._next()) is None:
+                return None
+            # Of two processes that chose the same point at once, the first to say so has it.
+            claimed = self._claimed = self._begin(point)
+            self._read()
+            if not any(n < claimed.number and each == point for n, each in self._taken.items()):
+                return point
+            self.study.tell(claimed, state=TrialState.FAIL)
+        return self._next()
+
+    def tell(self, point: Point, value: float | None, status: str = "ok", **notes: Any) -> None:
+        """Record a trial. A ``pruned`` one's value is a bound; neither it nor a failure can win."""
+        trial, self._claimed = self._claimed or self._begin(point), None
         for name, note in {"status": status, "value": value, **notes}.items():
             trial.set_user_attr(name, note)
         if status == "ok":

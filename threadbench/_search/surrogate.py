@@ -83,7 +83,7 @@ class Surrogate:
 
     def _prior(self, spread: float) -> Array:
         """The expected log weights: of the terms, the constant, crowding and the noise."""
-        # Eager code never uses the inter-op pool, so that count seldom matters.
+        # The inter-op pool serves only the forked part of a program, so it matters less.
         counts = [each.is_ordered and each.name != "inter_op" for each in self._space.dimensions]
         size = np.where(counts, 1.0, _WORD_SHARE)
         shares = np.array([*size, *(_PAIR_SHARE * size[a] * size[b] for a, b in self._pairs)])

@@ -80,14 +80,19 @@ class Tuner:
             self._stock.cost + self._best.cost
         )
 
-    def explore(self, trials: int, record: Callable[[Point, Outcome, float | None], None]) -> None:
-        """Run trials. ``record`` gets each, with its objective over stock's."""
+    def explore(
+        self,
+        trials: int,
+        record: Callable[[Point, Outcome, float | None], None],
+        own: float = math.inf,
+    ) -> None:
+        """Run up to ``own`` of the study's trials. ``record`` gets each, and its value."""
         search, subject = self._search, self._subject
         size = sum(math.log10(len(each.values)) for each in search.space.dimensions)
         patience, stale, since_reference = _PATIENCE * max(0.5, (size / 2) ** 2), 0, 0
         stop_at = subject.time_left() * (1 - _SEARCH_SHARE) if subject.time_left() < math.inf else 0
         best = min((1 / speedup for _, speedup in search.leaders()), default=1.0)
-        while len(search) < trials and (point := search.ask()) is not None:
+        while own > 0 and len(search) < trials and (point := search.ask()) is not None:
             out_of_time = self._spare() < 2 * self._best.cost or subject.time_left() < stop_at
             if len(search) and (out_of_time or (stale >= patience and not search.is_guess(point))):
                 break
@@ -96,7 +101,7 @@ class Tuner:
                 self._recent += [again.value] if again.status == "ok" and again.value else []
                 since_reference = 0
             outcome = subject.run(point, f"trial {len(search) + 1}", _CUT_OFF * self._best.seconds)
-            since_reference += 1
+            since_reference, own = since_reference + 1, own - 1
             # The last reference follows drift, and the median of a few steadies its noise.
             level = math.sqrt(self._recent[-1] * median(self._recent[-3:]))
             value = outcome.value and self._reference_value * outcome.value / level

@@ -34,7 +34,7 @@ class Knob:
     """A knob whose values are words."""
 
     name: str
-    kind: Literal["live", "start-up", "workload"]
+    kind: Literal["live", "start-up", "workload", "scaling"]
     help: str
     choices: tuple[Any, ...] = ()
 
@@ -102,7 +102,7 @@ KNOBS: dict[str, Knob] = {
         Count("openmp", "live", "Threads of each OpenMP runtime that torch does not use"),
         Count("numba", "live", "Threads of numba's parallel loops"),
         Placement("affinity", "live", "The CPUs that the process is pinned to"),
-        Count("inter_op", "start-up", "Threads that run forked TorchScript branches"),
+        Count("inter_op", "start-up", "Threads that run a graph's branches side by side"),
         Knob("wait", "start-up", "What idle pool threads do", ("spin", "sleep")),
         Knob("heap", "start-up", "What malloc does with freed memory", ("keep", "return")),
         Switch("huge_pages", "start-up", "Transparent huge pages for torch's tensors"),
@@ -111,6 +111,10 @@ KNOBS: dict[str, Knob] = {
         Knob("conv", "workload", "Convolution algorithm", ("im2col", "direct", "winograd")),
         Count("workers", "workload", "Threads that split the batch among them"),
         Count("micro_batch", "workload", "Samples processed at a time", most=2**31),
+        Knob("execution", "workload", "How ONNX Runtime runs branches", ("sequential", "parallel")),
+        Count("instances", "scaling", "Pinned copies that share the CPUs and run at once"),
+        Count("ranks", "scaling", "Processes of a data-parallel training, on each node"),
+        Count("nodes", "scaling", "Slurm nodes that those processes run on"),
     )
 }
 POOL_KNOBS = ("intra_op", "blas", "openmp", "numba")

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from threadbench._errors import unknown
+from threadbench._errors import InputError, unknown
 from threadbench._settings.knobs import KNOBS
 
 
@@ -28,10 +29,16 @@ class Settings:
     conv: str | None = None
     workers: int | None = None
     micro_batch: int | None = None
+    execution: str | None = None
+    instances: int | None = None
+    ranks: int | None = None
+    nodes: int | None = None
 
     def __post_init__(self) -> None:
         for name, value in values(self).items():
             object.__setattr__(self, name, KNOBS[name].parse(value))
+        if self.instances and self.ranks:
+            raise InputError("instances are independent and ranks are not: give one of the two")
 
     def __repr__(self) -> str:
         return f"Settings({', '.join(f'{name}={value!r}' for name, value in values(self).items())})"
@@ -44,6 +51,11 @@ def values(settings: Settings, *kinds: str) -> dict[str, Any]:
         for name, value in vars(settings).items()
         if value is not None and (not kinds or KNOBS[name].kind in kinds)
     }
+
+
+def copies(settings: Settings) -> int:
+    """How many processes work at once."""
+    return math.prod(values(settings, "scaling").values())
 
 
 def stored(settings: Settings) -> dict[str, Any]:

@@ -36,6 +36,7 @@ _RELEVANT = re.compile(
     r"(?!KMP_DUPLICATE_LIB_OK)"  # importing threadpoolctl sets this one
     r"(G?OMP|KMP|MKL|OPENBLAS|GOTO|BLIS|VECLIB|MALLOC|TCMALLOC|THP_MEM|DNNL|ONEDNN)_\w+"
     r"|(NUMBA|NUMEXPR)_\w*THREAD\w*|LD_PRELOAD|GLIBC_TUNABLES|ATEN_CPU_CAPABILITY"
+    r"|PJRT_NPROC|TF_NUM_INT(RA|ER)OP_THREADS|TF_ENABLE_ONEDNN_OPTS"
 )
 _ALLOCATOR_FILES = {"jemalloc": ("jemalloc",), "tcmalloc": ("tcmalloc_minimal", "tcmalloc")}
 
@@ -75,11 +76,21 @@ def startup_variables(settings: Settings, environ: Mapping[str, str]) -> dict[st
     return found
 
 
+def backend_variables(settings: Settings, libraries: Collection[str]) -> dict[str, str]:
+    """The variables that size the pools of JAX and TensorFlow, if those are among ``libraries``."""
+    counts = (
+        ("jax", "PJRT_NPROC", settings.intra_op),
+        ("tensorflow", "TF_NUM_INTRAOP_THREADS", settings.intra_op),
+        ("tensorflow", "TF_NUM_INTEROP_THREADS", settings.inter_op),
+    )
+    return {name: str(count) for library, name, count in counts if count and library in libraries}
+
+
 def thread_variables(
     settings: Settings, environ: Mapping[str, str], libraries: Collection[str]
 ) -> dict[str, str]:
     """What to add to ``environ`` for the thread counts of a program that loads ``libraries``."""
-    found = {}
+    found: dict[str, object] = {}
     torch = "torch" in libraries
     if openmp := settings.intra_op or settings.openmp:
         found["OMP_NUM_THREADS"] = openmp
@@ -99,6 +110,7 @@ def thread_variables(
             found["VECLIB_MAXIMUM_THREADS"] = settings.blas
     if settings.intra_op:
         found["MKL_NUM_THREADS"] = settings.intra_op  # torch takes its count from this one first
+    found |= backend_variables(settings, libraries)
     if settings.numba:
         found["NUMBA_NUM_THREADS"] = settings.numba
     return {name: str(value) for name, value in found.items()}

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import os
 import signal
 from dataclasses import replace
+from itertools import takewhile
 from typing import NoReturn
 
 from threadbench._machine.budget import cpu_budget
@@ -14,7 +16,7 @@ from threadbench._measure.foreground import IGNORED_BY_PYTHON, cannot_run
 from threadbench._records import profile as profiles
 from threadbench._runtimes import launch
 from threadbench._runtimes.pinning import pinning
-from threadbench._settings.advice import how_to_apply
+from threadbench._settings.advice import how_to_apply, session_line
 from threadbench._settings.knobs import THREAD_KNOBS
 from threadbench._settings.settings import Settings, from_mapping, values
 from threadbench._settings.variables import allocator_library
@@ -39,10 +41,10 @@ def fitted(profile: profiles.Profile) -> tuple[Settings, list[str]]:
         " tune again here"
     ] * bool(differences)
     knobs = values(from_mapping(profile.settings))
-    for name in ("workers", *THREAD_KNOBS):
-        most = (
-            budget.count if name == "workers" else max(1, budget.count // knobs.get("workers", 1))
-        )
+    for name in ("instances", "workers", *THREAD_KNOBS):
+        # The copies share the budget, and a copy's workers share its part.
+        among = math.prod(knobs.get(k, 1) for k in takewhile(name.__ne__, ("instances", "workers")))
+        most = max(1, budget.count // among)
         if knobs.get(name, 0) > most:
             notes.append(
                 f"{name} is cut from {knobs[name]} to {most}, as the CPU budget is {budget.count}"
@@ -53,7 +55,10 @@ def fitted(profile: profiles.Profile) -> tuple[Settings, list[str]]:
         del knobs["affinity"]
     if "allocator" in knobs and not allocator_library(knobs["allocator"]):
         notes.append(how_to_apply("allocator", knobs.pop("allocator")))
-    return Settings(**knobs), notes
+    settings = Settings(**knobs)
+    if "onnxruntime" in (profile.evidence.libraries or ()) and (line := session_line(settings)):
+        notes.append(f"ONNX Runtime takes its knobs only from its session's options: `{line}`")
+    return settings, notes
 
 
 def prepare(
@@ -62,7 +67,9 @@ def prepare(
     """A command's arguments, variables and settings under a profile, and notes for the user."""
     settings, notes = fitted(profile)
     libraries = profile.evidence.libraries or _USUAL_LIBRARIES
-    notes += [how_to_apply(knob, value) for knob, value in values(settings, "workload").items()]
+    notes += [
+        how_to_apply(knob, value) for knob, value in values(settings, "workload", "scaling").items()
+    ]
     if settings.openmp and settings.intra_op not in (None, settings.openmp):
         notes.append(
             f"openmp={settings.openmp} was not applied, as torch has its variable:"

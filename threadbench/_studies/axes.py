@@ -12,17 +12,24 @@ from typing import Any
 from threadbench._errors import InputError, shown, unknown
 from threadbench._machine.budget import cpu_budget
 from threadbench._machine.sysfs import format_cpus
+from threadbench._measure import slurm
 from threadbench._measure.forecast import Params, is_size
 from threadbench._settings.knobs import KNOBS, STOCK
 from threadbench._settings.ranges import expand
 from threadbench._settings.settings import Settings
 from threadbench._settings.variables import startup_variables
+from threadbench._workloads import backends
 from threadbench._workloads.command import placeholders
 from threadbench._workloads.jobs import Offer
 from threadbench._workloads.signature import Signature, check_batch
 from threadbench._workloads.target import Target
 
 MAX_COMBINATIONS = 4096
+_NEEDS = {
+    "execution": "that is for --backend onnxruntime",
+    "instances": "that needs a function or a workload, not a command",
+    **dict.fromkeys(("ranks", "nodes"), "that needs the step of a tb.Model with a loss"),
+}
 
 
 def _distinct(found: list[Any]) -> list[Any]:
@@ -71,7 +78,12 @@ class Axes:
         params = {name: expand(name, value) for name, value in given.items() if name not in knobs}
         if "batch" in params:
             params["batch"] = [check_batch(value) for value in params["batch"]]
-        return cls(params, {name: _knob_values(name, given[name]) for name in knobs})
+        found = cls(params, {name: _knob_values(name, given[name]) for name in knobs})
+        # Knobs that cannot go together are refused now, not when their turn comes.
+        Settings(**{name: next(filter(None, own), None) for name, own in found.knobs.items()})
+        if "nodes" in found.knobs and None in found.knobs.get("ranks", [None]):
+            raise InputError("nodes needs ranks, the number of processes on each node")
+        return found
 
     def typed(self, signature: Signature) -> Axes:
         """With each parameter checked against the workload's, and ``batch`` filled in."""
@@ -88,6 +100,11 @@ class Axes:
     @property
     def size(self) -> int:
         return math.prod(map(len, (*self.params.values(), *self.knobs.values())))
+
+    @property
+    def nodes(self) -> int:
+        """The most that any combination needs, or 0 if Slurm is not to start ranks."""
+        return max(filter(None, self.knobs.get("nodes", ())), default=0)
 
     def check_size(self) -> None:
         if self.size > MAX_COMBINATIONS:
@@ -117,15 +134,23 @@ class Axes:
         return found
 
     def check_offered(self, offers: Mapping[str, Offer], workload: str) -> None:
-        for name in self.knobs:
-            offered = any(name in offer.knobs for offer in offers.values())
-            if KNOBS[name].kind == "workload" and not offered:
+        if self.nodes and self.nodes > len(slurm.hosts()):
+            raise InputError(
+                f"nodes {self.nodes} needs a Slurm allocation that large: add --on slurm"
+            )
+        for name, listed in self.knobs.items():
+            settings = Settings(**{name: next(filter(None, listed), None)})
+            if all(offer.lacks(settings) for offer in offers.values()):
                 raise InputError(
                     f"{workload} does not offer the knob {name}: {_how_to_offer(name, offers)}"
                 )
 
 
 def _how_to_offer(knob: str, offers: Mapping[str, Offer]) -> str:
+    if backend := next((offer.backend for offer in offers.values()), None):
+        return f"it cannot act on {backend}"
+    if knob in _NEEDS:
+        return _NEEDS[knob]
     if not any(offer.is_model for offer in offers.values()):
         return f"give it a parameter named {knob}, or return a tb.Model"
     if knob in ("workers", "micro_batch"):
@@ -150,6 +175,18 @@ def chosen_phases(
 
 def names(what: str, given: Any) -> list[str] | None:
     return None if given is None else _distinct([str(each) for each in expand(what, given)])
+
+
+def backend_names(given: Any) -> list[str | None]:
+    """None stands for eager torch."""
+    return [backends.checked(name) for name in names("backend", given) or [backends.TORCH]]
+
+
+def one_backend(given: str | None) -> str | None:
+    first, *others = backend_names(given)
+    if others:
+        raise InputError(f"give one backend, not {given}: sweep takes several")
+    return first
 
 
 def device_names(given: Any) -> list[str] | None:

@@ -15,9 +15,10 @@ from threadbench._measure.turns import Side
 from threadbench._records.schema import Missing, Row, Runtime
 from threadbench._records.suite import REPEATS, Suite
 from threadbench._settings.knobs import spell_all
-from threadbench._settings.settings import Settings, values
+from threadbench._settings.settings import Settings
 from threadbench._studies import axes, survey
 from threadbench._studies.recorder import SET_UP, Recorder
+from threadbench._studies.request import Part
 from threadbench._workloads.jobs import Offer
 from threadbench._workloads.target import Target, resolve
 
@@ -34,11 +35,12 @@ class Entry:
     axes: axes.Axes
     phases: list[str] | None
     device: str = "cpu"
+    backend: str | None = None
     repeats: int = REPEATS
     at: Locator = contextlib.nullcontext  # adds a key's place in the file to an error
 
     def task(self, params: dict[str, Any], job: str, settings: Settings) -> Task:
-        return Task(params, job, settings, self.device, self.target)
+        return Task(params, job, settings, self.device, self.target, self.backend)
 
     @property
     def stock(self) -> Task:
@@ -63,6 +65,8 @@ def entries_of(suite: Suite) -> list[Entry]:
                     axes.Axes.parse(target, {name: given})
         with benchmark.at("device"):
             device = one_device(benchmark.device)
+        with benchmark.at("backend"):
+            backend = axes.one_backend(benchmark.backend)
         with benchmark.at():
             asked = axes.Axes.parse(target, benchmark.params, benchmark.settings)
             asked.check_size()
@@ -72,8 +76,28 @@ def entries_of(suite: Suite) -> list[Entry]:
                 )
             phases = axes.names("phase", benchmark.phase)
         found.append(
-            Entry(benchmark.name, target, asked, phases, device, benchmark.repeats, benchmark.at)
+            Entry(
+                benchmark.name,
+                target,
+                asked,
+                phases,
+                device,
+                backend,
+                benchmark.repeats,
+                benchmark.at,
+            )
         )
+    return found
+
+
+def own_keys(sizes: Sequence[int], part: Part | None) -> dict[int, set[str]]:
+    """The keys of the cases that this run is to measure, by the number of their benchmark."""
+    every = [
+        (n, f"r{n}.{point}") for n, size in enumerate(sizes, 1) for point in range(1, size + 1)
+    ]
+    found: dict[int, set[str]] = {}
+    for number, key in part.own(every) if part else every:
+        found.setdefault(number, set()).update({key, f"r{number}"})
     return found
 
 
@@ -115,8 +139,8 @@ def jobs_of(engine: Engine, entry: Entry) -> dict[str, Offer]:
 
 
 def side(label: str, task: Task, offer: Offer) -> Side:
-    lacking = values(task.settings, "workload").keys() - offer.knobs.keys()
-    reason = f"this phase does not offer {', '.join(sorted(lacking))}"
+    lacking = offer.lacks(task.settings)
+    reason = f"{offer.backend or 'this phase'} does not offer {', '.join(lacking)}"
     return Side(label, task, trouble=Trouble("skipped", reason) if lacking else None)
 
 
@@ -149,7 +173,7 @@ class Case:
         def row_id(side: Side) -> str:
             return self.row_id(phase, next(at for at, s in enumerate(self.sides) if s is side))
 
-        return rows_of(self.sides, phase, self.name, self.offer.is_model, row_id)
+        return rows_of(self.sides, phase, self.name, self.offer, row_id)
 
     def missing(self) -> list[Missing]:
         params = self.sides[0].task.params

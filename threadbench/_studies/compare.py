@@ -27,7 +27,7 @@ from threadbench._studies import axes, cases, compare_doubts, compare_saved, com
 from threadbench._studies.cases import Case, Entry
 from threadbench._studies.compare_run import CompareRun
 from threadbench._studies.compare_sides import Change, Given
-from threadbench._studies.request import Request
+from threadbench._studies.request import Request, Study
 from threadbench._studies.result import Result, document_of, keeping_partial
 from threadbench._studies.revisions import Revisions, in_checkout
 from threadbench._workloads.target import resolve
@@ -55,9 +55,7 @@ def _distinct(labels: Sequence[str]) -> list[str]:
     return list(labels) if labels[0] != labels[1] else [f"{labels[0]} ({side})" for side in "ab"]
 
 
-class Compare:
-    """Checks a request as it is made. Nothing is measured before ``run``."""
-
+class Compare(Study):
     def __init__(
         self,
         subjects: Sequence[Subject],
@@ -70,10 +68,11 @@ class Compare:
         texts: Sequence[str] = (),  # those of --set
         filters: Sequence[str],
         phase: Any,
+        backend: str | None,
         threshold: float | str,
     ) -> None:
         subjects = [os.fspath(s) if isinstance(s, os.PathLike) else s for s in subjects]
-        self._request, self._threshold, self._build = request, _threshold(threshold), build
+        self._threshold, self._build = _threshold(threshold), build
         self._changes = [Change.parse(each) for each in changes]
         self._saved: list[Document] = []
         changed = any(each is not None for each in changes)
@@ -85,16 +84,34 @@ class Compare:
         if any(map(_is_saved, subjects)):
             if not all(map(_is_saved, subjects)) or len(subjects) != 2:
                 raise InputError("a saved result can be compared only with another saved result")
-            if git or changed or given or texts or filters or phase:
+            if git or changed or given or texts or filters or phase or backend:
                 raise InputError("saved results are compared as they are: nothing can be set")
             self._read_saved(subjects)
             name = "saved"
         else:
             self._revisions = Revisions.parse(git) if git else None
-            name = self._plan(subjects, given, texts, filters, phase)
-        self.default_path = Path(f"{name}-compare.json")
-        saves = replace(request, is_command=False) if self._saved else request
-        self.recorder = saves.recorder("compare", self.default_path)
+            name = self._plan(subjects, given, texts, filters, phase, backend)
+        self._planned = False
+        self._described |= {
+            "sides": self._labels,
+            "threshold": self._threshold,
+            "seed": request.seed,
+        }
+        super().__init__(
+            "compare", name, replace(request, is_command=False) if self._saved else request
+        )
+
+    def nodes(self) -> int:
+        return 0 if self._saved else max(e.axes.nodes for pair in self._sides for e in pair)
+
+    def parts(self, most: int) -> int:
+        if self._saved:
+            raise InputError("comparing saved results measures nothing: leave out --on slurm")
+        self.recorder.begin(self._described)
+        with Engine(self._shared[0].target, None, self.request.timeout) as engine:
+            for pair in () if self._revisions else self._sides:  # revisions may need a build
+                self._typed(engine, pair)
+        return min(most, sum(entry.axes.size for entry in self._shared))
 
     def _read_saved(self, subjects: Sequence[Any]) -> None:
         self._saved = [
@@ -112,6 +129,7 @@ class Compare:
         texts: Sequence[str],
         filters: Sequence[str],
         phase: Any,
+        backend: str | None,
     ) -> str:
         """Work out each benchmark's two sides. Returns a word for the result's file."""
         if any(isinstance(each, str) and suite.is_suite(each) for each in subjects):
@@ -122,7 +140,10 @@ class Compare:
             if given:
                 raise InputError("a suite has its own parameters: use --set NAME.params.KEY=VALUE")
             phases = [f"phase={','.join(names)}"] if (names := axes.names("phase", phase)) else []
-            read = suite.read(subjects[0], [*texts, *phases], filters)
+            read = suite.read(
+                subjects[0], [*texts, *phases, *[f"backend={backend}"] * bool(backend)], filters
+            )
+            self.slurm = read.slurm
             self._shared = others = cases.entries_of(read)
             self._described, word = cases.described(read, others), Path(read.name).stem
         elif filters:
@@ -133,7 +154,16 @@ class Compare:
             asked[0].check_size()
             phases = axes.names("phase", phase) or []
             self._shared, others = (
-                [Entry(targets[at].name, targets[at], asked[at], phases)] for at in (0, -1)
+                [
+                    Entry(
+                        targets[at].name,
+                        targets[at],
+                        asked[at],
+                        phases,
+                        backend=axes.one_backend(backend),
+                    )
+                ]
+                for at in (0, -1)
             )
             word = targets[-1].short_name
             self._described = {
@@ -143,6 +173,7 @@ class Compare:
                 "params": asked[0].params,
                 "knobs": asked[0].knobs,
                 "phases": phases,
+                "backend": backend,
             }
         self._sides = []
         for pair in zip(self._shared, others, strict=True):
@@ -162,9 +193,8 @@ class Compare:
         return word
 
     def run(self, progress: Progress, dry_run: bool) -> None:
-        recorder, request = self.recorder, self._request
-        common = {"sides": self._labels, "threshold": self._threshold, "seed": request.seed}
-        recorder.begin(self._described | common)
+        recorder, request = self.recorder, self.request
+        recorder.begin(self._described)
         if self._saved:
             compare_saved.fill(recorder.document, self._saved, self._labels, self._threshold)
         else:
@@ -220,7 +250,10 @@ class Compare:
         recorder, found = self.recorder, list[Case]()
         introductions = cases.Introductions(engine, recorder)
         typed = [self._typed(engine, pair) for pair in self._sides]
-        for number, (shared, sides) in enumerate(zip(self._shared, typed, strict=True), 1):
+        part = self.request.part
+        own = cases.own_keys([entry.axes.size for entry in self._shared], part)
+        for number in own:
+            shared, sides = self._shared[number - 1], typed[number - 1]
             if isinstance(sides, Side):
                 found.append(cases.broken(f"r{number}", shared.name, [sides]))
             elif sides:
@@ -228,6 +261,13 @@ class Compare:
                 found += compare_sides.cases_of(engine, recorder, *arguments)
                 for entry in sides:
                     introductions.note(entry.stock)
+        keys, done = set().union(*own.values()), part.done if part else set()
+        found = [
+            case
+            for case in found
+            if case.key in keys and not all(case.row_id(p, 1) in done for p in case.offer.phases)
+        ]
+        self._planned = True
         for doubt in compare_doubts.beforehand(found, recorder.machine.cpu_budget):
             recorder.warn(doubt)
         rows = text.plural(sum(len(case.offer.phases) for case in found), "row")
@@ -241,14 +281,14 @@ class Compare:
                 for name, commit in zip(("e1", "e2"), self._revisions.commits, strict=True)
             }
         if found:
-            run = CompareRun(found, engine, recorder, self._threshold, self._request.seed)
+            run = CompareRun(found, engine, recorder, self._threshold, self.request)
             if not dry_run:
                 recorder.save()
                 run.run(progress, introductions)
 
     def _conclude(self, dry_run: bool) -> None:
         document = self.recorder.document
-        if not (document.rows or document.missing):
+        if not (self._planned or document.rows):
             document.missing = [Missing({}, "all", workload=each.name) for each in self._shared]
         document.complete = not (document.missing or dry_run)
         for doubt in compare_doubts.afterwards(document):
@@ -266,6 +306,7 @@ def compare(
     batch: Any = None,
     params: Mapping[str, Any] | None = None,
     phase: str | Sequence[str] | None = None,
+    backend: str | None = None,
     filter: str | Sequence[str] = (),
     threshold: float | str = THRESHOLD,
     budget: float | str | None = None,
@@ -291,6 +332,7 @@ def compare(
         given={**(params or {}), **({} if batch is None else {"batch": batch})},
         filters=[filter] if isinstance(filter, str) else filter,
         phase=phase,
+        backend=backend,
         threshold=threshold,
     )
     with keeping_partial(study.recorder, study.default_path):

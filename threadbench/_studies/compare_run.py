@@ -19,6 +19,7 @@ from threadbench._report import text
 from threadbench._report.progress import Progress
 from threadbench._studies.cases import Case, Introductions
 from threadbench._studies.recorder import SET_UP, Recorder
+from threadbench._studies.request import Request
 
 MOST_PAIRS, MOST_PAIRS_WITH_BUDGET = 30, 100
 _USUAL_SECONDS, _PAIRS_IN_ANY_CASE = 900.0, 6  # without a budget
@@ -46,10 +47,16 @@ def _logs(first: Sequence[float], second: Sequence[float]) -> list[float]:
 
 class CompareRun:
     def __init__(
-        self, cases: list[Case], engine: Engine, recorder: Recorder, threshold: float, seed: int
+        self,
+        cases: list[Case],
+        engine: Engine,
+        recorder: Recorder,
+        threshold: float,
+        request: Request,
     ) -> None:
         self._cases, self._engine, self._recorder = cases, engine, recorder
-        self._threshold, self._seed = threshold, seed
+        self._threshold, self._seed = threshold, request.seed
+        self._jobs = request.part.count if request.part else 1
         self._rows: dict[tuple[Case, str], list[Row]] = {}
         self._judged: dict[Case, list[Row]] = {}  # the second side's rows
         self._started = time.monotonic()
@@ -91,7 +98,7 @@ class CompareRun:
             for a, b in both.values()
         ]
         for rows, speedup in zip(
-            both.values(), sequential.judged(times, self._threshold), strict=True
+            both.values(), sequential.judged(times, self._threshold, self._jobs), strict=True
         ):
             rows[1] = replace(rows[1], speedup=speedup)
         weighed = [rows for rows in both.values() if MEMORY in rows[1].metrics]
@@ -99,7 +106,9 @@ class CompareRun:
             (a.id, _logs(*(row.metrics[MEMORY].samples or () for row in (a, b))))
             for a, b in weighed
         ]
-        for rows, speedup in zip(weighed, sequential.judged(peaks, self._threshold), strict=True):
+        for rows, speedup in zip(
+            weighed, sequential.judged(peaks, self._threshold, self._jobs), strict=True
+        ):
             metric = replace(rows[1].metrics[MEMORY], speedup=speedup)
             rows[1] = replace(rows[1], metrics=rows[1].metrics | {MEMORY: metric})
         self._judged = {}
@@ -152,7 +161,7 @@ class CompareRun:
         Short turns would favour the settings whose threads wake fastest, so those get long ones.
         """
         seconds = max(_SHORTEST_TURN, _TURN_SECONDS_FOR_ALL / len(self._cases))
-        if len({side.task.settings for side in case.sides}) > 1:
+        if len({(side.task.settings, side.task.backend) for side in case.sides}) > 1:
             return Pace(Turn(TURN_SECONDS, brief=True))
         return Pace(Turn(seconds, brief=True, cpu=pair), _TURNS)
 

@@ -18,6 +18,7 @@ from threadbench._settings.settings import Settings, values
 from threadbench._studies import axes, cases
 from threadbench._studies.cases import Case, Entry
 from threadbench._studies.recorder import Recorder
+from threadbench._workloads.backends import NAMES, checked
 
 Given = Settings | Mapping[str, Any] | str | Sequence[str] | None
 
@@ -49,13 +50,15 @@ class Change:
     def applied(self, entry: Entry) -> Entry:
         given = dict(self.given)
         device = cases.one_device(given.pop("device", entry.device))
+        # Any other value is for a parameter of the user's that has the same name.
+        backend = checked(given.pop("backend")) if given.get("backend") in NAMES else entry.backend
         single = {name: v if isinstance(v, str) else [v] for name, v in given.items()}
         own = axes.Axes.parse(entry.target, single)
         for name, listed in (own.params | own.knobs).items():
             if len(listed) > 1:
                 raise InputError(f"a side takes one value of {name}: list several with --set")
         both = axes.Axes(entry.axes.params | own.params, entry.axes.knobs | own.knobs)
-        return replace(entry, axes=both, device=device)
+        return replace(entry, axes=both, device=device, backend=backend)
 
 
 def check_changes(entry: Entry, changes: Sequence[Change]) -> None:
@@ -110,7 +113,7 @@ def cases_of(
         Case(
             f"{key}.{number}",
             shared.name,
-            jobs[0][job],
+            replace(jobs[0][job], backend=None),  # each side has its own
             [
                 cases.side(label, entry.task(params, job, settings), offers[job])
                 for label, entry, offers, (params, settings) in zip(

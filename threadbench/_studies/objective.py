@@ -10,7 +10,7 @@ from statistics import fmean, median, quantiles
 from threadbench._errors import InputError, shown, unknown
 from threadbench._measure.messages import Block, Trouble
 
-OBJECTIVES = ("time", "tail", "cpu")
+OBJECTIVES = ("time", "tail", "cpu", "throughput")
 MAX_PATTERN = 1000
 _NUMBER = re.compile(
     r"[-+]?(?:[0-9]{1,3}(?:,[0-9]{3})+(?![0-9])(?:\.[0-9]*)?|[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
@@ -56,8 +56,12 @@ class Objective:
             raise InputError(
                 "a command is one call, and has no tail: print its latency and use --metric"
             )
+        if name == "throughput" and is_command:
+            raise InputError(
+                "throughput is tuned over copies of a function or workload, not a command"
+            )
         return (
-            cls(name)
+            cls(name, higher_is_better=name == "throughput")
             if metric is None
             else cls("metric", pattern("--metric", metric), higher_is_better)
         )
@@ -65,6 +69,8 @@ class Objective:
     def figure(self, block: Block, phase: str) -> float:
         """The objective as users know it, for one process."""
         samples = block.samples[phase]
+        if self.name == "throughput":
+            return block.throughput(phase)
         if self.regex is None:
             if self.name == "tail" and len(samples) > 1:
                 return quantiles(samples, n=100, method="inclusive")[98]

@@ -28,7 +28,7 @@ class Recorder:
         self, kind: str, out: files.StrPath | None, resume: bool, default: Path | None = None
     ) -> None:
         self.path = None if out is None else Path(out).expanduser()
-        self.resumed = self.saved = False
+        self.resumed = self.saved = self.on_cluster = False
         self._default, self._resume = default, resume
         if resume and not (self.path or default):
             raise InputError("resume needs out, the file that the earlier run was saved in")
@@ -53,6 +53,7 @@ class Recorder:
 
     def begin(self, request: dict[str, Any]) -> None:
         """State what the run is. With ``resume``, take over the newest earlier run of the same."""
+        request = request | {"on": "slurm" if self.on_cluster else None}
         self.document.request = msgspec.json.decode(msgspec.json.encode(request))
         objections = {path: self._objection(old) for path, old in self._earlier.items()}
         for path, objection in objections.items():
@@ -68,13 +69,19 @@ class Recorder:
 
     def _objection(self, old: Document) -> str | None:
         new = self.document
-        if old.kind != new.kind or "e1" not in old.environments:
+        if old.kind != new.kind:
             return f"it is not the result of a {new.kind}"
         for key, value in new.request.items():
             if (was := old.request.get(key)) != value:
                 if key == "fingerprint":
                     return "the workload's file has changed since"
+                if key == "on":
+                    return f"it ran {'on Slurm: add' if was else 'here: leave out'} --on slurm"
                 return f"it was another request: {key} was {shown(was)}, is {shown(value)}"
+        if self.on_cluster:  # where each row has its own machine
+            return None
+        if "e1" not in old.environments:
+            return "it does not say where it was measured"
         then, now = old.environments["e1"], new.environments["e1"]
         if differences := then.machine.differences(now.machine):
             return f"it was measured on another machine: {', '.join(differences)}"
@@ -106,10 +113,7 @@ class Recorder:
     def put(self, rows: Sequence[Row]) -> None:
         """Add rows, or replace those with the same ids, and judge all the rows anew."""
         merged = {row.id: row for row in (*self.document.rows, *rows)}
-        judged = {name: row.speedup for name, row in merged.items() if row.speedup}
-        for name, speedup in zip(judged, stats.corrected(list(judged.values())), strict=True):
-            merged[name] = replace(merged[name], speedup=speedup)
-        self.document.rows = list(merged.values())
+        self.document.rows = stats.with_corrections(list(merged.values()))
 
     def put_failure(self, workload: str, params: dict[str, Any], reason: str) -> None:
         """Record that the workload broke before it could even name its phases."""
@@ -125,9 +129,14 @@ class Recorder:
         )
         self.put([row])
 
+    def destination(self) -> Path:
+        """Where a command's result is saved."""
+        if self.path is None:
+            assert self._default is not None
+            self.path = files.unused(self._default, ".png", ".optuna", ".slurm")
+        return self.path
+
     def save(self) -> None:
-        if self.path is None and self._default is not None:
-            self.path = files.unused(self._default, ".png", ".optuna")
-        if self.path is not None:
-            result_file.write(self.path, self.document)
+        if self.path or self._default:
+            result_file.write(self.destination(), self.document)
             self.saved = True

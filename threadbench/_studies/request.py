@@ -1,16 +1,38 @@
-"""The options that every measuring command has."""
+"""What every measuring command has: its options, its result, and a way to be run in parts."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 from threadbench._records.files import StrPath
+from threadbench._report.progress import Progress
 from threadbench._settings.knobs import count
 from threadbench._settings.ranges import duration
 from threadbench._studies.recorder import Recorder
 
+T = TypeVar("T")
 _FINISHING_SECONDS = 2.5  # the command's own starting up, drawing and printing
+
+
+def point_key(params: Mapping[str, object], phase: str) -> str:
+    return f"{params!r} {phase}"
+
+
+@dataclass(frozen=True)
+class Part:
+    """One job's share of a study. A tune's last job, which confirms, has ``count`` as its index."""
+
+    index: int
+    count: int
+    folder: Path
+    done: frozenset[str] = frozenset()  # row ids and point keys that earlier attempts finished
+
+    def own(self, items: Sequence[T]) -> list[T]:
+        return list(items[self.index :: self.count])
 
 
 @dataclass(frozen=True)
@@ -21,6 +43,7 @@ class Request:
     out: StrPath | None
     resume: bool
     is_command: bool  # the command saves its result even without ``out``
+    part: Part | None = None
 
     @classmethod
     def parse(
@@ -38,5 +61,29 @@ class Request:
         seed = count("seed", seed, 2**32 - 1, least=0)
         return cls(seconds, duration("timeout", timeout), seed, out, resume, is_command)
 
-    def recorder(self, kind: str, default: Path) -> Recorder:
-        return Recorder(kind, self.out, self.resume, default if self.is_command else None)
+
+class Study(ABC):
+    """Checks a request as it is made. Nothing is measured before ``run``."""
+
+    slurm: Mapping[str, str] = {}  # what a suite asks of Slurm
+
+    def __init__(self, kind: str, name: str, request: Request) -> None:
+        self.request, self.default_path = request, Path(f"{name}-{kind}.json")
+        default = self.default_path if request.is_command else None
+        self.recorder = Recorder(kind, request.out, request.resume, default)
+
+    @abstractmethod
+    def run(self, progress: Progress, dry_run: bool) -> None: ...
+
+    @abstractmethod
+    def parts(self, most: int) -> int:
+        """Check the parameters and begin the result. Returns how many jobs can share the work."""
+
+    def nodes(self) -> int:
+        """How many nodes a job needs, if it is to start ranks on them."""
+        return 0
+
+    def become(self, part: Part, out: Path) -> None:
+        """In a job, turn a copy of the study into that job's part of it."""
+        self.request = replace(self.request, out=out, resume=False, part=part)
+        self.recorder = Recorder(self.recorder.document.kind, out, resume=False)

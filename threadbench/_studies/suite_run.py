@@ -17,23 +17,29 @@ from threadbench._settings.knobs import spell_all
 from threadbench._settings.settings import values
 from threadbench._studies import cases
 from threadbench._studies.cases import Case, Entry
-from threadbench._studies.request import Request
+from threadbench._studies.request import Request, Study
 
 _PACE = Pace(Turn(0.05), turns=2)
 _SAVE_SECONDS = 2.0
 
 
-class SuiteRun:
-    """Checks a request as it is made. Nothing is measured before ``run``."""
-
+class SuiteRun(Study):
     def __init__(self, suite: Suite, request: Request) -> None:
-        self._suite, self._entries, self._request = suite, cases.entries_of(suite), request
-        self.default_path = Path(f"{Path(suite.name).stem}-run.json")
-        self.recorder = request.recorder("run", self.default_path)
+        self._entries, self.slurm = cases.entries_of(suite), suite.slurm
+        self._described = cases.described(suite, self._entries) | {"seed": request.seed}
+        super().__init__("run", Path(suite.name).stem, request)
+
+    def nodes(self) -> int:
+        return max(entry.axes.nodes for entry in self._entries)
+
+    def parts(self, most: int) -> int:
+        self.recorder.begin(self._described)
+        with Engine(self._entries[0].target, None, self.request.timeout) as engine:
+            return min(most, sum(len(cases.typed(engine, e).axes.points()) for e in self._entries))
 
     def run(self, progress: Progress, dry_run: bool) -> None:
-        recorder, request = self.recorder, self._request
-        recorder.begin(cases.described(self._suite, self._entries) | {"seed": request.seed})
+        recorder, request = self.recorder, self.request
+        recorder.begin(self._described)
         if recorder.document.complete:
             return
         engine = Engine(self._entries[0].target, request.budget, request.timeout)
@@ -61,11 +67,12 @@ class SuiteRun:
     def _due(self, engine: Engine, introductions: cases.Introductions) -> list[Case]:
         """The cases that have no rows yet. Every benchmark is checked before any is built."""
         entries = [cases.typed(engine, entry) for entry in self._entries]
-        found = []
-        for number, entry in enumerate(entries, 1):
-            found += _cases(engine, entry, f"r{number}")
+        part, found = self.request.part, []
+        for number, keys in cases.own_keys([len(e.axes.points()) for e in entries], part).items():
+            entry = entries[number - 1]
+            found += [case for case in _cases(engine, entry, f"r{number}") if case.key in keys]
             introductions.note(entry.stock)
-        have = {row.id for row in self.recorder.document.rows}
+        have = {row.id for row in self.recorder.document.rows} | (part.done if part else set())
         return [case for case in found if case.row_id(case.offer.phases[0], 0) not in have]
 
     def _note_missing(self, due: list[Case]) -> None:
@@ -106,7 +113,7 @@ class SuiteRun:
         if first := next((side.task for side in case.sides if side.trouble is None), None):
             engine.start_together((slot(pair, 0, first), first) for pair in range(case.repeats))
         for pair in range(case.repeats):
-            measure_pair(engine, case.sides, pair, self._request.seed, _PACE)
+            measure_pair(engine, case.sides, pair, self.request.seed, _PACE)
             case.learn()
 
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import time
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
 
 from threadbench._errors import InputError
 from threadbench._machine.identity import Gpu
 from threadbench._measure.engine import Engine
 from threadbench._measure.forecast import Params
-from threadbench._measure.messages import BadInput, Block, Task, Trouble
+from threadbench._measure.messages import BadInput, Task, Trouble
+from threadbench._workloads import backends
 from threadbench._workloads.jobs import Offer
 from threadbench._workloads.signature import Signature
 
@@ -33,6 +33,16 @@ def signature(engine: Engine, about: Task = _STOCK) -> Signature:
     return found
 
 
+def _on_backend(engine: Engine, about: Task, offers: dict[str, Offer]) -> dict[str, Offer]:
+    backend = engine.backend_of(about)
+    found = {job: own for job, each in offers.items() if (own := backends.adapted(backend, each))}
+    if not found:
+        raise InputError(
+            f"{engine.target_of(about).name} cannot run on {backend}: only a tb.Model can"
+        )
+    return found
+
+
 def offers(
     engine: Engine, points: Sequence[Params], about: Task = _STOCK
 ) -> tuple[Params, dict[str, Offer]]:
@@ -50,7 +60,7 @@ def offers(
             trouble = trouble if trouble and params is not first else caught
         else:
             engine.start_seconds += time.monotonic() - started
-            return params, found
+            return params, _on_backend(engine, about, found)
     assert trouble is not None
     raise trouble
 
@@ -71,7 +81,3 @@ def gpus(
         if int(name.partition(":")[2] or 0) >= len(found):
             raise InputError(f"device {name} is not there: torch sees {len(found) or 'no'} GPU")
     return found
-
-
-def stock_value(block: Block, knob: str) -> Any:
-    return next((each["value"] for each in block.observed if each["knob"] == knob), None)

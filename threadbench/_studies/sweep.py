@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
+from threadbench._errors import InputError
 from threadbench._machine.identity import Gpu
 from threadbench._measure.engine import Engine
 from threadbench._measure.forecast import Cost, Forecast, is_size
@@ -17,20 +17,20 @@ from threadbench._records.schema import Missing, Runtime
 from threadbench._report.progress import Progress
 from threadbench._settings.knobs import POOL_KNOBS
 from threadbench._studies import axes, survey
-from threadbench._studies.request import Request
+from threadbench._studies.request import Request, Study, point_key
 from threadbench._studies.result import Result, keeping_partial
 from threadbench._studies.sweep_points import JobPlan, SweepPoint
 from threadbench._studies.sweep_run import SweepRun
 from threadbench._studies.sweep_search import JobSearches
+from threadbench._workloads import backends
 from threadbench._workloads.jobs import Offer
 from threadbench._workloads.target import resolve
 
+_FEWEST_IN_A_SHARE = 3  # settings of a grid, as each job measures the baseline again
 NO_GPU = "No CUDA baseline: torch sees no GPU."
 
 
-class Sweep:
-    """Checks a request as it is made. Nothing is measured before ``run``."""
-
+class Sweep(Study):
     def __init__(
         self,
         target: str | Callable[..., Any] | Sequence[str],
@@ -39,18 +39,33 @@ class Sweep:
         *,
         phase: Any,
         device: Any,
+        backend: Any,
         tune: bool,
     ) -> None:
         self.target = resolve(target)
         self._axes = axes.Axes.parse(self.target, *given)
         self._axes.check_size()
         self._phases, self._devices = axes.names("phase", phase), axes.device_names(device)
-        self._tune, self._request = tune and not self._axes.knobs, request
-        self.default_path = Path(f"{self.target.short_name}-sweep.json")
-        self.recorder = request.recorder("sweep", self.default_path)
+        self._backends = axes.backend_names(backend)
+        self._tune = tune and not self._axes.knobs and len(self._backends) == 1
+        if "ranks" in self._axes.knobs:
+            self._phases = self._phases or ["step"]
+        super().__init__("sweep", self.target.short_name, request)
+
+    def nodes(self) -> int:
+        return self._axes.nodes
+
+    def parts(self, most: int) -> int:
+        """One for each point. With jobs to spare, a point's grid is shared out as well."""
+        with Engine(self.target, None, self.request.timeout) as engine:
+            self._begin(engine)
+        points, others = len(self._axes.points()), len(self._axes.grid()) - 1
+        shares = 1 if self.nodes() else min(most // points, others // _FEWEST_IN_A_SHARE)
+        return points * shares if shares > 1 else min(most, points)
 
     def run(self, progress: Progress, dry_run: bool) -> None:
-        with Engine(self.target, self._request.budget, self._request.timeout) as engine, progress:
+        request, only = self.request, self._backends[0] if len(self._backends) == 1 else None
+        with Engine(self.target, request.budget, request.timeout, only) as engine, progress:
             progress.doing("loading the workload")
             try:
                 points = self._points(engine, progress)
@@ -62,7 +77,7 @@ class Sweep:
                 self.recorder.warn("The budget ended before the first measurement.")
                 points = []
             if points:
-                run = SweepRun(points, engine, self.recorder, self._request.seed)
+                run = SweepRun(points, engine, self.recorder, self.request.seed)
                 pairs, seconds = run.schedule()
                 run.record_missing()
                 planned = {
@@ -78,11 +93,9 @@ class Sweep:
             if not dry_run and self.recorder.document.request:
                 self.recorder.save()
 
-    def _points(self, engine: Engine, progress: Progress) -> list[SweepPoint]:
-        """The points that have no rows yet, with a forecast for each."""
-        recorder = self.recorder
+    def _begin(self, engine: Engine) -> None:
         self._axes = self._axes.typed(survey.signature(engine))
-        recorder.begin(
+        self.recorder.begin(
             {
                 "target": self.target.name,
                 "command": bool(self.target.argv),
@@ -91,31 +104,54 @@ class Sweep:
                 "knobs": self._axes.knobs,
                 "phases": self._phases,
                 "devices": self._devices,
+                "backends": [name or backends.TORCH for name in self._backends],
                 "tune": self._tune,
-                "seed": self._request.seed,
+                "seed": self.request.seed,
             }
         )
+
+    def _points(self, engine: Engine, progress: Progress) -> list[SweepPoint]:
+        """The points that have no rows yet, with a forecast for each."""
+        self._begin(engine)
+        recorder, everywhere, part = self.recorder, self._axes.points(), self.request.part
         if recorder.document.complete:
             return []
-        everywhere = self._axes.points()
+        share, shares = 0, 1
+        if part and part.count > len(everywhere):
+            shares, (share, at) = part.count // len(everywhere), divmod(part.index, len(everywhere))
+            everywhere = [everywhere[at]]
+        elif part:
+            everywhere = part.own(everywhere)
         try:
             small, offers = survey.offers(engine, everywhere)
         except Trouble as trouble:
             recorder.put_failure(self.target.name, everywhere[0], trouble.reason)
             return []
         phases = axes.chosen_phases(self._phases, offers)
-        self._axes.check_offered({job: offers[job] for job in phases}, self.target.name)
+        several = self._backends if len(self._backends) > 1 else []
+        served = {
+            f"{job} {name}": own
+            for job in phases
+            for name in several or [None]
+            if (own := backends.adapted(name, offers[job]))
+        }
+        if several and not all(offers[job].is_model for job in phases):
+            raise InputError(f"{self.target.name} has no backends: only a tb.Model has")
+        self._axes.check_offered(served, self.target.name)
         devices, gpus = self._choose_devices(engine, offers)
         jobs = [
-            JobPlan(job, phases[job], offers[job], Forecast(offers[job]), [], devices, small)
+            JobPlan(
+                job, phases[job], offers[job], Forecast(offers[job]), [], devices, small, several
+            )
             for job in phases
         ]
-        have = {(repr(row.params), row.phase) for row in recorder.document.rows}
+        have = {point_key(row.params, row.phase) for row in recorder.document.rows}
+        have |= part.done if part else set()
         points = [
             SweepPoint(params, job)
             for params in everywhere
             for job in jobs
-            if (repr(params), job.phases[0]) not in have
+            if point_key(params, job.phases[0]) not in have
         ]
         runtimes: list[Runtime] = []
         for job in jobs:
@@ -125,14 +161,14 @@ class Sweep:
         grid = self._clipped(runtimes).grid()
         largest_batch = max(self._axes.params.get("batch", [1]))
         for job in jobs:
-            job.grid = grid
+            job.grid = [grid[0], *grid[1:][share::shares]]
             if self._tune and "cpu" in devices:
                 arguments = (
                     job.offer,
                     job.forecast,
                     engine,
                     recorder,
-                    self._request.seed,
+                    self.request.seed,
                     job.warm_params,
                 )
                 job.searches = JobSearches(job.name, job.phases[-1], *arguments, largest_batch)
@@ -176,7 +212,7 @@ class Sweep:
     def _clipped(self, runtimes: list[Runtime]) -> axes.Axes:
         """The axes without counts that a runtime cannot have."""
         knobs, budget = dict(self._axes.knobs), self.recorder.machine.cpu_budget
-        for name in knobs.keys() & {*POOL_KNOBS, "workers"}:
+        for name in knobs.keys() & {*POOL_KNOBS, "workers", "instances", "ranks"}:
             for each in runtimes:
                 if (
                     each.knob == name
@@ -201,6 +237,7 @@ def sweep(
     params: Mapping[str, Any] | None = None,
     phase: str | Sequence[str] | None = None,
     device: str | Sequence[str] | None = None,
+    backend: str | Sequence[str] | None = None,
     tune: bool = True,
     budget: float | str | None = None,
     timeout: float | str | None = None,
@@ -214,8 +251,9 @@ def sweep(
     """Measure ``target`` at each combination of parameters: stock against tuned, or over knobs.
 
     ``target`` is a built-in name, ``"file.py:function"``, a function, or a command as a list. Each
-    parameter and knob takes a value, a list, or a range such as ``"1..256"``. Giving any knob
-    makes it an axis in place of the search. With ``out`` the result is saved as it grows.
+    parameter and knob takes a value, a list, or a range such as ``"1..256"``. Giving any knob,
+    or several backends, makes that an axis in place of the search.
+    With ``out`` the result is saved as it grows.
     """
     axes.check_keywords(knobs)
     study = Sweep(
@@ -224,6 +262,7 @@ def sweep(
         Request.parse(budget, timeout, seed, out, resume),
         phase=phase,
         device=device,
+        backend=backend,
         tune=tune,
     )
     with keeping_partial(study.recorder, study.default_path):

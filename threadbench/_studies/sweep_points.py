@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from itertools import product
 
 from threadbench._measure.engine import Engine
 from threadbench._measure.forecast import Cost, Forecast, Params
@@ -11,7 +12,9 @@ from threadbench._measure.rows import call_seconds
 from threadbench._measure.turns import LONG_CALL, Side, pair_seconds
 from threadbench._settings.knobs import spell_all
 from threadbench._settings.settings import Settings, values
+from threadbench._studies import cases
 from threadbench._studies.sweep_search import JobSearches
+from threadbench._workloads.backends import TORCH, adapted
 from threadbench._workloads.jobs import Offer
 
 _GPU_SHARE = 0.05  # of the CPU's time: a guess for the plan, until the GPU has been measured
@@ -29,6 +32,7 @@ class JobPlan:
     grid: list[Settings]
     devices: list[str]
     small: Params  # parameters at which the workload is known to run, and quickly
+    backends: list[str | None]  # if there are several
     searches: JobSearches | None = None
 
     def warm_params(self, params: Params, seconds: float) -> Params | None:
@@ -40,12 +44,34 @@ class JobPlan:
         smaller = self.forecast.cost("stock", self.small).seconds < seconds / 2
         return self.small if smaller and params != self.small else None
 
-    def side(self, label: str, params: Params, settings: Settings, device: str = "cpu") -> Side:
-        side = Side(label, Task(params, self.name, settings, device))
+    def side(
+        self,
+        label: str,
+        params: Params,
+        settings: Settings,
+        device: str = "cpu",
+        backend: str | None = None,
+    ) -> Side:
+        task, offer = (
+            Task(params, self.name, settings, device, None, backend),
+            adapted(backend, self.offer),
+        )
+        if offer and (device == "cpu" or offer.on_gpu):
+            side = cases.side(label, task, offer)
+        else:
+            reason = "runs only on the CPU" if offer else "has no gradient pass"
+            side = Side(label, task, trouble=Trouble("skipped", f"{backend} {reason}"))
         self.update(side)
-        for knob in values(settings, "workload").keys() - self.offer.knobs.keys():
-            side.trouble = Trouble("skipped", f"this phase does not offer {knob}")
         return side
+
+    def _named(self, params: Params, grid: list[Settings], device: str) -> list[Side]:
+        """A side for each backend and setting."""
+        found = []
+        for backend, settings in product(self.backends or [None], grid):
+            words = [(backend or TORCH) * bool(self.backends), device * (device != "cpu")]
+            label = " ".join(filter(None, [*words, spell_all(values(settings))])) or "stock"
+            found.append(self.side(label, params, settings, device, backend))
+        return found
 
     def update(self, side: Side) -> None:
         """Learn from what a side has measured, and bring its forecast up to date."""
@@ -55,17 +81,15 @@ class JobPlan:
             self.forecast.note(side.label, params, measured, micro_batch)
         cost = self.forecast.cost(side.label, params, micro_batch)
         side.seconds, side.peak_bytes = cost.seconds, cost.peak_bytes
+        if not self.forecast.knows(side.label):
+            side.peak_bytes *= side.task.settings.instances or side.task.settings.ranks or 1
         if side.task.device != "cpu":
             side.peak_bytes = 0  # the GPU's allocator says safely when it has no more
             side.seconds *= 1 if self.forecast.knows(side.label) else _GPU_SHARE
 
     def sides(self, params: Params, room: float) -> list[Side]:
         """The baseline, then all that is compared with it."""
-        found = []
-        if "cpu" in self.devices:
-            found = [
-                self.side(spell_all(values(each)) or "stock", params, each) for each in self.grid
-            ]
+        found = self._named(params, self.grid, "cpu") if "cpu" in self.devices else []
         if self.searches:
             winner = self.searches.winner(params, room)
             found.append(self.side("tuned", params, winner or Settings()))
@@ -74,8 +98,10 @@ class JobPlan:
             threads = self.searches.threads_alone(params)
             if threads and threads != winner and found[0].seconds < _THREADS_ROW_SECONDS:
                 found.append(self.side("threads", params, threads))
+        # Of the knobs, only the number of ranks means anything on a GPU.
+        ranks = dict.fromkeys(Settings(ranks=each.ranks, nodes=each.nodes) for each in self.grid)
         gpus = [name for name in self.devices if name != "cpu"]
-        return found + [self.side(name, params, Settings(), name) for name in gpus]
+        return found + [side for name in gpus for side in self._named(params, list(ranks), name)]
 
 
 @dataclass(eq=False)

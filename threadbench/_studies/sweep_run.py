@@ -176,7 +176,7 @@ class SweepRun:
                     point.ids[phase, side.label] = next(self._ids)
                 return point.ids[phase, side.label]
 
-            name, is_model = self._engine.target.name, point.job.offer.is_model
-            self._recorder.put(rows_of(point.sides, phase, name, is_model, row_id))
+            name, offer = self._engine.target.name, point.job.offer
+            self._recorder.put(rows_of(point.sides, phase, name, offer, row_id))
         self.record_missing()
         self._recorder.save()

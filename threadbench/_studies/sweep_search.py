@@ -108,8 +108,9 @@ class JobSearches:
             self.recorder.machine,
             self.recorder.document.environments["e1"].runtimes,
         )
-        inter_op = survey.stock_value(stock, "inter_op")
+        inter_op = self.engine.ask(survey.SEARCH_STOCK, "inter_op")
         space = space_for(machine, runtimes, self.offer.knobs, params.get("batch"), inter_op)
+        space = space.without(self.offer.ignores)
         earlier = [space.point(trial.settings) for trial in self._nearest(params) if trial.winner]
         search = Search(
             space, [each for each in earlier if each] + guesses(space, machine), self.seed

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import math
 import os
 import secrets
@@ -26,19 +27,18 @@ from threadbench._settings.knobs import count, spell
 from threadbench._settings.ranges import size
 from threadbench._studies import axes, survey, tune_record
 from threadbench._studies.objective import Check, Objective
-from threadbench._studies.request import Request
+from threadbench._studies.request import Request, Study
 from threadbench._studies.result import Result, keeping_partial
 from threadbench._studies.tune_subject import Measured
 from threadbench._workloads.jobs import Offer
+from threadbench._workloads.signature import Signature
 from threadbench._workloads.target import resolve
 
 MAX_TRIALS = 500
 MAX_KNOBS = 24
 
 
-class Tune:
-    """Checks a request as it is made. Nothing is measured before ``run``."""
-
+class Tune(Study):
     def __init__(
         self,
         target: str | Callable[..., Any] | Sequence[str],
@@ -46,6 +46,7 @@ class Tune:
         request: Request,
         *,
         phase: str | None,
+        backend: str | None,
         objective: str,
         metric: str | None,
         higher_is_better: bool,
@@ -56,6 +57,13 @@ class Tune:
     ) -> None:
         self.target = resolve(target)
         self._axes, self._phase = axes.Axes.parse(self.target, *given), phase
+        self._backend = axes.one_backend(backend)
+        if "ranks" in self._axes.knobs or (
+            "instances" in self._axes.knobs and objective != "throughput"
+        ):
+            raise InputError(
+                "tune takes instances only with --objective throughput, and no ranks: use sweep"
+            )
         if len(self._axes.params.get("batch", ())) > 1:
             raise InputError("tune takes one batch size, since the work changes with it: use sweep")
         if len(self._axes.params) > MAX_KNOBS:
@@ -69,12 +77,13 @@ class Tune:
             raise InputError("--check reads what a command prints: give one after --")
         self._check = None if check is None else Check(check, rtol)
         self._most_bytes = size("max-memory", max_memory)
-        self._trials, self._request = count("trials", trials, MAX_TRIALS), request
+        self._trials = count("trials", trials, MAX_TRIALS)
         self._described = {
             "target": self.target.name,
             "command": bool(self.target.argv),
             "fingerprint": self.target.fingerprint(),
             "phase": phase,
+            "backend": self._backend,
             "objective": self._objective.name,
             "metric": metric,
             "higher_is_better": higher_is_better,
@@ -83,21 +92,32 @@ class Tune:
             "max_memory": self._most_bytes,
             "seed": request.seed,
         }
-        self.default_path = Path(f"{self.target.short_name}-tune.json")
-        self.recorder = request.recorder("tune", self.default_path)
+        super().__init__("tune", self.target.short_name, request)
+
+    def parts(self, most: int) -> int:
+        with Engine(self.target, None, self.request.timeout) as engine:
+            self._begin(engine)
+        return min(most, self._trials)
+
+    def _begin(self, engine: Engine) -> tuple[Signature, axes.Axes]:
+        signature = survey.signature(engine)
+        asked = self._axes.typed(signature)
+        self.recorder.begin(self._described | {"params": asked.params, "knobs": asked.knobs})
+        return signature, asked
 
     def run(self, progress: Progress, dry_run: bool) -> None:
-        with Engine(self.target, self._request.budget, self._request.timeout) as engine, progress:
-            progress.doing("loading the workload", self._request.budget)
+        with (
+            Engine(self.target, self.request.budget, self.request.timeout, self._backend) as engine,
+            progress,
+        ):
+            progress.doing("loading the workload", self.request.budget)
             with contextlib.suppress(OutOfTime):
                 self._run(engine, progress, dry_run)
             if not dry_run and self.recorder.document.request:
                 self.recorder.save()
 
     def _run(self, engine: Engine, progress: Progress, dry_run: bool) -> None:
-        recorder, signature = self.recorder, survey.signature(engine)
-        asked = self._axes.typed(signature)
-        recorder.begin(self._described | {"params": asked.params, "knobs": asked.knobs})
+        recorder, (signature, asked) = self.recorder, self._begin(engine)
         if recorder.document.complete:
             return
         recorder.document.rows = []
@@ -111,7 +131,7 @@ class Tune:
         }
         if self.target.argv:
             progress.say(
-                tuning_report.warning(self.target.name, self._trials, self._request.budget, dry_run)
+                tuning_report.warning(self.target.name, self._trials, self.request.budget, dry_run)
             )
             if dry_run:
                 return
@@ -121,10 +141,11 @@ class Tune:
             recorder.put_failure(self.target.name, params, trouble.reason)
             return
         chosen = axes.chosen_phases([self._phase] if self._phase else None, offers)
-        job = "step" if "step" in chosen else next(iter(chosen))
+        serving = self._objective.name == "throughput"
+        job = "step" if "step" in chosen and not serving else next(iter(chosen))
         asked.check_offered({job: offers[job]}, self.target.name)
         most = self._most_bytes or math.inf
-        rules = (self._objective, self._check, most, self._request.seed)
+        rules = (self._objective, self._check, most, self.request.seed)
         subject = Measured(engine, job, chosen[job][-1], params, *rules, progress)
         if not (stock := self._run_stock(subject)):
             return
@@ -136,7 +157,7 @@ class Tune:
             )
         )
         if not dry_run:
-            self._tune(subject, space, stock, offers[job].is_model)
+            self._tune(subject, space, stock, offers[job])
 
     def _run_stock(self, subject: Measured) -> list[Outcome]:
         """Stock's first runs. A command's first may be cold, and a check needs two."""
@@ -153,17 +174,20 @@ class Tune:
         return [] if reason else runs[-1:]
 
     def _space(self, subject: Measured, offer: Offer, asked: axes.Axes) -> Space:
-        machine, block = self.recorder.machine, subject.stock_blocks[-1]
+        machine, batch = self.recorder.machine, subject.params.get("batch")
         runtimes = self.recorder.document.environments["e1"].runtimes
-        inter_op = survey.stock_value(block, "inter_op")
-        space = space_for(
-            machine, runtimes, offer.knobs, subject.params.get("batch"), inter_op, thorough=True
-        )
+        inter_op = subject.engine.ask(survey.SEARCH_STOCK, "inter_op")
+        knobs = offer.knobs | ({"instances": ()} if self._objective.name == "throughput" else {})
+        space = space_for(machine, runtimes, knobs, batch, inter_op, thorough=True)
+        space = space.without(offer.ignores)
         own = {name: values for name, values in asked.params.items() if len(values) > 1}
         return narrowed(space, asked.knobs | own, subject.params)
 
-    def _study_path(self) -> Path:
+    def _study_path(self, space: Space) -> Path:
         recorder = self.recorder
+        if part := self.request.part:  # only jobs on like hardware share a study
+            alike = recorder.machine.likeness(), space.dimensions
+            return part.folder / f"{hashlib.sha256(repr(alike).encode()).hexdigest()[:8]}.optuna"
         if recorder.path is None:
             folder = platformdirs.user_cache_path("threadbench", ensure_exists=True)
             return folder / f"{self.target.short_name}-{secrets.token_hex(4)}.optuna"
@@ -171,12 +195,18 @@ class Tune:
             return recorder.path.with_name(Path(recorder.document.tuning.study).stem + ".optuna")
         return files.unused(recorder.path.with_suffix(".optuna"))
 
-    def _tune(self, subject: Measured, space: Space, stock: list[Outcome], is_model: bool) -> None:
+    def _tune(self, subject: Measured, space: Space, stock: list[Outcome], offer: Offer) -> None:
         recorder, document = self.recorder, self.recorder.document
         recorder.save()
-        study = self._study_path()
+        study = self._study_path(space)
         document.tuning = Tuning(objective=self._objective.name, study=os.path.abspath(study))
-        search = Search(space, guesses(space, recorder.machine), self._request.seed, study)
+        part, trials = self.request.part, self._trials
+        only_searches = part is not None and part.index < part.count
+        search = Search(
+            space, guesses(space, recorder.machine), self.request.seed, study, only_searches
+        )
+        if part and not only_searches and len(search):
+            trials = 0  # the other jobs have made them
 
         for trial in document.trials[len(search) :]:  # the study's file was lost, or is behind
             search.tell(
@@ -195,11 +225,15 @@ class Tune:
         if must_change:
             recorder.warn(f"Stock needs {text.size(peak)}, which is over the memory limit.")
         tuner, found = Tuner(subject, search, stock, must_change), Conclusion(finished=False)
+        if part and only_searches:
+            tuner.explore(trials, record, own=-(-trials // part.count))
+            document.complete = True
+            return
         try:
-            tuner.explore(self._trials, record)
+            tuner.explore(trials, record)
             found = tuner.conclude()
         finally:
-            tune_record.record(document, subject, found, is_model, must_change)
+            tune_record.record(document, subject, found, offer, must_change)
 
 
 def tune(
@@ -208,6 +242,7 @@ def tune(
     batch: int | None = None,
     params: Mapping[str, Any] | None = None,
     phase: str | None = None,
+    backend: str | None = None,
     objective: str = "time",
     metric: str | None = None,
     higher_is_better: bool = False,
@@ -239,6 +274,7 @@ def tune(
         ({"batch": batch}, params, knobs),
         Request.parse(budget, timeout, seed, out, resume),
         phase=phase,
+        backend=backend,
         objective=objective,
         metric=metric,
         higher_is_better=higher_is_better,

@@ -16,6 +16,7 @@ from threadbench._search.space import Point, Space
 from threadbench._search.tuner import Conclusion, Outcome
 from threadbench._settings.settings import stored
 from threadbench._studies.tune_subject import Measured
+from threadbench._workloads.jobs import Offer
 
 _IDS = {"stock": "r1", "tuned": "r2"}
 
@@ -39,6 +40,12 @@ def point_of(space: Space, trial: Trial) -> Point:
     return space.point(knobs | trial.params)
 
 
+def _unit(objective: str, row: Row) -> str:
+    if objective == "throughput":
+        return row.metrics[objective].unit if objective in row.metrics else "calls/s"
+    return "" if objective == "metric" else "s"
+
+
 def _with_objective(subject: Measured, rows: list[Row], sides: list[Side]) -> list[Row]:
     """The rows with a metric for an objective other than time, judged as time is."""
     objective, costs, found = subject.objective, [], []
@@ -48,7 +55,7 @@ def _with_objective(subject: Measured, rows: list[Row], sides: list[Side]) -> li
             costs.append([objective.cost(figure) for figure in figures])
             metric = Metric(
                 stats.interval([math.log(figure) for figure in figures])[0],
-                "" if objective.regex else "s",
+                _unit(objective.name, row),
                 "higher" if objective.higher_is_better else "lower",
                 figures,
                 stats.paired(_IDS["stock"], *costs) if len(costs) == 2 else None,
@@ -59,7 +66,7 @@ def _with_objective(subject: Measured, rows: list[Row], sides: list[Side]) -> li
 
 
 def record(
-    document: Document, subject: Measured, found: Conclusion, is_model: bool, must_change: bool
+    document: Document, subject: Measured, found: Conclusion, offer: Offer, must_change: bool
 ) -> None:
     """With ``must_change``, stock is over the memory limit, so a winner need not be faster."""
     sides, target = subject.sides, subject.engine.target
@@ -69,7 +76,7 @@ def record(
             "skipped", "no trial kept within the limit" if must_change else "no trial beat stock"
         )
         sides += [Side("tuned", subject.task({}), trouble=nothing)] * found.finished
-    rows = rows_of(sides, subject.phase, target.name, is_model, lambda side: _IDS[side.label])
+    rows = rows_of(sides, subject.phase, target.name, offer, lambda side: _IDS[side.label])
     document.rows, document.complete = _with_objective(subject, rows, sides), found.finished
     kept = found.finished and (found.confirmed or (must_change and rows[-1].status == "ok"))
     task = subject.task(found.candidate if kept else {})

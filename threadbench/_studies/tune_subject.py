@@ -16,7 +16,7 @@ from threadbench._report.progress import Progress
 from threadbench._search.space import Point
 from threadbench._search.tuner import Outcome
 from threadbench._settings.knobs import spell_all
-from threadbench._settings.settings import Settings
+from threadbench._settings.settings import Settings, copies
 from threadbench._studies import survey
 from threadbench._studies.objective import Check, Objective
 
@@ -68,9 +68,9 @@ class Measured:
         slot = slot if fresh is None else ("knobs", fresh)
         if cut_off is not None:
             # Under another objective a slower run may be the better one.
-            cut_off = (cut_off if timed else 4 * self._stock_seconds()) + _STARTING_SECONDS * bool(
-                self.engine.target.argv
-            )
+            cut_off = (
+                cut_off if timed else 4 * self._stock_seconds() * copies(task.settings)
+            ) + _STARTING_SECONDS * bool(self.engine.target.argv)
         tail = self.objective.name == "tail"
         most = self.most_bytes if point else math.inf
         turn = Turn(

@@ -47,7 +47,7 @@ def use(profile: StrPath | Settings = profiles.DEFAULT_PATH) -> Applied:
         (settings, notes), params = fitted(read), dict(read.params)
         for note in notes:
             warnings.warn(f"threadbench: {note}", RuntimeWarning, stacklevel=2)
-    for knob, value in values(settings, "start-up", "workload").items():
-        if knob in values(settings, "workload") or not _in_effect(knob, value):
+    for knob, value in values(settings, "start-up", "workload", "scaling").items():
+        if knob not in values(settings, "start-up") or not _in_effect(knob, value):
             warn_once(how_to_apply(knob, value))
     return Applied(settings, params)

@@ -10,8 +10,9 @@ from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any
 
-from threadbench._errors import InputError, shown
-from threadbench._settings.settings import Settings
+from threadbench._errors import InputError, Unsupported, shown
+from threadbench._records.schema import Metric, Runtime
+from threadbench._settings.settings import Settings, values
 from threadbench._workloads.api import Phase, is_workload
 from threadbench._workloads.device import Device
 from threadbench._workloads.model import Model
@@ -30,6 +31,13 @@ class Offer:
     own_knobs: tuple[str, ...] = ()  # those that the workload takes as parameters
     sample_bytes: int = 0  # the memory for each sample that is being processed
     input_bytes: int = 0  # and for each sample of the batch
+    ignores: tuple[str, ...] = ("ranks",)  # knobs, other than workload ones, that cannot act on it
+    backend: str | None = None  # if it is not eager torch
+
+    def lacks(self, settings: Settings) -> list[str]:
+        """The knobs that are set and that it does not offer."""
+        absent = values(settings, "workload").keys() - self.knobs.keys()
+        return [name for name in values(settings) if name in absent or name in self.ignores]
 
 
 class Job(ABC):
@@ -50,6 +58,20 @@ class Job(ABC):
         yield
 
     def observe(self) -> list[dict[str, Any]]:
+        return []
+
+    def warm(self, loops: int) -> None:
+        self.time(loops)
+
+    def finish_turn(self) -> dict[str, Metric]:
+        """Its own figures for the calls since the last turn."""
+        return {}
+
+    def on_backend(self, name: str) -> Job:
+        raise Unsupported(f"only a tb.Model runs on {name}")
+
+    def runtimes(self) -> list[Runtime]:
+        """Its backend's own pools, once it has run."""
         return []
 
 
@@ -113,5 +135,7 @@ def build(function: Callable[..., Any], arguments: Mapping[str, Any]) -> dict[st
         from threadbench._workloads.model_jobs import model_jobs
 
         return model_jobs(made)
+    if isinstance(made, Job):
+        return {made.offer().phases[-1]: made}
     phases = made if isinstance(made, dict) and made else {PLAIN_PHASE: made}
     return {name: _phase(name, phase) for name, phase in phases.items()}

@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
+from importlib import import_module
 from itertools import chain
 from time import perf_counter
 from typing import Any
@@ -12,15 +14,24 @@ from typing import Any
 import torch
 import torch.utils.weak
 from torch import Tensor
+from torch.nn.parallel import DistributedDataParallel
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
-from threadbench._errors import InputError
+from threadbench._errors import InputError, Unsupported
 from threadbench._settings.settings import Settings
+from threadbench._workloads.backends import BACKENDS
 from threadbench._workloads.device import Device
 from threadbench._workloads.jobs import Job, Offer
 from threadbench._workloads.model import Model
-from threadbench._workloads.passes import Passes, batch_size, evaluating, tensors, why_not_split
+from threadbench._workloads.passes import (
+    Passes,
+    batch_size,
+    evaluating,
+    lay_out,
+    tensors,
+    why_not_split,
+)
 from threadbench.kernels import _direct
 
 # How many tensors the size of the largest activation are alive at the peak: a layer's input and
@@ -58,6 +69,11 @@ def on_device(model: Model, device: str) -> Model:
     return replace(model, module=model.module.to(device), inputs=inputs, loss=loss and moved_loss)
 
 
+@cache
+def _gpu_group() -> Any:
+    return torch.distributed.new_group(backend="nccl")
+
+
 class ModelJob(Job):
     def __init__(self, model: Model, training: bool) -> None:
         self.model, self.training = model, training
@@ -85,7 +101,26 @@ class ModelJob(Job):
             is_model=True,
             sample_bytes=self._activations() // batch,
             input_bytes=inputs // batch,
+            ignores=() if self.training else ("ranks",),
         )
+
+    def on_backend(self, name: str) -> Job:
+        home = import_module(f"threadbench._workloads.backends.{BACKENDS[name].home}")
+        job: Job = home.job(self.model, self.training)
+        return job
+
+    def _wrapped(self, model: Model, settings: Settings, device: Device) -> Model:
+        """The model as it is called. With ranks, its gradients are averaged over them."""
+        if not settings.ranks:
+            return model
+        if settings.workers or settings.micro_batch:
+            raise Unsupported(
+                "a rank's batch is not split further: leave out workers and micro_batch"
+            )
+        if settings.memory_format:  # its buckets of gradients take the weights' layout as it is now
+            lay_out(model.module, settings.memory_format)
+        group = None if device.name == "cpu" else _gpu_group()
+        return replace(model, module=DistributedDataParallel(model.module, process_group=group))
 
     def _activations(self) -> int:
         """The bytes of activations at the peak, from one forward pass that keeps none of them."""
@@ -131,7 +166,7 @@ class ModelJob(Job):
         weights = chain(module.parameters(), module.buffers())
         strides = [(weight, weight.stride()) for weight in weights if weight.dim() > 3]
         try:
-            self._passes = Passes(model, settings, self.training)
+            self._passes = Passes(self._wrapped(model, settings, device), settings, self.training)
             self._passes.wait = device.wait
             with contextlib.nullcontext() if self.training else evaluating(module):
                 yield

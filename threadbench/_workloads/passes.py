@@ -66,6 +66,11 @@ def _laid_out(tensor: Tensor, name: str) -> Tensor:
     return tensor.contiguous(memory_format=layout)
 
 
+def lay_out(module: torch.nn.Module, name: str) -> None:
+    for tensor in chain(module.parameters(), module.buffers()):
+        tensor.data = _laid_out(tensor.data, name)
+
+
 def _even_slices(whole: slice, parts: int) -> list[slice]:
     length = whole.stop - whole.start
     edges = [whole.start + length * part // parts for part in range(parts + 1)]
@@ -98,8 +103,7 @@ class Passes:
         if training and model.loss is None:
             raise InputError("the Model has no loss, so it has no backward pass")
         if settings.memory_format:
-            for tensor in chain(model.module.parameters(), model.module.buffers()):
-                tensor.data = _laid_out(tensor.data, settings.memory_format)
+            lay_out(model.module, settings.memory_format)
 
     def _map(self, function: Callable[[Any], Any], parts: list[Any]) -> list[Any]:
         if len(parts) == 1:

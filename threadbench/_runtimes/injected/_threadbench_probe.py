@@ -88,6 +88,19 @@ def wait(library: ctypes.CDLL) -> str | None:
     return None
 
 
+def threads() -> dict[str, str]:
+    """This process's threads, with their names. Empty where there is no /proc."""
+    folder = "/proc/self/task"
+    ids = os.listdir(folder) if os.path.isdir(folder) else []
+    return {thread: _read(f"{folder}/{thread}/comm").strip() for thread in ids}
+
+
+def has_forked() -> bool:
+    """Whether torch has started its inter-op pool, which it does only when work is forked."""
+    names = threads().values()
+    return not names or any(name.lower().replace("_", "") == "ptthreadpool" for name in names)
+
+
 def origins() -> list[tuple[str, str]]:
     """Each loaded module's name and file."""
     found = []
@@ -136,6 +149,7 @@ def report(folder: str, started: float) -> None:
         "started": started,
         "peak": int(peak[0]) * 1024 if peak else 0,
         "readings": found,
+        "forked": has_forked(),
         "origins": origins() if "origins" in asked else [],
     }
     with open(os.path.join(folder, str(os.getpid())), "wb") as file:

@@ -1,1 +1,3 @@
-"""Models, written from their published architectures, with seeded random weights."""
+"""Models as workloads: a network with its inputs, loss and parameters. torch loads on first use."""
+
+DTYPES = ("float32", "bfloat16", "float16")

@@ -1,0 +1,74 @@
+"""Stock against tuned for every model, and the backends side by side, as Markdown tables.
+
+python experiments/models.py tuned [MODEL...]
+python experiments/models.py backends [MODEL...]
+"""
+
+import statistics
+import sys
+from typing import Any
+
+import threadbench as tb
+
+IMAGES = {
+    "alexnet": 8,
+    "vgg11": 2,
+    "vgg13": 2,
+    "vgg16": 2,
+    "vgg19": 2,
+    "resnet50": 4,
+    "resnext50": 4,
+    "mobilenet_v2": 8,
+    "inception_v3": 2,
+    "small_cnn": 64,
+}
+BATCHES = IMAGES | {"bert": 1, "gpt2": 1, "wide_deep": 1024, "mlp": 5, "branches": 32}
+BACKENDS = ["torch", "torch-compile", "onnxruntime", "jax", "tensorflow"]
+
+
+def time(row: dict[str, Any]) -> str:
+    rounded = float(f"{(row['seconds'] or 0) * 1e3:.3g}")
+    return f"{rounded:g} ms" if rounded else row["status"]
+
+
+def gain(row: dict[str, Any]) -> str:
+    found = row["speedup"]
+    if not found or not found["low"]:
+        return f"{found['ratio']:.1f}×" if found else ""
+    return f"{found['ratio']:.2f}× [{found['low']:.2f}, {found['high']:.2f}]"
+
+
+def tuned(models: list[str]) -> None:
+    """Where no trial beat stock, tuned is stock, and counts as 1."""
+    ratios: dict[str, list[float]] = {"forward": [], "step": []}
+    print("| Model | Batch | Forward | Tuned | Step | Tuned |\n" + "| --- " * 6 + "|")
+    for name in models or BATCHES:
+        result = tb.sweep(
+            name, batch=BATCHES[name], device="cpu", phase=list(ratios), budget=BUDGET
+        )
+        print(result, file=sys.stderr)
+        rows, cells = {(row["phase"], row["label"]): row for row in result.rows}, []
+        for phase, found in ratios.items():
+            best = rows[phase, "tuned"]
+            cells += [time(rows[phase, "stock"]), gain(best) or "stock is best"]
+            if name in IMAGES:
+                found.append(best["speedup"]["ratio"] if best["speedup"] else 1.0)
+        print(f"| `{name}` | {BATCHES[name]} | {' | '.join(cells)} |", flush=True)
+    for phase, found in ratios.items():
+        if found:
+            print(f"{phase}: {statistics.geometric_mean(found):.2f}× over the image models")
+
+
+def backends(models: list[str]) -> None:
+    print(f"| Model | Phase | {' | '.join(BACKENDS)} |\n" + "| --- " * 7 + "|")
+    for name in models or ("small_cnn", "vgg11", "resnet50"):
+        result = tb.sweep(name, batch=BATCHES[name], device="cpu", backend=BACKENDS)
+        print(result, file=sys.stderr)
+        for phase in ("forward", "step"):
+            rows = [row for row in result.rows if row["phase"] == phase]
+            cells = [gain(row) or time(row) for row in rows]
+            print(f"| `{name}` | {phase} | {' | '.join(cells)} |", flush=True)
+
+
+BUDGET = None
+{"tuned": tuned, "backends": backends}[sys.argv[1]](sys.argv[2:])

@@ -1,0 +1,72 @@
+"""One result from those of several jobs. Each row keeps the environment that measured it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from threadbench._records import stats
+from threadbench._records.schema import Document, Environment, Row
+
+
+def _prefixed(row: Row, prefix: str) -> Row:
+    metrics = {
+        name: replace(
+            each,
+            speedup=each.speedup and replace(each.speedup, baseline=prefix + each.speedup.baseline),
+        )
+        for name, each in row.metrics.items()
+    }
+    speedup = row.speedup and replace(row.speedup, baseline=prefix + row.speedup.baseline)
+    return replace(row, id=prefix + row.id, speedup=speedup, metrics=metrics)
+
+
+def _order(row: Row, listed: dict[str, list[object]]) -> list[int]:
+    """Where a row would stand had one job measured them all."""
+    if listed:
+        return [
+            own.index(row.params[n]) if row.params.get(n) in own else 0 for n, own in listed.items()
+        ]
+    return [int(part) for part in row.id[1:].split(".")[:2] if part.isdecimal()]
+
+
+def merge(into: Document, parts: Sequence[Document]) -> None:
+    """A later row replaces an earlier one with its id. A sweep's ids are each job's own."""
+    places: list[Environment] = []
+    rows: dict[str, Row] = {}
+    into.trials = []
+    for number, part in enumerate(parts, 1):
+        for row in part.rows:
+            if (place := part.environments[row.environment]) not in places:
+                places.append(place)
+            row = replace(row, environment=f"e{places.index(place) + 1}")
+            row = _prefixed(row, f"j{number}.") if into.kind == "sweep" else row
+            rows[row.id] = row
+        into.trials += part.trials
+    listed = into.request.get("params", {}) if into.kind == "sweep" else {}
+    into.rows = sorted(rows.values(), key=lambda row: _order(row, listed))
+    into.environments = {f"e{number}": place for number, place in enumerate(places, 1)}
+    into.warnings = list(dict.fromkeys(warning for part in parts for warning in part.warnings))
+    if into.kind != "compare":  # whose jobs have allowed for each other's rows already
+        into.rows = stats.with_corrections(into.rows)
+
+
+def merge_tuning(into: Document, searches: Sequence[Document], final: Document | None) -> None:
+    """The job that confirmed gives the rows. Trials count only if they were in its study."""
+    merge(into, [final] if final else [])
+    into.tuning = tuning = final.tuning if final else None
+    own = [
+        each
+        for each in searches
+        if not tuning or (each.tuning and each.tuning.study == tuning.study)
+    ]
+    if len(own) < len(searches):
+        into.warnings.append("Some jobs ran on other hardware, so their trials were not used.")
+    won = [
+        (row.settings, row.params)
+        for row in into.rows
+        if row.label == "tuned" and tuning and tuning.gains
+    ]
+    trials = [trial for each in own for trial in each.trials] + into.trials
+    into.trials = [replace(each, winner=(each.settings, each.params) in won) for each in trials]

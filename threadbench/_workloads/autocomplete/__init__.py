@@ -1,0 +1,1 @@
+"""``gpt2_autocomplete``: text completion from end to end."""

@@ -1,0 +1,1 @@
+"""torch modules, written from their published architectures."""
