@@ -2,6 +2,7 @@
 
 import csv
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,8 @@ from threadbench._workloads.device import Device
 from threadbench._workloads.models.text import gpt2_autocomplete
 
 MODEL = "distilbert/distilgpt2"
-QUERIES = ["The best way to learn", "I", "東京の天気は", "Thanks for reading!"]
+QUERIES = ["The best way to learn", "I", "東京の天気は", "Thank you very", "The United States of"]
+ENDS = [50256, 50256, 50256, 881, 2253]  # the real one is rare, so also " much" and " America"
 
 
 @pytest.fixture(scope="module")
@@ -43,19 +45,21 @@ def test_logits_and_beams_are_those_of_transformers(theirs, backend):
     job = job if backend == "torch" else job.on_backend(backend)
     ended = 0
     with job.prepared(tb.Settings(), Device()), torch.no_grad():
-        for query in QUERIES:
+        for query, end in zip(QUERIES, ENDS, strict=True):
+            job._language = replace(job._language, end=end)
             ids = tokenizer(query, return_tensors="pt").input_ids
             logits, *cache = job.step([ids, *job._empty])
             longer = reference(torch.cat([ids, ids[:, :1]], 1)).logits
             assert (logits - longer[:, -2]).abs().max() < 5e-4
             assert (job.step([ids[:, :1], *cache])[0] - longer[:, -1]).abs().max() < 5e-4
-            beams = reference.generate(ids, num_beams=3, num_return_sequences=3, max_new_tokens=6)
-            ours, end = job.complete(query)[0].suggestions, tokenizer.eos_token_id
+            limits = {"max_new_tokens": 6, "eos_token_id": end, "pad_token_id": end}
+            beams = reference.generate(ids, num_beams=3, num_return_sequences=3, **limits)
+            ours = job.complete(query)[0].suggestions
             width = beams.shape[1] - ids.shape[1]
             assert [each + [end] * (width - len(each)) for each in ours] == beams[
                 :, -width:
             ].tolist()
-            ended += sum(each[-1] == end for each in ours)
+            ended += sum(len(each) < 6 for each in ours)
     assert ended  # so beams that end early were compared too
 
 

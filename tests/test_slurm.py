@@ -94,9 +94,9 @@ def test_both_sides_of_a_comparison_share_a_node(slurm):
 
 
 def test_two_jobs_share_one_study_and_a_third_confirms(slurm):
-    done = cli("tune", toy("likes_workers"), "--set", "workers=1..6:1", "--trials", "4", *ON)
+    done = cli("tune", toy("plain"), "--set", "n=12,1..8:1", "--trials", "4", *ON)
     assert done.returncode == 0 and "confirmed on" in done.stdout, done.stdout + done.stderr
-    (journal,) = Path("likes_workers-tune.slurm").glob("*.optuna")
+    (journal,) = Path("plain-tune.slurm").glob("*.optuna")
     storage = optuna.storages.JournalStorage(
         optuna.storages.journal.JournalFileBackend(str(journal))
     )
@@ -108,7 +108,7 @@ def test_two_jobs_share_one_study_and_a_third_confirms(slurm):
         len(tb.load(path).to_dict()["trials"])
         for path in sorted(journal.parent.glob("part-*.json"))
     ]
-    assert own == [2, 2, 0] and tb.use().settings.workers > 1
+    assert own == [2, 2, 0] and tb.use().params["n"] < 12
 
 
 def test_ranks_on_two_nodes_through_srun(slurm):

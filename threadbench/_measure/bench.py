@@ -6,6 +6,7 @@ import contextlib
 import gc
 import math
 import os
+import stat
 import sys
 from dataclasses import replace
 from statistics import median
@@ -240,8 +241,9 @@ class Bench:
 
     def _observe(self, task: Task) -> list[dict[str, Any]]:
         if self._readings is None:
-            log = os.pread(2, 1 << 20, 0).decode(errors="replace")  # standard error is a file
-            self._readings = observe.started_with(self._startup, log)
+            # Standard error is a file, unless srun is passing it on.
+            log = os.pread(2, 1 << 20, 0) if stat.S_ISREG(os.fstat(2).st_mode) else b""
+            self._readings = observe.started_with(self._startup, log.decode(errors="replace"))
         own, self._own_pools = self._job.observe(), self._job.runtimes()
         # Beside a backend with pools of its own, torch is loaded only to check it.
         theirs = {each["knob"] for each in own} if self._own_pools else set()

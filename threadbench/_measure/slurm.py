@@ -109,8 +109,11 @@ class Submitter:
         executor = self._executor(
             folder, dependency=":".join(["afterany", *after]) if after else None
         )
+        configuration = {k: v for k, v in os.environ.items() if k.startswith("SLURM_CONF")}
         try:
+            # Inside an allocation, its variables would leak into the new jobs.
             with submitit.helpers.clean_env():
+                os.environ.update(configuration)
                 return (
                     [str(job.job_id) for job in executor.submit_array(list(calls))] if calls else []
                 )

@@ -45,7 +45,11 @@ def page(document: Document, with_charts: bool = False) -> Page:
         sections += [
             Section("Curves", charts.of_rows(document) if with_charts else []),
             Section("", _code(paste.sweep_lines(document))),
-            Section(text.plural(len(document.rows), "row"), [tables.row_by_row(document.rows)]),
+            Section(
+                text.plural(len(document.rows), "row"),
+                [tables.row_by_row(document.rows)],
+                folded=all(scaling.applies([row]) for row in document.rows),
+            ),
         ]
     if document.trials:
         about = "Trials pick the winner. Each was measured once, so they are no evidence for it."

@@ -81,8 +81,6 @@ class Axes:
         found = cls(params, {name: _knob_values(name, given[name]) for name in knobs})
         # Knobs that cannot go together are refused now, not when their turn comes.
         Settings(**{name: next(filter(None, own), None) for name, own in found.knobs.items()})
-        if "nodes" in found.knobs and None in found.knobs.get("ranks", [None]):
-            raise InputError("nodes needs ranks, the number of processes on each node")
         return found
 
     def typed(self, signature: Signature) -> Axes:
@@ -106,7 +104,10 @@ class Axes:
         """The most that any combination needs, or 0 if Slurm is not to start ranks."""
         return max(filter(None, self.knobs.get("nodes", ())), default=0)
 
-    def check_size(self) -> None:
+    def check_together(self) -> None:
+        """What only all the axes together can break."""
+        if "nodes" in self.knobs and None in self.knobs.get("ranks", [None]):
+            raise InputError("nodes needs ranks, the number of processes on each node")
         if self.size > MAX_COMBINATIONS:
             raise InputError(
                 f"that is {self.size:,} combinations of values: the limit is {MAX_COMBINATIONS:,}"

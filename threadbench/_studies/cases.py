@@ -69,7 +69,7 @@ def entries_of(suite: Suite) -> list[Entry]:
             backend = axes.one_backend(benchmark.backend)
         with benchmark.at():
             asked = axes.Axes.parse(target, benchmark.params, benchmark.settings)
-            asked.check_size()
+            asked.check_together()
             if (points := points + asked.size) > MAX_POINTS:
                 raise InputError(
                     f"the suite is too large: the limit is {MAX_POINTS:,} combinations"

@@ -151,7 +151,7 @@ class Compare(Study):
         else:
             targets = [resolve(each) for each in subjects]
             asked = [axes.Axes.parse(each, given, assignments(texts)) for each in targets]
-            asked[0].check_size()
+            asked[0].check_together()
             phases = axes.names("phase", phase) or []
             self._shared, others = (
                 [

@@ -58,6 +58,7 @@ class Change:
             if len(listed) > 1:
                 raise InputError(f"a side takes one value of {name}: list several with --set")
         both = axes.Axes(entry.axes.params | own.params, entry.axes.knobs | own.knobs)
+        both.check_together()
         return replace(entry, axes=both, device=device, backend=backend)
 
 

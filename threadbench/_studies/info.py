@@ -44,7 +44,6 @@ def with_installed(environment: Environment) -> tuple[Environment, list[int] | N
     """Add what a fresh process has once it imports the installed libraries, and its affinity."""
     from threadbench._measure.engine import Engine
     from threadbench._measure.messages import Task, Trouble, Turn
-    from threadbench._studies.survey import stock_value
     from threadbench._workloads.jobs import PLAIN_PHASE
     from threadbench._workloads.target import resolve
 
@@ -57,7 +56,8 @@ def with_installed(environment: Environment) -> tuple[Environment, list[int] | N
             )
         except Trouble as trouble:
             raise InputError(f"the installed libraries do not load: {trouble.reason}") from None
-    return _completed(environment, runtimes, gpus), stock_value(block, "affinity")
+    cpus = next((each["value"] for each in block.observed if each["knob"] == "affinity"), None)
+    return _completed(environment, runtimes, gpus), cpus
 
 
 def info(

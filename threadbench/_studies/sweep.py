@@ -44,7 +44,7 @@ class Sweep(Study):
     ) -> None:
         self.target = resolve(target)
         self._axes = axes.Axes.parse(self.target, *given)
-        self._axes.check_size()
+        self._axes.check_together()
         self._phases, self._devices = axes.names("phase", phase), axes.device_names(device)
         self._backends = axes.backend_names(backend)
         self._tune = tune and not self._axes.knobs and len(self._backends) == 1

@@ -58,7 +58,7 @@ class Tune(Study):
         self.target = resolve(target)
         self._axes, self._phase = axes.Axes.parse(self.target, *given), phase
         self._backend = axes.one_backend(backend)
-        if "ranks" in self._axes.knobs or (
+        if {"ranks", "nodes"} & set(self._axes.knobs) or (
             "instances" in self._axes.knobs and objective != "throughput"
         ):
             raise InputError(

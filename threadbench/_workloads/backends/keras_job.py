@@ -36,10 +36,12 @@ class KerasJob(Served):
         if training and model.loss:
             (slope,) = torch.autograd.grad(model.loss(expected.requires_grad_()), expected)
         self.load(to_keras.channels_last(model.inputs), to_keras.channels_last(slope))
-        started = perf_counter()
-        self.time(1)
+        started, output = perf_counter(), self.infer()  # first, as training moves a norm's means
+        if training:
+            started = perf_counter()
+            self.time(1)
         self._compile_seconds = max(0.0, perf_counter() - started - self.time(1)[-1])
-        agreement.check(self.name, [to_keras.as_torch(self.infer())], [expected.detach()])
+        agreement.check(self.name, [to_keras.as_torch(output)], [expected.detach()])
 
     @abstractmethod
     def load(self, inputs: Any, slope: Any) -> None:

@@ -105,7 +105,7 @@ def _flatten(flatten: nn.Flatten, x: Any) -> Any:
 
 
 def _joined(parts: list[Any], dim: int = 0) -> Any:
-    return ops.concatenate(parts, (0, 3, 1, 2)[dim] if len(parts[0].shape) == 4 else dim)
+    return ops.concatenate(list(parts), (0, 3, 1, 2)[dim] if len(parts[0].shape) == 4 else dim)
 
 
 _LAYERS: dict[type, Callable[[Any, Any], Any]] = {

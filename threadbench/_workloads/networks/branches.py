@@ -30,7 +30,9 @@ class Branches(nn.Module):
         self._traces: dict[torch.device, Any] = {}
 
     def forward(self, x: Tensor) -> Tensor:
-        if torch.compiler.is_compiling() or torch.onnx.is_in_onnx_export():  # another backend is reading it
+        if (
+            torch.compiler.is_compiling() or torch.onnx.is_in_onnx_export()
+        ):  # another backend is reading it
             return torch.stack([tower(x) for tower in self.towers]).mean(0)
         if x.device not in self._traces:
             with warnings.catch_warnings(action="ignore"):
