@@ -4,6 +4,7 @@ python experiments/models.py tuned [MODEL...]
 python experiments/models.py backends [MODEL...]
 """
 
+import os
 import statistics
 import sys
 from typing import Any
@@ -23,6 +24,7 @@ IMAGES = {
     "small_cnn": 64,
 }
 BATCHES = IMAGES | {"bert": 1, "gpt2": 1, "wide_deep": 1024, "mlp": 5, "branches": 32}
+BUDGET = os.environ.get("BUDGET", "100s")  # for each model
 BACKENDS = ["torch", "torch-compile", "onnxruntime", "jax", "tensorflow"]
 
 
@@ -49,7 +51,7 @@ def tuned(models: list[str]) -> None:
         print(result, file=sys.stderr)
         rows, cells = {(row["phase"], row["label"]): row for row in result.rows}, []
         for phase, found in ratios.items():
-            best = rows[phase, "tuned"]
+            best = rows.get((phase, "tuned")) or {"speedup": None}
             cells += [time(rows[phase, "stock"]), gain(best) or "stock is best"]
             if name in IMAGES:
                 found.append(best["speedup"]["ratio"] if best["speedup"] else 1.0)
@@ -61,7 +63,7 @@ def tuned(models: list[str]) -> None:
 
 def backends(models: list[str]) -> None:
     print(f"| Model | Phase | {' | '.join(BACKENDS)} |\n" + "| --- " * 7 + "|")
-    for name in models or ("small_cnn", "vgg11", "resnet50"):
+    for name in models or ("small_cnn", "resnet50"):
         result = tb.sweep(name, batch=BATCHES[name], device="cpu", backend=BACKENDS)
         print(result, file=sys.stderr)
         for phase in ("forward", "step"):
@@ -70,5 +72,4 @@ def backends(models: list[str]) -> None:
             print(f"| `{name}` | {phase} | {' | '.join(cells)} |", flush=True)
 
 
-BUDGET = None
 {"tuned": tuned, "backends": backends}[sys.argv[1]](sys.argv[2:])

@@ -177,7 +177,7 @@ def guesses(space: Space, machine: Machine) -> list[Point]:
     half = dict.fromkeys(POOL_KNOBS, max(1, cores // 2))
     wanted: list[Mapping[str, Any]]
     if "memory_format" in space or "conv" in space:
-        wanted = [fastest, one_pool, layout, half]
+        wanted = [fastest, layout, one_pool, half]
     else:
         serial = dict.fromkeys(POOL_KNOBS, 1)
         wanted = [

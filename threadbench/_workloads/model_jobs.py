@@ -83,11 +83,15 @@ class ModelJob(Job):
         module, batch = self.model.module, batch_size(self.model)
         knobs: dict[str, tuple[Any, ...]] = {}
         kinds = (torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.Conv3d)
-        weights = [layer.weight for layer in module.modules() if isinstance(layer, kinds)]
-        if weights:
-            onednn = [weight for weight in weights if _direct.serves(weight.dtype)]
+        layers = [layer for layer in module.modules() if isinstance(layer, kinds)]
+        weights = [layer.weight for layer in layers]
+        if layers:
+            onednn = [layer for layer in layers if _direct.serves(layer.weight.dtype)]
             knobs["conv"] = ("im2col", "direct") if onednn else ("im2col",)
-            if any(weight.shape[2:] == (3, 3) for weight in onednn):
+            if any(
+                c.kernel_size == (3, 3) and max(*c.stride, *c.dilation, c.groups) == 1
+                for c in onednn
+            ):
                 knobs["conv"] += ("winograd",)
         if any(weight.dim() > 3 for weight in weights):
             knobs["memory_format"] = ("contiguous", "channels_last")

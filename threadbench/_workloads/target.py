@@ -38,7 +38,9 @@ class Target:
         """Targets of one family can share a process, as loading one changes nothing for another."""
         if self.location is None:
             return self
-        return None if self.name in BUILT_IN else self.source, self.checkout
+        # Built-in models are apart from the operators, since the last one's weights are kept.
+        home = self.source.rpartition(".")[0] if self.name in BUILT_IN else self.source
+        return home, self.checkout
 
     @property
     def short_name(self) -> str:
