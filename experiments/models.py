@@ -24,7 +24,7 @@ IMAGES = {
     "small_cnn": 64,
 }
 BATCHES = IMAGES | {"bert": 1, "gpt2": 1, "wide_deep": 1024, "mlp": 5, "branches": 32}
-BUDGET = os.environ.get("BUDGET", "100s")  # for each model
+BUDGET = os.environ.get("BUDGET", "100s")  # for each sweep
 BACKENDS = ["torch", "torch-compile", "onnxruntime", "jax", "tensorflow"]
 
 
@@ -52,7 +52,8 @@ def tuned(models: list[str]) -> None:
         rows, cells = {(row["phase"], row["label"]): row for row in result.rows}, []
         for phase, found in ratios.items():
             best = rows.get((phase, "tuned")) or {"speedup": None}
-            cells += [time(rows[phase, "stock"]), gain(best) or "stock is best"]
+            stock = rows.get((phase, "stock"))
+            cells += [time(stock) if stock else "no time", gain(best) or "none found"]
             if name in IMAGES:
                 found.append(best["speedup"]["ratio"] if best["speedup"] else 1.0)
         print(f"| `{name}` | {BATCHES[name]} | {' | '.join(cells)} |", flush=True)
@@ -63,12 +64,12 @@ def tuned(models: list[str]) -> None:
 
 def backends(models: list[str]) -> None:
     print(f"| Model | Phase | {' | '.join(BACKENDS)} |\n" + "| --- " * 7 + "|")
-    for name in models or ("small_cnn", "resnet50"):
-        result = tb.sweep(name, batch=BATCHES[name], device="cpu", backend=BACKENDS)
-        print(result, file=sys.stderr)
+    for name in models or ("small_cnn", "vgg11"):
         for phase in ("forward", "step"):
-            rows = [row for row in result.rows if row["phase"] == phase]
-            cells = [gain(row) or time(row) for row in rows]
+            options = {"phase": phase, "device": "cpu", "backend": BACKENDS, "budget": BUDGET}
+            result = tb.sweep(name, batch=BATCHES[name], **options)
+            print(result, file=sys.stderr)
+            cells = [gain(row) or time(row) for row in result.rows]
             print(f"| `{name}` | {phase} | {' | '.join(cells)} |", flush=True)
 
 

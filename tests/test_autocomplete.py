@@ -30,11 +30,6 @@ def theirs():
         pytest.skip(f"needs {MODEL} from the Hugging Face hub")
 
 
-@pytest.fixture(autouse=True)
-def usual_cache(monkeypatch):
-    monkeypatch.setenv("HF_HOME", str(Path.home() / ".cache/huggingface"))
-
-
 @pytest.mark.xdist_group("distilgpt2")
 @pytest.mark.parametrize(
     "backend", ["torch", pytest.param("onnxruntime", marks=needs("onnxruntime"))]

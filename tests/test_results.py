@@ -29,6 +29,14 @@ def test_every_released_format_opens_whole(path):
     assert result.plot().axes
 
 
+def test_an_erratic_stocks_slow_runs_do_not_make_the_headline():
+    document = json.loads((SAMPLES / "tune-format-1.json").read_text())
+    tuned = document["rows"][1]["seconds"]
+    document["tuning"]["stock_seconds"] = [1.5 * tuned, 20 * tuned]
+    Path("r.json").write_text(json.dumps(document))
+    assert ": 1.5× faster than stock at its best" in str(tb.load("r.json")).splitlines()[0]
+
+
 def test_the_report_leads_with_its_conclusion_and_its_lines_run():
     lines = str(tb.load(SWEEP)).splitlines()
     assert lines[0].startswith("vgg19: tuned is") and len(lines) < 60

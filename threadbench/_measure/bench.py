@@ -42,6 +42,7 @@ _MOST_SETTLING_TURNS = 2
 _LONGEST_SETTLING_CALL = 8.0
 _WORTH_COLLECTING = 16 << 20  # with torch loaded, a collection takes a tenth of a second
 _SERIAL = 1.1  # CPUs in use, up to which work counts as having one thread
+_BESIDE_TORCH = ("blas", "openmp", "numba")
 _SETTLED_BYTES_A_SECOND = 50e6  # faulting this much in takes a few percent of the time
 
 
@@ -98,7 +99,7 @@ class Bench:
         self._built: tuple[object, dict[str, jobs.Job]] | None = None
         self._served: tuple[jobs.Job, jobs.Job] | None = None  # a job, and the same on the backend
         self._warmed: set[tuple[str, Settings]] = set()
-        self._function = target.load(wanted)
+        self._function, self._is_built_in = target.load(wanted), wanted.name in BUILT_IN
         self._signature = signature_of(self._function)
 
     def signature(self) -> Signature:
@@ -117,6 +118,7 @@ class Bench:
                 knobs=offer.knobs | knobs,
                 on_gpu=offer.on_gpu or "device" in own,
                 own_knobs=tuple(knobs),
+                unused=_BESIDE_TORCH if offer.is_model and self._is_built_in else (),
             )
             for name, offer in found.items()
         }

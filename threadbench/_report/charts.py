@@ -14,7 +14,7 @@ from threadbench._report.page import Block, Chart, Dot, Heat
 from threadbench._settings.knobs import spell_all
 
 _MOST_LINES = 8  # in one chart; more go into the next
-_MOST_BARS = 24
+_MOST_BARS = 16
 
 
 def _dot(x: float, mark: series.Mark, name: str, unit: str) -> Dot:

@@ -102,10 +102,10 @@ def where(points: Iterable[dict[str, Any]], every: Sequence[dict[str, Any]] = ()
 
 def table(rows: Sequence[Sequence[str]], left: Collection[int] = ()) -> list[str]:
     """Lines with aligned columns, the first row being the heading. An empty column is left out."""
-    columns = list(zip(*rows, strict=True))
+    columns = [(column, max(map(len, column))) for column in zip(*rows, strict=True)]
     cells = [
-        [(cell.ljust if at in left else cell.rjust)(max(map(len, column))) for cell in column]
-        for at, column in enumerate(columns)
+        [(cell.ljust if at in left else cell.rjust)(width) for cell in column]
+        for at, (column, width) in enumerate(columns)
         if any(column[1:])
     ]
     return ["  ".join(line).rstrip() for line in zip(*cells, strict=True)]

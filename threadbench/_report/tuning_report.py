@@ -11,6 +11,7 @@ from typing import Any
 from threadbench._machine.sysfs import format_cpus
 from threadbench._records.profile import judged
 from threadbench._records.schema import Document, KnobGain, Row, Trial, Tuning
+from threadbench._records.stats import THRESHOLD
 from threadbench._report import paste, tables, text
 from threadbench._report.page import Block, Table
 from threadbench._settings.advice import export_line
@@ -68,8 +69,9 @@ def conclusion(document: Document) -> str:
     if tuning.confirmed and tuned and speedup and runs and max(runs) > _ERRATIC * min(runs):
         # A rerun may well meet none of the slow runs, so they must not make the headline.
         least = min(speedup.ratio, min(runs) / (tuned.seconds or math.inf))
+        gain = f"{text.figures(least, 2)}× faster" if least > 1 + THRESHOLD else "no faster"
         return (
-            f"{name}: {text.figures(least, 2)}× faster than stock at its best, after {trials}."
+            f"{name}: {gain} than stock at its best, after {trials}."
             f" Stock is erratic, from {text.seconds(min(runs), 2)} to {text.seconds(max(runs), 2)},"
             f" so {speedup.pairs} fresh pairs gave {text.with_interval(speedup)}."
         )

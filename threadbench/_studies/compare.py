@@ -152,19 +152,12 @@ class Compare(Study):
             targets = [resolve(each) for each in subjects]
             asked = [axes.Axes.parse(each, given, assignments(texts)) for each in targets]
             asked[0].check_together()
-            phases = axes.names("phase", phase) or []
-            self._shared, others = (
-                [
-                    Entry(
-                        targets[at].name,
-                        targets[at],
-                        asked[at],
-                        phases,
-                        backend=axes.one_backend(backend),
-                    )
-                ]
-                for at in (0, -1)
-            )
+            phases, chosen = axes.names("phase", phase), axes.one_backend(backend)
+            entries = [
+                Entry(target.name, target, own, phases, backend=chosen)
+                for target, own in zip(targets, asked, strict=True)
+            ]
+            self._shared, others = entries[:1], entries[-1:]
             word = targets[-1].short_name
             self._described = {
                 "target": " against ".join(each.name for each in targets),

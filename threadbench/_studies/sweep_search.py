@@ -14,6 +14,7 @@ from threadbench._measure.engine import Engine
 from threadbench._measure.forecast import Cost, Forecast, Params, distance
 from threadbench._measure.messages import Block, CutOff, Task, Trouble, Turn
 from threadbench._records.schema import Trial
+from threadbench._report.text import plural
 from threadbench._search.space import Point, guesses, only_threads, space_for
 from threadbench._settings.settings import Settings, stored
 from threadbench._studies import survey
@@ -110,7 +111,7 @@ class JobSearches:
         )
         inter_op = self.engine.ask(survey.SEARCH_STOCK, "inter_op")
         space = space_for(machine, runtimes, self.offer.knobs, params.get("batch"), inter_op)
-        space = space.without(self.offer.ignores)
+        space = space.without(self.offer.ignores + self.offer.unused)
         earlier = [space.point(trial.settings) for trial in self._nearest(params) if trial.winner]
         search = Search(
             space, [each for each in earlier if each] + guesses(space, machine), self.seed
@@ -172,4 +173,8 @@ class JobSearches:
 
     def why_no_winner(self, params: Params) -> str:
         tried = len(self._nearest(params))
-        return f"nothing beat stock in {tried} trials" if tried else "there was nothing to search"
+        return (
+            f"nothing beat stock in {plural(tried, 'trial')}"
+            if tried
+            else "there was nothing to search"
+        )

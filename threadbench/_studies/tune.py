@@ -179,7 +179,7 @@ class Tune(Study):
         inter_op = subject.engine.ask(survey.SEARCH_STOCK, "inter_op")
         knobs = offer.knobs | ({"instances": ()} if self._objective.name == "throughput" else {})
         space = space_for(machine, runtimes, knobs, batch, inter_op, thorough=True)
-        space = space.without(offer.ignores)
+        space = space.without(offer.ignores + offer.unused)
         own = {name: values for name, values in asked.params.items() if len(values) > 1}
         return narrowed(space, asked.knobs | own, subject.params)
 

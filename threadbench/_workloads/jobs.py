@@ -32,6 +32,7 @@ class Offer:
     sample_bytes: int = 0  # the memory for each sample that is being processed
     input_bytes: int = 0  # and for each sample of the batch
     ignores: tuple[str, ...] = ("ranks",)  # knobs, other than workload ones, that cannot act on it
+    unused: tuple[str, ...] = ()  # knobs of pools that are loaded, and that it never calls on
     backend: str | None = None  # if it is not eager torch
 
     def lacks(self, settings: Settings) -> list[str]:

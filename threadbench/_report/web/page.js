@@ -51,8 +51,8 @@ function drawAxes(svg, chart, xs, x, y, range) {
   for (const at of xs) {
     if (chart.x_scale === "words") {
       const word = chart.words[at].replace(/\w+=/g, (key) => (chart.words[at].length > 22 ? "" : key));
-      const turn = `translate(${x(at) + 3} ${FLOOR + 10}) rotate(-55)`;
-      add(svg, "text", { transform: turn, "text-anchor": "end" }, word.slice(0, 24));
+      const turn = `translate(${x(at) + 3} ${FLOOR + 10}) rotate(-65)`;
+      add(svg, "text", { transform: turn, "text-anchor": "end" }, word.slice(0, 28));
     } else if (x(at) >= free) {
       const word = chart.x_scale === "date" ? new Date(at * 1000).toISOString().slice(0, 10) : String(at);
       add(svg, "text", { x: Math.min(x(at), WIDTH - 3.2 * word.length), y: FLOOR + 14, "text-anchor": "middle" }, word);
@@ -62,7 +62,7 @@ function drawAxes(svg, chart, xs, x, y, range) {
   add(svg, "text", { x: (LEFT + WIDTH) / 2, y: FLOOR + 30, "text-anchor": "middle" }, chart.x_name);
   for (const [at, word] of chart.marks) {
     add(svg, "line", { x1: x(at), x2: x(at), y1: TOP, y2: FLOOR, stroke: "#d55e00", "stroke-dasharray": 4 });
-    add(svg, "text", { transform: `translate(${x(at) - 4} ${FLOOR - 2}) rotate(-90)` }, word);
+    add(svg, "text", { transform: `translate(${x(at) - 4} ${TOP}) rotate(-90)`, "text-anchor": "end" }, word);
   }
 }
 
@@ -87,7 +87,7 @@ function hover(svg, dots, x, y) {
 function draw(figure) {
   const chart = JSON.parse(figure.querySelector("script").textContent);
   const lines = Object.entries(chart.lines), dots = lines.flatMap(([, own]) => own);
-  const svg = add(figure, "svg", { viewBox: `0 0 ${WIDTH} ${FLOOR + (chart.x_scale === "words" ? 125 : 36)}`, role: "img" });
+  const svg = add(figure, "svg", { viewBox: `0 0 ${WIDTH} ${FLOOR + (chart.x_scale === "words" ? 160 : 36)}`, role: "img" });
   const xs = [...new Set(dots.map((dot) => dot.x))].sort((a, b) => a - b);
   // One wide interval must not flatten every curve.
   const [least, most] = extent(dots.map((dot) => dot.y));

@@ -21,19 +21,29 @@ class _JaxJob(KerasJob):
             return network.stateless_call(weights, state, x, training=False)[0]
 
         def train(weights: Any, state: Any, x: Any) -> Any:
-            return jax.vjp(
+            output, back, moved = jax.vjp(
                 lambda own: network.stateless_call(own, state, x, training=True),
                 weights,
                 has_aux=True,
             )
+            # The gradient pass needs the weights too. As results of this one they would be copied.
+            saved, self._shape = jax.tree.flatten(back)
+            places = {id(weight): at for at, weight in enumerate(weights)}
+            self._lent = {
+                at: places[id(each)] for at, each in enumerate(saved) if id(each) in places
+            }
+            return output, moved, [None if id(each) in places else each for each in saved]
+
+        def pull(weights: Any, saved: Any, slope: Any) -> Any:
+            whole = [
+                weights[self._lent[at]] if at in self._lent else s for at, s in enumerate(saved)
+            ]
+            return jax.tree.unflatten(self._shape, whole)(slope)[0]
 
         groups = network.trainable_variables, network.non_trainable_variables
-        self._arguments = (
-            *([each.value for each in group] for group in groups),
-            jax.device_put(inputs),
-        )
-        self._infer, self._train = jax.jit(infer), jax.jit(train)
-        self._pull, self._slope = jax.jit(lambda back, slope: back(slope)[0]), jax.device_put(slope)
+        values = ([each.value for each in group] for group in groups)
+        self._arguments, self._slope = (*values, jax.device_put(inputs)), jax.device_put(slope)
+        self._infer, self._train, self._pull = map(jax.jit, (infer, train, pull))
 
     def infer(self) -> Any:
         return jax.block_until_ready(self._infer(*self._arguments))
@@ -41,8 +51,8 @@ class _JaxJob(KerasJob):
     def forward(self) -> object:
         if not self.training:
             return self.infer()
-        _, back, _ = jax.block_until_ready(self._train(*self._arguments))
-        return lambda: jax.block_until_ready(self._pull(back, self._slope))
+        _, _, saved = jax.block_until_ready(self._train(*self._arguments))
+        return lambda: jax.block_until_ready(self._pull(self._arguments[0], saved, self._slope))
 
     def pools(self) -> dict[str, int]:
         return {"intra_op": sum("XLAEigen" in name for name in threads().values())}

@@ -10,6 +10,8 @@ from torch import Tensor, nn
 
 from threadbench._workloads.networks.chains import dense
 
+_OPTIMISING_CALLS = 2  # TorchScript profiles one call and rewrites its graph in the next
+
 
 class _Forked(nn.Module):
     def __init__(self, towers: nn.ModuleList) -> None:
@@ -27,15 +29,18 @@ class Branches(nn.Module):
     def __init__(self, count: int, depth: int, width: int) -> None:
         super().__init__()
         self.towers = nn.ModuleList(dense(*[width] * (depth + 1)) for _ in range(count))
-        self._traces: dict[torch.device, Any] = {}
+        self._traces: dict[tuple[torch.device, bool], Any] = {}
 
     def forward(self, x: Tensor) -> Tensor:
         if (
             torch.compiler.is_compiling() or torch.onnx.is_in_onnx_export()
         ):  # another backend is reading it
             return torch.stack([tower(x) for tower in self.towers]).mean(0)
-        if x.device not in self._traces:
+        key = x.device, torch.is_grad_enabled()
+        if key not in self._traces:
             with warnings.catch_warnings(action="ignore"):
-                self._traces[x.device] = torch.jit.trace(_Forked(self.towers), x, check_trace=False)
-        found: Tensor = self._traces[x.device](x)
+                self._traces[key] = torch.jit.trace(_Forked(self.towers), x, check_trace=False)
+            for _ in range(_OPTIMISING_CALLS):
+                self._traces[key](x)
+        found: Tensor = self._traces[key](x)
         return found
