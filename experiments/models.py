@@ -40,8 +40,15 @@ def gain(row: dict[str, Any]) -> str:
     return f"{found['ratio']:.2f}× [{found['low']:.2f}, {found['high']:.2f}]"
 
 
+def advised(row: dict[str, Any]) -> str:
+    """A report offers a search's winner only if it gained 5% when measured again."""
+    if row["speedup"] and row["speedup"]["ratio"] > 1.05:
+        return gain(row)
+    return f"stock ({row['speedup']['ratio']:.2f}×)" if row["speedup"] else "stock"
+
+
 def tuned(models: list[str]) -> None:
-    """Where no trial beat stock, tuned is stock, and counts as 1."""
+    """In the means, a winner counts as measured even if it lost, and no winner counts as 1."""
     ratios: dict[str, list[float]] = {"forward": [], "step": []}
     print("| Model | Batch | Forward | Tuned | Step | Tuned |\n" + "| --- " * 6 + "|")
     for name in models or BATCHES:
@@ -53,7 +60,7 @@ def tuned(models: list[str]) -> None:
         for phase, found in ratios.items():
             best = rows.get((phase, "tuned")) or {"speedup": None}
             stock = rows.get((phase, "stock"))
-            cells += [time(stock) if stock else "no time", gain(best) or "none found"]
+            cells += [time(stock) if stock else "no time", advised(best)]
             if name in IMAGES:
                 found.append(best["speedup"]["ratio"] if best["speedup"] else 1.0)
         print(f"| `{name}` | {BATCHES[name]} | {' | '.join(cells)} |", flush=True)

@@ -185,7 +185,7 @@ def _against_latency(charts: list[Chart]) -> Figure:
             title=literal(chart.title), xlabel=chart.x_name, ylabel=chart.y_name, xlim=0, ylim=0
         )
         axes.grid(alpha=0.25)
-        axes.legend(frameon=False, fontsize=8, loc="lower right")
+        axes.legend(frameon=False, fontsize=8)
     return figure
 
 

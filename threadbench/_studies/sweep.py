@@ -27,6 +27,7 @@ from threadbench._workloads.jobs import Offer
 from threadbench._workloads.target import resolve
 
 _FEWEST_IN_A_SHARE = 3  # settings of a grid, as each job measures the baseline again
+_SHORT_CALL = 1.5
 NO_GPU = "No CUDA baseline: torch sees no GPU."
 
 
@@ -186,7 +187,11 @@ class Sweep(Study):
         return self._devices or (["cpu", "cuda"] if gpus else ["cpu"]), gpus
 
     def _probe(self, engine: Engine, job: JobPlan, points: list[SweepPoint]) -> list[Runtime]:
-        """Time stock where it is small, and one step along each axis but the batch."""
+        """Time stock where it is small, and one step along each axis but the batch.
+
+        A model's time may be mostly a fixed cost, so while its calls are short the batch is raised
+        towards the smallest that was asked for.
+        """
         probes = [job.small]
         for name, values in self._axes.params.items():
             sizes = sorted(filter(is_size, values))
@@ -207,6 +212,10 @@ class Sweep(Study):
             else:
                 cost = Cost(block.call_seconds, block.peak_bytes)
                 job.forecast.note("stock" if device == "cpu" else device, params, cost, None)
+                batch, least = params.get("batch", 0), min(self._axes.params.get("batch", [0]))
+                is_line = params == job.small | {"batch": batch}
+                if is_line and 0 < 4 * batch <= least and cost.seconds < _SHORT_CALL:
+                    probes.append(params | {"batch": 4 * batch})
         return runtimes
 
     def _clipped(self, runtimes: list[Runtime]) -> axes.Axes:

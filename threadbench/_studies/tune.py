@@ -160,10 +160,12 @@ class Tune(Study):
             self._tune(subject, space, stock, offers[job])
 
     def _run_stock(self, subject: Measured) -> list[Outcome]:
-        """Stock's first runs. A command's first may be cold, and a check needs two."""
+        """Stock's first runs. A command's or backend's first is cold, and a check needs two."""
         runs = [subject.run({}, "first run")]
         affordable = subject.time_left() > 12 * runs[0].cost
-        if runs[0].status == "ok" and (self._check or (self.target.argv and affordable)):
+        if runs[0].status == "ok" and (
+            self._check or self._backend or (self.target.argv and affordable)
+        ):
             runs.append(subject.run({}, "second run"))
         reason = runs[-1].reason
         if reason and reason.startswith("--"):
