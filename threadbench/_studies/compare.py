@@ -139,9 +139,9 @@ class Compare(Study):
                 )
             if given:
                 raise InputError("a suite has its own parameters: use --set NAME.params.KEY=VALUE")
-            phases = [f"phase={','.join(names)}"] if (names := axes.names("phase", phase)) else []
+            only = [f"phase={','.join(names)}"] if (names := axes.names("phase", phase)) else []
             read = suite.read(
-                subjects[0], [*texts, *phases, *[f"backend={backend}"] * bool(backend)], filters
+                subjects[0], [*texts, *only, *[f"backend={backend}"] * bool(backend)], filters
             )
             self.slurm = read.slurm
             self._shared = others = cases.entries_of(read)
