@@ -75,7 +75,6 @@ def test_nothing_is_lost_or_left_running(how):
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     wait_for(lambda: Path("run.json").exists() and len(tb.load("run.json").rows) == 2)
     family = psutil.Process(run.pid).children(recursive=True)

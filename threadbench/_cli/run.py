@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Annotated
 
 import typer
@@ -42,7 +43,7 @@ def command(
     read = suite.read(name, overrides or (), filters or ())
     if print_config:
         cases.entries_of(read)
-        print(read.as_yaml(), end="")
+        sys.stdout.buffer.write(read.as_yaml().encode())  # a file, so UTF-8 in any locale
         return 0
     study = SuiteRun(read, Request.parse(budget, timeout, seed, out, resume, is_command=True))
     ending = finish.run(study, dry_run, on, slurm)
