@@ -41,7 +41,7 @@ def page(document: Document, with_charts: bool = False) -> Page:
         for name in dict.fromkeys(r.workload for r in document.rows if scaling.applies([r])):
             own = [row for row in document.rows if row.workload == name]
             lines = scaling.charts(own) if with_charts else []
-            sections.append(Section(f"Scaling of {name}", [*lines, scaling.table(own)]))
+            sections.append(Section("", [f"Scaling of {name}:", *lines, scaling.table(own)]))
         sections += [
             Section("Curves", charts.of_rows(document) if with_charts else []),
             Section("", _code(paste.sweep_lines(document))),
