@@ -10,6 +10,7 @@ from conftest import needs_cpus, python, toy
 import threadbench as tb
 from threadbench._measure import allot
 from threadbench._measure.engine import Engine
+from threadbench._workloads.target import resolve
 
 
 @pytest.fixture(autouse=True)
@@ -81,7 +82,7 @@ def test_parameters_get_their_types_and_phases_can_be_chosen():
 
 def test_stock_that_cannot_fit_is_skipped_and_tuned_runs_in_micro_batches(monkeypatch):
     # The machine that is lacking: one with room for a worker and some hundreds of samples.
-    with Engine(tb._studies.sweep.resolve(toy("small_net")), None, None) as engine:
+    with Engine(resolve(toy("small_net")), None, None) as engine:
         from threadbench._measure.messages import Task, Turn
 
         base = engine.block(0, Task({"batch": 2}, "step"), Turn()).peak_bytes

@@ -24,7 +24,7 @@ MAX_WORKERS = 24
 LONGEST_CALL = 600.0  # a call is hung after this long, or 20 times its forecast if that is longer
 LONGEST_IDLE = 20.0  # or after this long without using the CPU, or 10 times its forecast
 _ROOM_TO_START_TOGETHER = 4 << 30
-_STOCK = Task({}, "")
+STOCK_TASK = Task({}, "")
 
 
 class _Key(NamedTuple):
@@ -167,7 +167,7 @@ class Engine:
                 break
             self._workers.pop(next(iter(self._workers))).close()
 
-    def ask(self, slot: Hashable, method: str, *arguments: Any, about: Task = _STOCK) -> Any:
+    def ask(self, slot: Hashable, method: str, *arguments: Any, about: Task = STOCK_TASK) -> Any:
         """Put a question to the worker that would run a task: by default, a stock one."""
         if command := self._command(about):
             return getattr(command, method)(*arguments)

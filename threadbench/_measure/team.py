@@ -30,9 +30,8 @@ def _merged(blocks: Sequence[Block]) -> Block:
         phase: [s for block in blocks for s in block.samples[phase]] for phase in first.samples
     }
     if all(len(own) == 1 for block in blocks for own in block.samples.values()):
-        samples = {
-            phase: [median(own)] for phase, own in samples.items()
-        }  # a turn stays one sample
+        # A turn that is one sample stays one.
+        samples = {phase: [median(own)] for phase, own in samples.items()}
     rates = {p: [sum(1 / median(block.samples[p]) for block in blocks)] for p in first.samples}
     totals = {
         name: structs.replace(metric, value=sum(block.metrics[name].value for block in blocks))

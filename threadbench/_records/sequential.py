@@ -23,7 +23,6 @@ _REPEATS = 2
 _PRECISION = 0.1  # of the prior: it expects an effect of about three times the pairs' spread
 _LEAST_SPREAD = 1e-3  # pairs that agree better than this, as memory does, do so by rounding
 _PAIRS_FOR_A_TRIM = 8  # for about so many pairs, the highest and the lowest are set aside
-_WIDEST = 50.0
 
 
 class _Trimmed(NamedTuple):
@@ -59,7 +58,7 @@ def margin(logs: Sequence[float]) -> float | None:
         return None
     unexplained = (stats.ALPHA**2 / (1 + n / _PRECISION)) ** (1 / n)
     share = (1 - unexplained) * (n + _PRECISION) / n
-    return min(_WIDEST, math.sqrt(variance * share / (1 - share)))
+    return min(stats.WIDEST, math.sqrt(variance * share / (1 - share)))
 
 
 def _repeated(logs: Sequence[float]) -> bool:

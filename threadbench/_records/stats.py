@@ -13,7 +13,7 @@ from threadbench._records.schema import Row, Speedup, Verdict
 THRESHOLD = 0.05  # a smaller difference is not called one
 ALPHA = 0.05
 CHANGED = ("faster", "slower")
-_WIDEST = 50.0  # in log units: keeps an interval from two wild pairs finite
+WIDEST = 50.0  # in log units: keeps an interval from two wild pairs finite
 
 
 def _t_quantile(pairs: int) -> float:
@@ -40,7 +40,7 @@ def interval(logs: Sequence[float]) -> tuple[float, float | None, float | None]:
     mean = statistics.fmean(logs)
     if len(logs) < 2:
         return math.exp(mean), None, None
-    margin = min(_WIDEST, _t_quantile(len(logs)) * statistics.stdev(logs) / len(logs) ** 0.5)
+    margin = min(WIDEST, _t_quantile(len(logs)) * statistics.stdev(logs) / len(logs) ** 0.5)
     return math.exp(mean), math.exp(mean - margin), math.exp(mean + margin)
 
 

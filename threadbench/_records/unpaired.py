@@ -22,7 +22,7 @@ def _welch(first: list[float], second: list[float], drift: float) -> tuple[float
     error = math.sqrt(sum(part for part, _ in parts))
     freedom = error**4 / sum(part**2 / degrees for part, degrees in parts)
     excess = max(0.0, abs(fmean(first) - fmean(second)) - drift)
-    margin = min(50.0, float(stdtrit(freedom, 1 - stats.ALPHA / 2)) * error + drift)
+    margin = min(stats.WIDEST, float(stdtrit(freedom, 1 - stats.ALPHA / 2)) * error + drift)
     return margin, float(2 * stdtr(freedom, -excess / error))
 
 

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Mapping, Sequence
 
 from threadbench._errors import InputError
 from threadbench._machine.identity import Gpu
-from threadbench._measure.engine import Engine
+from threadbench._measure.engine import STOCK_TASK, Engine
 from threadbench._measure.forecast import Params
 from threadbench._measure.messages import BadInput, Task, Trouble
 from threadbench._workloads import backends
@@ -18,10 +18,9 @@ SEARCH_STOCK: Hashable = "search: stock"  # the slot of the worker that answers
 SEARCH_TRIALS: Hashable = "search: trials"
 _SMALL_BATCH = 2  # batch norm cannot train on less
 _ATTEMPTS = 4
-_STOCK = Task({}, "")
 
 
-def signature(engine: Engine, about: Task = _STOCK) -> Signature:
+def signature(engine: Engine, about: Task = STOCK_TASK) -> Signature:
     started = time.monotonic()
     try:
         found: Signature = engine.ask(SEARCH_STOCK, "signature", about=about)
@@ -44,7 +43,7 @@ def _on_backend(engine: Engine, about: Task, offers: dict[str, Offer]) -> dict[s
 
 
 def offers(
-    engine: Engine, points: Sequence[Params], about: Task = _STOCK
+    engine: Engine, points: Sequence[Params], about: Task = STOCK_TASK
 ) -> tuple[Params, dict[str, Offer]]:
     """The target's jobs, from the smallest parameters at which its set-up works."""
     first = points[0]
@@ -66,7 +65,7 @@ def offers(
 
 
 def gpus(
-    engine: Engine, asked: Sequence[str], jobs: Mapping[str, Offer], about: Task = _STOCK
+    engine: Engine, asked: Sequence[str], jobs: Mapping[str, Offer], about: Task = STOCK_TASK
 ) -> tuple[Gpu, ...] | None:
     """The GPUs, or None if the target cannot use one. It must be able to use those ``asked``."""
     if not all(offer.on_gpu for offer in jobs.values()):

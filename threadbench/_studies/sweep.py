@@ -12,6 +12,7 @@ from threadbench._machine.identity import Gpu
 from threadbench._measure.engine import Engine
 from threadbench._measure.forecast import Cost, Forecast, is_size
 from threadbench._measure.messages import OutOfTime, Task, Trouble, Turn
+from threadbench._measure.turns import LONG_CALL
 from threadbench._records.files import StrPath
 from threadbench._records.schema import Missing, Runtime
 from threadbench._report.progress import Progress
@@ -27,7 +28,6 @@ from threadbench._workloads.jobs import Offer
 from threadbench._workloads.target import resolve
 
 _FEWEST_IN_A_SHARE = 3  # settings of a grid, as each job measures the baseline again
-_SHORT_CALL = 1.5
 NO_GPU = "No CUDA baseline: torch sees no GPU."
 
 
@@ -190,7 +190,7 @@ class Sweep(Study):
         """Time stock where it is small, and one step along each axis but the batch.
 
         A model's time may be mostly a fixed cost, so while its calls are short the batch is raised
-        towards the smallest that was asked for.
+        towards the smallest that was asked for. Not on a backend, which would compile for each.
         """
         probes = [job.small]
         for name, values in self._axes.params.items():
@@ -213,8 +213,8 @@ class Sweep(Study):
                 cost = Cost(block.call_seconds, block.peak_bytes)
                 job.forecast.note("stock" if device == "cpu" else device, params, cost, None)
                 batch, least = params.get("batch", 0), min(self._axes.params.get("batch", [0]))
-                is_line = params == job.small | {"batch": batch}
-                if is_line and 0 < 4 * batch <= least and cost.seconds < _SHORT_CALL:
+                is_line = params == job.small | {"batch": batch} and not engine.backend
+                if is_line and 0 < 4 * batch <= least and cost.seconds < LONG_CALL:
                     probes.append(params | {"batch": 4 * batch})
         return runtimes
 
