@@ -215,7 +215,10 @@ class Sweep(Study):
                 batch, least = params.get("batch", 0), min(self._axes.params.get("batch", [0]))
                 is_line = params == job.small | {"batch": batch} and not engine.backend
                 if is_line and 0 < 4 * batch <= least and cost.seconds < LONG_CALL:
-                    probes.append(params | {"batch": 4 * batch})
+                    larger = params | {"batch": 4 * batch}
+                    # A probe is not worth the risk that its forecast of memory is low.
+                    if job.forecast.cost("stock", larger).peak_bytes < engine.room() / 2:
+                        probes.append(larger)
         return runtimes
 
     def _clipped(self, runtimes: list[Runtime]) -> axes.Axes:
