@@ -1,6 +1,6 @@
 """How long `threadbench report` takes on 5,000 rows, and on a folder of 1,000 results.
 
-python experiments/reports.py RESULT.json    # copies of this result's rows make the inputs
+Copies of the rows of the quick suite make the inputs.
 """
 
 import json
@@ -15,9 +15,11 @@ from pathlib import Path
 
 from turns import timed
 
-import threadbench as tb
+COMMAND = [sys.executable, "-m", "threadbench"]
 
-result, rng = tb.load(sys.argv[1]).to_dict(), random.Random(0)
+with tempfile.TemporaryDirectory() as scratch:
+    result = json.loads(subprocess.check_output([*COMMAND, "run", "quick", "--json"], cwd=scratch))
+rng = random.Random(0)
 rows = [row for row in result["rows"] if row["status"] == "ok"]
 with tempfile.TemporaryDirectory() as scratch:
     large, folder = Path(scratch, "large.json"), Path(scratch, "history")
@@ -34,6 +36,6 @@ with tempfile.TemporaryDirectory() as scratch:
         (folder / f"{n}.json").write_text(json.dumps(result | {"created": created, "rows": own}))
     for what, path in (("5,000 rows", large), (f"1,000 files of {len(rows)} rows", folder)):
         for name in ("table", "markdown", "csv", "html"):
-            argv = [sys.executable, "-m", "threadbench", "report", path, "--format", name]
+            argv = [*COMMAND, "report", path, "--format", name]
             took = timed(partial(subprocess.run, argv, check=True, capture_output=True))
             print(f"{what}, {name}: {took:.1f} s", flush=True)

@@ -1,10 +1,13 @@
-"""VGG19's tuned speedup over batch 1..32, and its rate against the machine's best large sgemm.
+"""The sweep of VGG19 over batch 1..256, and its rate against the machine's best large sgemm.
 
-python experiments/vgg_speedup.py [RESULT.json]     # measures unless given a saved sweep
+python experiments/vgg_speedup.py          # half an hour on 2 cores; saves vgg19.json and vgg19.png
+python experiments/vgg_speedup.py 3m       # only how far that budget gets
 """
 
+import subprocess
 import sys
 from statistics import geometric_mean
+from time import perf_counter
 
 import threadbench as tb
 
@@ -26,7 +29,19 @@ def gflops(row: dict) -> float:
     return row["metrics"]["gflops"]["value"]
 
 
-result = tb.load(sys.argv[1]) if sys.argv[1:] else tb.sweep("vgg19", batch="1..32")
+def sweep(out: str, *flags: str) -> tb.Result:
+    started = perf_counter()
+    argv = ["threadbench", "sweep", "vgg19", "--batch", "1..256", "--out", out, *flags]
+    subprocess.run([sys.executable, "-m", *argv], check=True)
+    print(f"the sweep took {perf_counter() - started:.0f} s", flush=True)
+    return tb.load(out)
+
+
+if sys.argv[1:]:
+    sweep(f"vgg19-{sys.argv[1]}.json", "--budget", sys.argv[1])
+    sys.exit()
+
+result = sweep("vgg19.json")
 tuned = [row for row in result.rows if row["label"] == "tuned" and row["params"]["batch"] <= 32]
 for phase in ("forward", "backward", "step"):
     mean = geometric_mean(row["speedup"]["ratio"] for row in tuned if row["phase"] == phase)

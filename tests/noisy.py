@@ -1,4 +1,4 @@
-"""A simulated noisy machine for compare. Run this file for the figures in docs/results.md."""
+"""A simulated noisy machine for compare."""
 
 import math
 import random
@@ -42,9 +42,3 @@ def coverage(truth, seeds, plain=False):
     """The share of final intervals that hold the truth, and the mean number of pairs."""
     found = [sampled([truth], random.Random(seed), plain)[0] for seed in range(seeds)]
     return fmean(s.low <= truth <= s.high for s in found), fmean(s.pairs for s in found)
-
-
-if __name__ == "__main__":
-    for truth in (1.0, 1.03, 1.05, 1.1, 1.3):
-        ours, plain = coverage(truth, 2000), coverage(truth, 2000, plain=True)
-        print(f"truth {truth}: covered {ours[0]:.1%} in {ours[1]:.1f} pairs; t {plain[0]:.1%}")

@@ -1,12 +1,10 @@
-"""Simulated machines for the tuner. Run this file to print the figures in docs/results.md."""
+"""Simulated machines for the tuner."""
 
 import itertools
 import math
 import random
-import statistics
 
 import numpy as np
-import optuna
 
 from threadbench._machine.identity import Machine
 from threadbench._records.schema import Runtime
@@ -120,54 +118,5 @@ def tune(surface, seed, trials=30):
     return tuner.conclude(), list(np.minimum.accumulate(regrets))
 
 
-def plain_tpe(surface, seed, trials=200):
-    """The same for optuna's TPE from the same guesses, with counts as ordered steps."""
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
-    study, dimensions = (
-        optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed)),
-        surface.space.dimensions,
-    )
-    for guess in guesses(surface.space, surface.machine):
-        study.enqueue_trial(
-            {d.name: d.values.index(guess.get(d.name, d.stock)) for d in dimensions}
-        )
-    regrets = []
-    while len(regrets) < trials and min(regrets, default=1) > 0.03:
-        trial = study.ask()
-        places = [
-            trial.suggest_int(d.name, 0, len(d.values) - 1) if d.is_ordered
-            else trial.suggest_categorical(d.name, range(len(d.values))) for d in dimensions
-        ]  # fmt: skip
-        point = surface.space.point(
-            {d.name: d.values[at] for d, at in zip(dimensions, places, strict=True)}
-        )
-        study.tell(trial, math.log(surface.run(point).value))
-        regrets.append(surface.regret(point))
-    return list(np.minimum.accumulate(regrets))
-
-
-def trials_needed(regrets, otherwise):
-    return next((at for at, regret in enumerate(regrets, 1) if regret <= 0.03), otherwise)
-
-
 def kept(conclusion):
     return conclusion.candidate if conclusion.confirmed else {}
-
-
-if __name__ == "__main__":
-    for cores in (64, 128):
-        runs = [(Surface(cores, seed), seed) for seed in range(2000, 2050)]
-        results = [(surface, *tune(surface, seed)) for surface, seed in runs]
-        close = sum(surface.regret(kept(found)) <= 0.03 for surface, found, _ in results)
-        ours = [trials_needed(regrets, 200) for _, _, regrets in results]
-        tpe = [trials_needed(plain_tpe(Surface(cores, seed), seed), 200) for _, seed in runs]
-        print(f"{cores} cores: the profile is within 3% for {close} seeds of {len(runs)}")
-        for name, needed in (("threadbench", ours), ("TPE", tpe)):
-            print(
-                f"  {name} first tries such a point at trial {statistics.median(needed)}"
-                f" (median), {statistics.fmean(needed):.0f} (mean)"
-            )
-    claims = sum(
-        tune(Surface(64, seed, flat=True, noise=0.08), seed)[0].confirmed for seed in range(200)
-    )
-    print(f"flat, with 8% noise: a gain is claimed for {claims} seeds of 200")

@@ -1,5 +1,7 @@
 import os
 import re
+import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -23,6 +25,42 @@ def blocks(page, language):
 )
 def test_the_python_examples_run(page):
     assert python("\n".join(blocks(page, "python")) + "\nprint('ran')").endswith("ran\n")
+
+
+def commands(page):
+    text = "".join(blocks(page, "sh")).replace("\\\n", "")
+    lines = [line for line in text.splitlines() if line.startswith("threadbench ")]
+    return [shlex.split(line, comments=True)[1:] for line in lines]
+
+
+def readers_project():
+    """The files that the examples name."""
+    docs = TESTS.parent / "docs"
+    for name in ("train.py", "solve.py", "old.py", "new.py"):
+        script(f"{blocks(docs / 'sweeps.md', 'python')[0]}\nprint('loss 0.5 at 9 it/s')", name)
+    script("def old(n=1): ...\ndef new(n=1): ...\ndef solve(): ...", "bench.py")
+    script(blocks(docs / "suites.md", "yaml")[0], "suite.yaml")
+    script(blocks(docs / "formats.md", "toml")[0], "threadbench.toml")
+    script("how to\n", "queries.txt")
+    Path("results").mkdir()
+    for name in ("before.json", "after.json", "suite-run.json", "results/first.json"):
+        shutil.copy(TESTS / "samples/run-format-1.json", name)
+    shutil.copy(TESTS / "samples/sweep-format-1.json", "vgg19-sweep.json")
+    Path("node17").symlink_to("/")
+    git("init", "-q", "-b", "main"), git("add", "*.py", "*.yaml"), git("commit", "-q", "-m", "a")
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if commands(p)], ids=lambda page: page.name)
+def test_the_command_examples_run(page):
+    """Those that measure get a second, in which all their arguments are checked."""
+    readers_project()
+    for words in commands(page):
+        at = words.index("--") if "--" in words else len(words)
+        if words[0] in ("sweep", "tune", "compare", "run"):
+            words[at:at] = ["--dry-run"] if "--on" in words else ["--budget", "1s"]
+        done = cli(*words, env={"PATH": PATH})
+        if not re.search(r"needs the \w+ extra|there is no Slurm here", done.stderr):
+            assert done.returncode == 0, (words, done.stdout, done.stderr)
 
 
 def test_the_example_profile_is_valid(tmp_path):

@@ -12,6 +12,7 @@ from threadbench._measure import allot
 from threadbench._measure.forecast import Cost, Forecast
 from threadbench._measure.turns import order
 from threadbench._records import stats
+from threadbench._records.schema import Metric, Row
 from threadbench._report import text
 from threadbench._workloads.jobs import Offer
 
@@ -62,6 +63,13 @@ def test_many_rows_get_a_false_discovery_correction():
     ]
     assert sum(flagged[0][:300]) > 5 and sum(flagged[1][:300]) <= 1
     assert all(flagged[1][300:])
+    plain = {"environment": "e1", "workload": "w", "params": {}, "phase": "run", "label": "two"}
+    rows = [
+        Row(id="r2", status="ok", seconds=1, metrics={"throughput": rate}, **plain)
+        for rate in (Metric(1, "calls/s", "higher", speedup=each) for each in alone)
+    ]
+    judged = [row.metrics["throughput"].speedup for row in stats.with_corrections(rows)]
+    assert judged == stats.corrected(alone)
 
 
 def test_an_interval_is_shown_rounded_outwards():

@@ -1,13 +1,16 @@
 """Instances and ranks on one machine."""
 
 import json
+import math
 from pathlib import Path
 
 import psutil
 import pytest
 from conftest import cli, gone, needs_cpus, refused, script, toy
+from msgspec.structs import asdict
 
 import threadbench as tb
+from threadbench._records import sequential
 
 
 @needs_cpus(2)
@@ -64,6 +67,20 @@ def test_a_rank_that_dies_fails_the_row_and_leaves_no_process():
     assert len(started) >= 2 and all(
         not psutil.pid_exists(n) or gone(psutil.Process(n)) for n in started
     )
+
+
+def test_the_rank_that_raised_is_blamed_and_not_those_that_lost_it():
+    _, (row,) = ranks(2, raises=True)
+    assert row["reason"].startswith("rank 1: OSError: the worker lost its disk")
+
+
+@needs_cpus(2)
+def test_a_comparison_judges_throughput_as_it_does_time():
+    first, second = tb.compare(toy("waits"), b={"instances": 2}, progress=False).rows
+    rates = [row["metrics"]["throughput"] for row in (first, second)]
+    logs = [math.log(b / a) for a, b in zip(*(rate["samples"] for rate in rates), strict=True)]
+    (expected,) = sequential.judged([(first["id"], logs)], 0.05)
+    assert rates[1]["speedup"] == pytest.approx(asdict(expected)) and expected.ratio > 1
 
 
 def test_what_cannot_be_scaled_is_refused():

@@ -157,17 +157,17 @@ def logs_overlap():
 
 
 @tb.workload
-def rank_checks(dies: bool = False):
+def rank_checks(dies: bool = False, raises: bool = False):
     """Each rank has other data, so its gradients equal the rest's only if they were averaged."""
     import torch
 
-    rank, module = (
-        torch.distributed.get_rank() if torch.distributed.is_initialized() else 0,
-        torch.nn.Linear(1, 1),
-    )
+    rank = torch.distributed.get_rank() if torch.distributed.is_initialized() else 0
+    module = torch.nn.Linear(1, 1)
 
     def note(weight):
         Path(f"{os.getpid()}.pid").touch()
+        if raises and rank == 1:
+            raise OSError("the worker lost its disk")
         if dies and rank == 1:
             os.kill(os.getpid(), signal.SIGKILL)
 

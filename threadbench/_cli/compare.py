@@ -97,32 +97,24 @@ def command(
     from threadbench._cli import finish
     from threadbench._report import comparison, formats
     from threadbench._studies.compare import Compare
+    from threadbench._studies.compare_plan import Shared
     from threadbench._studies.request import Request
 
     if name and formats.checked(name) and as_json:
         raise InputError("give either --json or --format, not both")
     commands = _commands(options.trailing_command(context), bool(a or b or git))
+    params = {} if batch is None else {"batch": batch}
     study = Compare(
         [*map(_subject, words or ()), *commands],
         Request.parse(budget, timeout, seed, out, resume, is_command=True),
         changes=(a or None, b or None),
         git=git,
         build=build,
-        given={"batch": batch},
-        texts=given or (),
-        filters=filters or (),
-        phase=phase,
-        backend=backend,
+        both=Shared(params, given or (), filters or (), phase, backend),
         threshold=threshold,
     )
     ending = finish.run(study, dry_run, on, slurm)
+    finish.show(study.recorder, ending, as_json, format=name)
     document = study.recorder.document
-    if as_json or not dry_run:
-        finish.show(
-            document,
-            as_json,
-            [] if dry_run else finish.saved(study.recorder) + ending.lines(),
-            name,
-        )
     regressed = fail and comparison.has_regression(document)
     return ending.status(regressed or finish.failed(document))

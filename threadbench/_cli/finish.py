@@ -23,13 +23,10 @@ from threadbench._workloads.command import masked
 
 @dataclass(frozen=True)
 class Ending:
+    dry_run: bool
     interrupted: bool
     lost: bool = False  # a Slurm job ended before it was done
     running: Sequence[str] = ()  # the Slurm jobs that go on
-
-    def lines(self) -> list[str]:
-        jobs = " ".join(self.running)
-        return [f"Still queued or running: {jobs}. To cancel them: scancel {jobs}"] * bool(jobs)
 
     def status(self, failed: bool) -> int:
         return 130 if self.interrupted else int(failed or self.lost)
@@ -50,10 +47,14 @@ def run(study: Study, dry_run: bool, on: str | None, slurm: list[str] | None) ->
         (jobs or study).run(Progress(), dry_run)
     except KeyboardInterrupt:
         interrupted = True
-    return Ending(interrupted, jobs.lost, jobs.running) if jobs else Ending(interrupted)
+    if study.recorder.saved and not dry_run:
+        study.recorder.save()
+    if jobs:
+        return Ending(dry_run, interrupted, jobs.lost, jobs.running)
+    return Ending(dry_run, interrupted)
 
 
-def continuation(recorder: Recorder) -> str:
+def _continuation(recorder: Recorder) -> str:
     """The command line that was given, made to go on from its result."""
     given = masked(sys.argv[1:])
     at = given.index("--") if "--" in given else len(given)
@@ -64,28 +65,47 @@ def continuation(recorder: Recorder) -> str:
     return shlex.join(["threadbench", *ours, *given[at:]])
 
 
-def saved(recorder: Recorder) -> list[str]:
-    """Save a run that has begun, and say where it is and how to go on."""
-    if not recorder.saved:
-        return []
-    recorder.save()
-    rest = [] if recorder.document.complete else [f"To continue: {continuation(recorder)}"]
-    return [f"Saved {recorder.path}.", *rest]
-
-
 def failed(document: Document) -> bool:
     return any(row.status == "failed" for row in document.rows)
 
 
-def show(document: Document, as_json: bool, closing: list[str], format: str | None = None) -> None:
-    """Standard output has nothing but the result, unless that is for a person to read."""
-    for_person = not as_json and format in (None, "table")
+def _closing(recorder: Recorder, ending: Ending, beside: object, advice: str | None) -> list[str]:
+    """Where the result is, and how to go on."""
+    document, lines = recorder.document, []
+    if recorder.saved and not ending.dry_run:
+        lines.append(f"Saved {recorder.path}{f' and {beside}' if beside else ''}.")
+        if not document.complete and (document.missing or not failed(document)):
+            lines.append(f"To continue: {_continuation(recorder)}")
+    if advice:
+        lines.append(advice)
+    if jobs := " ".join(ending.running):
+        lines.append(f"Still queued or running: {jobs}. To cancel them: scancel {jobs}")
+    return lines
+
+
+def show(
+    recorder: Recorder,
+    ending: Ending,
+    as_json: bool,
+    *,
+    format: str | None = None,
+    beside: object = None,
+    advice: str | None = None,
+) -> None:
+    """Standard output has nothing but the result, unless that is for a person to read.
+
+    ``beside`` is what was saved with the result.
+    """
+    document = recorder.document
     if as_json:
         sys.stdout.buffer.write(result_file.encode(document))
+    elif ending.dry_run and not failed(document):
+        return  # the plan has been shown
     elif format:
         sys.stdout.buffer.write(formats.report({"": document}, format).encode(errors="replace"))
     else:
         width = shutil.get_terminal_size((100, 24)).columns
         print(summary(document, width, sys.stdout.isatty() and "NO_COLOR" not in os.environ))
-    for line in closing:
+    for_person = not as_json and format in (None, "table")
+    for line in _closing(recorder, ending, beside, advice):
         print(line, file=sys.stdout if for_person else sys.stderr)

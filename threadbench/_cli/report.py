@@ -36,11 +36,12 @@ def command(
         raise InputError(f"{out} is one of the results: name another file")
     documents, problems = dict[str, Document](), []
     for path in results:
-        found, damaged = (
-            folder.read(path) if path.is_dir() else ({str(path): result_file.read(path)}, [])
-        )
-        documents |= found
-        problems += damaged
+        if path.is_dir():
+            found, damaged = folder.read(path)
+            documents |= found
+            problems += damaged
+        else:
+            documents[str(path)] = result_file.read(path)
     if any(path.is_dir() for path in results):
         written = formats.over_time(documents, problems, name)
     else:

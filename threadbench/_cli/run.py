@@ -47,9 +47,5 @@ def command(
         return 0
     study = SuiteRun(read, Request.parse(budget, timeout, seed, out, resume, is_command=True))
     ending = finish.run(study, dry_run, on, slurm)
-    document = study.recorder.document
-    if as_json or not dry_run:
-        finish.show(
-            document, as_json, [] if dry_run else finish.saved(study.recorder) + ending.lines()
-        )
-    return ending.status(finish.failed(document))
+    finish.show(study.recorder, ending, as_json)
+    return ending.status(finish.failed(study.recorder.document))

@@ -66,19 +66,10 @@ def command(
         tune=not no_tune,
     )
     ending = finish.run(sweep, dry_run, on, slurm)
-    recorder, closing = sweep.recorder, []
-    document = recorder.document
-    if recorder.saved and not dry_run:
-        recorder.save()
-        closing.append(
-            f"Saved {' and '.join(map(str, filter(None, [recorder.path, _draw(recorder)])))}."
-        )
-        if document.missing:
-            closing.append(f"To continue: {finish.continuation(recorder)}")
-    failed = finish.failed(document)
-    if as_json or failed or not dry_run:
-        finish.show(document, as_json, closing + ending.lines())
-    return ending.status(failed)
+    recorder = sweep.recorder
+    picture = _draw(recorder) if recorder.saved and not dry_run else None
+    finish.show(recorder, ending, as_json, beside=picture)
+    return ending.status(finish.failed(recorder.document))
 
 
 def _draw(recorder: Recorder) -> Path | None:

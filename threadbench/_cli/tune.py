@@ -11,6 +11,7 @@ import typer
 
 from threadbench._cli import options
 from threadbench._cli.options import option
+from threadbench._errors import InputError
 
 
 def command(
@@ -69,7 +70,6 @@ def command(
     For example: threadbench tune -- python train.py
     """
     from threadbench._cli import finish
-    from threadbench._errors import InputError
     from threadbench._records import files, profile
     from threadbench._settings.ranges import assignments
     from threadbench._studies.request import Request
@@ -93,28 +93,15 @@ def command(
         trials=trials,
     )
     ending = finish.run(tune, dry_run, on, slurm)
-    recorder, closing = tune.recorder, []
-    document = recorder.document
-    if recorder.saved and not dry_run:
-        recorder.save()
-        study = (
-            f" and the optuna study {os.path.relpath(document.tuning.study)}"
-            if document.tuning
-            else ""
-        )
-        closing.append(f"Saved {recorder.path}{study}.")
-        if document.complete and document.tuning:
+    document, study, advice = tune.recorder.document, None, None
+    if document.tuning and not dry_run:
+        study = f"the optuna study {os.path.relpath(document.tuning.study)}"
+        if document.complete:
             path = save_profile or files.unused(profile.DEFAULT_PATH)
             profile.write(path, profile.of(document))
             flag = "" if path == profile.DEFAULT_PATH else f"--profile {shlex.quote(str(path))} "
             how = f"threadbench exec {flag}-- {tune.target.name if tune.target.argv else 'COMMAND'}"
-            closing.append(
-                f"The profile is {path}"
-                + (f": {how}" if document.tuning.gains else ", and is empty.")
-            )
-        elif not finish.failed(document):
-            closing.append(f"To continue: {finish.continuation(recorder)}")
-    failed = any(row.status == "failed" and row.label == "stock" for row in document.rows)
-    if as_json or failed or not dry_run:
-        finish.show(document, as_json, closing + ending.lines())
-    return ending.status(failed)
+            remark = f": {how}" if document.tuning.gains else ", and is empty."
+            advice = f"The profile is {path}{remark}"
+    finish.show(tune.recorder, ending, as_json, beside=study, advice=advice)
+    return ending.status(any(r.status == "failed" and r.label == "stock" for r in document.rows))

@@ -13,10 +13,9 @@ from statistics import median
 from time import perf_counter, process_time
 from typing import Any
 
-import psutil
-
 from threadbench._errors import InputError
 from threadbench._machine.identity import Gpu
+from threadbench._measure import usage
 from threadbench._measure.company import Company, Instances, Ranks
 from threadbench._measure.messages import Block, Launch, Task, Turn
 from threadbench._measure.verify import own_code, verified
@@ -46,27 +45,6 @@ _BESIDE_TORCH = ("blas", "openmp", "numba")
 _SETTLED_BYTES_A_SECOND = 50e6  # faulting this much in takes a few percent of the time
 
 
-def _resident() -> int:
-    return int(psutil.Process().memory_info().rss)
-
-
-def _children() -> tuple[float, int]:
-    """The CPU seconds of all child processes so far, and the memory of those still alive."""
-    times = os.times()
-    seconds, resident = times.children_user + times.children_system, 0
-    try:  # listing them reads all of /proc, so ask first whether there are any
-        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-    except ChildProcessError:
-        return seconds, resident
-    except AttributeError:  # macOS has no waitid before Python 3.13
-        pass
-    for child in psutil.Process().children(recursive=True):
-        with contextlib.suppress(psutil.Error):
-            seconds += sum(child.cpu_times()[:4])
-            resident += child.memory_info().rss
-    return seconds, resident
-
-
 class Bench:
     """Holds one task ready at a time. Its methods are the requests that a worker answers."""
 
@@ -90,7 +68,7 @@ class Bench:
         self._readings: list[dict[str, Any]] | None = None
         self._proof: tuple[int, list[dict[str, Any]]] = 0, []  # and how many modules it covers
         self.select(wanted)
-        self._loaded_bytes = self._collected_bytes = _resident()
+        self._loaded_bytes = self._collected_bytes = usage.resident()
         self._carried_bytes = 0
 
     def select(self, wanted: target.Target) -> None:
@@ -139,16 +117,16 @@ class Bench:
         knobs = values(task.settings) | {"device": task.device}
         arguments = task.params | {k: knobs[k] for k in self._signature.offers if k in knobs}
         # Processes that the set-up starts keep the limits they were born with.
-        key = arguments, task.settings if _children()[1] else None
+        key = arguments, task.settings if usage.children().resident else None
         if self._built is None or self._built[0] != key:
             self._built = self._served = None
-            if _resident() > self._collected_bytes + _WORTH_COLLECTING:
+            if usage.resident() > self._collected_bytes + _WORTH_COLLECTING:
                 gc.collect()
                 self._device.release()
-                self._collected_bytes = _resident()
-            self._carried_bytes = _resident() - self._loaded_bytes
+                self._collected_bytes = usage.resident()
+            self._carried_bytes = usage.resident() - self._loaded_bytes
             built = jobs.build(self._function, arguments)
-            self._built = (arguments, task.settings if _children()[1] else None), built
+            self._built = (arguments, task.settings if usage.children().resident else None), built
         return self._built[1]
 
     def _prepare(self, task: Task) -> None:
@@ -198,9 +176,9 @@ class Bench:
         # A heap that keeps its memory takes a few calls to reach its size. Until then calls pay for
         # page faults that later ones never see, so they count as warm-up if that is affordable.
         for _ in range(_MOST_SETTLING_TURNS):
-            resident, started = _resident(), perf_counter()
+            resident, started = usage.resident(), perf_counter()
             block = self._turn(task, turn)
-            took, grown = perf_counter() - started, _resident() - resident
+            took, grown = perf_counter() - started, usage.resident() - resident
             growing = took < _LONGEST_SETTLING_CALL and grown > took * _SETTLED_BYTES_A_SECOND
             if not self._company.agreed(growing):
                 return block
@@ -215,7 +193,7 @@ class Bench:
         fewest = 3 if turn.brief and self._call_seconds < _WARM_SECONDS else 1
         if turn.cpu is not None and self._is_serial:
             start_on(turn.cpu)
-        children_before = _children()[0]
+        children_before = usage.children().cpu_seconds
         company.agreed(0)  # all copies start together
         cpu_before, started = process_time(), perf_counter()
         while company.in_step(
@@ -226,7 +204,7 @@ class Bench:
         cpu = process_time() - cpu_before
         self._is_serial = cpu < _SERIAL * (perf_counter() - started)
         company.linger(lambda: self._job.warm(1))
-        children_after, children_bytes = _children()
+        children_after, children_bytes = usage.children()
         calls = len(samples) * loops
         if turn.brief:
             samples = [tuple(map(median, zip(*samples, strict=True)))]

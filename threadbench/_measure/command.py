@@ -108,10 +108,8 @@ class CommandRunner:
             tempfile.TemporaryFile() as out,
             tempfile.TemporaryFile() as errors,
         ):
-            environ |= {
-                "THREADBENCH_REPORTS": folder,
-                "THREADBENCH_READ": " ".join([*values(settings), *["origins"] * bool(checkout)]),
-            }
+            wanted = [*values(settings), "origins"] if checkout else values(settings)
+            environ |= {"THREADBENCH_REPORTS": folder, "THREADBENCH_READ": " ".join(wanted)}
             argv = filled(self._argv, task.params)
             try:
                 with _thread_pinned(pinned or allowed_cpus()):
@@ -176,11 +174,8 @@ class CommandRunner:
                     break
                 watch.check()
                 for member in group.members(fresh=True) if first and polls < 100 else ():
-                    mapped.update(
-                        filter(
-                            None, (procfs.pool_name(r[2]) for r in procfs.code_ranges(member.pid))
-                        )
-                    )
+                    paths = (path for _, _, path in procfs.code_ranges(member.pid))
+                    mapped.update(filter(None, map(procfs.pool_name, paths)))
         finally:
             group.kill()
         return *ends[0], watch.peak_bytes, mapped

@@ -101,4 +101,4 @@ class Ranks(Company):
 
         nodes = self._seat.count // self._seat.beside
         ranks = reading("torch.distributed", "ranks", distributed.get_world_size() // nodes)
-        return [ranks, *[reading("slurm", "nodes", nodes)] * bool(self._seat.host)]
+        return [ranks, reading("slurm", "nodes", nodes)] if self._seat.host else [ranks]

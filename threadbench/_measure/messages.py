@@ -115,6 +115,10 @@ class BadInput(Trouble):
     """The workload refused a parameter or a setting."""
 
 
+class Died(Trouble):
+    """The worker's process ended."""
+
+
 class CutOff(Trouble):
     """A call ran past its turn's ``cut_off``."""
 

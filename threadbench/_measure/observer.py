@@ -72,7 +72,8 @@ class _Sampler:
             running: list[int] = []
             for thread in procfs.threads(pid):
                 if fields := procfs.status(pid, thread):
-                    running += [thread] * (fields[0] == "R")
+                    if fields[0] == "R":
+                        running.append(thread)
                     pages = int(fields[_RESIDENT_FIELD])
                     self.peak_pages[pid] = max(pages, self.peak_pages.get(pid, 0))
             strangers = [thread for thread in running if thread not in self._owners]

@@ -22,7 +22,7 @@ import psutil
 from threadbench._machine.budget import allowed_cpus
 from threadbench._measure import slurm
 from threadbench._measure.group import Group, ending, last_words, tail
-from threadbench._measure.messages import Block, Launch, Trouble
+from threadbench._measure.messages import Block, Died, Launch, Trouble
 from threadbench._measure.watch import Limits, Watch
 from threadbench._runtimes.rest import LONGEST_SPIN
 from threadbench._runtimes.startup import SHOW_BANNER
@@ -138,7 +138,7 @@ class Worker:
                 process.wait(1)
             self.group.signal(signal.SIGKILL)
             words = last_words(tail(self._log, 1 << 16))
-            raise Trouble("failed", f"the worker {ending(self.group.status())}{words}")
+            raise Died("failed", f"the worker {ending(self.group.status())}{words}")
 
     def private_bytes(self) -> int:
         """What ending this worker would free. Its libraries' pages count as free already."""

@@ -10,12 +10,12 @@ from msgspec.structs import asdict, replace
 from threadbench._measure.messages import Block
 from threadbench._measure.turns import Side
 from threadbench._records import stats
-from threadbench._records.schema import COMPILE, MEMORY, Metric, Reading, Row
+from threadbench._records.schema import COMPILE, MEMORY, THROUGHPUT, Metric, Reading, Row
 from threadbench._settings.settings import copies, from_mapping, stored, values
 from threadbench._workloads.backends import TORCH
 from threadbench._workloads.jobs import Offer
 
-_RATES = (("throughput", None, 1), ("gflops", "GFLOP/s", 1e9), ("bandwidth", "GB/s", 1e9))
+_RATES = ((THROUGHPUT, None, 1), ("gflops", "GFLOP/s", 1e9), ("bandwidth", "GB/s", 1e9))
 _DERIVED = {MEMORY, "efficiency", *(name for name, _, _ in _RATES)}
 
 
@@ -57,8 +57,8 @@ def _with_totals(rows: list[Row], sides: Sequence[Side], phase: str) -> list[Row
                 for name, each in row.metrics.items()
             }
             gain = row.speedup and stats.paired(rows[0].id, own, _rates(first, phase))
-            unit = metrics["throughput"].unit if "throughput" in metrics else "calls/s"
-            metrics["throughput"] = Metric(median(own), unit, "higher", own, gain)
+            unit = metrics[THROUGHPUT].unit if THROUGHPUT in metrics else "calls/s"
+            metrics[THROUGHPUT] = Metric(median(own), unit, "higher", own, gain)
             if side.task.settings.ranks and (gain or side is first):
                 share = (gain.ratio if gain else 1) * copies(first.task.settings) / many
                 metrics["efficiency"] = Metric(share, "", "higher")

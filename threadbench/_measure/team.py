@@ -14,7 +14,7 @@ from msgspec import structs
 
 from threadbench._measure import slurm
 from threadbench._measure.company import SLOT_BYTES
-from threadbench._measure.messages import Block, Launch, Seat, Trouble
+from threadbench._measure.messages import Block, Died, Launch, Seat, Trouble
 from threadbench._measure.process import Worker
 from threadbench._measure.watch import Limits
 from threadbench._runtimes.observe import reading
@@ -74,26 +74,25 @@ class Team:
 
     def _all(self, call: Callable[[Worker], Any]) -> list[Any]:
         """Each member's answer. If one fails, the others are killed: they would wait for it."""
+        errors: list[tuple[int, Exception]] = []  # in the order that they came
+
+        def answer(at: int) -> Any:
+            try:
+                return call(self._members[at])
+            except Exception as error:
+                errors.append((at, error))
+                raise
+
         with futures.ThreadPoolExecutor(len(self._members)) as pool:
-            asked = [pool.submit(call, each) for each in self._members]
+            asked = [pool.submit(answer, at) for at in range(len(self._members))]
             try:
                 if futures.wait(asked, return_when=futures.FIRST_EXCEPTION).not_done:
                     futures.wait(asked, _GRACE_SECONDS)
-                errors = [
-                    (at, e)
-                    for at, each in enumerate(asked)
-                    if each.done() and (e := each.exception())
-                ]
                 if not errors:
                     return [each.result() for each in asked]
-                at, error = min(
-                    errors,
-                    key=lambda each: (
-                        "the worker" not in str(each[1]),
-                        "gloo" in str(each[1]).lower(),
-                    ),
-                )
-                if type(error) is Trouble and error.status == "failed":
+                # The others only lost their peer. They may notice a death before we do.
+                at, error = next((e for e in errors if isinstance(e[1], Died)), errors[0])
+                if type(error) in (Trouble, Died) and error.args[0] == "failed":
                     raise Trouble("failed", f"{self._word} {at}: {error}")
                 raise error
             except BaseException:
@@ -114,8 +113,11 @@ class Team:
         answers = self._all(lambda each: each.ask(method, *arguments, limits=limits))
         if not isinstance(answers[0], Block):
             return answers[0]
-        block, named = _merged(answers), [reading("slurm", "hosts", list(self._hosts))]
-        return replace(block, observed=block.observed + named * all(self._hosts))
+        block = _merged(answers)
+        if not all(self._hosts):
+            return block
+        hosts = reading("slurm", "hosts", list(self._hosts))
+        return replace(block, observed=[*block.observed, hosts])
 
     def private_bytes(self) -> int:
         return sum(each.private_bytes() for each in self._members)

@@ -48,7 +48,8 @@ def merge(into: Document, parts: Sequence[Document]) -> None:
     into.rows = sorted(rows.values(), key=lambda row: _order(row, listed))
     into.environments = {f"e{number}": place for number, place in enumerate(places, 1)}
     into.warnings = list(dict.fromkeys(warning for part in parts for warning in part.warnings))
-    if into.kind != "compare":  # whose jobs have allowed for each other's rows already
+    # A comparison's jobs have allowed for each other's rows already, and a tune has one verdict.
+    if into.kind in ("sweep", "run"):
         into.rows = stats.with_corrections(into.rows)
 
 

@@ -10,6 +10,7 @@ from threadbench._machine.identity import Machine
 from threadbench._records.files import FORMAT
 
 MEMORY = "peak_memory"  # the metric that a comparison judges beside time
+THROUGHPUT = "throughput"  # judged beside time where a side has several copies
 COMPILE = "compile"  # the metric for the time that a first call took beyond a later one
 Verdict = Literal["faster", "slower", "same", "unsure"]
 Scalar = bool | int | float | str | None

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from threadbench._records.schema import Row, Speedup, Verdict
+from threadbench._records.schema import THROUGHPUT, Row, Speedup, Verdict
 
 THRESHOLD = 0.05  # a smaller difference is not called one
 ALPHA = 0.05
@@ -87,6 +87,19 @@ def corrected(speedups: Sequence[Speedup]) -> list[Speedup]:
     return found
 
 
+def with_metric_speedup(row: Row, name: str, speedup: Speedup) -> Row:
+    return replace(row, metrics=row.metrics | {name: replace(row.metrics[name], speedup=speedup)})
+
+
 def with_corrections(rows: Sequence[Row]) -> list[Row]:
-    verdicts = iter(corrected([row.speedup for row in rows if row.speedup]))
-    return [replace(row, speedup=next(verdicts)) if row.speedup else row for row in rows]
+    """Times are corrected among times, and throughputs among throughputs."""
+    times = iter(corrected([row.speedup for row in rows if row.speedup]))
+    found = [replace(row, speedup=next(times)) if row.speedup else row for row in rows]
+    rates = {
+        at: speedup
+        for at, row in enumerate(rows)
+        if THROUGHPUT in row.metrics and (speedup := row.metrics[THROUGHPUT].speedup)
+    }
+    for at, speedup in zip(rates, corrected(list(rates.values())), strict=True):
+        found[at] = with_metric_speedup(found[at], THROUGHPUT, speedup)
+    return found

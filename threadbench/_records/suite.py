@@ -26,13 +26,8 @@ MAX_SUITE_BYTES = 1 << 20
 MAX_REPEATS = 20
 REPEATS = 3
 _WHAT = "a threadbench suite"
-_SHARED = (
-    "settings",
-    "phase",
-    "device",
-    "backend",
-    "repeats",
-)  # at the top, they are every benchmark's
+# At the top of a file, these are every benchmark's.
+_SHARED = ("settings", "phase", "device", "backend", "repeats")
 _TOP_KEYS = ("format", *_SHARED, "slurm", "benchmarks")
 _KEYS = ("name", "target", "params", *_SHARED)
 _TABLES = ("params", "settings")

@@ -69,7 +69,7 @@ def sides(document: Document) -> tuple[str, str]:
 def conclusion(document: Document, pairs: Sequence[Pair]) -> str:
     first, second = sides(document)
     failed = sum(row.status == "failed" for row in document.rows)
-    ending = f" {text.plural(failed, 'row')} failed." * bool(failed)
+    ending = f" {text.plural(failed, 'row')} failed." if failed else ""
     if not pairs:
         return f"{second} could not be compared with {first}.{ending}"
     if len(pairs) == 1:
@@ -124,7 +124,7 @@ def page(document: Document) -> Page:
     pairs.sort(key=lambda pair: pair[1].speedup.ratio if pair[1].speedup else math.inf)
     shown = [pair for pair in pairs if len(pairs) == 1 or _verdicts(pair[1]) & set(CHANGED)]
     ids = {first.id for first, _ in shown}
-    sections = [Section("", [_table(document, shown, names)] * bool(shown))]
+    sections = [Section("", [_table(document, shown, names)] if shown else [])]
     for verdict, title in (("unsure", "unsure"), ("same", "the same")):
         own = [
             (a, b)

@@ -195,7 +195,7 @@ def _dots(document: Document, metric: str) -> Figure:
     figure = _Picture((9, 1.5 + 0.19 * len(shown)), layout="constrained")
     axes, rows = figure.add_subplot(), [row for _, row in shown]
     dots.draw(axes, rows, [literal(name) for name, _ in shown], metric)
-    part = f"; {len(shown)} of {len(every)} rows" * (len(shown) < len(every))
+    part = f"; {len(shown)} of {len(every)} rows" if len(shown) < len(every) else ""
     axes.set_xlabel(f"{series.y_name(rows, metric)}, with 95% intervals{part}")
     return figure
 

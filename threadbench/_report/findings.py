@@ -11,10 +11,9 @@ from threadbench._report import text
 
 
 def _watched(facts: dict[str, Any]) -> list[str]:
-    processes = f"{facts['processes']} process{'es' * (facts['processes'] > 1)}"
-    throttled = f", throttled in {facts['throttled_share']:.0%} of periods" * bool(
-        facts["throttled_share"]
-    )
+    processes = "1 process" if facts["processes"] == 1 else f"{facts['processes']} processes"
+    share = facts["throttled_share"]
+    throttled = f", throttled in {share:.0%} of periods" if share else ""
     return [
         f"Watched {processes} for {facts['seconds']:.1f} s: {facts['mean_runnable']:.1f} runnable"
         " threads on average, on a budget of"

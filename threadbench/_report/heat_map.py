@@ -50,7 +50,7 @@ def speedup_text(row: Row) -> str:
     """A question mark means that the verdict is unsure."""
     if row.speedup is None:
         return "base"
-    return text.ratio(row.speedup) + "?" * (row.speedup.verdict == "unsure")
+    return text.ratio(row.speedup) + ("?" if row.speedup.verdict == "unsure" else "")
 
 
 def log_speedup(row: Row | None) -> float:

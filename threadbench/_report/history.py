@@ -101,7 +101,7 @@ def _files(results: Sequence[tuple[datetime, str, Document]]) -> Table:
         return [
             f"{created:%Y-%m-%d %H:%M}",
             file,
-            document.kind + " (unfinished)" * (not document.complete),
+            document.kind if document.complete else f"{document.kind} (unfinished)",
             str(document.request.get("target") or ""),
             "".join((each.commit or "")[:10] for each in place),
             "".join(map(_machine_name, place)),
@@ -151,7 +151,7 @@ def page(results: Mapping[str, Document], problems: Sequence[str], with_charts: 
             Section("", [f"Skipped: {problem}" for problem in problems]),
             Section("Shifts", [shifted, rule] if moved else [rule]),
             Section("Over time", charts),
-            Section("Benchmarks", [listed] * bool(latest)),
-            Section("Results", [_files(dated)] * bool(dated)),
+            Section("Benchmarks", [listed] if latest else []),
+            Section("Results", [_files(dated)] if dated else []),
         ],
     )

@@ -74,7 +74,7 @@ def apart(document: Document) -> dict[str, Document]:
 
 
 def name(machine: Machine) -> str:
-    budget = [f"budget {machine.cpu_budget}"] * (machine.cpu_budget != machine.cpus)
+    budget = [f"budget {machine.cpu_budget}"] if machine.cpu_budget != machine.cpus else []
     return ", ".join([machine.model, shape(machine), *budget])
 
 
@@ -82,7 +82,7 @@ def of(document: Document) -> list[str]:
     """Two lines for each machine that a result was measured on."""
     distinct = dict.fromkeys(tuple(two_lines(each)) for each in document.environments.values())
     hosts = sorted({each.host or "" for each in document.environments.values()})
-    nodes = [f"Measured on {', '.join(hosts)}."] * bool(document.request.get("on") and hosts)
+    nodes = [f"Measured on {', '.join(hosts)}."] if document.request.get("on") and hosts else []
     return [line for lines in distinct for line in lines if line] + nodes
 
 

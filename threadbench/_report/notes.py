@@ -22,7 +22,7 @@ def _troubles(document: Document) -> list[str]:
         if len(found) == _MOST_LINES:
             return [*found, f"... and {len(groups) - _MOST_LINES} more reasons, in the rows."]
         at = text.where((row.params for row in rows), points[workload])
-        name = f"{workload} " * (len(points) > 1)
+        name = f"{workload} " if len(points) > 1 else ""
         what = f"{name}{label} {'/'.join(tables.phases(rows))}{f' at {at}' if at else ''}"
         found.append(f"{status.capitalize()}: {what}: {reason}")
     return found
@@ -30,7 +30,7 @@ def _troubles(document: Document) -> list[str]:
 
 def _gaps(missing: list[Missing], rows: list[Row]) -> str:
     if names := list(dict.fromkeys(each.workload for each in missing if each.workload)):
-        listed = ", ".join(names[:_MOST_LINES]) + " and more" * (len(names) > _MOST_LINES)
+        listed = ", ".join(names[:_MOST_LINES]) + (" and more" if len(names) > _MOST_LINES else "")
         return f"{text.plural(len(missing), 'point')} of {listed}"
     every = [each.params for each in rows] + [each.params for each in missing]
     gaps: dict[str, list[str]] = {}

@@ -78,26 +78,29 @@ def sweep_lines(document: Document) -> list[str]:
             continue
         settings = from_mapping(row.settings)
         exports = variables(settings, libraries) | backend_variables(settings, [row.backend or ""])
-        start = [export_line(exports)] * bool(exports) + first_lines(settings, row.backend)
+        start = first_lines(settings, row.backend)
+        if exports:
+            start.insert(0, export_line(exports))
         call = python_line(settings, row.phase, row.backend) if libraries is None else None
         groups.setdefault("\n".join(start), {}).setdefault(call or "", []).append(row)
     if not groups:
         return []
     every = [row.params for row in document.rows]
-    lines = ["To get these gains (the shell line before Python starts, then the Python line):"]
     calls = [call for group in groups.values() for call in group]
+    tuned = (row for row in document.rows if row.label == "tuned")
+    everywhere = len(calls) == 1 and all(map(_gained, tuned))
+    order = " (the shell line before Python starts, then the Python line)"
+    lines = [f"To get these gains{order if any(groups) and any(calls) else ''}:"]
     if any(call.startswith("model.") for call in calls):
         split = any("workers=" in call or "micro_batch=" in call for call in calls)
         promise = ", independent_samples=True" if split else ""
         lines.append(f"  model = tb.Model(module, inputs, loss{promise})")
     for first, group in groups.items():
-        lines += [f"  {line}" for line in first.splitlines() or ["# with no variable set"]]
+        if any(groups):
+            lines += [f"  {line}" for line in first.splitlines() or ["# with no variable set"]]
         for call, rows in sorted(group.items(), key=lambda item: item[0].partition("(")[0]):
-            lines.append(
-                f"  {call}  # {_serves(rows, every, call)}".replace("    #", "  #").removesuffix(
-                    "  # "
-                )
-            )
+            serves = "" if everywhere else _serves(rows, every, call)
+            lines.append("  " + "  ".join(filter(None, [call, serves and f"# for {serves}"])))
     return [line for line in lines if line.strip()]
 
 

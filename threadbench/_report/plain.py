@@ -31,9 +31,6 @@ def write(page: Page, whole: bool = True) -> str:
     for section in page.sections:
         lines = [line for block in section.blocks for line in _lines(block, whole)]
         if lines and (whole or not section.folded):
-            parts.append(
-                "\n".join(
-                    [f"{text.one_line(section.title)}:"] * (whole and bool(section.title)) + lines
-                )
-            )
+            title = [f"{text.one_line(section.title)}:"] if whole and section.title else []
+            parts.append("\n".join(title + lines))
     return "\n\n".join(parts)

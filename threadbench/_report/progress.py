@@ -86,11 +86,10 @@ class Progress:
             if each.phase in phases:
                 at = len(names) + 3 * phases.index(each.phase)
                 planned = pairs[repr(each.params), each.phase]
+                memory = text.size(each.peak_bytes) if each.peak_bytes else "?"
                 line[at : at + 3] = [
                     text.seconds(each.seconds, 2) if each.seconds else "?",
-                    (text.size(each.peak_bytes) + " (too much)" * (each.peak_bytes > room))
-                    if each.peak_bytes
-                    else "?",
+                    f"{memory} (too much)" if (each.peak_bytes or 0) > room else memory,
                     str(planned) if planned else "no time",
                 ]
         heading = [

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from threadbench._records.schema import Row
+from threadbench._records.schema import THROUGHPUT, Row
 from threadbench._report import tables, text
 from threadbench._report.page import Chart, Dot, Table
 from threadbench._settings.knobs import of_kind, spell, spell_all
@@ -17,17 +17,17 @@ def applies(rows: Sequence[Row]) -> bool:
 
 
 def rated(rows: Sequence[Row]) -> list[Row]:
-    return [row for row in rows if row.status == "ok" and "throughput" in row.metrics]
+    return [row for row in rows if row.status == "ok" and THROUGHPUT in row.metrics]
 
 
 def conclusion(name: str, rows: Sequence[Row]) -> str | None:
-    judged = [(gain, row) for row in rated(rows) if (gain := row.metrics["throughput"].speedup)]
+    judged = [(gain, row) for row in rated(rows) if (gain := row.metrics[THROUGHPUT].speedup)]
     if not judged:
         return None
     gain, row = max(judged, key=lambda each: (each[0].verdict == "faster", each[0].ratio))
     baseline = next((each.label for each in rows if each.id == gain.baseline), "the baseline")
     points = {repr(each.params) for each in rows}
-    where = " ".join(filter(None, [row.phase, spell_all(row.params) * (len(points) > 1)]))
+    where = f"{row.phase} {spell_all(row.params)}" if len(points) > 1 else row.phase
     latency = text.figures(1 / row.speedup.ratio, 2) if row.speedup else "?"
     found = (
         f"{row.label} gives {text.with_interval(gain)} the throughput of {baseline},"
@@ -41,7 +41,7 @@ def table(rows: Sequence[Row]) -> Table:
     names = list(dict.fromkeys(name for row in rows for name in row.params))
 
     def line(row: Row) -> list[str]:
-        rate, efficiency = row.metrics.get("throughput"), row.metrics.get("efficiency")
+        rate, efficiency = row.metrics.get(THROUGHPUT), row.metrics.get("efficiency")
         rest = spell_all({k: v for k, v in row.settings.items() if k not in _KNOBS})
         where = (word for word in (row.backend, row.device) if word not in (None, "torch", "cpu"))
         return [
@@ -56,7 +56,7 @@ def table(rows: Sequence[Row]) -> Table:
             f"{efficiency.value:.0%}" if efficiency else "",
         ]
 
-    unit = next((row.metrics["throughput"].unit for row in rated(rows)), "")
+    unit = next((row.metrics[THROUGHPUT].unit for row in rated(rows)), "")
     heading = ["phase", *knobs, *names, "settings", "memory", "latency", f"total {unit}"]
     heading += ["speedup [95%]", "(pairs)", "efficiency"]
     order, words = tables.phases(rows), 1 + len(knobs) + len(names)
@@ -70,11 +70,11 @@ def charts(rows: Sequence[Row]) -> list[Chart]:
     for row in rated(rows):
         rest = {k: v for k, v in row.settings.items() if k not in _KNOBS}
         name = f"{row.backend or ''} {row.device} {spell_all(row.params | rest)}"
-        rate, seconds = row.metrics["throughput"], row.seconds or 0
+        rate, seconds = row.metrics[THROUGHPUT], row.seconds or 0
         note = f"{row.label}: {text.figures(rate.value)} {rate.unit} at {text.seconds(seconds)}"
         dots = panels.setdefault(row.phase, {}).setdefault(name.strip(), [])
         dots.append(Dot(float(f"{seconds * 1e3:.3g}"), rate.value, note))
-    unit = next((row.metrics["throughput"].unit for row in rated(rows)), "")
+    unit = next((row.metrics[THROUGHPUT].unit for row in rated(rows)), "")
     return [
         Chart(phase, "latency, ms", f"total {unit}", own, "log") for phase, own in panels.items()
     ]

@@ -100,7 +100,8 @@ def curves(document: Document, metric: str) -> Curves:
         }
         word = row.label.removesuffix(spell_all(row.settings)).strip()
         name = f"{word} {spell_all(rest)}".strip() or row.workload
-        name += f" on {machines[row.environment]}" * (len(set(machines.values())) > 1)
+        if len(set(machines.values())) > 1:
+            name += f" on {machines[row.environment]}"
         # A row with no value on the axis, such as stock beside a thread count, is a level line.
         panels.setdefault(row.phase, {}).setdefault(name, []).append(
             Mark(values.get(x_name or ""), *found)

@@ -119,11 +119,8 @@ def _stock_against_tuned(document: Document) -> Table:
     lines = []
     for phase in shown:
         for at, point in enumerate([] if folded and phase == "step" else by_point(rows, phase)):
-            stock, tuned, params = (
-                point.get("stock"),
-                point.get("tuned"),
-                next(iter(point.values())).params,
-            )
+            stock, tuned = point.get("stock"), point.get("tuned")
+            params = next(iter(point.values())).params
             best = tuned if tuned and tuned.status == "ok" else stock
             step = steps.get(repr(params)) if folded and phase == "backward" else None
             on_gpus = [point.get(label) for label in gpus]
@@ -149,6 +146,10 @@ def _stock_against_tuned(document: Document) -> Table:
     return Table(heading, lines, left={0, len(names) + 3, len(names) + 4})
 
 
+def _caveat(row: Row) -> str:
+    return " (unverified)" if any(each.value is None for each in row.observed) else ""
+
+
 def row_by_row(rows: Sequence[Row]) -> Table:
     telling, several = _telling(rows), len({row.workload for row in rows}) > 1
     own = {name for names in telling.values() for name in names} | {"batch"}
@@ -164,10 +165,10 @@ def row_by_row(rows: Sequence[Row]) -> Table:
     heading = ["benchmark", "phase", *names, "settings", "time", "speedup [95%]", "(pairs)"]
     lines = [
         [
-            _point(row, telling) * several,
+            _point(row, telling) if several else "",
             row.phase,
             *(spell(row.params.get(name)) for name in names),
-            row.label * labelled + " (unverified)" * any(r.value is None for r in row.observed),
+            (row.label if labelled else "") + _caveat(row),
             time(row),
             *judgement(row.speedup),
             *(_metric(row, name) for name in ("throughput", "gflops", "bandwidth")),

@@ -154,41 +154,28 @@ def recipes(document: Document, tuning: Tuning) -> list[str]:
     """The profile as lines for a shell, Python, a Dockerfile and sbatch."""
     if not tuning.gains:
         return []
-    settings, environment, row = (
-        from_mapping(tuning.settings),
-        document.environments["e1"],
-        document.rows[0],
-    )
-    variables = paste.variables(settings, [each.library for each in environment.runtimes])
-    at_start = paste.variables(settings) | backend_variables(settings, [row.backend or ""])
-    pinned = [
-        each.value for each in document.rows[-1].observed if each.knob == "affinity" and each.value
-    ]
-    prefix = (
-        [f"taskset -c {format_cpus(pinned[0])} COMMAND"] if settings.affinity and pinned else []
-    )
-    code = paste.first_lines(settings, row.backend)
-    call = paste.python_line(settings, row.phase, row.backend)
-    python = (
-        [f"# first, in the shell: {export_line(at_start)}"] * bool(at_start and (call or code))
-        + code
-        + ([call] if call else [])
-    )
-    shell = [export_line(variables)] * bool(variables)
-    ways = {
-        "shell": shell + prefix,
-        "Python": python,
-        "Dockerfile": [
-            "ENV "
-            + " ".join(
-                f"{k}={v if shlex.quote(v) == v else json.dumps(v)}" for k, v in variables.items()
-            )
-        ]
-        * bool(variables),
-        "sbatch": [f"#SBATCH --cpus-per-task={environment.machine.cpu_budget}", *shell]
-        * bool(variables),
-        "your knobs": [spell_all(tuning.params)] * bool(tuning.params),
-    }
+    settings, environment = from_mapping(tuning.settings), document.environments["e1"]
+    stock, tuned = document.rows[0], document.rows[-1]
+    code = paste.first_lines(settings, stock.backend)
+    call = paste.python_line(settings, stock.phase, stock.backend)
+    python = [*code, call] if call else list(code)
+    at_start = paste.variables(settings) | backend_variables(settings, [stock.backend or ""])
+    if python and at_start:
+        python.insert(0, f"# first, in the shell: {export_line(at_start)}")
+    ways = {"shell": [], "Python": python}
+    if variables := paste.variables(settings, [each.library for each in environment.runtimes]):
+        quoted = (
+            f"{k}={v if shlex.quote(v) == v else json.dumps(v)}" for k, v in variables.items()
+        )
+        cpus = f"#SBATCH --cpus-per-task={environment.machine.cpu_budget}"
+        ways["shell"] = [export_line(variables)]
+        ways["Dockerfile"] = [f"ENV {' '.join(quoted)}"]
+        ways["sbatch"] = [cpus, export_line(variables)]
+    pinned = [each.value for each in tuned.observed if each.knob == "affinity" and each.value]
+    if settings.affinity and pinned:
+        ways["shell"].append(f"taskset -c {format_cpus(pinned[0])} COMMAND")
+    if tuning.params:
+        ways["your knobs"] = [spell_all(tuning.params)]
     lines = [
         f"  {'' if at else name:<11} {line}"
         for name, own in ways.items()

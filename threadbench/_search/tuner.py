@@ -142,12 +142,10 @@ class Tuner:
         for pair in range(_KNOB_PAIRS):
             if self._spare() < 3 * self._best.cost:
                 break
-            sides = [(point, None), (without, 2 * _CUT_OFF * self._best.seconds)][
-                :: -1 if pair % 2 else 1
-            ]
-            kept, left = [self._subject.run(p, f"without {knob}", cut, pair) for p, cut in sides][
-                :: -1 if pair % 2 else 1
-            ]
+            sides = [(point, None), (without, 2 * _CUT_OFF * self._best.seconds)]
+            way = -1 if pair % 2 else 1  # every second pair runs backwards
+            runs = [self._subject.run(p, f"without {knob}", cut, pair) for p, cut in sides[::way]]
+            kept, left = runs[::way]
             if left.status == "failed" or not (kept.value and left.value):
                 return KnobGain(knob=knob, reason=f"without it {left.reason or kept.reason}")
             if left.status == "pruned":

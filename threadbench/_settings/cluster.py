@@ -31,7 +31,7 @@ def _minutes(key: str, text: str) -> int:
 
 def _megabytes(key: str, text: str) -> int:
     """Slurm's own ``64G`` counts in powers of 1024, and a bare number is MiB."""
-    text += "M" * text.isdecimal()
+    text = f"{text}M" if text.isdecimal() else text
     return math.ceil((size(key, re.sub(r"(?i)([KMGT])$", r"\1iB", text)) or 0) / 2**20)
 
 

@@ -36,10 +36,12 @@ def fitted(profile: profiles.Profile) -> tuple[Settings, list[str]]:
         for name in tuned_on.__struct_fields__
         if (then := getattr(tuned_on, name)) is not None and then != here[name]
     ]
-    notes = [
-        f"the profile is from another machine or CPU budget ({', '.join(differences)}):"
-        " tune again here"
-    ] * bool(differences)
+    notes = []
+    if differences:
+        notes.append(
+            f"the profile is from another machine or CPU budget ({', '.join(differences)}):"
+            " tune again here"
+        )
     knobs = values(from_mapping(profile.settings))
     for name in ("instances", "workers", *THREAD_KNOBS):
         # The copies share the budget, and a copy's workers share its part.

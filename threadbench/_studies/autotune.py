@@ -114,10 +114,8 @@ class Autotuned(Generic[T]):
             self._steps += 1
             if self._closed or self.settings is not None:
                 return
-            if (
-                self._race is None and self._steps >= _WARM_UP_STEPS
-            ):  # by now its libraries are loaded
-                self._candidates = _candidates()
+            if self._race is None and self._steps >= _WARM_UP_STEPS:
+                self._candidates = _candidates()  # by now the loop's libraries are loaded
                 self._race = Race(len(self._candidates), self._seed)
             elif self._race and counts:
                 self._race.note(seconds)
@@ -125,9 +123,7 @@ class Autotuned(Generic[T]):
                 self._settle(self._race)
                 return
             counts = self._race is None or self._race.current == applied
-            if (
-                self._race and not counts
-            ):  # the first step after a change warms up, and is not timed
+            if self._race and not counts:  # the step after a change warms up, and is not timed
                 applied = self._race.current
                 self._apply(loop, self._candidates[applied])
                 if seconds < LONGEST_SPIN:

@@ -12,7 +12,7 @@ from threadbench._measure.engine import Engine
 from threadbench._measure.messages import Task, Trouble, Turn
 from threadbench._measure.rows import call_seconds, rows_of
 from threadbench._measure.turns import Side
-from threadbench._records.schema import Missing, Row, Runtime
+from threadbench._records.schema import Missing, Row
 from threadbench._records.suite import REPEATS, Suite
 from threadbench._settings.knobs import spell_all
 from threadbench._settings.settings import Settings
@@ -194,15 +194,12 @@ class Introductions:
     def __init__(self, engine: Engine, recorder: Recorder) -> None:
         self._engine, self._recorder = engine, recorder
         self._met: set[Target] = set()
-        known = recorder.document.environments["e1"].runtimes
-        self._runtimes: dict[str, Runtime] = {each.library: each for each in known}
+        self._runtimes = {each.library: each for each in recorder.runtimes}
 
     def meet(self, case: Case) -> None:
         for each in case.sides:
-            target, stock = (
-                self._engine.target_of(each.task),
-                replace(each.task, settings=Settings()),
-            )
+            target = self._engine.target_of(each.task)
+            stock = replace(each.task, settings=Settings())
             if each.trouble is None and target not in self._met and target.argv:
                 self._met.add(target)
                 with contextlib.suppress(Trouble):  # its row will meet the same, and say so

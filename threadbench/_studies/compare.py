@@ -7,7 +7,6 @@ import math
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -16,21 +15,26 @@ from threadbench._errors import InputError, shown
 from threadbench._measure.engine import Engine
 from threadbench._measure.messages import OutOfTime, Trouble
 from threadbench._measure.turns import Side
-from threadbench._records import result_file, suite
+from threadbench._records import result_file
 from threadbench._records.files import StrPath
 from threadbench._records.schema import Document, Missing
 from threadbench._records.stats import THRESHOLD
 from threadbench._report import text
 from threadbench._report.progress import Progress
-from threadbench._settings.ranges import assignments
-from threadbench._studies import axes, cases, compare_doubts, compare_saved, compare_sides
+from threadbench._studies import (
+    cases,
+    compare_doubts,
+    compare_plan,
+    compare_saved,
+    compare_sides,
+)
 from threadbench._studies.cases import Case, Entry
+from threadbench._studies.compare_plan import Plan, Shared
 from threadbench._studies.compare_run import CompareRun
 from threadbench._studies.compare_sides import Change, Given
 from threadbench._studies.request import Request, Study
 from threadbench._studies.result import Result, document_of, keeping_partial
 from threadbench._studies.revisions import Revisions, in_checkout
-from threadbench._workloads.target import resolve
 
 Subject = str | os.PathLike[str] | Callable[..., Any] | Sequence[str] | Result
 _TWO_SIDES = "give two targets or results, or one target with --a and --b, or with --git A..B"
@@ -51,10 +55,6 @@ def _is_saved(subject: object) -> bool:
     )
 
 
-def _distinct(labels: Sequence[str]) -> list[str]:
-    return list(labels) if labels[0] != labels[1] else [f"{labels[0]} ({side})" for side in "ab"]
-
-
 class Compare(Study):
     def __init__(
         self,
@@ -64,19 +64,13 @@ class Compare(Study):
         changes: Sequence[Given],
         git: str | None,
         build: str | None,
-        given: Mapping[str, Any],
-        texts: Sequence[str] = (),  # those of --set
-        filters: Sequence[str],
-        phase: Any,
-        backend: str | None,
+        both: Shared,
         threshold: float | str,
     ) -> None:
         subjects = [os.fspath(s) if isinstance(s, os.PathLike) else s for s in subjects]
         self._threshold, self._build = _threshold(threshold), build
-        self._changes = [Change.parse(each) for each in changes]
         self._saved: list[Document] = []
         changed = any(each is not None for each in changes)
-        given = {name: value for name, value in given.items() if value is not None}
         if build and not git:
             raise InputError("--build prepares the revisions of --git: give that too")
         if not 0 < len(subjects) <= 2 or not (len(subjects) == 2 or git or changed):
@@ -84,25 +78,24 @@ class Compare(Study):
         if any(map(_is_saved, subjects)):
             if not all(map(_is_saved, subjects)) or len(subjects) != 2:
                 raise InputError("a saved result can be compared only with another saved result")
-            if git or changed or given or texts or filters or phase or backend:
+            if git or changed or both:
                 raise InputError("saved results are compared as they are: nothing can be set")
-            self._read_saved(subjects)
-            name = "saved"
+            plan, request = self._read_saved(subjects), replace(request, is_command=False)
         else:
+            parsed = [Change.parse(each) for each in changes]
             self._revisions = Revisions.parse(git) if git else None
-            name = self._plan(subjects, given, texts, filters, phase, backend)
-        self._planned = False
-        self._described |= {
-            "sides": self._labels,
+            plan = compare_plan.of(subjects, both, parsed, self._revisions)
+        self._shared, self._sides, self._labels = plan.shared, plan.sides, plan.labels
+        self._planned, self.slurm = False, plan.slurm
+        self._described = plan.described | {
+            "sides": plan.labels,
             "threshold": self._threshold,
             "seed": request.seed,
         }
-        super().__init__(
-            "compare", name, replace(request, is_command=False) if self._saved else request
-        )
+        super().__init__("compare", plan.word, request)
 
     def nodes(self) -> int:
-        return 0 if self._saved else max(e.axes.nodes for pair in self._sides for e in pair)
+        return max((entry.axes.nodes for pair in self._sides for entry in pair), default=0)
 
     def parts(self, most: int) -> int:
         if self._saved:
@@ -113,77 +106,14 @@ class Compare(Study):
                 self._typed(engine, pair)
         return min(most, sum(entry.axes.size for entry in self._shared))
 
-    def _read_saved(self, subjects: Sequence[Any]) -> None:
+    def _read_saved(self, subjects: Sequence[Any]) -> Plan:
         self._saved = [
             document_of(each) if isinstance(each, Result) else result_file.read(each)
             for each in subjects
         ]
         names = zip(subjects, ("first", "second"), strict=True)
-        self._labels = _distinct([each if isinstance(each, str) else word for each, word in names])
-        self._described: dict[str, Any] = {"saved": True}
-
-    def _plan(
-        self,
-        subjects: Sequence[Any],
-        given: Mapping[str, Any],
-        texts: Sequence[str],
-        filters: Sequence[str],
-        phase: Any,
-        backend: str | None,
-    ) -> str:
-        """Work out each benchmark's two sides. Returns a word for the result's file."""
-        if any(isinstance(each, str) and suite.is_suite(each) for each in subjects):
-            if len(subjects) == 2:
-                raise InputError(
-                    "a suite is run on both sides: give it alone, with --git or --a, --b"
-                )
-            if given:
-                raise InputError("a suite has its own parameters: use --set NAME.params.KEY=VALUE")
-            only = [f"phase={','.join(names)}"] if (names := axes.names("phase", phase)) else []
-            read = suite.read(
-                subjects[0], [*texts, *only, *[f"backend={backend}"] * bool(backend)], filters
-            )
-            self.slurm = read.slurm
-            self._shared = others = cases.entries_of(read)
-            self._described, word = cases.described(read, others), Path(read.name).stem
-        elif filters:
-            raise InputError("--filter selects a suite's benchmarks: give a suite")
-        else:
-            targets = [resolve(each) for each in subjects]
-            asked = [axes.Axes.parse(each, given, assignments(texts)) for each in targets]
-            asked[0].check_together()
-            phases, chosen = axes.names("phase", phase), axes.one_backend(backend)
-            entries = [
-                Entry(target.name, target, own, phases, backend=chosen)
-                for target, own in zip(targets, asked, strict=True)
-            ]
-            self._shared, others = entries[:1], entries[-1:]
-            word = targets[-1].short_name
-            self._described = {
-                "target": " against ".join(each.name for each in targets),
-                "targets": [each.name for each in targets],
-                "fingerprint": [each.fingerprint() for each in targets],
-                "params": asked[0].params,
-                "knobs": asked[0].knobs,
-                "phases": phases,
-                "backend": backend,
-            }
-        self._sides = []
-        for pair in zip(self._shared, others, strict=True):
-            compare_sides.check_changes(pair[0], self._changes)
-            self._sides.append([c.applied(e) for c, e in zip(self._changes, pair, strict=True)])
-        parts = [
-            [each.target.name for each in self._sides[0]] if len(subjects) == 2 else None,
-            self._revisions.names if self._revisions else None,
-            [str(each) for each in self._changes],
-        ]
-        telling = [part for part in parts if part and part[0] != part[1]] or [
-            next(filter(None, parts))
-        ]
-        self._labels = _distinct([" ".join(words) for words in zip(*telling, strict=True)])
-        self._described["commits"] = self._revisions and self._revisions.commits
-        self._described["changes"] = [str(each) for each in self._changes]
-        return word
+        labels = [each if isinstance(each, str) else word for each, word in names]
+        return Plan("saved", {"saved": True}, [], [], compare_plan.distinct(labels))
 
     def run(self, progress: Progress, dry_run: bool) -> None:
         recorder, request = self.recorder, self.request
@@ -250,8 +180,8 @@ class Compare(Study):
             if isinstance(sides, Side):
                 found.append(cases.broken(f"r{number}", shared.name, [sides]))
             elif sides:
-                arguments = (f"r{number}", shared, sides, self._labels)
-                found += compare_sides.cases_of(engine, recorder, *arguments)
+                key = f"r{number}"
+                found += compare_sides.cases_of(engine, recorder, key, shared, sides, self._labels)
                 for entry in sides:
                     introductions.note(entry.stock)
         keys, done = set().union(*own.values()), part.done if part else set()
@@ -316,16 +246,16 @@ def compare(
     the sides as ``a`` and ``b``, or with two revisions as ``git="main..HEAD"``. ``batch`` and
     ``params`` are axes that both sides share. A speedup is the first side's time over the second's.
     """
+    given = {name: value for name, value in (params or {}).items() if value is not None}
+    if batch is not None:
+        given["batch"] = batch
     study = Compare(
         [first] if second is None else [first, second],
         Request.parse(budget, timeout, seed, out, resume),
         changes=(a, b),
         git=git,
         build=build,
-        given={**(params or {}), **({} if batch is None else {"batch": batch})},
-        filters=[filter] if isinstance(filter, str) else filter,
-        phase=phase,
-        backend=backend,
+        both=Shared(given, (), [filter] if isinstance(filter, str) else filter, phase, backend),
         threshold=threshold,
     )
     with keeping_partial(study.recorder, study.default_path):

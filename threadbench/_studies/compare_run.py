@@ -13,8 +13,8 @@ from threadbench._measure.engine import Engine
 from threadbench._measure.messages import Block, Trouble, Turn
 from threadbench._measure.rows import blocks_of
 from threadbench._measure.turns import TURN_SECONDS, Pace, measure_pair
-from threadbench._records import sequential
-from threadbench._records.schema import MEMORY, Metric, Row, Speedup
+from threadbench._records import sequential, stats
+from threadbench._records.schema import MEMORY, THROUGHPUT, Metric, Row, Speedup
 from threadbench._report import text
 from threadbench._report.progress import Progress
 from threadbench._studies.cases import Case, Introductions
@@ -43,6 +43,10 @@ def _own_peaks(blocks: Sequence[Block]) -> list[float]:
 
 def _logs(first: Sequence[float], second: Sequence[float]) -> list[float]:
     return [math.log(a / b) for a, b in zip(first, second, strict=False)]
+
+
+def _samples(row: Row, metric: str) -> list[float]:
+    return (row.metrics[metric].samples or []) if metric in row.metrics else []
 
 
 class CompareRun:
@@ -101,16 +105,8 @@ class CompareRun:
             both.values(), sequential.judged(times, self._threshold, self._jobs), strict=True
         ):
             rows[1] = replace(rows[1], speedup=speedup)
-        weighed = [rows for rows in both.values() if MEMORY in rows[1].metrics]
-        peaks = [
-            (a.id, _logs(*(row.metrics[MEMORY].samples or () for row in (a, b))))
-            for a, b in weighed
-        ]
-        for rows, speedup in zip(
-            weighed, sequential.judged(peaks, self._threshold, self._jobs), strict=True
-        ):
-            metric = replace(rows[1].metrics[MEMORY], speedup=speedup)
-            rows[1] = replace(rows[1], metrics=rows[1].metrics | {MEMORY: metric})
+        for name in (MEMORY, THROUGHPUT):
+            self._judge_metric(name, list(both.values()))
         self._judged = {}
         for (case, _), rows in both.items():
             self._judged.setdefault(case, []).append(rows[1])
@@ -118,6 +114,18 @@ class CompareRun:
         document.rows = [row for rows in self._rows.values() for row in rows]
         unmeasured = (c for c in self._cases if not self._rows[c, c.offer.phases[0]])
         document.missing = [each for case in unmeasured for each in case.missing()]
+
+    def _judge_metric(self, name: str, both: list[list[Row]]) -> None:
+        """Replace the second row of each two that have samples of this metric."""
+        both = [rows for rows in both if all(_samples(row, name) for row in rows)]
+        logs = []
+        for first, second in both:
+            costs = _samples(first, name), _samples(second, name)
+            lower = first.metrics[name].better == "lower"
+            logs.append((first.id, _logs(*costs) if lower else _logs(*reversed(costs))))
+        speedups = sequential.judged(logs, self._threshold, self._jobs)
+        for rows, speedup in zip(both, speedups, strict=True):
+            rows[1] = stats.with_metric_speedup(rows[1], name, speedup)
 
     def _doubts(self, case: Case) -> list[Speedup]:
         rows = self._judged.get(case, [])

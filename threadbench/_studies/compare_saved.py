@@ -8,7 +8,7 @@ from statistics import median
 from msgspec.structs import replace
 
 from threadbench._errors import InputError
-from threadbench._records import unpaired
+from threadbench._records import stats, unpaired
 from threadbench._records.schema import MEMORY, Document, Environment, Metric, Row
 from threadbench._report import text
 
@@ -44,7 +44,7 @@ def _on_side(row: Row, side: str, label: str, labels_vary: bool) -> Row:
         id=f"{side}.{row.id}",
         environment=f"{side}.{row.environment}",
         label=label,
-        variant=" ".join(filter(None, [row.label * labels_vary, row.variant])) or None,
+        variant=" ".join(filter(None, [row.label if labels_vary else None, row.variant])) or None,
         speedup=None,
         metrics=metrics,
     )
@@ -84,8 +84,7 @@ def fill(
     for pair, speedup in zip(
         weighed, unpaired.judged(peaks, threshold, unpaired.DRIFT), strict=True
     ):
-        metric = replace(pair[1].metrics[MEMORY], speedup=speedup)
-        pair[1] = replace(pair[1], metrics=pair[1].metrics | {MEMORY: metric})
+        pair[1] = stats.with_metric_speedup(pair[1], MEMORY, speedup)
     into.environments = {
         f"{side}.{name}": environment
         for side, document in zip("ab", saved, strict=True)

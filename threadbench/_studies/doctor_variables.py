@@ -60,7 +60,8 @@ def _contradictions(environ: Mapping[str, str], libraries: Collection[str]) -> I
         return Finding("contradiction", f"{winner} overrules {loser}", evidence, f"unset {winner}")
 
     rivals = [("OPENBLAS_NUM_THREADS", "GOTO_NUM_THREADS", "OpenBLAS")]
-    rivals += [("MKL_NUM_THREADS", "OMP_NUM_THREADS", "torch")] * ("torch" in libraries)
+    if "torch" in libraries:
+        rivals.append(("MKL_NUM_THREADS", "OMP_NUM_THREADS", "torch"))
     for winner, loser, who in rivals:
         counts = {number(environ, winner), number(environ, loser)}
         if len(counts) == 2 and None not in counts:

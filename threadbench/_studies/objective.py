@@ -17,7 +17,14 @@ _NUMBER = re.compile(
 )
 
 
-def pattern(flag: str, given: str) -> re.Pattern[str]:
+class Misread(Trouble):
+    """What a command printed does not fit ``--metric`` or ``--check``."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__("failed", reason)
+
+
+def _pattern(flag: str, given: str) -> re.Pattern[str]:
     if not 0 < len(given) <= MAX_PATTERN:
         raise InputError(f"{flag} needs a regular expression of 1 to {MAX_PATTERN} characters")
     try:
@@ -63,7 +70,7 @@ class Objective:
         return (
             cls(name, higher_is_better=name == "throughput")
             if metric is None
-            else cls("metric", pattern("--metric", metric), higher_is_better)
+            else cls("metric", _pattern("--metric", metric), higher_is_better)
         )
 
     def figure(self, block: Block, phase: str) -> float:
@@ -77,14 +84,11 @@ class Objective:
             return fmean(block.cpu_seconds) if self.name == "cpu" else median(samples)
         captured = _captures(self.regex, block.output)
         if not captured:
-            raise Trouble(
-                "failed", f"--metric {shown(self.regex.pattern)} matches nothing that it printed"
-            )
+            raise Misread(f"--metric {shown(self.regex.pattern)} matches nothing that it printed")
         numbers = _numbers(captured[-1])
         if len(numbers) != 1 or not 0 < numbers[0] < math.inf:
-            raise Trouble(
-                "failed",
-                f"--metric captured {shown(captured[-1])}, which is not one number above 0",
+            raise Misread(
+                f"--metric captured {shown(captured[-1])}, which is not one number above 0"
             )
         return numbers[0]
 
@@ -99,7 +103,7 @@ class Check:
     def __init__(self, regex: str, rtol: float) -> None:
         if not 0 <= rtol < 1:
             raise InputError(f"--rtol {rtol} is not allowed: it must be from 0 to below 1")
-        self._regex, self._rtol = pattern("--check", regex), rtol
+        self._regex, self._rtol = _pattern("--check", regex), rtol
         self._expected: list[str] | None = None
 
     def _same(self, found: str, expected: str) -> bool:
@@ -110,16 +114,10 @@ class Check:
     def __call__(self, output: str) -> None:
         found = _captures(self._regex, output)
         if not any(found):
-            raise Trouble(
-                "failed", f"--check {shown(self._regex.pattern)} matches nothing that it printed"
-            )
+            raise Misread(f"--check {shown(self._regex.pattern)} matches nothing that it printed")
         self._expected = expected = self._expected or found
         if len(found) != len(expected):
-            raise Trouble(
-                "failed", f"--check matched {len(found)} times, and {len(expected)} for stock"
-            )
+            raise Misread(f"--check matched {len(found)} times, and {len(expected)} for stock")
         for mine, stock in zip(found, expected, strict=True):
             if not self._same(mine, stock):
-                raise Trouble(
-                    "failed", f"--check captured {shown(mine)}, and {shown(stock)} for stock"
-                )
+                raise Misread(f"--check captured {shown(mine)}, and {shown(stock)} for stock")

@@ -46,12 +46,9 @@ class _Job:
         study, part = self.study, self.part
         earlier = _attempts(part.folder, part.index)
         rows = [row for each in earlier for row in each.rows]
-        unsure = study.recorder.document.kind == "compare"
-        done = {
-            row.id
-            for row in rows
-            if not (unsure and row.speedup and row.speedup.verdict == "unsure")
-        }
+        done = {row.id for row in rows}
+        if study.recorder.document.kind == "compare":  # which samples on until a row is sure
+            done = {r.id for r in rows if not (r.speedup and r.speedup.verdict == "unsure")}
         done |= {point_key(row.params, row.phase) for row in rows}
         out = part.folder / f"part-{part.index}-{len(earlier):04}.json"
         try:

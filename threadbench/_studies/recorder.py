@@ -102,6 +102,10 @@ class Recorder:
     def machine(self) -> Machine:
         return self.document.environments["e1"].machine
 
+    @property
+    def runtimes(self) -> list[Runtime]:
+        return self.document.environments["e1"].runtimes
+
     def warn(self, text: str) -> None:
         if text not in self.document.warnings:
             self.document.warnings.append(text)

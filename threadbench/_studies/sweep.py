@@ -164,15 +164,17 @@ class Sweep(Study):
         for job in jobs:
             job.grid = [grid[0], *grid[1:][share::shares]]
             if self._tune and "cpu" in devices:
-                arguments = (
-                    job.offer,
-                    job.forecast,
-                    engine,
-                    recorder,
-                    self.request.seed,
-                    job.warm_params,
+                job.searches = JobSearches(
+                    job=job.name,
+                    phase=job.phases[-1],
+                    offer=job.offer,
+                    forecast=job.forecast,
+                    engine=engine,
+                    recorder=recorder,
+                    seed=self.request.seed,
+                    warm_params=job.warm_params,
+                    largest_batch=largest_batch,
                 )
-                job.searches = JobSearches(job.name, job.phases[-1], *arguments, largest_batch)
         recorder.document.complete = not points
         return points
 

@@ -52,10 +52,8 @@ class JobPlan:
         device: str = "cpu",
         backend: str | None = None,
     ) -> Side:
-        task, offer = (
-            Task(params, self.name, settings, device, None, backend),
-            adapted(backend, self.offer),
-        )
+        task = Task(params, self.name, settings, device, backend=backend)
+        offer = adapted(backend, self.offer)
         if offer and (device == "cpu" or offer.on_gpu):
             side = cases.side(label, task, offer)
         else:
@@ -68,7 +66,7 @@ class JobPlan:
         """A side for each backend and setting."""
         found = []
         for backend, settings in product(self.backends or [None], grid):
-            words = [(backend or TORCH) * bool(self.backends), device * (device != "cpu")]
+            words = [(backend or TORCH) if self.backends else "", "" if device == "cpu" else device]
             label = " ".join(filter(None, [*words, spell_all(values(settings))])) or "stock"
             found.append(self.side(label, params, settings, device, backend))
         return found

@@ -105,10 +105,7 @@ class JobSearches:
         references, referred = [_seconds(stock, self.phase)], time.monotonic()
         call = stock.call_seconds
         self.forecast.note("stock", params, Cost(call, stock.peak_bytes), None)
-        machine, runtimes = (
-            self.recorder.machine,
-            self.recorder.document.environments["e1"].runtimes,
-        )
+        machine, runtimes = self.recorder.machine, self.recorder.runtimes
         inter_op = self.engine.ask(survey.SEARCH_STOCK, "inter_op")
         space = space_for(machine, runtimes, self.offer.knobs, params.get("batch"), inter_op)
         space = space.without(self.offer.ignores + self.offer.unused)

@@ -26,7 +26,7 @@ from threadbench._search.tuner import TRIALS, Conclusion, Outcome, Tuner
 from threadbench._settings.knobs import count, spell
 from threadbench._settings.ranges import size
 from threadbench._studies import axes, survey, tune_record
-from threadbench._studies.objective import Check, Objective
+from threadbench._studies.objective import Check, Misread, Objective
 from threadbench._studies.request import Request, Study
 from threadbench._studies.result import Result, keeping_partial
 from threadbench._studies.tune_subject import Measured
@@ -144,9 +144,17 @@ class Tune(Study):
         serving = self._objective.name == "throughput"
         job = "step" if "step" in chosen and not serving else next(iter(chosen))
         asked.check_offered({job: offers[job]}, self.target.name)
-        most = self._most_bytes or math.inf
-        rules = (self._objective, self._check, most, self.request.seed)
-        subject = Measured(engine, job, chosen[job][-1], params, *rules, progress)
+        subject = Measured(
+            engine,
+            job,
+            phase=chosen[job][-1],
+            params=params,
+            objective=self._objective,
+            check=self._check,
+            most_bytes=self._most_bytes or math.inf,
+            seed=self.request.seed,
+            progress=progress,
+        )
         if not (stock := self._run_stock(subject)):
             return
         recorder.describe(engine.ask(survey.SEARCH_STOCK, "runtimes"))
@@ -168,16 +176,16 @@ class Tune(Study):
         ):
             runs.append(subject.run({}, "second run"))
         reason = runs[-1].reason
-        if reason and reason.startswith("--"):
-            hint = ": stock differs from itself, so raise --rtol or capture less" * (len(runs) > 1)
-            raise InputError(reason + hint)
+        if isinstance(subject.trouble, Misread):
+            hint = ": stock differs from itself, so raise --rtol or capture less"
+            raise InputError(f"{reason}{hint if len(runs) > 1 else ''}")
         if reason:
             self.recorder.put_failure(self.target.name, subject.params, reason)
         return [] if reason else runs[-1:]
 
     def _space(self, subject: Measured, offer: Offer, asked: axes.Axes) -> Space:
         machine, batch = self.recorder.machine, subject.params.get("batch")
-        runtimes = self.recorder.document.environments["e1"].runtimes
+        runtimes = self.recorder.runtimes
         inter_op = subject.engine.ask(survey.SEARCH_STOCK, "inter_op")
         knobs = offer.knobs | ({"instances": ()} if self._objective.name == "throughput" else {})
         space = space_for(machine, runtimes, knobs, batch, inter_op, thorough=True)
@@ -228,7 +236,7 @@ class Tune(Study):
             recorder.warn(f"Stock needs {text.size(peak)}, which is over the memory limit.")
         tuner, found = Tuner(subject, search, stock, must_change), Conclusion(finished=False)
         if part and only_searches:
-            tuner.explore(trials, record, own=-(-trials // part.count))
+            tuner.explore(trials, record, own=math.ceil(trials / part.count))
             document.complete = True
             return
         try:

@@ -75,7 +75,8 @@ def record(
         nothing = Trouble(
             "skipped", "no trial kept within the limit" if must_change else "no trial beat stock"
         )
-        sides += [Side("tuned", subject.task({}), trouble=nothing)] * found.finished
+        if found.finished:
+            sides.append(Side("tuned", subject.task({}), trouble=nothing))
     rows = rows_of(sides, subject.phase, target.name, offer, lambda side: _IDS[side.label])
     document.rows, document.complete = _with_objective(subject, rows, sides), found.finished
     kept = found.finished and (found.confirmed or (must_change and rows[-1].status == "ok"))

@@ -39,6 +39,7 @@ class Measured:
     progress: Progress
     stock_blocks: list[Block] = field(default_factory=list)
     sides: list[Side] = field(default_factory=list)  # of the confirmation
+    trouble: Trouble | None = None  # of the last run that failed
 
     def time_left(self) -> float:
         return self.engine.time_left()
@@ -66,19 +67,16 @@ class Measured:
         task, started, timed = self.task(point), time.monotonic(), self.objective.name == "time"
         slot: Hashable = survey.SEARCH_TRIALS if point else survey.SEARCH_STOCK
         slot = slot if fresh is None else ("knobs", fresh)
-        if cut_off is not None:
-            # Under another objective a slower run may be the better one.
-            cut_off = (
-                cut_off if timed else 4 * self._stock_seconds() * copies(task.settings)
-            ) + _STARTING_SECONDS * bool(self.engine.target.argv)
+        if cut_off is not None and not timed:  # then a slower run may be the better one
+            cut_off = 4 * self._stock_seconds() * copies(task.settings)
+        if cut_off is not None and self.engine.target.argv:
+            cut_off += _STARTING_SECONDS
         tail = self.objective.name == "tail"
-        most = self.most_bytes if point else math.inf
         turn = Turn(
             _TAIL_TURN_SECONDS if tail else _TURN_SECONDS,
-            None,
-            tail,
+            each_call=tail,
             cut_off=cut_off,
-            most_bytes=most,
+            most_bytes=self.most_bytes if point else math.inf,
         )
         try:
             block = self.engine.block(slot, task, turn, self._stock_seconds())
@@ -86,7 +84,8 @@ class Measured:
             if not (self.engine.target.argv or loser or block.call_seconds > 1):
                 block += self.engine.block(slot, task, turn, self._stock_seconds())
             self.engine.release(slot, task)
-            self.stock_blocks += [] if point else [block]
+            if not point:
+                self.stock_blocks.append(block)
             return self._outcome(
                 block, point, time.monotonic() - started + self.engine.start_seconds
             )
@@ -100,6 +99,7 @@ class Measured:
                 trouble.reason,
             )
         except Trouble as trouble:
+            self.trouble = trouble
             return Outcome("failed", None, 0.0, time.monotonic() - started, trouble.reason)
 
     def confirm(self, point: Point, pair: int) -> tuple[Outcome, Outcome]:

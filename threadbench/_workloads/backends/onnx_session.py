@@ -77,11 +77,8 @@ class Session:
         self._started = len(threads().keys() - before.keys())
         if device != "cpu" and _CUDA not in self._session.get_providers():
             raise RuntimeError("ONNX Runtime could not start its CUDA provider")
-        self._settings, self._version, self._on_cpu = (
-            settings,
-            onnxruntime.__version__,
-            device == "cpu",
-        )
+        self._settings, self._on_cpu = settings, device == "cpu"
+        self._version = onnxruntime.__version__
         # An input that the graph does not use may have been dropped.
         self._inputs = {each.name: int(each.name[1:]) for each in self._session.get_inputs()}
 

@@ -1,7 +1,9 @@
 """tune and doctor on whole programs, checked by plain paired runs.
 
-python experiments/programs.py tune PROGRAM.py...      # against hand-picked variables
-python experiments/programs.py doctor PROGRAM.py...    # what watching costs
+python experiments/tuning.py tune [PROGRAM.py...]      # against hand-picked variables
+python experiments/tuning.py doctor [PROGRAM.py...]    # what watching costs
+
+By default the programs are those in experiments/programs.
 """
 
 import os
@@ -17,7 +19,7 @@ from turns import in_turns, ratio, timed, with_interval
 
 import threadbench as tb
 
-ROUNDS = int(os.environ.get("ROUNDS", "3"))
+ROUNDS = int(os.environ.get("ROUNDS", "5"))
 COMMAND = [sys.executable, "-m", "threadbench"]
 KEEP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
 HAND_PICKED = {
@@ -59,6 +61,7 @@ def tuning(argv: list[str], folder: str) -> str:
         "stock": partial(run, argv, printed),
         "exec": partial(run, [*COMMAND, "exec", "--profile", profile, "--", *argv], printed),
     }
+    print(result, file=sys.stderr)
     if result.settings == tb.Settings():
         return f"no gain claimed, in the time of {spent:.0f} stock runs"
     claim = float(re.findall(r": ([0-9.]+)×", repr(result))[0])  # the headline
@@ -97,7 +100,7 @@ def watching(argv: list[str], folder: str) -> str:
     return verdict
 
 
-for program in sys.argv[2:]:
+for program in sys.argv[2:] or sorted(map(str, Path(__file__).parent.glob("programs/*.py"))):
     with tempfile.TemporaryDirectory() as scratch:
         verdict = {"tune": tuning, "doctor": watching}[sys.argv[1]](
             [sys.executable, program], scratch

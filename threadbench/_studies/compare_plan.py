@@ -1,0 +1,111 @@
+"""From the arguments of ``compare`` to each benchmark's two sides."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from threadbench._errors import InputError
+from threadbench._records import suite
+from threadbench._settings.ranges import assignments
+from threadbench._studies import axes, cases, compare_sides
+from threadbench._studies.cases import Entry
+from threadbench._studies.compare_sides import Change
+from threadbench._studies.revisions import Revisions
+from threadbench._workloads.target import resolve
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What the user gave for both sides."""
+
+    given: Mapping[str, Any] = field(default_factory=dict)  # parameters and knobs
+    texts: Sequence[str] = ()  # those of --set
+    filters: Sequence[str] = ()
+    phase: Any = None
+    backend: str | None = None
+
+    def __bool__(self) -> bool:
+        return any(vars(self).values())
+
+
+@dataclass(frozen=True)
+class Plan:
+    word: str  # for the name of the result's file
+    described: dict[str, Any]  # for the result's request
+    shared: list[Entry]  # each benchmark, before a side has changed it
+    sides: list[list[Entry]]
+    labels: list[str] = field(default_factory=list)
+    slurm: Mapping[str, str] = field(default_factory=dict)
+
+
+def distinct(labels: Sequence[str]) -> list[str]:
+    return list(labels) if labels[0] != labels[1] else [f"{labels[0]} ({side})" for side in "ab"]
+
+
+def _of_suite(name: str, both: Shared) -> Plan:
+    if both.given:
+        raise InputError("a suite has its own parameters: use --set NAME.params.KEY=VALUE")
+    overrides = list(both.texts)
+    if phases := axes.names("phase", both.phase):
+        overrides.append(f"phase={','.join(phases)}")
+    if both.backend:
+        overrides.append(f"backend={both.backend}")
+    read = suite.read(name, overrides, both.filters)
+    entries = cases.entries_of(read)
+    sides = [[entry, entry] for entry in entries]
+    return Plan(Path(name).stem, cases.described(read, entries), entries, sides, slurm=read.slurm)
+
+
+def _of_targets(subjects: Sequence[Any], both: Shared) -> Plan:
+    if both.filters:
+        raise InputError("--filter selects a suite's benchmarks: give a suite")
+    targets = [resolve(each) for each in subjects]
+    asked = [axes.Axes.parse(each, both.given, assignments(both.texts)) for each in targets]
+    asked[0].check_together()
+    phases, backend = axes.names("phase", both.phase), axes.one_backend(both.backend)
+    entries = [
+        Entry(target.name, target, own, phases, backend=backend)
+        for target, own in zip(targets, asked, strict=True)
+    ]
+    described = {
+        "target": " against ".join(each.name for each in targets),
+        "targets": [each.name for each in targets],
+        "fingerprint": [each.fingerprint() for each in targets],
+        "params": asked[0].params,
+        "knobs": asked[0].knobs,
+        "phases": phases,
+        "backend": both.backend,
+    }
+    return Plan(targets[-1].short_name, described, entries[:1], [[entries[0], entries[-1]]])
+
+
+def _labels(aspects: Sequence[Sequence[str]]) -> list[str]:
+    """Each side is named by the aspects in which the two differ, or else by the first."""
+    telling = [names for names in aspects if names[0] != names[1]] or aspects[:1]
+    return distinct([" ".join(words) for words in zip(*telling, strict=True)])
+
+
+def of(
+    subjects: Sequence[Any], both: Shared, changes: Sequence[Change], revisions: Revisions | None
+) -> Plan:
+    if not any(isinstance(each, str) and suite.is_suite(each) for each in subjects):
+        plan = _of_targets(subjects, both)
+    elif len(subjects) == 1:
+        plan = _of_suite(subjects[0], both)
+    else:
+        raise InputError("a suite is run on both sides: give it alone, with --git or --a, --b")
+    sides = []
+    for pair in plan.sides:
+        compare_sides.check_changes(pair[0], changes)
+        sides.append([change.applied(entry) for change, entry in zip(changes, pair, strict=True)])
+    spelled = [str(each) for each in changes]
+    aspects: list[Sequence[str]] = []
+    if len(subjects) == 2:
+        aspects.append([each.target.name for each in sides[0]])
+    if revisions:
+        aspects.append(revisions.names)
+    described = plan.described | {"commits": revisions and revisions.commits, "changes": spelled}
+    return replace(plan, described=described, sides=sides, labels=_labels([*aspects, spelled]))
