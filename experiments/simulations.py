@@ -18,7 +18,7 @@ from simulated import Surface, guesses, kept, tune
 
 
 def plain_tpe(surface: Surface, seed: int, trials: int = 200) -> list[float]:
-    """The regret after each trial of optuna's TPE, from the tuner's guesses, with ordered counts."""
+    """The regret after each trial of TPE, from the same guesses, with counts as ordered steps."""
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed))
     dimensions = surface.space.dimensions

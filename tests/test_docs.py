@@ -40,7 +40,7 @@ def readers_project():
         script(f"{blocks(docs / 'sweeps.md', 'python')[0]}\nprint('loss 0.5 at 9 it/s')", name)
     script("def old(n=1): ...\ndef new(n=1): ...\ndef solve(): ...", "bench.py")
     script(blocks(docs / "suites.md", "yaml")[0], "suite.yaml")
-    script(blocks(docs / "formats.md", "toml")[0], "threadbench.toml")
+    script("format = 1\n[settings]\nblas = 1", "threadbench.toml")
     script("how to\n", "queries.txt")
     Path("results").mkdir()
     for name in ("before.json", "after.json", "suite-run.json", "results/first.json"):

@@ -115,7 +115,7 @@ def rows_of(
                 **fields,  # type: ignore[arg-type]
             )
         )
-    if any(values(side.task.settings, "scaling") for side in sides):
+    if rows and any(values(side.task.settings, "scaling") for side in sides):
         return _with_totals(rows, [side for side in sides if side.trouble or side.blocks], phase)
     return rows
 

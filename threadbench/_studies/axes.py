@@ -134,7 +134,7 @@ class Axes:
             return _distinct([Settings(), *found])
         return found
 
-    def check_offered(self, offers: Mapping[str, Offer], workload: str) -> None:
+    def check_offered(self, offers: Mapping[str, Offer], target: Target) -> None:
         if self.nodes and self.nodes > len(slurm.hosts()):
             raise InputError(
                 f"nodes {self.nodes} needs a Slurm allocation that large: add --on slurm"
@@ -142,16 +142,17 @@ class Axes:
         for name, listed in self.knobs.items():
             settings = Settings(**{name: next(filter(None, listed), None)})
             if all(offer.lacks(settings) for offer in offers.values()):
-                raise InputError(
-                    f"{workload} does not offer the knob {name}: {_how_to_offer(name, offers)}"
-                )
+                how = _how_to_offer(name, offers, target)
+                raise InputError(f"{target.name} does not offer the knob {name}: {how}")
 
 
-def _how_to_offer(knob: str, offers: Mapping[str, Offer]) -> str:
+def _how_to_offer(knob: str, offers: Mapping[str, Offer], target: Target) -> str:
     if backend := next((offer.backend for offer in offers.values()), None):
         return f"it cannot act on {backend}"
     if knob in _NEEDS:
         return _NEEDS[knob]
+    if target.argv:
+        return f"put {{{knob}}} in the command, where it takes such a value"
     if not any(offer.is_model for offer in offers.values()):
         return f"give it a parameter named {knob}, or return a tb.Model"
     if knob in ("workers", "micro_batch"):

@@ -131,7 +131,7 @@ def jobs_of(engine: Engine, entry: Entry) -> dict[str, Offer]:
         phases = axes.chosen_phases(entry.phases, offers)
     chosen = {job: replace(offers[job], phases=own) for job, own in phases.items()}
     with entry.at("settings"):
-        entry.axes.check_offered(chosen, entry.target.name)
+        entry.axes.check_offered(chosen, entry.target)
     with entry.at("device"):
         if entry.device != "cpu":
             survey.gpus(engine, [entry.device], chosen, entry.stock)

@@ -138,7 +138,7 @@ class Sweep(Study):
         }
         if several and not all(offers[job].is_model for job in phases):
             raise InputError(f"{self.target.name} has no backends: only a tb.Model has")
-        self._axes.check_offered(served, self.target.name)
+        self._axes.check_offered(served, self.target)
         devices, gpus = self._choose_devices(engine, offers)
         jobs = [
             JobPlan(

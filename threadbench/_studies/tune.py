@@ -143,7 +143,7 @@ class Tune(Study):
         chosen = axes.chosen_phases([self._phase] if self._phase else None, offers)
         serving = self._objective.name == "throughput"
         job = "step" if "step" in chosen and not serving else next(iter(chosen))
-        asked.check_offered({job: offers[job]}, self.target.name)
+        asked.check_offered({job: offers[job]}, self.target)
         subject = Measured(
             engine,
             job,
