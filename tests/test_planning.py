@@ -76,6 +76,7 @@ def test_an_interval_is_shown_rounded_outwards():
     found = stats.paired("r1", [2.0, 2.02, 2.04], [1, 1, 1])
     assert text.with_interval(found) == "2.02× [1.97, 2.08]"
     assert text.with_interval(stats.paired("r1", [2.345], [1])) == "2.3×"
+    assert text.with_interval(stats.paired("r1", [1, 9], [1, 1])) == "3.0× [very wide]"
 
 
 @given(st.integers(2, 6), st.integers(0, 50))

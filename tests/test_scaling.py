@@ -76,7 +76,9 @@ def test_the_rank_that_raised_is_blamed_and_not_those_that_lost_it():
 
 @needs_cpus(2)
 def test_a_comparison_judges_throughput_as_it_does_time():
-    first, second = tb.compare(toy("waits"), b={"instances": 2}, progress=False).rows
+    result = tb.compare(toy("waits"), b={"instances": 2}, progress=False)
+    first, second = result.rows
+    assert "throughput" in str(result)
     rates = [row["metrics"]["throughput"] for row in (first, second)]
     logs = [math.log(b / a) for a, b in zip(*(rate["samples"] for rate in rates), strict=True)]
     (expected,) = sequential.judged([(first["id"], logs)], 0.05)

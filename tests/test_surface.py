@@ -11,6 +11,8 @@ import typer
 import threadbench as tb
 from threadbench import kernels
 from threadbench._cli.app import app
+from threadbench._records.suite import SUITES
+from threadbench._settings.cluster import KEYS
 from threadbench._workloads import target
 from threadbench._workloads.registry import BUILT_IN
 
@@ -44,6 +46,8 @@ def surface():
         yield f"threadbench {name}"
         flags = (flag for each in command.params for flag in each.opts if flag.startswith("-"))
         yield from (f"threadbench {name} {flag}" for flag in flags)
+    yield from (f"--slurm {key}" for key in KEYS)
+    yield from (f"suite {name}" for name in SUITES)
     for name in BUILT_IN:
         declared = inspect.signature(target.load(target.resolve(name))).parameters.values()
         yield from (f"workload {name} {each.name}={each.default!r}" for each in declared)

@@ -43,7 +43,7 @@ def test_the_search_finds_a_gain_and_fresh_pairs_confirm_it():
 def test_it_says_so_when_nothing_beats_stock():
     result = sweep("long_nap")
     assert "nothing beats stock" in str(result).splitlines()[0]
-    assert "To get these gains" not in str(result)
+    assert "To get these" not in str(result) and "To try these" not in str(result)
 
 
 def test_a_grid_is_judged_against_its_first_settings_smallest_first():

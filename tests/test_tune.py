@@ -11,7 +11,7 @@ from pathlib import Path
 
 import optuna
 import pytest
-from conftest import COMMAND, cli, gone, needs_cpus, refused, script, toy, wait_for
+from conftest import COMMAND, TESTS, cli, gone, needs_cpus, refused, script, toy, wait_for
 
 import threadbench as tb
 from threadbench._measure.messages import Trouble
@@ -66,7 +66,7 @@ def test_a_command_from_search_to_exec():
 def test_with_no_gain_the_defaults_are_best_and_no_profile_is_overwritten():
     Path("threadbench.toml").write_text("format = 1\n[settings]\nblas = 1\n")
     done = cli("tune", "--", "sleep", "0.3")
-    assert done.returncode == 0 and "the defaults are already best" in done.stdout
+    assert done.returncode == 0 and "No gain was confirmed" in done.stdout
     assert tomllib.loads(Path("threadbench-2.toml").read_text())["settings"] == {}
     assert "blas = 1" in Path("threadbench.toml").read_text()
 
@@ -240,3 +240,22 @@ def test_secrets_are_masked():
     assert "S" not in " ".join(masked(secret)).replace("HF_TOKEN", "")
     plain = ["--max-tokens", "5", "--tokenizer", "gpt2", "--author=me", "train.py"]
     assert masked(plain) == plain
+
+
+def test_a_command_without_the_dashes_is_told_where_they_go():
+    for name in ("tune", "sweep", "compare"):
+        done = cli(name, sys.executable, "train.py", "--epochs", "2")
+        refused(done, f"put -- before the command: threadbench {name} -- ")
+
+
+def test_a_knobs_flag_narrows_the_search():
+    done = cli("tune", toy("nap"), "--heap", "stock", "--wait", "sleep", "--dry-run")
+    assert done.returncode == 0 and "Searching wait=sleep\n" in done.stderr, done.stderr
+
+
+def test_a_noisy_confirmation_does_not_call_the_defaults_best():
+    saved = json.loads((TESTS / "samples/tune-format-1.json").read_text())
+    saved["tuning"] |= {"confirmed": False, "settings": {}, "gains": []}
+    for ratio, high, words in ((1.5, 4, "too uneven to rule one out"), (1, 1.1, "already best")):
+        saved["rows"][1]["speedup"] |= {"ratio": ratio, "low": 0.9, "high": high}
+        assert words in str(tb.load(script(json.dumps(saved), "result.json")))

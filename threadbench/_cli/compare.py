@@ -86,7 +86,7 @@ def command(
     as_json: options.Json = False,
     seed: options.Seed = 0,
 ) -> int:
-    """Judge two commands, functions, settings, git revisions or saved results.
+    """Judge two commands, functions, settings, revisions or results.
 
     \b
     threadbench compare 'python old.py' 'python new.py'

@@ -15,7 +15,7 @@ def command(
     stray: Annotated[list[str] | None, typer.Argument(metavar="[-- COMMAND]", hidden=True)] = None,
     as_json: options.Json = False,
 ) -> int:
-    """Say what is wrong with this set-up, or with a running program, and how to fix it.
+    """Say what slows this set-up or a program, and how to fix it.
 
     With -- COMMAND the program runs as usual, and the findings go to standard error.
     """

@@ -12,7 +12,7 @@ import typer
 def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print the lists as JSON.")] = False,
 ) -> None:
-    """Show the built-in workloads with their parameters, and the knobs."""
+    """Show the built-in workloads and the knobs."""
     from threadbench._report.text import table
     from threadbench._settings.knobs import KNOBS, spell_all
     from threadbench._workloads import target

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import shutil
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
@@ -11,19 +12,22 @@ import typer
 from typer.core import TyperCommand
 
 from threadbench._errors import InputError
-from threadbench._settings.knobs import KNOBS
+from threadbench._settings.knobs import KNOBS, Knob
 
 F = TypeVar("F", bound=Callable[..., Any])
 _COMMAND = "threadbench.command"
 
 
-def option(name: str, metavar: str, text: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=text, show_default=False)
+def option(name: str, metavar: str, text: str, hidden: bool = False) -> Any:
+    return typer.Option(name, metavar=metavar, help=text, show_default=False, hidden=hidden)
 
 
 Target = Annotated[
     str | None,
-    typer.Argument(help="A built-in name, file.py:function, module:function, or -- COMMAND ARGS."),
+    typer.Argument(
+        metavar="TARGET",
+        help="A built-in name, file.py:function, module:function, or -- COMMAND ARGS.",
+    ),
 ]
 Batch = Annotated[
     str | None,
@@ -70,8 +74,15 @@ class SplitCommand(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         if "--" in args:
             ctx.meta[_COMMAND] = args[args.index("--") + 1 :]
-            args = args[: args.index("--")]
-        return super().parse_args(ctx, args)
+            return super().parse_args(ctx, args[: args.index("--")])
+        is_command = len(args) > 1 and shutil.which(args[0])
+        hint = f"threadbench {self.name} -- {' '.join(args[:1])} ..."
+        try:
+            return super().parse_args(ctx, args)
+        except typer.TyperException:
+            if is_command:
+                raise InputError(f"put -- before the command: {hint}") from None
+            raise
 
 
 def trailing_command(context: typer.Context) -> list[str]:
@@ -89,21 +100,21 @@ def target_of(context: typer.Context, target: str | None) -> str | list[str]:
     return target or command
 
 
-def with_knob_flags(command: F) -> F:
+def _knob_flag(knob: Knob, hidden: bool) -> inspect.Parameter:
+    flag = option(f"--{knob.name.replace('_', '-')}", knob.usage, f"{knob.help}.", hidden)
+    kind, annotation = inspect.Parameter.KEYWORD_ONLY, Annotated[str | None, flag]
+    return inspect.Parameter(knob.name, kind, default=None, annotation=annotation)
+
+
+def with_knob_flags(hidden: bool = False) -> Callable[[F], F]:
     """Give a command that takes ``**knobs`` one flag for each knob."""
-    signature = inspect.signature(command, eval_str=True)
-    flags = [
-        inspect.Parameter(
-            name,
-            inspect.Parameter.KEYWORD_ONLY,
-            default=None,
-            annotation=Annotated[
-                str | None, option(f"--{name.replace('_', '-')}", knob.usage, f"{knob.help}.")
-            ],
-        )
-        for name, knob in KNOBS.items()
-    ]
-    own = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
-    command.__signature__ = signature.replace(parameters=own + flags)  # type: ignore[attr-defined]
-    command.__annotations__ = {each.name: each.annotation for each in own + flags}
-    return command
+
+    def decorate(command: F) -> F:
+        signature = inspect.signature(command, eval_str=True)
+        own = [each for each in signature.parameters.values() if each.kind is not each.VAR_KEYWORD]
+        own += [_knob_flag(knob, hidden) for knob in KNOBS.values()]
+        command.__signature__ = signature.replace(parameters=own)  # type: ignore[attr-defined]
+        command.__annotations__ = {each.name: each.annotation for each in own}
+        return command
+
+    return decorate

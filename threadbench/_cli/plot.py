@@ -11,7 +11,7 @@ from threadbench._cli.options import option
 
 
 def command(
-    result: Annotated[Path, typer.Argument(help="A result's JSON file.")],
+    result: Annotated[Path, typer.Argument(metavar="RESULT", help="A result's JSON file.")],
     out: Annotated[
         Path | None, option("--out", "FILE", "A .png, .svg or .pdf file to write.")
     ] = None,

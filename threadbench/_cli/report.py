@@ -13,14 +13,16 @@ from threadbench._errors import InputError
 
 
 def command(
-    results: Annotated[list[Path], typer.Argument(help="Result files, or a folder for history.")],
+    results: Annotated[
+        list[Path], typer.Argument(metavar="RESULT", help="Result files, or a folder for history.")
+    ],
     name: Annotated[
         str | None,
         option("--format", "table|markdown|csv|html", "By default a table, or what --out ends in."),
     ] = None,
     out: Annotated[Path | None, option("--out", "FILE", "Write it here, not to stdout.")] = None,
 ) -> None:
-    """Show results as a table, Markdown, CSV or one HTML file, and a folder as history."""
+    """Show results as a table, Markdown, CSV, HTML or history."""
     from threadbench._records import files, folder, result_file
     from threadbench._records.schema import Document
     from threadbench._report import formats, text

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from threadbench._studies.recorder import Recorder
 
 
-@options.with_knob_flags
+@options.with_knob_flags()
 def command(
     context: typer.Context,
     target: options.Target = None,
@@ -46,7 +46,7 @@ def command(
     seed: options.Seed = 0,
     **knobs: str | None,
 ) -> int:
-    """Measure curves over parameters: stock, tuned and CUDA side by side.
+    """Measure curves: stock, tuned and CUDA side by side.
 
     A knob's flag makes it an axis in place of the search, as in --intra-op 1..8:1 or
     --conv stock,im2col,direct.

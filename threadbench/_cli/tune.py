@@ -14,6 +14,7 @@ from threadbench._cli.options import option
 from threadbench._errors import InputError
 
 
+@options.with_knob_flags(hidden=True)
 def command(
     context: typer.Context,
     target: options.Target = None,
@@ -64,10 +65,13 @@ def command(
     dry_run: options.DryRun = False,
     as_json: options.Json = False,
     seed: options.Seed = 0,
+    **knobs: str | None,
 ) -> int:
-    """Find the best settings for a program, confirm them, and write a profile.
+    """Find and confirm the best settings, and write a profile.
 
     For example: threadbench tune -- python train.py
+
+    The knobs' flags of sweep work here too: --blas 1 fixes a knob, and --blas 1,2,4 narrows it.
     """
     from threadbench._cli import finish
     from threadbench._records import files, profile
@@ -80,7 +84,7 @@ def command(
     profile.check_replaceable(save_profile or files.unused(profile.DEFAULT_PATH))
     tune = Tune(
         options.target_of(context, target),
-        ({"batch": batch}, assignments(given or ())),
+        ({"batch": batch}, assignments(given or ()), knobs),
         Request.parse(budget, timeout, seed, out, resume, is_command=True),
         phase=phase,
         backend=backend,

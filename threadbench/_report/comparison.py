@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from threadbench._records.schema import MEMORY, Document, Row, Speedup
+from threadbench._records.schema import MEMORY, THROUGHPUT, Document, Row, Speedup
 from threadbench._records.stats import CHANGED
 from threadbench._report import machine, notes, tables, text
 from threadbench._report.page import Page, Section, Table
@@ -25,6 +25,12 @@ def pairs_of(document: Document) -> list[Pair]:
 
 def _memory(row: Row) -> Speedup | None:
     return row.metrics[MEMORY].speedup if MEMORY in row.metrics else None
+
+
+def _throughput(row: Row) -> str:
+    """Its gain in total throughput, which is judged where a side has several copies."""
+    gain = row.metrics[THROUGHPUT].speedup if THROUGHPUT in row.metrics else None
+    return f"{text.with_interval(gain)} {gain.verdict}" if gain else ""
 
 
 def _verdicts(row: Row) -> set[str]:
@@ -93,13 +99,14 @@ def _table(document: Document, pairs: Sequence[Pair], names: dict[str, str]) -> 
             *tables.judgement(second.speedup),
             tables.peaks(first, second),
             _MEMORY_WORDS[memory.verdict] if memory and memory.verdict in CHANGED else "",
+            _throughput(second),
         ]
 
     columns = [
         name if len(name) <= 24 else word for name, word in zip(sides(document), "ab", strict=True)
     ]
     heading = ["benchmark", *columns, "speedup [95%]", "verdict (pairs)", "peak", "memory"]
-    return Table(heading, [line(*pair) for pair in pairs], left={0, 3, 4, 6})
+    return Table([*heading, "throughput"], [line(*pair) for pair in pairs], left={0, 3, 4, 6, 7})
 
 
 def _proof(document: Document) -> list[str]:

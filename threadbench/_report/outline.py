@@ -37,7 +37,7 @@ def page(document: Document, with_charts: bool = False) -> Page:
             Section("", tuning_report.gains(tuning)),
             Section("", _code(tuning_report.recipes(document, tuning))),
         ]
-    elif document.rows:
+    elif document.rows and document.kind != "tune":
         for name in dict.fromkeys(r.workload for r in document.rows if scaling.applies([r])):
             own = [row for row in document.rows if row.workload == name]
             lines = scaling.charts(own) if with_charts else []

@@ -90,7 +90,10 @@ def sweep_lines(document: Document) -> list[str]:
     tuned = (row for row in document.rows if row.label == "tuned")
     everywhere = len(calls) == 1 and all(map(_gained, tuned))
     order = " (the shell line before Python starts, then the Python line)"
-    lines = [f"To get these gains{order if any(groups) and any(calls) else ''}:"]
+    gains = [row.speedup for row in filter(_gained, document.rows) if row.speedup]
+    is_sure = any(gain.verdict == "faster" for gain in gains)
+    purpose = "To get these gains" if is_sure else "To try these settings, whose gain is not sure"
+    lines = [f"{purpose}{order if any(groups) and any(calls) else ''}:"]
     if any(call.startswith("model.") for call in calls):
         split = any("workers=" in call or "micro_batch=" in call for call in calls)
         promise = ", independent_samples=True" if split else ""

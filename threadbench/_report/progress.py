@@ -62,12 +62,15 @@ class Progress:
             text.printable("\n".join(lines)), markup=False, emoji=False, soft_wrap=True
         )
 
+    def _say_with_time(self, line: str) -> None:
+        self.say("  " + "; ".join(filter(None, [line, self._time_left()])))
+
     def doing(self, what: str, seconds_left: float | None = None) -> None:
         self._doing = text.printable(what)
         if seconds_left is not None:
             self._end = time.monotonic() + seconds_left
         if not self._live.is_started and time.monotonic() - self._logged > _LOG_SECONDS:
-            self.say(f"  {what}; {self._time_left()}")
+            self._say_with_time(what)
 
     def plan(
         self, document: Document, pairs: Mapping[tuple[str, str], int], seconds: float, room: float
@@ -105,9 +108,9 @@ class Progress:
             if pairs[repr(each.params), each.phase]
         )
         most = max((peak for peak in fitting if peak <= room), default=0)
+        needs = f", and {text.size(most)} of {text.size(room)} free" if most else ""
         self.say(
-            f"Plan: about {text.span(seconds)}, and {text.size(most)} of {text.size(room)} free."
-            " Forecast for the baseline:",
+            f"Plan: about {text.span(seconds)}{needs}. Forecast for the baseline:",
             *(f"  {line}" for line in lines),
         )
 
@@ -120,4 +123,4 @@ class Progress:
                 for row in own
             ]
             where = f"{phase} {spell_all(own[0].params)}".strip()
-            self.say(f"  {where}: {', '.join(cells)}; {self._time_left()}")
+            self._say_with_time(f"{where}: {', '.join(cells)}")

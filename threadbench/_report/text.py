@@ -11,6 +11,8 @@ from threadbench._settings.knobs import spell
 if TYPE_CHECKING:
     from threadbench._records.schema import Metric, Speedup
 
+_WIDEST = 100  # between the ends of an interval that holds 1 and is still worth printing
+
 
 def figures(value: float, digits: int = 3) -> str:
     if not 0 < value < math.inf:
@@ -57,6 +59,8 @@ def with_interval(speedup: Speedup) -> str:
     """The interval is rounded outwards, so that it never looks tighter than it is."""
     if speedup.low is None or speedup.high is None:
         return ratio(speedup)
+    if speedup.high > _WIDEST * speedup.low and speedup.low < 1 < speedup.high:
+        return f"{ratio(speedup)} [very wide]"
     places = max(0, (2 if _precise(speedup) else 1) - math.floor(math.log10(speedup.ratio)))
     places = min(places, max(2, places - 1)) if speedup.ratio < 1 else places
     low, high = math.floor(speedup.low * 10**places), math.ceil(speedup.high * 10**places)

@@ -20,6 +20,7 @@ from threadbench._settings.settings import from_mapping
 from threadbench._settings.variables import backend_variables
 
 _ERRATIC = 2.0  # between the slowest and the fastest run of stock
+_PROMISING = 1.1  # an unconfirmed ratio above this is no sign that stock is best
 _OBJECTIVES = {
     "time": "faster",
     "tail": "better in tail latency",
@@ -29,24 +30,30 @@ _OBJECTIVES = {
 }
 
 
-def warning(command: str, trials: int, budget: float | None, dry_run: bool) -> str:
-    limit = f" or for {text.span(budget)}" if budget else ""
+def _most_runs(trials: int) -> int:
+    return 2 * trials + 30  # with the references, the run-off and the confirmation
+
+
+def warning(command: str, trials: int, dry_run: bool) -> str:
     return (
         f"{command} {'would' if dry_run else 'will'} be run many times:"
-        f" up to about {2 * trials + 30}{limit}."
+        f" up to about {_most_runs(trials)}."
         " Some runs are killed midway, so it must be safe to repeat and to stop."
     )
 
 
-def plan(seconds: float, space: Mapping[str, Sequence[str]]) -> list[str]:
+def plan(seconds: float, phase: str | None, space: Mapping[str, Sequence[str]]) -> str:
     short = {
         name: values if len(values) < 6 else [*values[:3], "...", values[-1]]
         for name, values in space.items()
     }
     knobs = " ".join(f"{name}={','.join(values)}" for name, values in short.items())
-    return [
-        f"Stock takes {text.seconds(seconds, 2)}. Searching {knobs or 'nothing: no knob applies'}"
-    ]
+    stock = f"Stock takes {text.seconds(seconds, 2)}{f' for {phase}' if phase else ''}."
+    return f"{stock} Searching {knobs or 'nothing: no knob applies'}"
+
+
+def duration(seconds: float, trials: int) -> str:
+    return f"That may take {text.span(seconds * _most_runs(trials))}: --budget sets a limit."
 
 
 def trial_line(number: int, point: dict[str, Any], trial: Trial) -> str:
@@ -89,6 +96,11 @@ def conclusion(document: Document) -> str:
         return (
             f"{name}: these are the best settings within the memory limit,"
             " and no faster than stock."
+        )
+    if speedup and speedup.ratio > _PROMISING and (speedup.high or math.inf) > _PROMISING**2:
+        return (
+            f"{name}: the defaults stay. No gain was confirmed after {trials}, but the runs were"
+            f" too uneven to rule one out: the winner gave {text.with_interval(speedup)}."
         )
     return f"{name}: the defaults are already best. No gain was confirmed after {trials}."
 
@@ -145,6 +157,8 @@ def gains(tuning: Tuning) -> list[Block]:
     ordered = sorted(tuning.gains, key=lambda gain: -(gain.ratio or 0))
     lines = [[f"{gain.knob}={spell(chosen.get(gain.knob))}", _gives(gain)] for gain in ordered]
     found: list[Block] = [Table(["knob", "what it gives, with the others set"], lines, {0, 1})]
+    if len(lines) > 1:
+        found.append("These come from the runs that chose the knobs. Only the total is confirmed.")
     if tuning.dropped:
         found.append(f"Dropped, as they gave too little: {', '.join(tuning.dropped)}.")
     return found

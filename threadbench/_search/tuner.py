@@ -144,7 +144,7 @@ class Tuner:
                 break
             sides = [(point, None), (without, 2 * _CUT_OFF * self._best.seconds)]
             way = -1 if pair % 2 else 1  # every second pair runs backwards
-            runs = [self._subject.run(p, f"without {knob}", cut, pair) for p, cut in sides[::way]]
+            runs = [self._subject.run(p, f"weighing {knob}", cut, pair) for p, cut in sides[::way]]
             kept, left = runs[::way]
             if left.status == "failed" or not (kept.value and left.value):
                 return KnobGain(knob=knob, reason=f"without it {left.reason or kept.reason}")

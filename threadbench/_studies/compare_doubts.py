@@ -43,9 +43,8 @@ def afterwards(document: Document) -> Iterator[str]:
             found = _read(first, knob), _read(second, knob)
             if first.settings.get(knob) == second.settings.get(knob):
                 continue
-            if not any(value is not None for side in found for value in side):
-                yield f"Nothing that was loaded reports {knob}, so it may have had no effect."
-            elif found[0] == found[1]:
+            # The report's notes name a knob that nothing reports.
+            if found[0] == found[1] and any(value is not None for value in found[0]):
                 yield f"Both sides ran with {knob}={spell(found[0][0])}, so it cannot differ."
         for row in (first, second):
             if _read(row, "imported") == [[]]:

@@ -30,7 +30,7 @@ from threadbench._studies.objective import Check, Misread, Objective
 from threadbench._studies.request import Request, Study
 from threadbench._studies.result import Result, keeping_partial
 from threadbench._studies.tune_subject import Measured
-from threadbench._workloads.jobs import Offer
+from threadbench._workloads.jobs import PLAIN_PHASE, Offer
 from threadbench._workloads.signature import Signature
 from threadbench._workloads.target import resolve
 
@@ -130,9 +130,7 @@ class Tune(Study):
             for name, values in asked.params.items()
         }
         if self.target.argv:
-            progress.say(
-                tuning_report.warning(self.target.name, self._trials, self.request.budget, dry_run)
-            )
+            progress.say(tuning_report.warning(self.target.name, self._trials, dry_run))
             if dry_run:
                 return
         try:
@@ -159,11 +157,11 @@ class Tune(Study):
             return
         recorder.describe(engine.ask(survey.SEARCH_STOCK, "runtimes"))
         space = self._space(subject, offers[job], asked)
-        progress.say(
-            *tuning_report.plan(
-                stock[-1].seconds, {d.name: [*map(spell, d.values)] for d in space.dimensions}
-            )
-        )
+        spelled = {each.name: [*map(spell, each.values)] for each in space.dimensions}
+        phase = None if subject.phase == PLAIN_PHASE else subject.phase
+        progress.say(tuning_report.plan(stock[-1].seconds, phase, spelled))
+        if self.target.argv and not self.request.budget:
+            progress.say(tuning_report.duration(stock[-1].seconds, self._trials))
         if not dry_run:
             self._tune(subject, space, stock, offers[job])
 
