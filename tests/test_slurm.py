@@ -5,6 +5,7 @@ import os
 import shlex
 import signal
 import subprocess
+import time
 from pathlib import Path
 
 import optuna
@@ -70,6 +71,29 @@ def test_a_cancelled_job_loses_only_its_unfinished_rows(slurm):
         r["samples"] for r in kept
     ]
     assert json.loads(Path("s-run.slurm/jobs.json").read_text())[0] == first  # not submitted again
+
+
+def test_a_job_that_is_requeued_and_then_out_of_time_keeps_its_rows(slurm):
+    script(f"- {{name: a, target: '{TOYS}:logs_calls', params: {{n: '1..18:1'}}}}", "s.yaml")
+    words = ["run", "s.yaml", "--on", "slurm", "--slurm", "jobs=1"]
+    first, second = (Path(f"s-run.slurm/part-0-000{attempt}.json") for attempt in (0, 1))
+    with subprocess.Popen([*COMMAND, *words], stdout=subprocess.PIPE, text=True) as process:
+        wait_for(lambda: first.exists() and tb.load(first).rows)
+        (job,) = queue()
+        subprocess.run(["scontrol", "requeue", job], check=True)  # as pre-emption does
+
+        def restarted():  # left alone, a requeued job waits for two minutes
+            subprocess.run(["scontrol", "update", f"JobId={job}", "StartTime=now"])
+            time.sleep(1)
+            return second.exists()
+
+        wait_for(restarted)
+        subprocess.run(["scancel", "--signal=USR2", job], check=True)  # as its time limit does
+        assert "ran out of time" in process.communicate()[0] and process.returncode == 1
+    assert cli(*words, "--resume").returncode == 0
+    rows, kept = tb.load("s-run.json").rows, tb.load(first).rows
+    assert [row["params"]["n"] for row in rows] == list(range(1, 19))
+    assert [row["samples"] for row in rows[: len(kept)]] == [row["samples"] for row in kept]
 
 
 def test_a_grid_is_shared_out_with_its_baseline_in_each_job(slurm):

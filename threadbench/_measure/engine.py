@@ -39,7 +39,7 @@ def _started(target: Target, launch: Launch) -> Worker | Team:
     return (Team if values(launch.startup, "scaling") else Worker)(target, launch)
 
 
-def too_large(needed: float, room: float) -> Trouble:
+def _too_large(needed: float, room: float) -> Trouble:
     return Trouble("skipped", f"needs about {needed / 1e9:.1f} GB, and {room / 1e9:.1f} GB is free")
 
 
@@ -158,7 +158,7 @@ class Engine:
 
     def _make_room(self, needed: float, own: int) -> None:
         if needed and needed > self.room() + own:
-            raise too_large(needed, self.room() + own)
+            raise _too_large(needed, self.room() + own)
         while self._workers:
             free = memory.available() - 2 * RESERVE_BYTES
             # Workers that only wait for reuse may hold no more than they leave to other programs.

@@ -41,7 +41,7 @@ from {module} import {function}
 _DIED = object()
 
 
-def python_command(module: str, function: str, host: str | None = None) -> list[str]:
+def _python_command(module: str, function: str, host: str | None = None) -> list[str]:
     """Runs one of this package's functions in a fresh interpreter."""
     path = [os.path.abspath(entry) for entry in sys.path]
     code = _BOOTSTRAP.format(module=module, function=function)
@@ -60,7 +60,7 @@ class Worker:
         # The log has no name, so that nothing is left behind even after SIGKILL.
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self.group = Group(
-            python_command("threadbench._measure.worker", "serve", self._host),
+            _python_command("threadbench._measure.worker", "serve", self._host),
             environ,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

@@ -16,7 +16,7 @@ _LONGEST_REASON = 400
 _PACKAGE = str(Path(__file__).parent.parent)
 
 
-def explain(error: BaseException) -> Trouble:
+def _explain(error: BaseException) -> Trouble:
     """An exception as the reason for a row: one line, with the place in the user's code."""
     if isinstance(error, Trouble):
         return error
@@ -64,7 +64,7 @@ def serve() -> None:
             else:
                 reply = getattr(bench, method)(*arguments)
         except BaseException as error:  # noqa: BLE001  (the user's code may raise anything)
-            reply = explain(error)
+            reply = _explain(error)
         pickle.dump(reply, replies)
         replies.write(b"\n")  # srun passes output on only in whole lines
         replies.flush()

@@ -36,7 +36,7 @@ def _encoded(figure: Figure, kind: str) -> bytes:
     return buffer.getvalue()
 
 
-def literal(words: str) -> str:
+def _literal(words: str) -> str:
     """Users' text, kept from being read as mathematics or as a hidden legend entry."""
     words = text.printable(words if len(words) < 90 else words[:87] + "...")
     return (" " if words.startswith("_") else "") + words.replace("$", r"\$")
@@ -72,12 +72,12 @@ def _panel(axes: Axes, curves: series.Curves, phase: str, names: list[str]) -> N
         at = names.index(name)
         colour = _FIXED_COLOURS.get(name, _COLOURS[at % len(_COLOURS)])
         if curves.x_name is not None:
-            _curve(axes, own, literal(name), colour, _MARKERS[at % len(_MARKERS)])
+            _curve(axes, own, _literal(name), colour, _MARKERS[at % len(_MARKERS)])
             continue
         mark = own[0]
         errors = [[mark.y - (mark.low or mark.y)], [(mark.high or mark.y) - mark.y]]
         axes.bar(
-            literal(name).replace(" ", "\n"), mark.y, 0.6, yerr=errors, color=colour, capsize=4
+            _literal(name).replace(" ", "\n"), mark.y, 0.6, yerr=errors, color=colour, capsize=4
         )
     axes.grid(alpha=0.25, axis="both" if curves.x_name else "y")
     axes.set_axisbelow(True)
@@ -137,7 +137,7 @@ def _heat_maps(found: heat_map.HeatMaps, metric: str | None) -> Figure:
             )
         axes.set_xticks(range(len(xs)), map(str, xs))
         axes.set_yticks(range(len(ys)), map(str, ys))
-        axes.set(xlabel=found.across, ylabel=found.down, title=literal(f"{phase} {rest}".strip()))
+        axes.set(xlabel=found.across, ylabel=found.down, title=_literal(f"{phase} {rest}".strip()))
     note = "blue is faster than the base, red slower; ? marks an unsure speedup"
     figure.supxlabel(f"{series.y_name(every, metric)}; {note}" if metric else note, fontsize=8)
     return figure
@@ -159,7 +159,7 @@ def draw(document: Document, metric: str | None = None) -> Figure:
     first = document.rows[0]
     name = str(document.request.get("target", "")) if several else first.workload
     machine = document.environments[first.environment].machine
-    figure.suptitle(f"{literal(name)} on {literal(machine.model)}, {shape(machine)}")
+    figure.suptitle(f"{_literal(name)} on {_literal(machine.model)}, {shape(machine)}")
     return figure
 
 
@@ -168,10 +168,10 @@ def _against_latency(charts: list[Chart]) -> Figure:
     for chart, axes in zip(charts, figure.subplots(1, len(charts), squeeze=False)[0], strict=True):
         for name, own in chart.lines.items():
             axes.plot(
-                [dot.x for dot in own], [dot.y for dot in own], marker="o", label=literal(name)
+                [dot.x for dot in own], [dot.y for dot in own], marker="o", label=_literal(name)
             )
             for dot in own:
-                words = literal(dot.note.rpartition(": ")[0])
+                words = _literal(dot.note.rpartition(": ")[0])
                 axes.annotate(
                     words,
                     (dot.x, dot.y),
@@ -182,7 +182,7 @@ def _against_latency(charts: list[Chart]) -> Figure:
                 )
         axes.margins(0.2)
         axes.set(
-            title=literal(chart.title), xlabel=chart.x_name, ylabel=chart.y_name, xlim=0, ylim=0
+            title=_literal(chart.title), xlabel=chart.x_name, ylabel=chart.y_name, xlim=0, ylim=0
         )
         axes.grid(alpha=0.25)
         axes.legend(frameon=False, fontsize=8)
@@ -194,7 +194,7 @@ def _dots(document: Document, metric: str) -> Figure:
     shown = every[: dots.MOST_ROWS]
     figure = _Picture((9, 1.5 + 0.19 * len(shown)), layout="constrained")
     axes, rows = figure.add_subplot(), [row for _, row in shown]
-    dots.draw(axes, rows, [literal(name) for name, _ in shown], metric)
+    dots.draw(axes, rows, [_literal(name) for name, _ in shown], metric)
     part = f"; {len(shown)} of {len(every)} rows" if len(shown) < len(every) else ""
     axes.set_xlabel(f"{series.y_name(rows, metric)}, with 95% intervals{part}")
     return figure
@@ -214,10 +214,10 @@ def _curves(document: Document, metric: str | None) -> Figure:
     for layer, line in zip(layers, grid, strict=True):
         for phase, axes in zip(phases, line, strict=True):
             _panel(axes, layer, phase, names)
-        line[0].set_ylabel(literal(layer.y_name))
+        line[0].set_ylabel(_literal(layer.y_name))
     for phase, top, bottom in zip(phases, grid[0], grid[-1], strict=True):
-        top.set_title(literal(phase))
-        bottom.set_xlabel(literal(layers[0].x_name or ""))
+        top.set_title(_literal(phase))
+        bottom.set_xlabel(_literal(layers[0].x_name or ""))
     if layers[0].x_name is not None:
         entries = {
             label: handle
@@ -237,7 +237,7 @@ def _curves(document: Document, metric: str | None) -> Figure:
     return figure
 
 
-def check_path(path: files.StrPath) -> str:
+def _check_path(path: files.StrPath) -> str:
     """The picture format that a file's name asks for."""
     kind = Path(path).suffix.lower().lstrip(".")
     if kind not in FORMATS:
@@ -247,6 +247,6 @@ def check_path(path: files.StrPath) -> str:
 
 
 def save(document: Document, path: files.StrPath, metric: str | None = None) -> Figure:
-    kind, figure = check_path(path), draw(document, metric)
+    kind, figure = _check_path(path), draw(document, metric)
     files.write(path, _encoded(figure, kind))
     return figure

@@ -35,7 +35,7 @@ def shape(machine: Machine) -> str:
     return ", ".join(parts)
 
 
-def two_lines(environment: Environment) -> list[str]:
+def _two_lines(environment: Environment) -> list[str]:
     machine = environment.machine
     hardware = [shape(machine), *[flag for flag in _WIDEST_FIRST if flag in machine.simd][:1]]
     if memory := min(filter(None, (machine.memory_bytes, machine.memory_limit_bytes)), default=0):
@@ -80,7 +80,7 @@ def name(machine: Machine) -> str:
 
 def of(document: Document) -> list[str]:
     """Two lines for each machine that a result was measured on."""
-    distinct = dict.fromkeys(tuple(two_lines(each)) for each in document.environments.values())
+    distinct = dict.fromkeys(tuple(_two_lines(each)) for each in document.environments.values())
     hosts = sorted({each.host or "" for each in document.environments.values()})
     nodes = [f"Measured on {', '.join(hosts)}."] if document.request.get("on") and hosts else []
     return [line for lines in distinct for line in lines if line] + nodes

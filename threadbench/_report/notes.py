@@ -31,6 +31,8 @@ def _troubles(document: Document) -> list[str]:
 def _gaps(missing: list[Missing], rows: list[Row]) -> str:
     if names := list(dict.fromkeys(each.workload for each in missing if each.workload)):
         listed = ", ".join(names[:_MOST_LINES]) + (" and more" if len(names) > _MOST_LINES else "")
+        if any(each.phase == "all" for each in missing):  # whose points have not been counted
+            return listed
         return f"{text.plural(len(missing), 'point')} of {listed}"
     every = [each.params for each in rows] + [each.params for each in missing]
     gaps: dict[str, list[str]] = {}

@@ -80,7 +80,7 @@ def y_name(rows: list[Row], metric: str) -> str:
     return {"time": "seconds a call", "throughput": unit, "speedup": "speedup"}[metric]
 
 
-def baselines_of(rows: list[Row]) -> set[str]:
+def _baselines_of(rows: list[Row]) -> set[str]:
     return {row.speedup.baseline for row in rows if row.speedup}
 
 
@@ -88,7 +88,7 @@ def curves(document: Document, metric: str) -> Curves:
     rows = [row for row in document.rows if row.status == "ok"]
     x_name = next(iter(numeric_axes(rows)), None)
     others = {n for row in rows for n, v in row.params.items() if v != rows[0].params.get(n)}
-    baselines = baselines_of(rows)
+    baselines = _baselines_of(rows)
     machines = {key: machine.name(each.machine) for key, each in document.environments.items()}
     panels: dict[str, dict[str, list[Mark]]] = {}
     for row in rows:

@@ -19,7 +19,7 @@ def varying(document: Document) -> list[str]:
     return [n for n in names if n == "batch" or len({point.get(n) for point in points}) > 1]
 
 
-def by_point(rows: Sequence[Row], phase: str) -> list[dict[str, Row]]:
+def _by_point(rows: Sequence[Row], phase: str) -> list[dict[str, Row]]:
     """One phase's rows, by label, for each combination of parameters."""
     points: dict[str, dict[str, Row]] = {}
     for row in rows:
@@ -118,7 +118,7 @@ def _stock_against_tuned(document: Document) -> Table:
     ]
     lines = []
     for phase in shown:
-        for at, point in enumerate([] if folded and phase == "step" else by_point(rows, phase)):
+        for at, point in enumerate([] if folded and phase == "step" else _by_point(rows, phase)):
             stock, tuned = point.get("stock"), point.get("tuned")
             params = next(iter(point.values())).params
             best = tuned if tuned and tuned.status == "ok" else stock

@@ -28,7 +28,7 @@ def _pools(moment: Moment) -> list[str]:
     return [owner for process in moment.processes for owner, _ in process if owner != OWN]
 
 
-def cause_of(moment: Moment, budget: int) -> str | None:
+def _cause_of(moment: Moment, budget: int) -> str | None:
     """Why more threads wanted a CPU than could have one, if they did."""
     if moment.runnable <= _OVERLOAD * min(budget, moment.cpus or budget):
         return None
@@ -109,7 +109,7 @@ def _thread_finding(cause: str, moments: Counter[Moment], seen: Observation) -> 
 def _threads(seen: Observation) -> Iterator[Finding]:
     causes: dict[str, Counter[Moment]] = {}
     for moment, times in seen.moments.items():
-        if cause := cause_of(moment, seen.budget.count):
+        if cause := _cause_of(moment, seen.budget.count):
             causes.setdefault(cause, Counter())[moment] = times
     enough = max(_FEWEST_SAMPLES, _SMALLEST_SHARE * seen.moments.total())
     for cause, moments in sorted(causes.items(), key=lambda item: -item[1].total()):

@@ -68,7 +68,7 @@ def _spinning(environment: Environment) -> Iterator[Finding]:
         )
 
 
-def forced_kernels(env: dict[str, str], machine: Machine) -> Iterator[Finding]:
+def _forced_kernels(env: dict[str, str], machine: Machine) -> Iterator[Finding]:
     widest = max((_WIDTHS.get(flag, 0) for flag in machine.simd), default=0)
     for name in _FORCING:
         value = env.get(name, "").partition(",")[0].strip().lower()
@@ -116,6 +116,6 @@ def check(environment: Environment, affinity: list[int] | None) -> list[Finding]
         *doctor_variables.check(environment.env, [each.library for each in environment.runtimes]),
         *_binding(environment, affinity),
         *_over_budget(environment),
-        *forced_kernels(environment.env, environment.machine),
+        *_forced_kernels(environment.env, environment.machine),
         *_spinning(environment),
     ]

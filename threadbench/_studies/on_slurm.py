@@ -14,6 +14,7 @@ import signal
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NoReturn
 
 from threadbench._errors import InputError
 from threadbench._measure import slurm
@@ -35,14 +36,20 @@ def _attempts(folder: Path, index: int) -> list[Document]:
     return [result_file.read(path) for path in sorted(folder.glob(f"part-{index}-*.json"))]
 
 
+def _out_of_time(*_: object) -> NoReturn:
+    """Slurm's warning that a job's time is nearly up. Stars mark a reason, as in Slurm's lines."""
+    os.write(2, b"*** it ran out of time, which --slurm time sets ***\n")
+    raise KeyboardInterrupt
+
+
 @dataclass(frozen=True)
 class _Job:
     study: Study
     part: Part
 
     def __call__(self) -> None:
-        for number in (signal.SIGTERM, signal.SIGUSR2):  # cancelled, and nearly out of time
-            signal.signal(number, signal.default_int_handler)
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # cancelled or pre-empted
+        signal.signal(signal.SIGUSR2, _out_of_time)
         study, part = self.study, self.part
         earlier = _attempts(part.folder, part.index)
         rows = [row for each in earlier for row in each.rows]
@@ -156,7 +163,7 @@ class OnSlurm:
                 each
                 for at in waiting
                 for each in (attempts[at][-1].missing if attempts[at] else [])
-                or [Missing({}, "all", workload=f"part {at + 1}")]
+                or [Missing({}, "all", workload=f"job {self._ids[at] or at + 1}")]
             ]
         document.complete = not waiting
         self._study.recorder.save()
@@ -184,7 +191,7 @@ class OnSlurm:
             lines = [
                 line
                 for line in tail(log, 1 << 16).splitlines()
-                if not line.startswith("submitit INFO")
+                if not line.startswith(("submitit INFO", "submitit WARNING"))
             ]
             return last_words("\n".join([line for line in lines if "***" in line] or lines))
         return "."

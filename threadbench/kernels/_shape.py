@@ -56,7 +56,7 @@ class Shape:
         return math.prod(self.output) * math.prod(self.weight[1:])
 
 
-def per_axis(name: str, value: Any, axes: int, least: int) -> Sizes:
+def _per_axis(name: str, value: Any, axes: int, least: int) -> Sizes:
     given = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
     if len(given) not in (1, axes):
         raise InputError(f"{name} {given} needs 1 or {axes} values, one for each spatial axis")
@@ -65,7 +65,7 @@ def per_axis(name: str, value: Any, axes: int, least: int) -> Sizes:
 
 def same_padding(weight: Sizes, dilation: Any) -> Sizes:
     """The padding, both sides together, that keeps each axis's size."""
-    steps = per_axis("dilation", dilation, len(weight) - 2, 1)
+    steps = _per_axis("dilation", dilation, len(weight) - 2, 1)
     return tuple(step * (size - 1) for step, size in zip(steps, weight[2:], strict=True))
 
 
@@ -79,7 +79,7 @@ def _checked(
         raise InputError(
             f"{both} must both have 3, 4 or 5 axes: (N, C, *size) and (O, C/groups, *kernel)"
         )
-    stride, groups = per_axis("stride", stride, axes, 1), count("groups", groups, _LARGEST)
+    stride, groups = _per_axis("stride", stride, axes, 1), count("groups", groups, _LARGEST)
     if isinstance(padding, str):
         if padding not in ("valid", "same"):
             raise unknown("padding", padding, ("valid", "same"))
@@ -92,8 +92,8 @@ def _checked(
         padding = [each // 2 for each in total]
     geometry = Geometry(
         stride,
-        per_axis("padding", padding, axes, 0),
-        per_axis("dilation", dilation, axes, 1),
+        _per_axis("padding", padding, axes, 0),
+        _per_axis("dilation", dilation, axes, 1),
         groups,
     )
     if x[1] != weight[1] * groups or weight[0] % groups:
