@@ -1,7 +1,6 @@
 """The sweep of VGG19 over batch 1..256, and its rate against the machine's best large sgemm.
 
-python experiments/vgg_speedup.py          # half an hour on 2 cores; saves vgg19.json and vgg19.png
-python experiments/vgg_speedup.py 3m       # only how far that budget gets
+It takes half an hour on 2 cores, and saves vgg19.json and vgg19.png in the working directory.
 """
 
 import subprocess
@@ -29,19 +28,12 @@ def gflops(row: dict) -> float:
     return row["metrics"]["gflops"]["value"]
 
 
-def sweep(out: str, *flags: str) -> tb.Result:
-    started = perf_counter()
-    argv = ["threadbench", "sweep", "vgg19", "--batch", "1..256", "--out", out, *flags]
-    subprocess.run([sys.executable, "-m", *argv], check=True)
-    print(f"the sweep took {perf_counter() - started:.0f} s", flush=True)
-    return tb.load(out)
+started = perf_counter()
+argv = ["threadbench", "sweep", "vgg19", "--batch", "1..256", "--out", "vgg19.json"]
+subprocess.run([sys.executable, "-m", *argv], check=True)
+print(f"the sweep took {perf_counter() - started:.0f} s", flush=True)
 
-
-if sys.argv[1:]:
-    sweep(f"vgg19-{sys.argv[1]}.json", "--budget", sys.argv[1])
-    sys.exit()
-
-result = sweep("vgg19.json")
+result = tb.load("vgg19.json")
 tuned = [row for row in result.rows if row["label"] == "tuned" and row["params"]["batch"] <= 32]
 for phase in ("forward", "backward", "step"):
     mean = geometric_mean(row["speedup"]["ratio"] for row in tuned if row["phase"] == phase)

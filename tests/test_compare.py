@@ -61,7 +61,7 @@ def test_two_settings_and_what_they_cannot_show():
     done = subprocess.run(
         [*one, "--b", "blas=1,numba=1", "--budget", "8s"], capture_output=True, text=True
     )
-    for words in ("CPU budget is 1", "Both sides ran with blas=1", "reports numba"):
+    for words in ("CPU budget is 1", "Both sides ran with blas=1", "reports it: numba"):
         assert words in done.stdout
 
 
