@@ -6,6 +6,8 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from msgspec.structs import replace
+
 from threadbench._records.schema import Document, Environment, Row
 from threadbench._records.shifts import shifts
 from threadbench._records.unpaired import DRIFT
@@ -70,7 +72,7 @@ def _series(results: Sequence[tuple[datetime, str, Document]]) -> dict[tuple[str
             firsts.setdefault((point, variant, where), (row, variant, where))
             run = _Run(file, created, commit, row.seconds or 0)
             runs.setdefault((point, variant, where), []).append(run)
-    names = tables.titles([row for row, _, _ in firsts.values()])
+    names = tables.titles([replace(row, variant=None) for row, _, _ in firsts.values()])
     return {
         (f"{name} {variant}".strip(), where): runs[key]
         for name, (key, (_, variant, where)) in zip(names, firsts.items(), strict=True)
@@ -120,7 +122,8 @@ def page(results: Mapping[str, Document], problems: Sequence[str], with_charts: 
     machines = {where for _, where in series}
     moved, latest, charts = [], [], []
     for (name, where), runs in series.items():
-        moves, where = shifts([run.seconds for run in runs]), where * (len(machines) > 1)
+        moves = shifts([run.seconds for run in runs])
+        where = where if len(machines) > 1 else ""
         moved += [
             [
                 f"{runs[at].created:%Y-%m-%d}",

@@ -10,7 +10,7 @@ from typing import Any
 
 from threadbench._errors import unknown
 from threadbench._records import stats
-from threadbench._records.schema import Document, Row
+from threadbench._records.schema import THROUGHPUT, Document, Row
 from threadbench._report import machine
 from threadbench._settings.knobs import spell_all
 
@@ -56,10 +56,8 @@ def figure_of(
         return None
     if metric == "speedup":
         # Several copies do more work in a call, so theirs is the gain in throughput.
-        if (
-            gain := ("throughput" in row.metrics and row.metrics["throughput"].speedup)
-            or row.speedup
-        ):
+        total = row.metrics.get(THROUGHPUT)
+        if gain := (total and total.speedup) or row.speedup:
             return gain.ratio, gain.low, gain.high
         return (1.0, None, None) if row.id in baselines else None
     logs = [math.log(median(each)) for each in row.samples if each and min(each) > 0]
