@@ -1,6 +1,10 @@
 """The tuner's logic, on simulated machines."""
 
+import shutil
+from pathlib import Path
+
 import optuna
+from conftest import TESTS
 from simulated import Surface, kept, tune
 
 from threadbench._machine.identity import Machine
@@ -55,3 +59,18 @@ def test_no_point_is_tried_twice_even_across_a_resume(tmp_path):
     assert [trial.state for trial in study.trials] == [optuna.trial.TrialState.COMPLETE] * len(
         tried
     )
+
+
+def test_a_stored_study_opens_with_all_its_trials():
+    dimensions = (
+        Dimension("intra_op", (1, 2), 2),
+        Dimension("blas", (1, 2), 2),
+        Dimension("wait", (None, "sleep", "spin")),
+        Dimension("heap", (None, "keep")),
+        Dimension("huge_pages", (None, True)),
+    )
+    journal = Path(shutil.copy(TESTS / "samples/study-format-1.optuna", "."))
+    search = Search(Space(dimensions, 2), [], 0, journal)
+    leaders = [point for point, _ in search.leaders()]
+    assert len(search) == 7 and {"blas": 1} in leaders
+    assert {"blas": 1, "heap": "keep", "huge_pages": True} in leaders

@@ -217,6 +217,8 @@ def _curves(document: Document, metric: str | None) -> Figure:
         line[0].set_ylabel(_literal(layer.y_name))
     for phase, top, bottom in zip(phases, grid[0], grid[-1], strict=True):
         top.set_title(_literal(phase))
+        if bottom is not top and layers[0].x_name:  # a point may have a time and no speedup
+            bottom.sharex(top)
         bottom.set_xlabel(_literal(layers[0].x_name or ""))
     if layers[0].x_name is not None:
         entries = {
