@@ -53,9 +53,10 @@ def tuning(argv: list[str], folder: str) -> str:
     printed: set[bytes] = set()
     stock, profile = run(argv, printed), f"{folder}/profile.toml"
     started = perf_counter()
-    result = tb.tune(
-        argv, budget=40 * stock, check=".+", out=f"{folder}/result.json", save_profile=profile
-    )
+    tune = partial(tb.tune, argv, check=".+", out=f"{folder}/result.json", save_profile=profile)
+    result = tune(budget=40 * stock)
+    if not result.complete:  # as when stock is erratic, and its slow runs use up the budget
+        result = tune(resume=True)
     spent = (perf_counter() - started) / stock
     sides = {
         "stock": partial(run, argv, printed),
