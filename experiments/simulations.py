@@ -59,9 +59,9 @@ def tuner() -> None:
                 f" (median), {statistics.fmean(needed):.0f} (mean)"
             )
     claims = sum(
-        tune(Surface(64, seed, flat=True, noise=0.08), seed)[0].confirmed for seed in range(200)
+        tune(Surface(64, seed, flat=True, noise=0.08), seed)[0].confirmed for seed in range(1000)
     )
-    print(f"flat, with 8% noise: a gain is claimed for {claims} seeds of 200")
+    print(f"flat, with 8% noise: a gain is claimed for {claims} seeds of 1000")
 
 
 def intervals() -> None:
