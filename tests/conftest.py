@@ -41,6 +41,12 @@ def needs_cpus(count):
     return pytest.mark.skipif(cpu_budget().count < count, reason=f"needs {count} CPUs")
 
 
+def needs_kernels():
+    from threadbench.kernels._native import library
+
+    return pytest.mark.skipif(not library.is_available(), reason="needs the compiled kernels")
+
+
 def toy(name):
     return f"{TOYS}:{name}"
 

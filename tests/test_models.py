@@ -8,17 +8,24 @@ from torch import nn
 from toy_workloads import small_net
 
 import threadbench as tb
-from threadbench._workloads.conv_router import ConvRouter
+from threadbench._model_knobs.router import Router, Tally
 from threadbench._workloads.device import Device
 from threadbench._workloads.model_jobs import model_jobs, on_device
 from threadbench._workloads.models import images
-from threadbench.kernels import _winograd
+from threadbench.kernels import _shape, _winograd
+from threadbench.kernels._native import library
 
 KNOBS = [
     {"memory_format": "channels_last"},
     {"conv": "im2col"},
     {"conv": "direct"},
     {"conv": "winograd"},
+    {"linear": "blas"},
+    {"linear": "onednn"},
+    {"fuse": True},
+    {"fuse": True, "conv": "direct"},
+    {"fuse": True, "conv": "im2col"},
+    {"fuse": True, "linear": "onednn", "conv": "winograd", "workers": 2},
     {"workers": 2},
     {"workers": 3, "intra_op": 1},
     {"micro_batch": 2},
@@ -68,8 +75,12 @@ def test_the_convolution_asked_for_is_the_one_that_runs():
     assert ran["mkldnn_convolution"] == 2
     assert not any("slow_conv" in name for name in ran)
     ran = operators(small_net(8), "winograd")
-    assert ran["WinogradConvolution"] == ran["WinogradConvolutionBackward"] == 1
-    assert ran["mkldnn_convolution"] == 1  # the layer with three channels
+    if library.is_available():
+        assert ran["CompiledConvolution"] == ran["CompiledConvolutionBackward"] == 2
+        assert not any("convolution" in name or "slow_conv" in name for name in ran)
+    else:
+        assert ran["WinogradConvolution"] == ran["WinogradConvolutionBackward"] == 1
+        assert ran["mkldnn_convolution"] == 1  # the layer with three channels
 
 
 def test_direct_is_direct_where_torch_would_choose_im2col():
@@ -101,11 +112,11 @@ def test_a_convolution_that_could_not_be_routed_is_reported():
 )
 def test_routing_other_convolutions(layer, algorithm):
     inputs = torch.randn(2, 4, *[7] * (layer.weight.dim() - 2))
-    model, ran = tb.Model(layer, inputs, lambda output: output.square().sum()), Counter()
+    model, ran = tb.Model(layer, inputs, lambda output: output.square().sum()), Tally()
     assert_same(results(model, tb.Settings(conv=algorithm)), results(model))
-    with ConvRouter(algorithm, ran):
+    with Router(tb.Settings(conv=algorithm), ran):
         layer(inputs)
-    assert ran == {algorithm: 1}
+    assert ran.convolutions == {algorithm: 1}
 
 
 @given(
@@ -120,7 +131,9 @@ def test_winograd_matches_a_float64_convolution(shape, padding, tiles):
     gradient = torch.randn(expected.shape)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(_winograd, "_TILES_A_THREAD", tiles)
-        found = _winograd.convolve(*leaves, padding)
+        found = _winograd.convolve(
+            *leaves, _shape.checked(shape, (4, shape[1], 3, 3), 1, padding, 1, 1)
+        )
         gradients = torch.autograd.grad(found, leaves, gradient)
     assert_same(
         [found, *gradients], [expected, *torch.autograd.grad(expected, leaves, gradient)], 2e-5

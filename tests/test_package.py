@@ -10,8 +10,8 @@ from threadbench._settings.knobs import KNOBS
 
 PACKAGE = Path(tb.__file__).parent
 LAYERS = [
-    "_cli", "_studies", "_report", "_search", "_measure", "_workloads", "_records", "kernels",
-    "_runtimes", "_settings", "_machine", "_errors",
+    "_cli", "_studies", "_report", "_search", "_measure", "_workloads", "_records",
+    "_model_knobs", "kernels", "_runtimes", "_settings", "_machine", "_errors",
 ]  # fmt: skip
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from conftest import needs_cpus, python, toy
+from conftest import needs_cpus, python, script, toy
 
 import threadbench as tb
 from threadbench._measure import allot
@@ -152,3 +152,18 @@ def test_a_callable_that_cannot_travel_fails_at_once():
 def test_a_budget_cuts_even_a_call_that_is_running():
     result = tb.sweep(lambda: time.sleep(10_000), budget=3, timeout="1h", progress=False)
     assert not result.complete and result.rows == []
+
+
+def test_a_parameter_keeps_a_name_that_a_later_knob_has():
+    script("def own(fuse='a', linear=0): assert fuse in 'ab' and linear in (0, 7)", "own.py")
+    given = {"fuse": "a,b", "linear": 7}
+    rows = tb.sweep("own.py:own", params=given, tune=False, progress=False).rows
+    found = [(row["params"], row["settings"], row["status"]) for row in rows]
+    assert found == [({"fuse": each, "linear": 7}, {}, "ok") for each in "ab"]
+
+
+def test_that_name_is_the_knobs_where_there_is_no_such_parameter():
+    options = {"params": {"linear": "onednn"}, "phase": "forward", "progress": False}
+    request = tb.sweep(toy("small_net"), dry_run=True, **options)._document.request
+    assert "linear" not in request["params"]
+    assert request["knobs"] == {"linear": ["onednn"]} and not request["tune"]

@@ -58,7 +58,8 @@ def command(
 
     sweep = Sweep(
         options.target_of(context, target),
-        ({"batch": batch}, assignments(given or ()), knobs),
+        ({"batch": batch}, assignments(given or ())),
+        knobs,
         Request.parse(budget, timeout, seed, out, resume, is_command=True),
         phase=phase,
         device=device,

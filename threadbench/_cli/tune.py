@@ -84,7 +84,8 @@ def command(
     profile.check_replaceable(save_profile or files.unused(profile.DEFAULT_PATH))
     tune = Tune(
         options.target_of(context, target),
-        ({"batch": batch}, assignments(given or ()), knobs),
+        ({"batch": batch}, assignments(given or ())),
+        knobs,
         Request.parse(budget, timeout, seed, out, resume, is_command=True),
         phase=phase,
         backend=backend,

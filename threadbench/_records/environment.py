@@ -10,9 +10,10 @@ from importlib import metadata
 
 import threadbench
 from threadbench._machine.identity import local_machine
-from threadbench._records.schema import Environment, Runtime
+from threadbench._records.schema import Environment, Kernels, Runtime
 from threadbench._runtimes import registry
 from threadbench._settings.variables import relevant
+from threadbench.kernels._native import library
 
 
 def _software() -> dict[str, str]:
@@ -31,6 +32,13 @@ def _commit() -> str | None:
     except (OSError, subprocess.TimeoutExpired):
         return None
     return None if done.returncode else done.stdout.strip()
+
+
+def _kernels() -> Kernels:
+    chosen = library.chosen()
+    if isinstance(chosen, library.Absence):
+        return Kernels(reason=chosen.reason, remedy=chosen.remedy)
+    return Kernels(chosen.variant.name)
 
 
 def loaded_runtimes() -> list[Runtime]:
@@ -57,4 +65,5 @@ def local_environment() -> Environment:
         software=_software(),
         env=relevant(os.environ),
         machine=local_machine(),
+        kernels=_kernels(),
     )

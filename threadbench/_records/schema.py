@@ -125,6 +125,14 @@ class Runtime(Struct, frozen=True, kw_only=True):
     path: str | None = None
 
 
+class Kernels(Struct, frozen=True, omit_defaults=True):
+    """The compiled kernels' instruction set, or why there are none and how to get them."""
+
+    variant: str | None = None
+    reason: str | None = None
+    remedy: str | None = None
+
+
 class Environment(Struct, frozen=True, kw_only=True):
     host: str | None = None
     commit: str | None = None
@@ -132,6 +140,7 @@ class Environment(Struct, frozen=True, kw_only=True):
     env: dict[str, str] = {}
     machine: Machine
     runtimes: list[Runtime] = []
+    kernels: Kernels | None = None
 
 
 class Document(Struct, kw_only=True):

@@ -7,7 +7,7 @@ import textwrap
 from msgspec.structs import replace
 
 from threadbench._machine.identity import Machine
-from threadbench._records.schema import Document, Environment
+from threadbench._records.schema import Document, Environment, Kernels
 from threadbench._report import text
 
 _WIDEST_FIRST = (
@@ -49,6 +49,8 @@ def _two_lines(environment: Environment) -> list[str]:
         for name, version in environment.software.items()
         if name == "python" or name in loaded
     ]
+    if "torch" in loaded and environment.kernels and environment.kernels.variant:
+        software.append(f"{environment.kernels.variant} kernels")
     threads = {each.knob: each.threads for each in environment.runtimes}
     stock = [f"{knob}={count}" for knob, count in threads.items()]
     stock += [f"{name}={value}" for name, value in environment.env.items()]
@@ -149,6 +151,13 @@ def hardware_lines(machine: Machine) -> list[str]:
     )
 
 
+def _kernel_lines(kernels: Kernels) -> list[str | None]:
+    if kernels.variant:
+        return [f"compiled, {kernels.variant}"]
+    remedy = kernels.remedy and f"to get them: {kernels.remedy}"
+    return [kernels.reason and f"none compiled, so torch stands in: {kernels.reason}", remedy]
+
+
 def software_lines(environment: Environment) -> list[str]:
     runtimes: list[str | None] = []
     for each in environment.runtimes:
@@ -168,6 +177,7 @@ def software_lines(environment: Environment) -> list[str]:
     return _section(
         {
             "Runtimes": runtimes or ["none installed"],
+            "Kernels": _kernel_lines(environment.kernels or Kernels()),
             "Variables": variables or ["no thread variable is set"],
             "GPUs": gpus or ["none that torch sees"],
         }

@@ -42,6 +42,20 @@ def _gaps(missing: list[Missing], rows: list[Row]) -> str:
     return "; ".join(f"{'/'.join(phases)} {at}".strip() for at, phases in gaps.items())
 
 
+def _missing_kernels(document: Document) -> list[str]:
+    """Only where they could have been used."""
+    places = {
+        row.environment for row in document.rows if row.backend == "torch" or "conv" in row.settings
+    }
+    kernels = (each.kernels for key, each in document.environments.items() if key in places)
+    return [
+        "The compiled kernels are missing, so conv=winograd is slower and fuse is off:"
+        f" {each.reason}." + (f" To get them: {each.remedy}." if each.remedy else "")
+        for each in dict.fromkeys(kernels)
+        if each and each.reason
+    ]
+
+
 def lines(document: Document) -> list[str]:
     found = _troubles(document)
     readings = [each for row in document.rows for each in row.observed]
@@ -50,6 +64,7 @@ def lines(document: Document) -> list[str]:
     if tf32 := {each.library: each.value for each in readings if each.knob == "tf32"}:
         states = (f"{'on' if on else 'off'} in {name}" for name, on in tf32.items())
         found.append(f"TF32 on the GPU: {', '.join(states)}.")
+    found += _missing_kernels(document)
     if document.missing:
         found.append(f"Not measured: {_gaps(document.missing, document.rows)}.")
     return found + document.warnings

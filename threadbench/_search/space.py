@@ -13,6 +13,7 @@ from threadbench._settings.knobs import KNOBS, POOL_KNOBS, THREAD_KNOBS
 from threadbench._settings.variables import allocator_library
 
 Point = dict[str, Any]  # only what differs from stock
+_AS_STOCK = ("contiguous", "blas", False)  # values that ask for what happens anyway
 _MICRO_BATCHES = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 
 
@@ -140,7 +141,7 @@ def space_for(
                 _counts(knob, [n for n in _MICRO_BATCHES if n < (batch or 512)], batch or 512)
             )
         else:
-            found.append(Dimension(knob, (None, *(c for c in choices if c != "contiguous"))))
+            found.append(Dimension(knob, (None, *(c for c in choices if c not in _AS_STOCK))))
     return Space(tuple(each for each in found if len(each.values) > 1), budget)
 
 
@@ -171,7 +172,7 @@ def guesses(space: Space, machine: Machine) -> list[Point]:
     cores = max(1, budget // (machine.threads_per_core or 1))
     memory = {"heap": "keep", "huge_pages": True}
     layout = memory | {"memory_format": "channels_last"}
-    fastest = layout | {"conv": "winograd"}
+    fastest = layout | {"conv": "winograd", "linear": "onednn", "fuse": True}
     # Pools that take turns spin against each other, and those under a user's pool multiply.
     one_pool = {"blas": 1, "openmp": 1, "intra_op": cores}
     half = dict.fromkeys(POOL_KNOBS, max(1, cores // 2))
@@ -188,6 +189,10 @@ def guesses(space: Space, machine: Machine) -> list[Point]:
             memory,
             {"wait": "sleep"},
         ]
+    if "linear" in space and "conv" in space:  # where MKL is at its best, oneDNN may lose
+        wanted.insert(1, fastest | {"linear": None})
+    elif "linear" in space:
+        wanted.insert(0, fastest)
     if "workers" in space:
         wanted.append(fastest | {"workers": cores})
     if "micro_batch" in space:

@@ -37,6 +37,7 @@ class Knob:
     kind: Literal["live", "start-up", "workload", "scaling"]
     help: str
     choices: tuple[Any, ...] = ()
+    yields_name: bool = False  # to a user's parameter or placeholder, which may be older than it
 
     @property
     def usage(self) -> str:
@@ -109,6 +110,13 @@ KNOBS: dict[str, Knob] = {
         Knob("allocator", "start-up", "A malloc to preload", ("jemalloc", "tcmalloc")),
         Knob("memory_format", "workload", "Layout of images", ("contiguous", "channels_last")),
         Knob("conv", "workload", "Convolution algorithm", ("im2col", "direct", "winograd")),
+        Knob("linear", "workload", "What runs dense layers", ("blas", "onednn"), yields_name=True),
+        Switch(
+            "fuse",
+            "workload",
+            "Batch norm, skips, ReLU and pooling in one kernel",
+            yields_name=True,
+        ),
         Count("workers", "workload", "Threads that split the batch among them"),
         Count("micro_batch", "workload", "Samples processed at a time", most=2**31),
         Knob("execution", "workload", "How ONNX Runtime runs branches", ("sequential", "parallel")),
@@ -117,6 +125,7 @@ KNOBS: dict[str, Knob] = {
         Count("nodes", "scaling", "Slurm nodes that those processes run on"),
     )
 }
+RESERVED = tuple(name for name, knob in KNOBS.items() if not knob.yields_name)
 POOL_KNOBS = ("intra_op", "blas", "openmp", "numba")
 THREAD_KNOBS = (*POOL_KNOBS, "inter_op")
 

@@ -27,6 +27,8 @@ class Settings:
     allocator: str | None = None
     memory_format: str | None = None
     conv: str | None = None
+    linear: str | None = None
+    fuse: bool | None = None
     workers: int | None = None
     micro_batch: int | None = None
     execution: str | None = None

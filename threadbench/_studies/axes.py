@@ -14,7 +14,7 @@ from threadbench._machine.budget import cpu_budget
 from threadbench._machine.sysfs import format_cpus
 from threadbench._measure import slurm
 from threadbench._measure.forecast import Params, is_size
-from threadbench._settings.knobs import KNOBS, STOCK
+from threadbench._settings.knobs import KNOBS, RESERVED, STOCK
 from threadbench._settings.ranges import expand
 from threadbench._settings.settings import Settings
 from threadbench._settings.variables import startup_variables
@@ -59,16 +59,25 @@ class Axes:
     knobs: dict[str, list[Any]]  # None stands for stock
 
     @classmethod
-    def parse(cls, target: Target, *sources: Mapping[str, Any] | None) -> Axes:
-        """Sort what was given into knobs and parameters, and check all that needs no worker."""
+    def parse(
+        cls,
+        target: Target,
+        *sources: Mapping[str, Any] | None,
+        as_knobs: Mapping[str, Any] | None = None,
+    ) -> Axes:
+        """Sort what was given into knobs and parameters, and check all that needs no worker.
+
+        In ``sources``, a name that a knob yields is a parameter until ``typed`` knows better.
+        """
         given: dict[str, Any] = {}
-        for name, value in (item for source in sources for item in (source or {}).items()):
+        for name, value in (item for each in (*sources, as_knobs) for item in (each or {}).items()):
             if value is not None and name in given:
                 raise InputError(f"{name} is given twice: list its values once")
             if value is not None:
                 given[name] = value
+        surely_knobs = {*RESERVED, *(k for k, v in (as_knobs or {}).items() if v is not None)}
         # In a command, {workers} is the user's own knob, and has nothing to do with ours.
-        knobs = [name for name in KNOBS if name in given]
+        knobs = [name for name in KNOBS if name in given and name in surely_knobs]
         for name in set(knobs) & set(placeholders(target.argv)):
             if KNOBS[name].kind != "workload":
                 raise InputError(
@@ -88,12 +97,14 @@ class Axes:
         params = {
             name: _distinct([signature.value(name, value) for value in values])
             for name, values in self.params.items()
+            if not signature.leaves_to_knob(name)
         }
+        left = {n: _knob_values(n, values) for n, values in self.params.items() if n not in params}
         signature.check_complete(set(params))
         batch = signature.parameters.get("batch")
         if batch and "batch" not in params and type(batch.default) is int and batch.default > 0:
             params = {"batch": [batch.default]} | params
-        return Axes(params, self.knobs)
+        return Axes(params, self.knobs | left)
 
     @property
     def size(self) -> int:
@@ -154,9 +165,14 @@ def _how_to_offer(knob: str, offers: Mapping[str, Offer], target: Target) -> str
     if target.argv:
         return f"put {{{knob}}} in the command, where it takes such a value"
     if not any(offer.is_model for offer in offers.values()):
-        return f"give it a parameter named {knob}, or return a tb.Model"
+        own = f"give it a parameter named {knob}, or " if knob in RESERVED else ""
+        return f"{own}return a tb.Model"
     if knob in ("workers", "micro_batch"):
         return "that needs independent_samples=True, and no batch norm in training"
+    if knob == "linear":
+        return "it has no float32 dense layer"
+    if knob == "fuse":
+        return "that needs the compiled kernels, and a float32 convolution with a step to fuse"
     return "it has no convolution"
 
 

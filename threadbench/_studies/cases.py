@@ -59,16 +59,18 @@ def entries_of(suite: Suite) -> list[Entry]:
     for benchmark in suite.benchmarks:
         with benchmark.at("target"):
             target = resolve(benchmark.target, suite.folder)
-        for table in ("params", "settings"):
-            for name, given in getattr(benchmark, table).items():
-                with benchmark.at(f"{table}.{name}"):
-                    axes.Axes.parse(target, {name: given})
+        for name, given in benchmark.params.items():
+            with benchmark.at(f"params.{name}"):
+                axes.Axes.parse(target, {name: given})
+        for name, given in benchmark.settings.items():
+            with benchmark.at(f"settings.{name}"):
+                axes.Axes.parse(target, as_knobs={name: given})
         with benchmark.at("device"):
             device = one_device(benchmark.device)
         with benchmark.at("backend"):
             backend = axes.one_backend(benchmark.backend)
         with benchmark.at():
-            asked = axes.Axes.parse(target, benchmark.params, benchmark.settings)
+            asked = axes.Axes.parse(target, benchmark.params, as_knobs=benchmark.settings)
             asked.check_together()
             if (points := points + asked.size) > MAX_POINTS:
                 raise InputError(
@@ -116,7 +118,7 @@ def typed(engine: Engine, entry: Entry) -> Entry:
         signature = survey.signature(engine, entry.stock)
     for name, given in entry.axes.params.items():
         with entry.at(f"params.{name}"):
-            for value in given:
+            for value in () if signature.leaves_to_knob(name) else given:
                 signature.value(name, value)
     with entry.at("params"):
         return replace(entry, axes=entry.axes.typed(signature))

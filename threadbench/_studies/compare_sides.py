@@ -28,21 +28,26 @@ class Change:
     """The knobs and parameters that one side sets."""
 
     given: dict[str, Any] = field(default_factory=dict)
+    knobs: frozenset[str] = frozenset()  # those that are sure not to be parameters
 
     @classmethod
     def parse(cls, given: Given) -> Change:
         """From ``Settings``, a mapping, or texts: ``blas=1,heap=keep``, or a profile's path."""
-        if given is None or isinstance(given, Settings | Mapping):
-            return cls(values(given) if isinstance(given, Settings) else dict(given or {}))
+        if isinstance(given, Settings):
+            return cls(values(given), frozenset(values(given)))
+        if given is None or isinstance(given, Mapping):
+            return cls(dict(given or {}))
+        knobs: set[str] = set()
         found: dict[str, Any] = {}
         pairs = []
         for text in [given] if isinstance(given, str) else given:
             if text.endswith(".toml") and "=" not in text:
                 read = profile.read(text)
                 found |= read.settings | read.params
+                knobs |= read.settings.keys() - read.params.keys()
             elif text != STOCK:
                 pairs += re.split(r"[,\s]+(?=[\w-]+=)", text.strip())
-        return cls(found | assignments(pairs, "--a or --b"))
+        return cls(found | assignments(pairs, "--a or --b"), frozenset(knobs))
 
     def __str__(self) -> str:
         return spell_all(self.given) or STOCK
@@ -53,7 +58,8 @@ class Change:
         # Any other value is for a parameter of the user's that has the same name.
         backend = checked(given.pop("backend")) if given.get("backend") in NAMES else entry.backend
         single = {name: v if isinstance(v, str) else [v] for name, v in given.items()}
-        own = axes.Axes.parse(entry.target, single)
+        knobs = {name: single.pop(name) for name in self.knobs}
+        own = axes.Axes.parse(entry.target, single, as_knobs=knobs)
         for name, listed in (own.params | own.knobs).items():
             if len(listed) > 1:
                 raise InputError(f"a side takes one value of {name}: list several with --set")
@@ -71,12 +77,11 @@ def check_changes(entry: Entry, changes: Sequence[Change]) -> None:
 def _points(entry: Entry, shared: Entry) -> list[tuple[dict[str, Any], Settings]]:
     """A side's points, in an order that depends only on what both sides share."""
 
-    def ordered(own: dict[str, list[Any]], first: Mapping[str, object]) -> dict[str, list[Any]]:
-        return {name: own[name] for name in (*first, *own)}
+    def ordered(own: dict[str, list[Any]]) -> dict[str, list[Any]]:
+        names = (*shared.axes.params, *shared.axes.knobs, *own)
+        return {name: own[name] for name in names if name in own}
 
-    asked = axes.Axes(
-        ordered(entry.axes.params, shared.axes.params), ordered(entry.axes.knobs, shared.axes.knobs)
-    )
+    asked = axes.Axes(ordered(entry.axes.params), ordered(entry.axes.knobs))
     return [(point, each) for point in asked.as_listed() for each in asked.every_setting()]
 
 
@@ -109,7 +114,7 @@ def cases_of(
     for label, offers in zip(labels, jobs, strict=True):
         if alone := [job for job in offers if job not in common]:
             recorder.warn(f"Only {label} has {', '.join(alone)} in {shared.name}: not compared.")
-    varied = [name for name, listed in shared.axes.knobs.items() if len(listed) > 1]
+    varied = [name for name, listed in sides[0].axes.knobs.items() if len(listed) > 1]
     return [
         Case(
             f"{key}.{number}",

@@ -110,6 +110,16 @@ def _binding(environment: Environment, affinity: list[int] | None) -> Iterator[F
         )
 
 
+def _missing_kernels(environment: Environment) -> Iterator[Finding]:
+    if (kernels := environment.kernels) and kernels.reason and kernels.remedy:
+        yield Finding(
+            "no-kernels",
+            "threadbench's compiled kernels are missing: conv=winograd is slower, and fuse is off",
+            kernels.reason,
+            kernels.remedy,
+        )
+
+
 def check(environment: Environment, affinity: list[int] | None) -> list[Finding]:
     """``affinity`` is that of a process that has imported the runtimes."""
     return [
@@ -118,4 +128,5 @@ def check(environment: Environment, affinity: list[int] | None) -> list[Finding]
         *_over_budget(environment),
         *_forced_kernels(environment.env, environment.machine),
         *_spinning(environment),
+        *_missing_kernels(environment),
     ]

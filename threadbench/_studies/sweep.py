@@ -36,6 +36,7 @@ class Sweep(Study):
         self,
         target: str | Callable[..., Any] | Sequence[str],
         given: Sequence[Mapping[str, Any] | None],
+        knobs: Mapping[str, Any],
         request: Request,
         *,
         phase: Any,
@@ -44,11 +45,11 @@ class Sweep(Study):
         tune: bool,
     ) -> None:
         self.target = resolve(target)
-        self._axes = axes.Axes.parse(self.target, *given)
+        self._axes = axes.Axes.parse(self.target, *given, as_knobs=knobs)
         self._axes.check_together()
         self._phases, self._devices = axes.names("phase", phase), axes.device_names(device)
         self._backends = axes.backend_names(backend)
-        self._tune = tune and not self._axes.knobs and len(self._backends) == 1
+        self._tune = tune and len(self._backends) == 1
         if "ranks" in self._axes.knobs:
             self._phases = self._phases or ["step"]
         super().__init__("sweep", self.target.short_name, request)
@@ -96,6 +97,7 @@ class Sweep(Study):
 
     def _begin(self, engine: Engine) -> None:
         self._axes = self._axes.typed(survey.signature(engine))
+        self._tune = self._tune and not self._axes.knobs
         self.recorder.begin(
             {
                 "target": self.target.name,
@@ -272,7 +274,8 @@ def sweep(
     axes.check_keywords(knobs)
     study = Sweep(
         target,
-        ({"batch": batch}, params, knobs),
+        ({"batch": batch}, params),
+        knobs,
         Request.parse(budget, timeout, seed, out, resume),
         phase=phase,
         device=device,

@@ -43,6 +43,7 @@ class Tune(Study):
         self,
         target: str | Callable[..., Any] | Sequence[str],
         given: Sequence[Mapping[str, Any] | None],
+        knobs: Mapping[str, Any],
         request: Request,
         *,
         phase: str | None,
@@ -56,7 +57,7 @@ class Tune(Study):
         trials: int,
     ) -> None:
         self.target = resolve(target)
-        self._axes, self._phase = axes.Axes.parse(self.target, *given), phase
+        self._axes, self._phase = axes.Axes.parse(self.target, *given, as_knobs=knobs), phase
         self._backend = axes.one_backend(backend)
         if {"ranks", "nodes"} & set(self._axes.knobs) or (
             "instances" in self._axes.knobs and objective != "throughput"
@@ -187,7 +188,7 @@ class Tune(Study):
         inter_op = subject.engine.ask(survey.SEARCH_STOCK, "inter_op")
         knobs = offer.knobs | ({"instances": ()} if self._objective.name == "throughput" else {})
         space = space_for(machine, runtimes, knobs, batch, inter_op, thorough=True)
-        space = space.without(offer.ignores + offer.unused)
+        space = space.without({*offer.ignores, *offer.unused, *subject.params})
         own = {name: values for name, values in asked.params.items() if len(values) > 1}
         return narrowed(space, asked.knobs | own, subject.params)
 
@@ -279,7 +280,8 @@ def tune(
         profile.check_replaceable(save_profile)
     study = Tune(
         target,
-        ({"batch": batch}, params, knobs),
+        ({"batch": batch}, params),
+        knobs,
         Request.parse(budget, timeout, seed, out, resume),
         phase=phase,
         backend=backend,

@@ -19,6 +19,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
 from threadbench._errors import InputError, Unsupported
+from threadbench._model_knobs import router
 from threadbench._settings.settings import Settings
 from threadbench._workloads.backends import BACKENDS
 from threadbench._workloads.device import Device
@@ -32,7 +33,7 @@ from threadbench._workloads.passes import (
     tensors,
     why_not_split,
 )
-from threadbench.kernels import _direct
+from threadbench.kernels import _kept
 
 # How many tensors the size of the largest activation are alive at the peak: a layer's input and
 # output with oneDNN's reordered copy in inference, and two gradients beside all that is saved.
@@ -81,19 +82,9 @@ class ModelJob(Job):
 
     def offer(self) -> Offer:
         module, batch = self.model.module, batch_size(self.model)
-        knobs: dict[str, tuple[Any, ...]] = {}
-        kinds = (torch.nn.Conv1d, torch.nn.Conv2d, torch.nn.Conv3d)
-        layers = [layer for layer in module.modules() if isinstance(layer, kinds)]
-        weights = [layer.weight for layer in layers]
-        if layers:
-            onednn = [layer for layer in layers if _direct.serves(layer.weight.dtype)]
-            knobs["conv"] = ("im2col", "direct") if onednn else ("im2col",)
-            if any(
-                c.kernel_size == (3, 3) and max(*c.stride, *c.dilation, c.groups) == 1
-                for c in onednn
-            ):
-                knobs["conv"] += ("winograd",)
-        if any(weight.dim() > 3 for weight in weights):
+        knobs = self._routed_knobs()
+        kinds = (torch.nn.Conv2d, torch.nn.Conv3d)
+        if any(isinstance(layer, kinds) for layer in module.modules()):
             knobs["memory_format"] = ("contiguous", "channels_last")
         if why_not_split(self.model, self.training) is None:
             knobs |= {"workers": (), "micro_batch": ()}
@@ -107,6 +98,14 @@ class ModelJob(Job):
             input_bytes=inputs // batch,
             ignores=() if self.training else ("ranks",),
         )
+
+    def _routed_knobs(self) -> dict[str, tuple[Any, ...]]:
+        """The values of conv, linear and fuse that can act, from one pass under all of them."""
+        passes = Passes(self.model, router.SURVEY, training=False)
+        with contextlib.nullcontext() if self.training else evaluating(self.model.module):
+            passes.forward()
+        _kept.forget()
+        return passes.tally.offered(self.training)
 
     def on_backend(self, name: str) -> Job:
         home = import_module(f"threadbench._workloads.backends.{BACKENDS[name].home}")
@@ -176,6 +175,7 @@ class ModelJob(Job):
                 yield
         finally:
             vars(self).pop("_passes", None)
+            _kept.forget()
             module.zero_grad()
             for weight, stride in strides:  # the module may serve other settings next
                 if weight.stride() != stride:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import chain, pairwise
 from time import perf_counter
@@ -14,12 +13,14 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from threadbench._errors import InputError
+from threadbench._model_knobs import router
+from threadbench._model_knobs.eligibility import is_float32, is_unobserved
 from threadbench._runtimes.observe import reading
 from threadbench._runtimes.parallel import Allowance, fan_out
 from threadbench._settings.knobs import POOL_KNOBS
 from threadbench._settings.settings import Settings
-from threadbench._workloads.conv_router import ConvRouter
 from threadbench._workloads.model import Model
+from threadbench.kernels._native import library, pixels
 
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
@@ -66,9 +67,17 @@ def _laid_out(tensor: Tensor, name: str) -> Tensor:
     return tensor.contiguous(memory_format=layout)
 
 
+def _can_be_interleaved(tensor: Tensor) -> bool:
+    """By the compiled kernel, which is several times quicker than torch's copy."""
+    is_data = is_float32(tensor) and not tensor.requires_grad
+    return is_data and tensor.dim() == 4 and library.is_available() and is_unobserved()
+
+
 def lay_out(module: torch.nn.Module, name: str) -> None:
-    for tensor in chain(module.parameters(), module.buffers()):
-        tensor.data = _laid_out(tensor.data, name)
+    for layer in module.modules():
+        for tensor in chain(layer._parameters.values(), layer._buffers.values()):
+            if tensor is not None and _laid_out(tensor, name) is not tensor:
+                tensor.data = _laid_out(tensor.data, name)
 
 
 def _even_slices(whole: slice, parts: int) -> list[slice]:
@@ -92,7 +101,7 @@ class Passes:
         self.batch = batch_size(model)
         self.backward_seconds = 0.0
         self.wait: Callable[[], object] = lambda: None  # for a device to finish its queue
-        self._ran: Counter[str] = Counter()
+        self.tally = router.Tally()
         micro = _even_slices(
             slice(0, self.batch), -(-self.batch // (settings.micro_batch or 2**62))
         )
@@ -118,14 +127,17 @@ class Passes:
             if self._split and tensor.dim() and len(tensor) == self.batch:
                 tensor = tensor[part]
             layout = self.settings.memory_format
+            if layout == "channels_last" and _can_be_interleaved(tensor):
+                return pixels.channels_last(tensor)
             return _laid_out(tensor, layout) if layout else tensor
 
         inputs = self.model.inputs
         if self._split or self.settings.memory_format:
-            inputs = tree_map_only(Tensor, prepare, inputs)
-        if not self.settings.conv:
+            is_one = isinstance(inputs, Tensor)
+            inputs = prepare(inputs) if is_one else tree_map_only(Tensor, prepare, inputs)
+        if not router.has_work(self.settings):
             return call(self.model.module, inputs)
-        with ConvRouter(self.settings.conv, self._ran):
+        with router.Router(self.settings, self.tally):
             return call(self.model.module, inputs)
 
     def _loss(self, output: Any, part: slice) -> Tensor:
@@ -172,12 +184,10 @@ class Passes:
             images = [w for w in self.model.module.parameters() if w.dim() in _CHANNELS_LAST]
             held = all(_laid_out(weight, settings.memory_format) is weight for weight in images)
             found["memory_format"] = settings.memory_format if held else "mixed"
-        if settings.conv:
-            # Winograd leaves the layers that it cannot speed up to the direct algorithm.
-            allowed = {settings.conv, "direct"} if settings.conv == "winograd" else {settings.conv}
-            took = settings.conv in self._ran and set(self._ran) <= allowed
-            found["conv"] = settings.conv if took else "+".join(sorted(self._ran)) or "none"
+        found |= self.tally.read_back(settings)
         readings = [reading("model", knob, value) for knob, value in found.items()]
+        if self.tally.engines:
+            readings.append(reading("threadbench", "kernels", library.what_ran(self.tally.engines)))
         if settings.workers:
             readings.append(reading("model", "workers", max(map(len, self._rounds))))
         if settings.micro_batch:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from threadbench._errors import InputError, shown, unknown
-from threadbench._settings.knobs import KNOBS, Switch, count
+from threadbench._settings.knobs import KNOBS, RESERVED, Switch, count
 
 F = TypeVar("F", bound=Callable[..., Any])
 _CHOICES = "__threadbench_choices__"
@@ -45,6 +45,10 @@ class Signature:
     parameters: dict[str, Parameter] = field(default_factory=dict)
     offers: tuple[str, ...] = ()  # "device" and the workload knobs that it takes as parameters
     takes_any: bool = False
+
+    def leaves_to_knob(self, name: str) -> bool:
+        """Whether a name that was given as either a parameter or a knob is the knob's."""
+        return name in KNOBS and name not in self.parameters and not self.takes_any
 
     def value(self, name: str, given: Any) -> Any:
         """A value for a parameter, converted from text to the parameter's type."""
@@ -103,12 +107,12 @@ def signature_of(function: Callable[..., Any]) -> Signature:
     except ValueError:  # some built-in functions have none
         return Signature()
     named = {p.name: p for p in declared if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
-    for name in named.keys() & KNOBS.keys():
+    for name in named.keys() & RESERVED:
         if KNOBS[name].kind != "workload":
             raise InputError(
                 f"parameter {name} has the name of a knob, which is reserved: rename it"
             )
-    offers = tuple(name for name in named if name in KNOBS or name == "device")
+    offers = tuple(name for name in named if name in RESERVED or name == "device")
     for name in offers:
         if name != "device" and named[name].default is named[name].empty:
             raise InputError(f"parameter {name} offers a knob, so it needs a default for stock")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from typing import Any
 
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from threadbench._errors import InputError
 
 Array = NDArray[Any]
+_LINE_BYTES = 64
 
 
 def is_tensor(value: object) -> bool:
@@ -60,6 +62,15 @@ def tensor(array: Array) -> Any:
     if min(array.strides, default=0) < 0:
         array = array.copy()
     return torch.from_numpy(array if array.flags.writeable else np.asarray(_Writable(array)))
+
+
+def empty_channels_last(sizes: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
+    """A tensor for a result. NumPy asks for huge pages, so a large one has few page faults."""
+    size = math.prod(sizes) * dtype.itemsize
+    memory = np.empty(size + _LINE_BYTES, np.uint8)
+    start = -memory.ctypes.data % _LINE_BYTES
+    array = memory[start : start + size].view(dtype).reshape(sizes[0], *sizes[2:], sizes[1])
+    return tensor(array).movedim(-1, 1)
 
 
 def like(model: object, result: Any) -> Any:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Hashable, Mapping
 from statistics import median
 from time import perf_counter
+from typing import Any, TypeVar
 
 from threadbench._runtimes.rest import let_pools_rest
 from threadbench._runtimes.stack import own_stack
@@ -19,7 +20,8 @@ _MARGIN = 1.07
 _CLOSE = 1.4
 _HOPELESS = 2.0
 
-remembered: dict[Hashable, str] = {}
+Name = TypeVar("Name", bound=Hashable)
+remembered: dict[Hashable, Any] = {}
 
 
 def _typical_call(call: Callable[[], object], to_beat: float) -> float:
@@ -35,9 +37,9 @@ def _typical_call(call: Callable[[], object], to_beat: float) -> float:
     return median(times[1:])
 
 
-def _race(calls: Mapping[str, Callable[[], object]]) -> str:
+def _race(calls: Mapping[Name, Callable[[], object]]) -> Name:
     """Close rivals are timed a second time. The first, which is torch's own, has to be beaten."""
-    seconds: dict[str, float] = {}
+    seconds: dict[Name, float] = {}
     for name, call in calls.items():
         seconds[name] = _typical_call(call, min(seconds.values(), default=math.inf))
     best = min(seconds.values())
@@ -49,7 +51,9 @@ def _race(calls: Mapping[str, Callable[[], object]]) -> str:
     return min(close, key=seconds.__getitem__)
 
 
-def fastest(problem: Hashable, candidates: Callable[[], Mapping[str, Callable[[], object]]]) -> str:
+def fastest(
+    problem: Hashable, candidates: Callable[[], Mapping[Name, Callable[[], object]]]
+) -> Name:
     """The best candidate's name for this problem under the caller's thread limits."""
     import torch  # every choice has a candidate that runs on it
 
@@ -59,7 +63,8 @@ def fastest(problem: Hashable, candidates: Callable[[], Mapping[str, Callable[[]
         _threads.enclosing("blas"),
         torch.get_num_threads(),
     )
-    if (name := remembered.get(key)) is None:
+    name: Name | None = remembered.get(key)
+    if name is None:
         name = _race(candidates())
         if len(remembered) >= MAX_REMEMBERED:
             remembered.clear()

@@ -9,44 +9,27 @@ from typing import Any, TypeVar
 import numpy as np
 
 from threadbench._errors import InputError, unknown
-from threadbench.kernels import _choice, _shape, _tiled
+from threadbench.kernels import _algorithms, _choice, _shape, _tiled
+from threadbench.kernels._algorithms import Algorithm
 from threadbench.kernels._arrays import Array, arrays, like
-from threadbench.kernels._im2col import Im2col
 from threadbench.kernels._shape import Shape
-from threadbench.kernels._taps import Taps
 from threadbench.kernels._threads import Spread, last_run
 
 A = TypeVar("A")
 PerAxis = int | Sequence[int]
 ALGORITHMS = ("auto", "im2col", "direct", "winograd")
-_METHODS = {"im2col": Im2col(), "direct": Taps()}
-_WINOGRAD_CHANNELS = 16  # with fewer it is not even worth timing
 
 
 def _call(
-    name: str, step: str, shape: Shape, operands: tuple[Any, ...], spread: Callable[[], Spread]
+    algorithm: Algorithm,
+    step: str,
+    shape: Shape,
+    operands: tuple[Any, ...],
+    spread: Callable[[], Spread],
 ) -> Any:
-    if name != "im2col":
-        from threadbench.kernels._on_torch import WAYS
-
-        if WAYS[name].serves(shape, operands[0].dtype):
-            return getattr(WAYS[name], step)(shape, *operands)
-        if name == "winograd":
-            raise InputError(
-                "winograd needs float32, a 3x3 kernel, padding 0 or 1, and no stride,"
-                " dilation or groups:"
-                f" this is {operands[0].dtype} with weight {shape.weight} and {shape.geometry}"
-            )
-    return getattr(_tiled, step)(_METHODS[name], shape, *operands, spread())
-
-
-def _candidates(shape: Shape, dtype: np.dtype[Any]) -> list[str]:
-    from threadbench.kernels._on_torch import WAYS
-
-    names = [name for name, way in WAYS.items() if way.serves(shape, dtype)]
-    if "winograd" in names and min(shape.weight[:2]) < _WINOGRAD_CHANNELS:
-        names.remove("winograd")
-    return list(dict.fromkeys([*names, "im2col", *["direct"] * (shape.weight[1] == 1)]))
+    if algorithm.engine == "NumPy":
+        return getattr(_tiled, step)(algorithm.passes, shape, *operands, spread())
+    return getattr(algorithm.passes, step)(shape, *operands)
 
 
 def _run(
@@ -73,17 +56,26 @@ def _run(
             if isinstance(bias, np.ndarray)
             else result
         )
+    dtype = "float32" if operands[0].itemsize == 4 else "float64"
     if algorithm == "auto":
-        problem = step, shape, operands[0].dtype, operands[0].strides, operands[1].strides
-        algorithm = _choice.fastest(
+        problem = step, shape, dtype, operands[0].strides, operands[1].strides
+        chosen = _choice.fastest(
             problem,
             lambda: {
-                name: partial(_call, name, step, shape, operands, spread)
-                for name in _candidates(shape, operands[0].dtype)
+                each: partial(_call, each, step, shape, operands, spread)
+                for each in _algorithms.worth_timing(shape, dtype)
             },
         )
-    last_run.algorithm = algorithm
-    return _call(algorithm, step, shape, operands, spread)
+    elif named := _algorithms.for_arrays(algorithm, shape, dtype):
+        chosen = named
+    else:
+        raise InputError(
+            f"winograd needs {_algorithms.WINOGRAD_NEEDS}:"
+            f" this is {dtype} with weight {shape.weight} and {shape.geometry}"
+        )
+    last_run.algorithm = chosen.name
+    last_run.engine = chosen.engine
+    return _call(chosen, step, shape, operands, spread)
 
 
 def conv(

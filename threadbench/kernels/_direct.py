@@ -8,13 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from threadbench.kernels._shape import Geometry
+from threadbench.kernels._shape import Geometry, Shape
 
 aten = torch.ops.aten
-
-
-def serves(dtype: torch.dtype) -> bool:
-    return dtype == torch.float32 and bool(torch.backends.mkldnn.is_available())
 
 
 def channels_last(x: Tensor) -> Tensor:
@@ -75,8 +71,9 @@ class DirectConvolution(torch.autograd.Function):
         return *backward(gradient, x, weight, ctx.geometry, ctx.needs_input_grad[:3]), None
 
 
-def convolve(x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Any:
+def convolve(x: Tensor, weight: Tensor, bias: Tensor | None, shape: Shape) -> Any:
     """With autograd."""
+    geometry = shape.geometry
     if torch.is_grad_enabled() and not _chosen_by_torch(x, weight, geometry):
         return DirectConvolution.apply(x, weight, bias, geometry)  # type: ignore[no-untyped-call]
     return forward(x, weight, bias, geometry)

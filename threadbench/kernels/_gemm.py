@@ -76,9 +76,23 @@ def _inside_blas(a: Array, b: Array, out: Array, alpha: float, beta: float) -> N
     _on_numpy(a, b, out, alpha, beta, 1, min(threads, _threads.enclosing("blas") or threads))
 
 
+def _compiled(a: Array, b: Array, out: Array, alpha: float, beta: float) -> None:
+    from threadbench.kernels._native import products
+
+    products.multiply(a, b, out, alpha, beta)
+
+
+def _ways_for(a: Array, b: Array, out: Array) -> list[str]:
+    from threadbench.kernels._native import library, products
+
+    has_compiled = library.is_available() and products.serves(a, b, out)
+    return [name for name in _WAYS if name != "compiled" or has_compiled]
+
+
 # BLAS's own threads come last, since they spin on after a call.
 _WAYS: dict[str, Callable[..., None]] = {
     "torch": _on_torch,
+    "compiled": _compiled,
     "over the batch": partial(_on_numpy, workers=None, blas=None),
     "inside BLAS": _inside_blas,
 }
@@ -114,9 +128,9 @@ def batched_gemm(
 ) -> A:
     """``alpha * a @ b + beta * out`` over the last two axes, with the others broadcast.
 
-    ``algorithm`` is ``"numpy"``, ``"torch"``, or ``"auto"``, which times both once for each shape,
-    NumPy with threads over the batch and inside BLAS. ``workers`` threads split the batch, with
-    ``blas`` threads each. With ``beta=0`` what ``out`` holds is ignored, even NaN.
+    ``algorithm`` is ``"numpy"``, ``"torch"``, or ``"auto"``, which times both and the compiled
+    kernel once for each shape. ``workers`` threads split NumPy's batch, with ``blas`` threads each.
+    With ``beta=0`` what ``out`` holds is ignored, even NaN.
     """
     if algorithm not in ALGORITHMS:
         raise unknown("algorithm", algorithm, ALGORITHMS)
@@ -149,13 +163,14 @@ def batched_gemm(
         def trials() -> dict[str, Callable[[], None]]:
             scratch = np.zeros_like(result)
             return {
-                name: partial(way, left, right, scratch, alpha, beta and 1.0)
-                for name, way in _WAYS.items()
+                name: partial(_WAYS[name], left, right, scratch, alpha, beta and 1.0)
+                for name in _ways_for(left, right, result)
             }
 
         problem = (
             sizes,
             left.shape,
+            right.shape,
             left.strides,
             right.strides,
             result.strides,
@@ -164,6 +179,7 @@ def batched_gemm(
             not beta,
         )
         name = _choice.fastest(problem, trials)
+        _threads.last_run.engine = name if name in ("torch", "compiled") else "NumPy"
         _WAYS[name](left, right, result, alpha, beta)
     return like(a, result) if out is None else out
 

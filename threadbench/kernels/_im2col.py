@@ -54,3 +54,6 @@ class Im2col(Method):
         columns = _columns(patches, filters.shape[2])
         for rows, image in zip(_flat(gradient, 3), columns, strict=True):
             filters += rows @ image.swapaxes(1, 2)
+
+
+IM2COL = Im2col()

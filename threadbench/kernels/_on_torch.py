@@ -7,18 +7,16 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from threadbench.kernels import _direct, _winograd
-from threadbench.kernels._arrays import Array, tensor
+from threadbench.kernels._arrays import Array, empty_channels_last, tensor
 from threadbench.kernels._shape import Shape, Sizes
 from threadbench.kernels._winograd_tiles import OUT
 
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 _CHUNK_BYTES = 1 << 20  # for each thread
-_MOST_PATCH_BYTES = 256 << 20
 
 
 def _channels_last(array: Array) -> Tensor:
@@ -38,13 +36,13 @@ def _in_chunks(
     """``function`` over about so many images at a time, gathered in a channels-last result.
 
     malloc reuses small temporaries, where it faults large ones in afresh on every call. The one
-    large block comes from NumPy, which asks for huge pages.
+    large block is the result.
     """
     threads = torch.get_num_threads()
     step = -(-max(1, images) // threads) * threads
     if 2 * step > len(source):
         return function(source)
-    result = tensor(np.empty((sizes[0], *sizes[2:], sizes[1]), source.dtype)).movedim(-1, 1)
+    result = empty_channels_last(sizes, source.dtype)
     for first in range(0, len(source), step):
         result[first : first + step] = function(source[first : first + step])
     return result
@@ -54,11 +52,6 @@ class Stock:
     """What ``torch.nn.functional`` does."""
 
     convert = staticmethod(tensor)
-
-    def serves(self, shape: Shape, dtype: np.dtype[Any]) -> bool:
-        """In float64 torch builds the whole patch matrix at once, which may not fit."""
-        patches = shape.multiply_adds // shape.weight[0] * dtype.itemsize
-        return dtype == np.float32 or patches < _MOST_PATCH_BYTES
 
     def _forward(self, x: Tensor, weight: Tensor, bias: Tensor | None, shape: Shape) -> Any:
         return (torch.conv1d, torch.conv2d, torch.conv3d)[x.dim() - 3](
@@ -97,9 +90,6 @@ class Direct(Stock):
 
     convert = staticmethod(_channels_last)
 
-    def serves(self, shape: Shape, dtype: np.dtype[Any]) -> bool:
-        return dtype == np.float32 and _direct.serves(torch.float32)
-
     def _forward(self, x: Tensor, weight: Tensor, bias: Tensor | None, shape: Shape) -> Any:
         return _direct.forward(x, weight, bias, shape.geometry)
 
@@ -122,12 +112,7 @@ class Direct(Stock):
 
 
 class Winograd(Stock):
-    def serves(self, shape: Shape, dtype: np.dtype[Any]) -> bool:
-        stride, padding, dilation, groups = shape.geometry
-        plain = max(*stride, *dilation, groups, *padding) == 1
-        return (
-            plain and shape.kernel == (3, 3) and dtype == np.float32 and math.prod(shape.input) > 0
-        )
+    """F(4x4, 3x3) as a chain of torch calls, for where there are no compiled kernels."""
 
     def _images(self, shape: Shape) -> int:
         """For a chunk: a product is efficient once it has more tiles than channels."""
@@ -155,4 +140,6 @@ class Winograd(Stock):
         return _winograd.backward(tensor(gradient), tensor(x), None, shape.geometry.padding)[1]
 
 
-WAYS = {"torch": Stock(), "direct": Direct(), "winograd": Winograd()}
+STOCK = Stock()
+DIRECT = Direct()
+WINOGRAD = Winograd()

@@ -110,16 +110,14 @@ def _checked(
     return shape
 
 
+def _hashable(option: Any) -> Any:
+    is_already = isinstance(option, (tuple, int, str)) or not isinstance(option, Iterable)
+    return option if is_already else tuple(option)
+
+
 def checked(x: Sizes, weight: Sizes, *options: Any) -> Shape:
     """``options`` are the stride, padding, dilation and groups, as torch takes them."""
-    return _checked(
-        x,
-        weight,
-        *(
-            each if isinstance(each, int | str) or not isinstance(each, Iterable) else tuple(each)
-            for each in options
-        ),
-    )
+    return _checked(x, weight, *map(_hashable, options))
 
 
 def sizes(name: str, given: Any) -> Sizes:

@@ -37,3 +37,6 @@ class Taps(Method):
         for tap in np.ndindex(total.shape[3:]):
             rule = f"ngo{axes},ngc{axes}->goc"
             total[..., *tap] += np.einsum(rule, gradient, patches[:, :, :, *tap], optimize=dense)
+
+
+TAPS = Taps()

@@ -15,7 +15,7 @@ from threadbench._settings.knobs import count
 T = TypeVar("T")
 R = TypeVar("R")
 _WORK_FOR_A_THREAD = 2e6  # multiply-adds: less is done sooner than a thread wakes
-last_run = threading.local()  # the calling thread's last ``algorithm`` and ``workers``
+last_run = threading.local()  # the calling thread's last algorithm, engine and workers
 
 
 def enclosing(knob: str) -> int | None:

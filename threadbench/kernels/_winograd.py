@@ -1,32 +1,17 @@
-"""A 3x3 convolution by Winograd's F(4x4, 3x3), which needs a quarter of the multiplications."""
+"""Winograd's F(4x4, 3x3) from torch's operators, for where there are no compiled kernels."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from threadbench.kernels._direct import channels_last
-from threadbench.kernels._winograd_tiles import CELLS, OUT, Block, blocks, filter_transform
+from threadbench.kernels._shape import Shape
+from threadbench.kernels._winograd_tiles import CELLS, Block, blocks, filter_transform
 
 _TILES_A_THREAD = 384  # enough for an efficient product, and few enough to stay in the cache
-# With fewer channels the tiles' transforms cost more than is saved; with fewer tiles, the filters'.
-_FEWEST_CHANNELS = 32
-_FEWEST_TILES = 32
-
-
-def pays(images: Tensor, weight: Tensor, padding: tuple[int, ...]) -> bool:
-    """Whether a dense convolution with stride 1 can be done this way, and is likely to gain."""
-    if images.dim() != 4 or weight.shape[2:] != (3, 3) or max(padding) > 1:
-        return False
-    if not images.dtype == weight.dtype == torch.float32 or images.shape[1] != weight.shape[1]:
-        return False
-    down, across = (-(-(images.shape[2 + axis] + 2 * padding[axis] - 2) // OUT) for axis in (0, 1))
-    training = torch.is_grad_enabled() and weight.requires_grad
-    tiles = len(images) * max(0, down) * across * (2 if training else 1)
-    return min(weight.shape[:2]) >= _FEWEST_CHANNELS and tiles >= _FEWEST_TILES
 
 
 def _table(images: Tensor) -> Tensor:
@@ -116,4 +101,5 @@ class WinogradConvolution(torch.autograd.Function):
         return *backward(gradient, images, filters, ctx.padding), d_bias, None
 
 
-convolve: Callable[..., Tensor] = WinogradConvolution.apply
+def convolve(images: Tensor, weight: Tensor, bias: Tensor | None, shape: Shape) -> Any:
+    return WinogradConvolution.apply(images, weight, bias, shape.geometry.padding)  # type: ignore[no-untyped-call]

@@ -73,11 +73,16 @@ class KernelPhase(Phase):
     """A call of this package's kernels, which can say what they really did."""
 
     knobs: tuple[str, ...] = ()
+    is_ours: bool = True  # whether the kernels choose what runs
 
     def observe(self) -> list[dict[str, Any]]:
+        from threadbench.kernels._native import library
         from threadbench.kernels._threads import last_run
 
         names = {"conv": "algorithm", "workers": "workers"}
-        return [
+        found = [
             reading("kernels", knob, getattr(last_run, names[knob], None)) for knob in self.knobs
         ]
+        if self.is_ours and hasattr(last_run, "engine"):
+            found.append(reading("threadbench", "kernels", library.what_ran([last_run.engine])))
+        return found

@@ -52,10 +52,14 @@ def _gemm(
         product(c, b.mT, d_a, 0)
         product(a.mT, c, d_b, 0)
 
-    flops, knobs = 2 * c.numel() * k, ("workers",) if workers else ()
+    flops = 2 * c.numel() * k
+    observed: dict[str, Any] = {
+        "knobs": ("workers",) if workers else (),
+        "is_ours": library == "threadbench",
+    }
     return {
-        "forward": KernelPhase(lambda: product(a, b, out, beta), flops=flops, knobs=knobs),
-        "backward": KernelPhase(backward, flops=2 * flops, knobs=knobs),
+        "forward": KernelPhase(lambda: product(a, b, out, beta), flops=flops, **observed),
+        "backward": KernelPhase(backward, flops=2 * flops, **observed),
     }
 
 

@@ -1,0 +1,188 @@
+"""The compiled kernels beside what a user could pick instead, all in float32.
+
+pip install '.[peers]'
+python experiments/peers [forward] [step] [avx2] [unet] [resnet50] [--also FILE.py:FUNCTION]
+
+Each contender has its own process. They take turns, and those that wait are suspended. Every output
+is checked against stock's. All but stock keep their freed memory and have huge pages.
+"""
+
+import argparse
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+from contenders import SGEMM_SIDE
+from networks import VGG19_FLOPS
+
+sys.path.append(str(Path(__file__).parents[1]))
+from turns import in_turns, with_interval
+
+import threadbench as tb
+
+TOLERANCE = 1e-4  # of stock's largest output
+MEMORY = {
+    "MALLOC_MMAP_MAX_": "0",
+    "MALLOC_TRIM_THRESHOLD_": str(1 << 40),
+    "THP_MEM_ALLOC_ENABLE": "1",
+}
+AVX2 = {
+    "THREADBENCH_KERNELS": "avx2",
+    "OPENBLAS_CORETYPE": "Haswell",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "MKL_ENABLE_INSTRUCTIONS": "AVX2",
+    "ATEN_CPU_CAPABILITY": "avx2",
+}
+PEERS = ("ncnn", "openvino", "onnxruntime")
+LIBRARIES = ("numpy", "torch", "onednn")
+Times = dict[str, list[float]]
+
+
+@dataclass(frozen=True)
+class Contender:
+    function: str  # in contenders.py
+    variables: Mapping[str, str] = field(default_factory=lambda: MEMORY)
+
+
+class Process:
+    def __init__(self, contender: Contender, arguments: list[str]) -> None:
+        unforced = {name: value for name, value in os.environ.items() if name not in AVX2}
+        script = Path(__file__).with_name("contenders.py")
+        self.child = subprocess.Popen(
+            [sys.executable, "-W", "ignore", script, contender.function, *arguments],
+            env=unforced | dict(contender.variables),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+        )
+
+    def call(self, output: Path | str = "") -> float:
+        self.child.send_signal(signal.SIGCONT)
+        print(output, file=self.child.stdin, flush=True)
+        seconds = float(self.child.stdout.readline())
+        self.child.send_signal(signal.SIGSTOP)
+        return seconds
+
+
+@contextlib.contextmanager
+def started(contender: Contender, arguments: list[str]) -> Iterator[Process]:
+    process = Process(contender, arguments)
+    try:
+        yield process
+    finally:
+        process.child.kill()
+        process.child.wait()
+
+
+def race(
+    network: str, phase: str, batch: int, others: Mapping[str, Contender], rounds: int
+) -> Times:
+    print(f"\n{network} {phase}, batch {batch}", flush=True)
+    calls, errors, outputs = {}, {}, {}
+    with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
+        for name, contender in {"stock": Contender("stock", {}), **others}.items():
+            process = stack.enter_context(started(contender, [network, phase, str(batch), folder]))
+            for _ in range(3):
+                process.call(Path(folder, "output.npy"))
+            output = np.load(Path(folder, "output.npy"))
+            expected = outputs.setdefault("stock", output)
+            if output.size:
+                errors[name] = np.abs(output - expected).max() / np.abs(expected).max()
+            if not errors.get(name, 0) <= TOLERANCE:
+                raise SystemExit(f"{name} differs from stock by {errors[name]:.1e}")
+            calls[name] = process.call
+        times = in_turns(calls, rounds)
+    for name, error in errors.items():
+        gain = (
+            ""
+            if name == "stock"
+            else f"{with_interval(times['stock'], times[name])}, error {error:.0e}"
+        )
+        print(f"  {name:<14}{median(times[name]) * 1e3:7.1f} ms  {gain}")
+    return times
+
+
+def sgemms(suffix: str = "", variables: Mapping[str, str] = MEMORY) -> dict[str, Contender]:
+    return {f"{each}{suffix}": Contender(f"sgemm-{each}", variables) for each in LIBRARIES}
+
+
+def at_sgemms_rate(times: Times, flops: float, suffix: str = "") -> list[float]:
+    """How long so many operations would take in each round, with the best library."""
+    best = min((f"{each}{suffix}" for each in LIBRARIES), key=lambda name: median(times[name]))
+    rate = 2 * SGEMM_SIDE**3 / median(times[best]) / 1e9
+    print(f"  the best sgemm is {best}'s, at {rate:.0f} GFLOP/s")
+    return [seconds * flops / (2 * SGEMM_SIDE**3) for seconds in times[best]]
+
+
+def forward(also: str | None) -> None:
+    contenders = {"threadbench": Contender("tuned"), **{name: Contender(name) for name in PEERS}}
+    contenders |= {"also": Contender(also)} if also else {}
+    for batch, rounds in ((1, 40), (8, 12)):
+        times = race("vgg19", "forward", batch, contenders, rounds)
+        fastest = min(PEERS, key=lambda name: median(times[name]))
+        for name in [fastest, *["also"] * bool(also)]:
+            print(
+                f"  threadbench against {name}: {with_interval(times[name], times['threadbench'])}"
+            )
+
+
+def step() -> None:
+    times = race("vgg19", "step", 8, {"threadbench": Contender("tuned"), **sgemms()}, 10)
+    textbook = at_sgemms_rate(times, 3 * 8 * VGG19_FLOPS)
+    print(f"  threadbench against that rate: {with_interval(textbook, times['threadbench'])}")
+
+
+def avx2() -> None:
+    if tb.info()["kernels"].get("variant") != "avx512":
+        print("\nThis CPU has no AVX-512 to hold AVX2 against.")
+        return
+    contenders = {"avx512": Contender("tuned"), "avx2": Contender("tuned", MEMORY | AVX2)}
+    contenders |= sgemms() | sgemms(" avx2", MEMORY | AVX2)
+    for phase, passes in (("forward", 1), ("step", 3)):
+        times, leads = race("vgg19", phase, 8, contenders, 8), {}
+        for name, suffix in (("avx512", ""), ("avx2", " avx2")):
+            textbook = at_sgemms_rate(times, passes * 8 * VGG19_FLOPS, suffix)
+            leads[name] = np.divide(textbook, times[name])
+            print(f"  {name} against that rate: {with_interval(textbook, times[name])}")
+        print(f"  AVX2's lead over AVX-512's: {with_interval(leads['avx2'], leads['avx512'])}")
+
+
+def unet() -> None:
+    for phase in ("forward", "step"):
+        race("unet", phase, 4, {"threadbench": Contender("tuned")}, 20)
+
+
+def resnet50() -> None:
+    uncompiled = Contender("threadbench", MEMORY | {"THREADBENCH_KERNELS": "off"})
+    for batch in (1, 8):
+        contenders = {"threadbench": Contender("tuned"), "torch's kernels": uncompiled}
+        times = race("resnet50", "forward", batch, contenders, 20)
+        gain = with_interval(times["torch's kernels"], times["threadbench"])
+        print(f"  against channels_last and Winograd from torch's operators: {gain}")
+
+
+parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+parser.add_argument("parts", nargs="*")
+parser.add_argument("--also", help="one more for VGG19: it takes the network and gives a function")
+given = parser.parse_args()
+parts = {
+    "forward": lambda: forward(given.also),
+    "step": step,
+    "avx2": avx2,
+    "unet": unet,
+    "resnet50": resnet50,
+}
+if unknown := set(given.parts) - set(parts):
+    parser.error(f"there is no part {unknown.pop()}: choose from {', '.join(parts)}")
+machine = tb.info()["machine"]
+print(f"{machine['model']}, {machine['cpu_budget']} CPUs, kernels {tb.info()['kernels']}")
+for name in given.parts or parts:
+    parts[name]()

@@ -1,0 +1,137 @@
+"""Packed weights are kept between calls, and are never stale."""
+
+import copy
+import ctypes
+import gc
+import pickle
+
+import numpy as np
+import pytest
+import torch
+from conftest import needs_kernels
+from torch import nn
+
+import threadbench as tb
+from threadbench.kernels import _kept
+
+pytestmark = needs_kernels()
+TUNED = tb.Settings(memory_format="channels_last", conv="winograd", linear="onednn", fuse=True)
+
+
+@pytest.fixture
+def model():
+    _kept.forget()
+    torch.manual_seed(0)
+    layers = [nn.Conv2d(128, 128, 3), nn.BatchNorm2d(128), nn.ReLU(), nn.Flatten()]
+    net = nn.Sequential(*layers, nn.Linear(128 * 16 * 16, 16)).eval()
+    return tb.Model(
+        net.to(memory_format=torch.channels_last), torch.randn(1, 128, 18, 18), torch.sum
+    )
+
+
+def kept():
+    return sum(len(watch.forms) for watch in _kept._watches.values())
+
+
+def settled(model):
+    return [model.forward(TUNED) for _ in range(6)]
+
+
+def is_fresh(model):
+    found = model.forward(TUNED)
+    return torch.allclose(found, copy.deepcopy(model.module)(model.inputs), atol=1e-4)
+
+
+def test_weights_are_packed_once_and_every_call_gives_the_same_bits(model):
+    first, *later = settled(model)
+    forms = [form for watch in _kept._watches.values() for form in watch.forms.values()]
+    assert len(forms) == 2 and all(torch.equal(first, each) for each in later)
+    model.forward(TUNED)
+    now = [form for watch in _kept._watches.values() for form in watch.forms.values()]
+    assert [*map(id, now)] == [*map(id, forms)]
+
+
+def stepped(**options):
+    def edit(layer):
+        layer.weight.grad = torch.ones_like(layer.weight)
+        torch.optim.SGD([layer.weight], lr=0.01, **options).step()
+
+    return edit
+
+
+def loaded(**options):
+    return lambda layer: layer.load_state_dict(
+        {name: 2 * value for name, value in layer.state_dict().items()}, **options
+    )
+
+
+EDITS = {
+    "optimizer": stepped(),
+    "foreach optimizer": stepped(foreach=True),
+    "fused optimizer": stepped(fused=True),
+    "load_state_dict": loaded(),
+    "load_state_dict, assigning": loaded(assign=True),
+    "data in place": lambda layer: layer.weight.data.mul_(2),
+    "data, one row": lambda layer: layer.weight.data[3].fill_(0.1),
+    "data replaced": lambda layer: setattr(layer.weight, "data", layer.weight.data * 2),
+    "init": lambda layer: nn.init.normal_(layer.weight, std=0.02),
+    "numpy": lambda layer: layer.weight.detach().numpy().fill(0.01),
+    "dlpack": lambda layer: torch.from_dlpack(layer.weight.detach()).fill_(0.01),
+    "storage": lambda layer: layer.weight.untyped_storage().fill_(0),
+    "pointer": lambda layer: ctypes.memset(layer.weight.data_ptr(), 0, layer.weight.nbytes // 2),
+    "bias": lambda layer: layer.bias.data.add_(1),
+}
+
+
+@pytest.mark.parametrize("at", [0, 4], ids=["conv", "dense"])
+@pytest.mark.parametrize("name", EDITS)
+def test_any_edit_is_noticed(model, name, at):
+    before = settled(model)[-1]
+    assert kept() == 2
+    EDITS[name](model.module[at])
+    assert is_fresh(model) and not torch.allclose(model.forward(TUNED), before, atol=1e-3)
+
+
+def test_batch_norm_is_folded_anew(model):
+    settled(model)
+    model.module[1].running_var.data.mul_(4)
+    assert is_fresh(model)
+
+
+@pytest.mark.parametrize("at", [0, 4], ids=["conv", "dense"])
+@pytest.mark.parametrize(
+    "share",
+    [
+        lambda weight: weight.detach().numpy(),
+        lambda weight: np.from_dlpack(weight.detach()),
+        lambda weight: np.from_dlpack(weight.requires_grad_(False)),
+        lambda weight: weight.share_memory_().data,
+    ],
+    ids=["numpy", "dlpack", "dlpack of a frozen weight", "shared memory"],
+)
+def test_a_weight_that_can_be_written_behind_torchs_back_is_not_kept(model, share, at):
+    view = share(model.module[at].weight)
+    settled(model)
+    assert kept() == 1
+    view *= 2
+    assert is_fresh(model)
+
+
+def test_a_weight_that_keeps_changing_is_left_alone(model):
+    for _ in range(5):
+        model.forward(TUNED), model.forward(TUNED)
+        for weight in model.module.parameters():
+            weight.data.mul_(1.01)
+    settled(model)
+    assert kept() == 0
+
+
+def test_the_weights_stay_ordinary_and_take_their_copies_with_them(model):
+    address = model.module[4].weight.data_ptr()
+    settled(model)
+    clone = pickle.loads(pickle.dumps(model.module))
+    assert torch.equal(clone(model.inputs), model.module(model.inputs))
+    assert model.module[4].weight.data_ptr() == address
+    del model.module[:]
+    gc.collect()
+    assert kept() == 0

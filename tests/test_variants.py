@@ -1,0 +1,308 @@
+"""The compiled kernels against float64: every variant that runs here, natively or not."""
+
+import contextlib
+import math
+import platform
+import shutil
+
+import numpy as np
+import pytest
+import replaying
+import torch
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from torch.nn import functional
+
+from threadbench.kernels import _shape
+from threadbench.kernels._native import (
+    convolution,
+    library,
+    operands,
+    pixels,
+    plans,
+    products,
+    team,
+)
+from threadbench.kernels._native.operands import LAST, Finish
+
+# Of the largest value, by the tile's side. docs/kernels.md has the measured errors.
+TOLERANCE = {0: 3e-6, 2: 3e-6, 4: 1e-5, 6: 4e-5}
+SANITIZERS = ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+
+
+@contextlib.contextmanager
+def in_this_process(variant, folder):
+    loaded = library.load(variant)
+    if isinstance(loaded, library.Absence):
+        pytest.skip(loaded.reason)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(library, "loaded", lambda: loaded)
+        yield
+
+
+def sanitized(variant, folder):
+    """AVX2 on x86: the sanitizer cannot see into AVX-512's masked loads, which are most of them."""
+    variant = "neon" if platform.machine() == "aarch64" else "avx2"
+    if isinstance(library.load(variant), library.Absence) or not shutil.which("gcc"):
+        pytest.skip(f"needs gcc and {variant}")
+    return replaying.replayed(variant, [replaying.build("gcc", variant, SANITIZERS, folder)])
+
+
+def emulated(variant, folder):
+    if not (shutil.which("aarch64-linux-gnu-gcc") and shutil.which("qemu-aarch64")):
+        pytest.skip("needs aarch64-linux-gnu-gcc and qemu-aarch64")
+    program = replaying.build("aarch64-linux-gnu-gcc", variant, ["-O2", "-static"], folder)
+    return replaying.replayed(variant, ["qemu-aarch64", program])
+
+
+WAYS = {
+    **{name: (in_this_process, name) for name in library.VARIANTS},
+    "sanitized": (sanitized, None),
+    "neon under qemu": (emulated, "neon"),
+}
+
+
+@pytest.fixture(
+    scope="module",
+    autouse=True,
+    params=[pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in WAYS],
+)
+def variant(request, tmp_path_factory):
+    way, name = WAYS[request.param]
+    with way(name, tmp_path_factory.mktemp("variant")):
+        yield
+
+
+@contextlib.contextmanager
+def forced(threads, **planners):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(team, "threads_for", lambda work: threads)
+        patch.setattr(convolution, "_planned", convolution._planned.__wrapped__)
+        for name, planner in planners.items():
+            patch.setattr(plans, name, planner)
+        yield
+
+
+def close(found, expected, tile=0, scale=None):
+    assert found.shape == expected.shape
+    scale = 1 + expected.abs().max() if scale is None else scale
+    assert (found - expected).abs().max() <= TOLERANCE[tile] * scale
+
+
+def unset(sizes):
+    return operands.empty_images(sizes).fill_(math.nan)
+
+
+LAYOUTS = (
+    lambda t: t.contiguous(memory_format=LAST),
+    lambda t: t,
+    lambda t: torch.cat([t, t], 1).contiguous(memory_format=LAST)[:, : t.shape[1]],
+    lambda t: t.repeat_interleave(2, 3).contiguous(memory_format=LAST)[..., ::2],
+    lambda t: t.mT.contiguous().mT,
+    lambda t: t[:1].contiguous(memory_format=LAST).expand(t.shape),
+)
+WIDTHS = st.sampled_from([1, 2, 3, 7, 8, 16, 17, 31, 48, 64, 70, 130])
+THREADS = st.sampled_from([1, 2, 3, 64])
+
+
+@st.composite
+def cases(draw):
+    """A kernel with one side of tile, a shape, and its input, weight and gradient."""
+    torch.manual_seed(draw(st.integers(0, 99)))
+    tile = draw(st.sampled_from([0, *plans.TILES]))
+
+    def pair(low, high):
+        return draw(st.tuples(*[st.integers(low, high)] * 2))
+
+    if tile:
+        window, options = (3, 3), (1, pair(0, 1), 1, 1)
+    else:
+        window = draw(st.sampled_from([(1, 1), (3, 3), (1, 4), (5, 2)]))
+        options = (pair(1, 2), pair(0, 3), pair(1, 2), 1) if draw(st.booleans()) else (1, 0, 1, 1)
+    channels = draw(WIDTHS)
+    sizes = (draw(st.integers(1, 3)), channels, *pair(1, 20))
+    try:
+        shape = _shape.checked(sizes, (draw(WIDTHS), channels, *window), *options)
+    except ValueError:
+        assume(False)
+    tensors = [
+        draw(st.sampled_from(LAYOUTS))(torch.randn(each))
+        for each in (shape.input, shape.weight, shape.output)
+    ]
+    return convolution.Kernel("winograd" if tile else "im2col", (tile,)), shape, *tensors
+
+
+@st.composite
+def planners(draw):
+    """Any plans that C accepts, or else the real ones."""
+    if draw(st.integers(0, 3)) == 0:
+        return {}
+    blocks, vectors, depth, block, filters, channels = (
+        draw(st.integers(1, most)) for most in (9, 4, 12, 40, 9, 9)
+    )
+    packing = draw(st.sampled_from([plans.Packing.EACH, plans.Packing.FIRST]))
+
+    def for_convolution(problem, tiles):
+        lanes, count = problem.variant.lanes, min(blocks, problem.tiles(tiles[0]))
+        panel = min(problem.variant.panel, vectors * lanes)
+        return plans.ConvolutionPlan(tiles[0], count, panel, depth * lanes, packing)
+
+    def for_gradient(problem, tiles):
+        lanes, parts = problem.variant.lanes, min(blocks, problem.tiles(tiles[0]))
+        return plans.GradientPlan(tiles[0], parts, block, filters * lanes, channels * lanes)
+
+    return {"convolution": for_convolution, "filter_gradient": for_gradient}
+
+
+@st.composite
+def finishes(draw, sizes):
+    def maybe(*shape):
+        return torch.randn(shape) if draw(st.booleans()) else None
+
+    residual = maybe(*sizes)
+    low, high = draw(st.sampled_from([(-math.inf, math.inf), (0, math.inf), (-1, 2)]))
+    steps = Finish(maybe(sizes[1]), maybe(sizes[1]), None, low, high)
+    if residual is not None:
+        steps.residual = residual.contiguous(memory_format=LAST)
+    steps.pool = min(sizes[2:]) > 1 and draw(st.booleans())
+    return steps
+
+
+def finished(values, steps):
+    if steps.scale is not None:
+        values = values * steps.scale.view(-1, 1, 1)
+    if steps.shift is not None:
+        values = values + steps.shift.view(-1, 1, 1)
+    if steps.residual is not None:
+        values = values + steps.residual
+    values = values.clamp(steps.low, steps.high)
+    return functional.max_pool2d(values, 2) if steps.pool else values
+
+
+def forward(kernel, shape, x, weight, steps, keep=False):
+    output = unset(steps.output_sizes(shape.output))
+    for task in kernel.forward_tasks(shape, x, weight, steps, output, keep):
+        team.run(task)
+    return output
+
+
+@given(cases(), planners(), THREADS, st.data())
+def test_forward(case, planned, threads, data):
+    kernel, shape, x, weight, _ = case
+    steps = data.draw(finishes(shape.output))
+    sums = torch.conv2d(x.double(), weight.double(), None, *shape.geometry)
+    with forced(threads, **planned):
+        found = forward(kernel, shape, x, weight, steps)
+    close(found, finished(sums, steps), *kernel.tiles, scale=3 * (1 + sums.abs().max()))
+
+
+@given(cases(), planners(), THREADS, st.booleans(), st.booleans())
+def test_gradients(case, planned, threads, is_gated, wants_bias):
+    kernel, shape, x, weight, gradient = case
+    gate = torch.randn(shape.output).relu().contiguous(memory_format=LAST) if is_gated else None
+    passed = gradient.double() * (gate > 0 if is_gated else 1)
+    grad = torch.nn.grad
+    with forced(threads, **planned):
+        d_weight, d_bias = kernel.filter_gradient(shape, gradient, x, gate, wants_bias)
+        expected = grad.conv2d_weight(x.double(), shape.weight, passed, *shape.geometry)
+        close(d_weight, expected, *kernel.tiles)
+        if wants_bias:
+            close(d_bias, passed.sum((0, 2, 3)), scale=1 + passed.abs().sum((0, 2, 3)).max())
+        if kernel.has_data_gradient(shape):
+            d_x = unset(shape.input)
+            kernel.data_gradient(shape, gradient, weight, gate, d_x)
+            expected = grad.conv2d_input(shape.input, weight.double(), passed, *shape.geometry)
+            close(d_x, expected, *kernel.tiles)
+
+
+@given(cases(), planners(), THREADS)
+def test_kept_filters_and_any_plan_give_the_same_bits(case, planned, threads):
+    kernel, shape, x, weight, _ = case
+    weight = torch.nn.Parameter(weight.clone())
+    with forced(1):
+        first = forward(kernel, shape, x, weight, Finish())
+
+    def always_kept(problem, usual):
+        return usual._replace(packing=plans.Packing.NEVER)
+
+    with forced(threads, **planned, with_kept_filters=always_kept):
+        for _ in range(3):
+            assert torch.equal(forward(kernel, shape, x, weight, Finish(), keep=True), first)
+    is_packable = weight.is_contiguous() or weight.is_contiguous(memory_format=LAST)
+    assert torch._C._is_cow_tensor(weight) == is_packable
+
+
+@pytest.mark.parametrize(
+    ("kernel", "sizes", "filters"),
+    [(convolution.IM2COL, (1, 1, 130, 130), 128), (convolution.WINOGRAD, (1, 192, 6, 6), 192)],
+    ids=["output", "filters"],
+)
+def test_what_is_large_enough_to_be_written_past_the_cache(kernel, sizes, filters):
+    x, weight = torch.randn(sizes), torch.randn(filters, sizes[1], 3, 3)
+    shape = _shape.checked(sizes, tuple(weight.shape), 1, 1, 1, 1)
+
+    def shared(problem, tiles):
+        return plans.ConvolutionPlan(tiles[-1], 1, problem.variant.panel, 64, plans.Packing.FIRST)
+
+    with forced(2, convolution=shared):
+        found = forward(kernel, shape, x, weight, Finish())
+    close(found, torch.conv2d(x.double(), weight.double(), padding=1), kernel.tiles[-1])
+
+
+IMAGES = st.tuples(st.integers(1, 3), WIDTHS, st.integers(1, 12), st.integers(1, 40))
+
+
+@given(IMAGES, THREADS, st.data())
+def test_changing_the_layout_and_finishing(sizes, threads, data):
+    images, steps = torch.randn(sizes), data.draw(finishes(sizes))
+    output = unset(steps.output_sizes(sizes))
+    with forced(threads):
+        moved = pixels.channels_last(images)
+        team.run(pixels.finishing(moved, steps, output))
+    assert torch.equal(moved, images) and moved.is_contiguous(memory_format=LAST)
+    close(output, finished(images.double(), steps))
+
+
+@given(IMAGES, THREADS, st.booleans())
+def test_pooling_has_torchs_ties_and_nans(sizes, threads, with_relu):
+    assume(min(sizes[2:]) > 1)
+    images = torch.randint(-2, 3, sizes).float().contiguous(memory_format=LAST)
+    images[images == 2] = math.nan
+    images[images == -2] = -math.inf
+    leaf = images.clone().requires_grad_()
+    expected = functional.max_pool2d(leaf.relu() if with_relu else leaf, 2)
+    gradient = torch.randn(expected.shape)
+    expected.backward(gradient)
+    steps = Finish(low=0 if with_relu else -math.inf, pool=True)
+    steps.winners = operands.empty_winners(sizes)
+    output = unset(expected.shape)
+    with forced(threads):
+        team.run(pixels.finishing(images, steps, output))
+        spread = pixels.unpool(gradient, steps.winners, sizes)
+    torch.testing.assert_close(output, expected.detach(), rtol=0, atol=0, equal_nan=True)
+    assert torch.equal(spread, leaf.grad)
+
+
+@given(
+    st.tuples(st.integers(1, 3), st.integers(1, 60), WIDTHS, WIDTHS),
+    st.lists(
+        st.sampled_from(
+            [lambda a: a, np.asfortranarray, lambda a: a[:, ::-1], lambda a: a[:1], lambda a: a[0]]
+        ),
+        min_size=2,
+        max_size=2,
+    ),
+    st.tuples(st.sampled_from([1, -0.5]), st.sampled_from([0, 1, 2])),
+    THREADS,
+)
+def test_products(sizes, views, scales, threads):
+    (count, rows, columns, depth), (alpha, beta) = sizes, scales
+    rng = np.random.default_rng(0)
+    a = views[0](rng.standard_normal((count, rows, depth), "float32"))
+    b = views[1](rng.standard_normal((count, depth, columns), "float32"))
+    out = rng.standard_normal((count, rows, columns), "float32")
+    expected = alpha * a.astype(float) @ b.astype(float) + beta * out
+    out *= 1 if beta else np.nan
+    with forced(threads):
+        products.multiply(a, b, out, alpha, beta)
+    close(torch.tensor(out), torch.tensor(expected))

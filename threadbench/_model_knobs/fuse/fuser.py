@@ -1,0 +1,166 @@
+"""Deciding, call by call, what is put off and when it has to be filled in."""
+
+from __future__ import annotations
+
+import threading
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from threadbench._model_knobs import conv
+from threadbench._model_knobs.eligibility import is_float32, is_unobserved, saves_plainly
+from threadbench._model_knobs.fuse import steps, tripwires
+from threadbench._model_knobs.fuse.chain import Chain
+from threadbench._model_knobs.fuse.steps import Application
+from threadbench.kernels._algorithms import Algorithm
+from threadbench.kernels._native import team
+from threadbench.kernels._native.autograd import Call, needs_gradient, unfilled_output
+from threadbench.kernels._native.operands import LAST
+
+Run = Callable[[Any, Any, dict[str, Any]], Any]
+_BATCH_NORM = torch.nn.functional.batch_norm
+_PROPERTIES = ("shape", "ndim", "dtype", "device", "requires_grad", "is_cuda", "is_cpu")
+_READS_NO_VALUES = {
+    *(getattr(Tensor, name).__get__ for name in _PROPERTIES),
+    *(Tensor.dim, Tensor.size, Tensor.numel, Tensor.is_floating_point),
+}
+# Each kernel empties the caches, and Python is several times slower after that. So tasks wait to
+# run together, until their outputs take this much memory.
+MOST_QUEUED_BYTES = 64 << 20
+
+
+class Fuser:
+    """What one forward pass in one thread has put off. ``fused`` counts the steps that it fused."""
+
+    def __init__(self, fused: Counter[type[steps.Step]]) -> None:
+        self._fused = fused
+        self._open: list[Chain] = []
+        self._tasks: list[team.Task] = []  # of the chains that are closed, in order
+        self._queued: list[Tensor] = []  # what those fill
+        self._queued_bytes = 0
+        self._lock = threading.RLock()  # another thread may be handed a tensor, and fill it
+        self._tripwire = tripwires.FromCompiledCode(self.fill_all)
+
+    def start(self) -> None:
+        self._tripwire.raise_()
+
+    def stop(self) -> None:
+        self._tripwire.lower()
+        self.fill_all()
+
+    def intercept(self, convolve: Run, run: Run, function: Any, args: Any, kwargs: Any) -> Any:
+        """``run`` gets what is not put off, and a convolution for which ``convolve`` gives None."""
+        if function in _READS_NO_VALUES and type(args[0]) is tripwires.Unfilled:
+            with torch._C.DisableTorchFunctionSubclass():
+                return function(*args, **kwargs)
+        was_raised = self._tripwire.lower()
+        try:
+            output = None
+            if function in conv.AXES:
+                with self._lock, torch._C.DisableTorchFunctionSubclass():
+                    output = convolve(function, args, kwargs)
+            elif function in steps.READINGS and (self._open or function is _BATCH_NORM):
+                with self._lock, torch._C.DisableTorchFunctionSubclass():
+                    output = self._deferred_step(steps.READINGS[function](*args, **kwargs))
+            if output is not None:
+                return output
+            if function not in _READS_NO_VALUES:
+                self.fill_all()
+            return run(function, args, kwargs)
+        finally:
+            if was_raised:
+                self._tripwire.raise_()
+
+    def convolve(self, call: conv.Convolution, algorithm: Algorithm) -> Any:
+        """A compiled kernel is put off. After any other, the steps that follow make one pass."""
+        x, weight, bias, shape = call
+        self._close_chain_of(x)
+        self._close_chain_of(weight)
+        can_fuse = len(shape.input) == 4 and x.dtype is torch.float32 and saves_plainly()
+        if can_fuse and algorithm.engine == "compiled":
+            node = Call(algorithm.convolve.kernel, shape)
+            output = unfilled_output(node, x, weight, bias)
+            self._open.append(Chain(output, (call, node)))
+            tripwires.mark(output, self.fill_all)
+            return output
+        self._run_tasks()
+        if not can_fuse:
+            return call.by(algorithm)
+        output = algorithm.convolve(x.contiguous(memory_format=LAST), weight, bias, shape)
+        if output.is_contiguous(memory_format=LAST) and not output._is_view():
+            self._open.append(Chain(output))
+        return output
+
+    def _deferred_step(self, readings: list[Application]) -> Tensor | None:
+        if not (readings and is_unobserved() and saves_plainly()):
+            return None
+        for application in readings:
+            if chain := self._chain_for(application):
+                output = chain.extend(application)
+                tripwires.mark(output, self.fill_all)
+                return output
+        return None
+
+    def _chain_for(self, application: Application) -> Chain | None:
+        """The chain that can take this step. A batch norm that none can take starts its own."""
+        step, images, _ = application
+        for chain in self._open:
+            if chain.ends_with(images) and steps.can_follow(step, chain.steps):
+                if not _is_fusable(application):
+                    return None
+                if isinstance(step, steps.Add):
+                    self._close_chain_of(step.other)
+                return chain if chain in self._open else None
+        is_start = isinstance(step, steps.Norm) and is_float32(images)
+        if not (is_start and images.is_contiguous(memory_format=LAST) and _is_fusable(application)):
+            return None
+        self._close_chain_of(images)
+        self._open.append(Chain(images))
+        return self._open[-1]
+
+    def _close_chain_of(self, tensor: Tensor) -> None:
+        for chain in self._open:
+            if chain.holds(tensor):
+                self._close(chain)
+                return
+
+    def _close(self, chain: Chain) -> None:
+        self._open.remove(chain)
+        with torch._C._AutoDispatchBelowAutograd():
+            tasks, tensors = chain.close(self._fused)
+        self._tasks += tasks
+        self._queued += tensors
+        for tensor in tensors:
+            self._queued_bytes += tensor.nbytes
+        if self._queued_bytes > MOST_QUEUED_BYTES:
+            self._run_tasks()
+
+    def _run_tasks(self) -> None:
+        tasks, self._tasks = self._tasks, []
+        for task in tasks:
+            team.run(task)
+        for tensor in self._queued:
+            tripwires.unmark(tensor)
+        self._queued = []
+        self._queued_bytes = 0
+
+    def fill_all(self) -> None:
+        with self._lock:
+            if not (self._open or self._tasks):
+                return
+            with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+                while self._open:
+                    self._close(self._open[0])
+                self._run_tasks()
+
+
+def _is_fusable(application: Application) -> bool:
+    step, images, _ = application
+    if not step.fits(images):
+        return False
+    if images.requires_grad and not torch.is_grad_enabled():
+        return False  # the graph would not know of it
+    return step.has_fused_gradient or not needs_gradient(images, *step.operands)

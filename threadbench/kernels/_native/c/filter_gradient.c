@@ -1,0 +1,229 @@
+/* The gradients of the weight and the bias: for each cell, gradient^T times input, summed over tiles.
+ *
+ * Winograd's sums stay transformed until a piece has seen all its tiles. Patches are the same with
+ * one cell, whose channels are (tap, channel) pairs. The parts' sums are added in a fixed order.
+ */
+#include "multiply.h"
+#include "team.h"
+#include "transforms.h"
+
+enum { VALUES_ADDED_AT_ONCE = 1024 };
+
+/* Channels are cut into panels. A cell's gradient and its panels of input lie side by side, to be
+ * fetched as one stretch. The sums have all cells of one panel before the next. */
+typedef struct {
+    const FilterGradient *job;
+    i64 cells, tiles, filter_size;
+    i64 channels, channel_range; /* for patches, those of a patch */
+    i64 filter_ranges, channel_ranges, panels;
+    Cells gradient, sums; /* their steps; the data is each worker's */
+    i64 input_size;       /* of one panel of one cell */
+    i64 patch_step;
+    i64 part_size; /* a weight and then a bias */
+    float *parts;
+} Layout;
+
+/* One piece of work, and where its things lie in the worker's scratch memory. */
+typedef struct {
+    Range filters, channels;
+    float *lines, *input, *gradient, *sums, *totals, *patches;
+} Share;
+
+static Range channels_in(const Share *s, i64 panel) {
+    Range range = fixed_part(s->channels.count, PANEL, panel);
+    return (Range){s->channels.first + range.first, range.count};
+}
+
+static Cells input_of(const Layout *l, const Share *s, i64 panel) {
+    i64 width = rounded_up(channels_in(s, panel).count, LANES);
+    return (Cells){s->input + panel * l->input_size, l->gradient.cell_step, width};
+}
+
+static Cells sums_of(const Layout *l, const Share *s, i64 panel) {
+    Cells sums = l->sums;
+    sums.data = s->sums + panel * l->cells * sums.cell_step;
+    return sums;
+}
+
+static void load_patches(const Layout *l, const Share *s, Range pixels) {
+    const Images gradient = l->job->gradient;
+    pack_patches(s->patches, l->patch_step, &l->job->input, &l->job->window, pixels);
+    for (i64 panel = 0; panel < l->panels; panel++) {
+        Range channels = channels_in(s, panel);
+        Cells to = input_of(l, s, panel);
+        for (i64 c = 0; c < channels.count; c += LANES)
+            pack_vectors(to.data + c, to.tile_step, s->patches + channels.first + c, l->patch_step,
+                         1, smaller(LANES, channels.count - c), pixels.count);
+    }
+    for (i64 k = 0; k < s->filters.count && !l->job->planar; k += LANES) {
+        i64 lanes = smaller(LANES, s->filters.count - k);
+        Vector total = splat(0);
+        Place at = place_of(pixels.first, gradient.height, gradient.width);
+        for (i64 pixel = 0; pixel < pixels.count; pixel++) {
+            i64 offset = offset_of(&gradient, at.image, at.y, at.x) + s->filters.first + k;
+            Vector value = load_gated(&gradient, offset, lanes);
+            store(s->gradient + pixel * l->gradient.tile_step + k, value);
+            total += value;
+            at = next_place(at, gradient.height, gradient.width);
+        }
+        store(s->totals + k, load(s->totals + k) + total);
+    }
+}
+
+static void load_tiles(const Layout *l, const Share *s, Range tiles) {
+    const FilterGradient *job = l->job;
+    for (i64 panel = 0; panel < parts_of(s->channels.count, PANEL); panel++)
+        transform_input(input_of(l, s, panel), &job->input, &job->window, job->tile, tiles,
+                        channels_in(s, panel));
+    Cells gradient = {s->gradient, l->gradient.cell_step, l->gradient.tile_step};
+    transform_gradient(gradient, s->totals, &job->gradient, job->tile, tiles, s->filters);
+}
+
+static i64 plane_of(const FilterGradient *job) { return job->gradient.height * job->gradient.width; }
+
+static i64 planar_offset(const FilterGradient *job, i64 pixel, i64 filter) {
+    i64 plane = plane_of(job);
+    return (pixel / plane * job->gradient.channels + filter) * plane + pixel % plane;
+}
+
+static Lines lines_of(const Layout *l, const Share *s, Range tiles) {
+    const FilterGradient *job = l->job;
+    Lines lines = no_lines(s->lines);
+    if (job->planar) {
+        i64 offset = planar_offset(job, tiles.first, s->filters.first);
+        add_lines(&lines, job->gradient.data, offset, tiles.count, s->filters.count, plane_of(job));
+        return lines;
+    }
+    if (job->tile)
+        add_tile_lines(&lines, &job->input, input_grid(&job->window, job->tile), tiles, s->channels);
+    add_tile_lines(&lines, &job->gradient, output_grid(&job->window, larger(1, job->tile)), tiles,
+                   s->filters);
+    return lines;
+}
+
+static void add_products(const Layout *l, const Share *s, Range tiles, bool add, Lines *lines) {
+    i64 panels = parts_of(s->channels.count, PANEL);
+    pace_lines(lines, l->cells * panels * fetches_of(s->filters.count, l->sums.tile_step, tiles.count));
+    Product product = {
+        .row_step = 1, .depth_step = l->gradient.tile_step, .output_step = l->sums.tile_step,
+        .rows = s->filters.count, .depth = tiles.count, .add = add, .lines = lines,
+    };
+    for (i64 cell = 0; cell < l->cells; cell++)
+        for (i64 panel = 0; panel < panels; panel++) {
+            product.left = s->gradient + cell * l->gradient.cell_step;
+            product.panel = input_of(l, s, panel).data + cell * l->gradient.cell_step;
+            product.output = sums_of(l, s, panel).data + cell * l->sums.cell_step;
+            product.columns = channels_in(s, panel).count;
+            Range share = even_part(l->gradient.cell_step, panels, panel);
+            product.ahead[0] = (Stretch){product.output + l->sums.cell_step, l->sums.cell_step};
+            product.ahead[1] =
+                (Stretch){product.left + l->gradient.cell_step + share.first, share.count};
+            if (l->job->planar) {
+                product.left = l->job->gradient.data + planar_offset(l->job, tiles.first, s->filters.first);
+                product.row_step = plane_of(l->job);
+                product.depth_step = 1;
+            }
+            multiply(&product);
+        }
+}
+
+static void store_sums(const Layout *l, const Share *s, float *weight) {
+    for (i64 panel = 0; panel < parts_of(s->channels.count, PANEL); panel++) {
+        Range channels = channels_in(s, panel);
+        Cells sums = sums_of(l, s, panel);
+        for (i64 k = 0; k < s->filters.count; k++) {
+            float *to = weight + (s->filters.first + k) * l->filter_size + channels.first;
+            if (l->job->tile)
+                transform_to_taps(to, l->channels, sums, l->job->tile, k, channels.count);
+            else memcpy(to, sums.data + k * sums.tile_step, sizeof(float) * channels.count);
+        }
+    }
+}
+
+/* What is left is cut evenly. A block of a planar gradient ends where its image does. */
+static Range next_block(const Layout *l, Range tiles, i64 first) {
+    i64 left = tiles.first + tiles.count - first;
+    if (l->job->planar) left = smaller(left, plane_of(l->job) - first % plane_of(l->job));
+    return (Range){first, left ? parts_of(left, parts_of(left, l->job->block)) : 0};
+}
+
+static void sum_piece(const void *context, i64 piece, Worker *worker) {
+    const Layout *l = context;
+    const FilterGradient *job = l->job;
+    i64 ranges = l->filter_ranges * l->channel_ranges;
+    i64 part = piece / ranges;
+    Share s = {.lines = worker->scratch};
+    s.filters =
+        fixed_part(job->gradient.channels, job->filter_range, piece % ranges / l->channel_ranges);
+    s.channels = fixed_part(l->channels, l->channel_range, piece % l->channel_ranges);
+    s.gradient = s.lines + LINES_SIZE;
+    s.input = s.gradient + job->block * l->gradient.tile_step;
+    s.sums = s.gradient + l->cells * l->gradient.cell_step;
+    s.totals = s.sums + l->panels * l->cells * l->sums.cell_step;
+    s.patches = s.totals + l->gradient.tile_step;
+    memset(s.totals, 0, sizeof(float) * l->gradient.tile_step);
+
+    Range tiles = even_part(l->tiles, job->parts, part);
+    for (Range block = next_block(l, tiles, tiles.first), next; block.count; block = next) {
+        if (job->tile) load_tiles(l, &s, block);
+        else load_patches(l, &s, block);
+        next = next_block(l, tiles, block.first + block.count);
+        Lines lines = lines_of(l, &s, next);
+        add_products(l, &s, block, block.first > tiles.first, &lines);
+    }
+
+    float *weight = part ? l->parts + (part - 1) * l->part_size : job->weight;
+    float *bias = part ? weight + job->gradient.channels * l->filter_size : job->bias;
+    store_sums(l, &s, weight);
+    if (bias && !s.channels.first)
+        memcpy(bias + s.filters.first, s.totals, sizeof(float) * s.filters.count);
+}
+
+static void add_parts(const Layout *l, float *total, i64 offset, Range values) {
+    for (i64 part = 1; part < l->job->parts; part++) {
+        const float *from = l->parts + (part - 1) * l->part_size + offset;
+        for (i64 i = values.first; i < values.first + values.count; i++) total[i] += from[i];
+    }
+}
+
+static void add_piece(const void *context, i64 piece, Worker *worker) {
+    (void)worker;
+    const Layout *l = context;
+    i64 filters = l->job->gradient.channels;
+    i64 size = filters * l->filter_size;
+    add_parts(l, l->job->weight, 0, fixed_part(size, VALUES_ADDED_AT_ONCE, piece));
+    if (l->job->bias && !piece) add_parts(l, l->job->bias, size, (Range){0, filters});
+}
+
+i64 filter_gradient(const FilterGradient *job, const Team *team) {
+    const Window *window = &job->window;
+    i64 filters = job->gradient.channels;
+    Layout l = {.job = job, .parts = team->scratch};
+    l.cells = job->tile ? cells_of(job->tile) : 1;
+    l.tiles = tiles_of(&job->input, window, job->tile ? job->tile : 1);
+    l.filter_size = window->height * window->width * job->input.channels;
+    l.channels = job->tile ? job->input.channels : l.filter_size;
+    l.channel_range = job->tile ? job->channel_range : l.channels;
+    l.filter_ranges = parts_of(filters, job->filter_range);
+    l.channel_ranges = parts_of(l.channels, l.channel_range);
+    l.panels = parts_of(l.channel_range, PANEL);
+    i64 width = smaller(PANEL, rounded_up(l.channel_range, LANES));
+    i64 gradient_row = odd_lines(job->filter_range);
+    l.input_size = rounded_up(job->block * width, LINE);
+    i64 operands = job->block * gradient_row + l.panels * l.input_size;
+    l.gradient = (Cells){NULL, odd_lines(operands), gradient_row};
+    l.sums = (Cells){NULL, odd_lines(job->filter_range * width), width};
+    l.patch_step = job->tile ? 0 : odd_lines(l.channels + LANES);
+    l.part_size = rounded_up(filters * (l.filter_size + 1), LINE);
+
+    i64 shared = (job->parts - 1) * l.part_size;
+    i64 cell = l.panels * l.sums.cell_step + l.gradient.cell_step;
+    i64 each = LINES_SIZE + l.cells * cell + gradient_row + job->block * l.patch_step;
+    i64 pieces = job->parts * l.filter_ranges * l.channel_ranges;
+    i64 needed = shared + each * workers_for(team, pieces);
+    if (needed > team->scratch_size) return needed;
+    run_pieces(team, pieces, sum_piece, &l, shared, each);
+    if (job->parts > 1)
+        run_pieces(team, parts_of(filters * l.filter_size, VALUES_ADDED_AT_ONCE), add_piece, &l, 0, 0);
+    return needed;
+}

@@ -1,0 +1,71 @@
+/* Cells back to pixels, which are finished and stored. */
+#include "finish.h"
+#include "squares.h"
+
+/* One vector of channels of the part of a tile that lies within the output. */
+typedef struct {
+    i64 height, width;
+    i64 offset, row_step, pixel_step; /* in the output, if it were not pooled */
+    i64 pooled_offset, pooled_row_step;
+} Target;
+
+INLINE Target target_of(const Convolution *job, Place at, i64 channel, const int m) {
+    i64 height = job->window.output_height, width = job->window.output_width;
+    i64 filters = job->filters.count;
+    i64 y = at.y * m, x = at.x * m;
+    return (Target){
+        .height = smaller(m, height - y),
+        .width = smaller(m, width - x),
+        .offset = ((at.image * height + y) * width + x) * filters + channel,
+        .row_step = width * filters,
+        .pixel_step = filters,
+        .pooled_offset = ((at.image * (height / 2) + y / 2) * (width / 2) + x / 2) * filters + channel,
+        .pooled_row_step = width / 2 * filters,
+    };
+}
+
+INLINE void store_tile(const Convolution *job, Target t, Channels c, const Vector *sums,
+                       const int m) {
+    for (i64 y = 0; y < t.height; y++)
+        UNROLLED for (int x = 0; x < m; x++) {
+            i64 offset = t.offset + y * t.row_step + x * t.pixel_step;
+            if (x >= t.width) continue;
+            Vector value = finished(&job->finish, c, sums[y * m + x], offset);
+            store_some(job->output + offset, value, c.lanes);
+        }
+}
+
+INLINE void store_pooled(const Convolution *job, Target t, Channels c, const Vector *sums,
+                         const int m) {
+    for (i64 y = 0; y < t.height / 2; y++)
+        for (i64 x = 0; x < t.width / 2; x++) {
+            Vector values[4];
+            UNROLLED for (int i = 0; i < 4; i++) {
+                i64 down = 2 * y + i / 2, across = 2 * x + i % 2;
+                i64 offset = t.offset + down * t.row_step + across * t.pixel_step;
+                values[i] = finished(&job->finish, c, sums[down * m + across], offset);
+            }
+            i64 offset = t.pooled_offset + y * t.pooled_row_step + x * t.pixel_step;
+            store_largest(&job->finish, c, values, job->output, offset);
+        }
+}
+
+INLINE void output_tiles(Cells from, const Convolution job, Range tiles, Range panel, const int m) {
+    Grid grid = output_grid(&job.window, m);
+    Place at = place_of(tiles.first, grid.down, grid.across);
+    for (i64 tile = 0; tile < tiles.count; tile++, at = next_place(at, grid.down, grid.across))
+        for (i64 k = 0; k < panel.count; k += LANES) {
+            Vector sums[MOST_CELLS];
+            Square cells = cells_at(from, tile, k, m);
+            Square pixels = local_square(sums, m);
+            BOTH_AXES(output_line, pixels, m, cells, m + 2, m);
+            Target t = target_of(&job, at, panel.first + k, m);
+            Channels c = channels_at(&job.finish, panel.first + k, smaller(LANES, panel.count - k));
+            if (job.finish.pool) store_pooled(&job, t, c, sums, m);
+            else store_tile(&job, t, c, sums, m);
+        }
+}
+
+void transform_output(Cells from, const Convolution *job, Range tiles, Range panel) {
+    FOR_TILE(job->tile, output_tiles, from, *job, tiles, panel);
+}

@@ -1,0 +1,108 @@
+#include "pack.h"
+
+i64 packed_size(const Convolution *job) {
+    i64 panels = parts_of(job->filters.count, job->panel);
+    i64 cells = (job->tile + 2) * (job->tile + 2);
+    if (job->tile) panels *= cells * parts_of(job->input.channels, job->depth);
+    return panels * packed_panel_size(job);
+}
+
+INLINE void pack_square(float *to, i64 to_step, const float *from, i64 lane_step, i64 lanes,
+                        i64 count) {
+    Vector rows[LANES];
+    UNROLLED for (int lane = 0; lane < LANES; lane++)
+        rows[lane] = lane < lanes ? load_some(from + lane * lane_step, count) : splat(0);
+    transpose(rows);
+    UNROLLED for (int i = 0; i < LANES; i++)
+        if (i < count) store(to + i * to_step, rows[i]);
+}
+
+void pack_vectors(float *to, i64 to_step, const float *from, i64 step, i64 lane_step, i64 lanes,
+                  i64 count) {
+    if (lane_step == 1) {
+        for (i64 i = 0; i < count; i++) store(to + i * to_step, load_some(from + i * step, lanes));
+    } else if (step == 1) {
+        i64 i = 0;
+        for (; lanes == LANES && i + LANES <= count; i += LANES)
+            pack_square(to + i * to_step, to_step, from + i, lane_step, LANES, LANES);
+        for (; i < count; i += LANES)
+            pack_square(to + i * to_step, to_step, from + i, lane_step, lanes,
+                        smaller(LANES, count - i));
+    } else {
+        for (i64 i = 0; i < count; i++)
+            for (i64 lane = 0; lane < LANES; lane++)
+                to[i * to_step + lane] = lane < lanes ? from[i * step + lane * lane_step] : 0;
+    }
+}
+
+void pack_taps(float *to, i64 to_channel_step, i64 to_tap_step, const Filters *filters, i64 filter,
+               Range channels, i64 taps) {
+    const Filters f = *filters;
+    const float *from = f.data + filter * f.filter_step + channels.first * f.channel_step;
+    i64 lanes = smaller(LANES, f.count - filter);
+    if (f.mirrored) {
+        to += (taps - 1) * to_tap_step;
+        to_tap_step = -to_tap_step;
+    }
+    if (f.tap_step == 1 && taps > 1)
+        for (i64 c = 0; c < channels.count; c++)
+            pack_vectors(to + c * to_channel_step, to_tap_step, from + c * f.channel_step, 1,
+                         f.filter_step, lanes, taps);
+    else
+        for (i64 tap = 0; tap < taps; tap++)
+            pack_vectors(to + tap * to_tap_step, to_channel_step, from + tap * f.tap_step,
+                         f.channel_step, f.filter_step, lanes, channels.count);
+}
+
+INLINE void copy_run(float *to, const Images *input, i64 offset, i64 count) {
+    for (i64 i = 0; i < count; i += LANES)
+        store(to + i, load_gated(input, offset + i, smaller(LANES, count - i)));
+}
+
+/* One row of the kernel, tap by tap, for the output pixel whose window starts at column `left`. */
+static void copy_taps(float *to, const Images *input, const Window *w, i64 image, i64 y, i64 left) {
+    for (i64 tap = 0; tap < w->width; tap++, to += input->channels) {
+        i64 x = left + tap * w->dilation_x;
+        if (y >= 0 && y < input->height && x >= 0 && x < input->width)
+            copy_run(to, input, offset_of(input, image, y, x), input->channels);
+        else
+            for (i64 c = 0; c < input->channels; c += LANES) store(to + c, splat(0));
+    }
+}
+
+/* The same for `count` output pixels side by side. Away from the edges their taps are one run. */
+static void copy_kernel_row(float *to, i64 to_step, const Images *images, const Window *w, Place at,
+                            i64 y, i64 count) {
+    const Images input = *images;
+    const i64 run = w->width * input.channels, step = w->stride_x * input.pixel_step;
+    i64 first = count, end = count;
+    if (w->dilation_x == 1 && input.pixel_step == input.channels && y >= 0 && y < input.height) {
+        i64 room = input.width + w->padding_x - w->width;
+        first = smaller(count, larger(0, parts_of(larger(0, w->padding_x), w->stride_x) - at.x));
+        end = larger(first, smaller(count, room < 0 ? 0 : room / w->stride_x + 1 - at.x));
+    }
+    i64 left = at.x * w->stride_x - w->padding_x;
+    i64 offset = offset_of(&input, at.image, y, left);
+    for (i64 i = 0; i < first; i++)
+        copy_taps(to + i * to_step, images, w, at.image, y, left + i * w->stride_x);
+    if (run <= 4 * LANES)
+        for (i64 c = 0; c < run; c += LANES) {
+            i64 lanes = smaller(LANES, run - c);
+            for (i64 i = first; i < end; i++)
+                store(to + i * to_step + c, load_gated(&input, offset + i * step + c, lanes));
+        }
+    else
+        for (i64 i = first; i < end; i++) copy_run(to + i * to_step, &input, offset + i * step, run);
+    for (i64 i = end; i < count; i++)
+        copy_taps(to + i * to_step, images, w, at.image, y, left + i * w->stride_x);
+}
+
+void pack_patches(float *to, i64 to_step, const Images *input, const Window *w, Range pixels) {
+    for (i64 done = 0, count; done < pixels.count; done += count) {
+        Place at = place_of(pixels.first + done, w->output_height, w->output_width);
+        count = smaller(pixels.count - done, w->output_width - at.x);
+        for (i64 row = 0; row < w->height; row++)
+            copy_kernel_row(to + done * to_step + row * w->width * input->channels, to_step, input,
+                            w, at, at.y * w->stride_y - w->padding_y + row * w->dilation_y, count);
+    }
+}

@@ -1,0 +1,45 @@
+/* Copying operands into the order in which the micro-kernel reads them. */
+#pragma once
+
+#include "vector.h"
+
+/* `count` vectors, of which vector i has from[i * step + lane * lane_step] in its first `lanes`. */
+void pack_vectors(float *to, i64 to_step, const float *from, i64 step, i64 lane_step, i64 lanes,
+                  i64 count);
+
+/* One vector, across the filters from `filter` on, for each tap of each of these channels. */
+void pack_taps(float *to, i64 to_channel_step, i64 to_tap_step, const Filters *filters, i64 filter,
+               Range channels, i64 taps);
+
+/* A row of (tap, channel) values for each of these output pixels. It may write a vector more. */
+void pack_patches(float *to, i64 to_step, const Images *input, const Window *window, Range pixels);
+
+/* One panel of filters: for Winograd, one cell of one chunk of channels. */
+INLINE i64 packed_panel_size(const Convolution *job) {
+    i64 patch = job->window.height * job->window.width * job->input.channels;
+    return odd_lines((job->tile ? job->depth : patch) * job->panel);
+}
+
+INLINE Vector load_gated(const Images *images, i64 offset, i64 lanes) {
+    Vector value = load_some(images->data + offset, lanes);
+    if (!images->gate) return value;
+    return choose((Integers)(load_some(images->gate + offset, lanes) <= splat(0)), splat(0), value);
+}
+
+/* A place in a grid of tiles or pixels that runs on from one image to the next. */
+typedef struct {
+    i64 image, y, x;
+} Place;
+
+INLINE Place place_of(i64 index, i64 down, i64 across) {
+    return (Place){index / (down * across), index / across % down, index % across};
+}
+
+INLINE Place next_place(Place at, i64 down, i64 across) {
+    if (at.x + 1 < across) return (Place){at.image, at.y, at.x + 1};
+    return at.y + 1 < down ? (Place){at.image, at.y + 1, 0} : (Place){at.image + 1, 0, 0};
+}
+
+INLINE i64 offset_of(const Images *images, i64 image, i64 y, i64 x) {
+    return image * images->image_step + y * images->row_step + x * images->pixel_step;
+}

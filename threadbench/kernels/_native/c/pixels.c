@@ -1,0 +1,103 @@
+/* Passes over an image that multiply nothing, and need no scratch memory. */
+#include "finish.h"
+#include "pack.h"
+#include "team.h"
+
+enum { VALUES_IN_A_PIECE = 1 << 15 };
+
+static i64 pixels_in_a_piece(i64 channels) {
+    return rounded_up(parts_of(VALUES_IN_A_PIECE, channels), LINE);
+}
+
+INLINE Vector finished_pixel(const Finishing *job, Channels c, i64 pixel, i64 channel) {
+    i64 offset = pixel * job->channels + channel;
+    return finished(&job->finish, c, load_some(job->input + offset, c.lanes), offset);
+}
+
+/* A piece is one row of the output. */
+static void finish_row(const void *context, i64 row, Worker *worker) {
+    (void)worker;
+    const Finishing job = *(const Finishing *)context;
+    i64 shrink = job.finish.pool ? 2 : 1;
+    i64 height = job.height / shrink, width = job.width / shrink;
+    i64 first = (row / height * job.height + row % height * shrink) * job.width;
+    for (i64 x = 0; x < width; x++)
+        for (i64 channel = 0; channel < job.channels; channel += LANES) {
+            Channels c = channels_at(&job.finish, channel, smaller(LANES, job.channels - channel));
+            i64 offset = (row * width + x) * job.channels + channel;
+            if (!job.finish.pool) {
+                store_some(job.output + offset, finished_pixel(&job, c, first + x, channel), c.lanes);
+                continue;
+            }
+            Vector values[4];
+            UNROLLED for (int i = 0; i < 4; i++)
+                values[i] = finished_pixel(&job, c, first + i / 2 * job.width + 2 * x + i % 2, channel);
+            store_largest(&job.finish, c, values, job.output, offset);
+        }
+}
+
+i64 finishing(const Finishing *job, const Team *team) {
+    i64 height = job->finish.pool ? job->height / 2 : job->height;
+    run_pieces(team, job->count * height, finish_row, job, 0, 0);
+    return 0;
+}
+
+/* A piece is one row of the output. An odd last row or column was never pooled, and gets zeros. */
+static void unpool_row(const void *context, i64 piece, Worker *worker) {
+    (void)worker;
+    const Unpooling job = *(const Unpooling *)context;
+    i64 image = piece / job.height, y = piece % job.height;
+    i64 across = y / 2 < job.height / 2 ? job.width / 2 : 0;
+    float *row = job.output + piece * job.width * job.channels;
+    for (i64 x = 0; x < across; x++)
+        for (i64 c = 0; c < job.channels; c += LANES) {
+            i64 offset = ((image * (job.height / 2) + y / 2) * across + x) * job.channels + c;
+            i64 lanes = smaller(LANES, job.channels - c);
+            Bytes codes = {0};
+            if (lanes == LANES) memcpy(&codes, job.winners + offset, LANES);
+            else memcpy(&codes, job.winners + offset, lanes);
+            Integers winner = __builtin_convertvector(codes, Integers);
+            Vector value = load_some(job.gradient + offset, lanes);
+            UNROLLED for (int i = 0; i < 2; i++)
+                store_some(row + (2 * x + i) * job.channels + c,
+                           choose(winner == (int32_t)(y % 2 * 2 + i), value, splat(0)), lanes);
+        }
+    memset(row + 2 * across * job.channels, 0,
+           sizeof(float) * (job.width - 2 * across) * job.channels);
+}
+
+i64 unpooling(const Unpooling *job, const Team *team) {
+    run_pieces(team, job->count * job->height, unpool_row, job, 0, 0);
+    return 0;
+}
+
+static void interleave_piece(const void *context, i64 piece, Worker *worker) {
+    (void)worker;
+    const Interleaving job = *(const Interleaving *)context;
+    i64 length = pixels_in_a_piece(job.channels);
+    i64 pieces = parts_of(job.pixels, length);
+    i64 start = piece / pieces * job.channels * job.pixels;
+    Range pixels = fixed_part(job.pixels, length, piece % pieces);
+    for (i64 c = 0; c < job.channels; c += LANES) {
+        i64 lanes = smaller(LANES, job.channels - c);
+        for (i64 done = 0; done < pixels.count; done += LANES) {
+            i64 pixel = pixels.first + done;
+            i64 count = smaller(LANES, pixels.count - done);
+            const float *from = job.input + start + c * job.pixels + pixel;
+            float *to = job.output + start + pixel * job.channels + c;
+            if (lanes == LANES) {
+                pack_vectors(to, job.channels, from, 1, job.pixels, LANES, count);
+                continue;
+            }
+            for (i64 i = 0; i < count; i++)
+                for (i64 lane = 0; lane < lanes; lane++)
+                    to[i * job.channels + lane] = from[lane * job.pixels + i];
+        }
+    }
+}
+
+i64 interleaving(const Interleaving *job, const Team *team) {
+    i64 pieces = job->count * parts_of(job->pixels, pixels_in_a_piece(job->channels));
+    run_pieces(team, pieces, interleave_piece, job, 0, 0);
+    return 0;
+}

@@ -1,0 +1,64 @@
+/* Winograd's F(m x m, 3 x 3) for m = 2, 4 and 6, on vectors of channels.
+ *
+ * A transformed tile has (m + 2)^2 cells. The convolution is out(filter(g) * in(d)), with the
+ * product taken cell by cell. The filters' gradient is the transpose of that with respect to g.
+ */
+#pragma once
+
+#include "pack.h"
+#include "prefetch.h"
+
+enum { MOST_SIDE = 8, MOST_CELLS = MOST_SIDE * MOST_SIDE, TAPS = 9 };
+
+INLINE i64 cells_of(i64 tile) { return (tile + 2) * (tile + 2); }
+
+/* Transformed tiles: a matrix for each cell, with a row of channels for each tile. */
+typedef struct {
+    float *data;
+    i64 cell_step, tile_step;
+} Cells;
+
+/* Packed filters: for each tap, `size` floats that hold a row of filters for each channel. */
+typedef struct {
+    float *data;
+    i64 step, size;
+} Taps;
+
+/* Tiles of `side` pixels that cover an image. Each reads `overhang` more, below and to its right. */
+typedef struct {
+    i64 down, across, side, overhang;
+} Grid;
+
+INLINE Grid output_grid(const Window *window, i64 tile) {
+    return (Grid){parts_of(window->output_height, tile), parts_of(window->output_width, tile), tile, 0};
+}
+
+INLINE Grid input_grid(const Window *window, i64 tile) {
+    Grid grid = output_grid(window, tile);
+    grid.overhang = 1;
+    return grid;
+}
+
+INLINE i64 tiles_of(const Images *input, const Window *window, i64 tile) {
+    return input->count * parts_of(window->output_height, tile) *
+           parts_of(window->output_width, tile);
+}
+
+void transform_input(Cells to, const Images *input, const Window *window, i64 tile, Range tiles,
+                     Range channels);
+
+/* One row of cells. Each gets `taps.size` floats, in the order that the taps have. */
+void transform_filters(float *to, i64 cell_step, Taps taps, i64 tile, i64 row, bool uncached);
+
+/* Transforms one panel of sums back, finishes them, and stores them in the job's output. */
+void transform_output(Cells from, const Convolution *job, Range tiles, Range panel);
+
+/* The transpose of the output's transform. It also adds each channel's values to `totals`. */
+void transform_gradient(Cells to, float *totals, const Images *gradient, i64 tile, Range tiles,
+                        Range channels);
+
+/* The transpose of the filters' transform, for `count` channels of one filter. */
+void transform_to_taps(float *to, i64 tap_step, Cells from, i64 tile, i64 filter, i64 count);
+
+/* Lists the pixels of these tiles, except those that the row of tiles above has read. */
+void add_tile_lines(Lines *list, const Images *images, Grid grid, Range tiles, Range channels);

@@ -1,0 +1,66 @@
+/* A vector of floats. Each instruction set's header gives its size, the register block of the
+ * micro-kernel, and the few operations that C's vector extension lacks. at_least and at_most keep a
+ * NaN in `value`, and load_some gives 0 in the lanes that it does not read. store_uncached needs an
+ * aligned address, and other threads may not see it before finish_uncached.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <string.h>
+
+#include "kernels.h"
+
+#define INLINE static inline __attribute__((always_inline))
+#ifdef __clang__
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
+#define UNROLLED _Pragma("GCC unroll 16")
+#endif
+
+/* Hides where a pointer came from, or the compiler works out every address derived from it in
+ * advance, and runs out of registers. */
+#define OPAQUE(pointer) __asm__ volatile("" : "+r"(pointer))
+
+#if defined(VARIANT_avx512)
+#include "vector_avx512.h"
+#elif defined(VARIANT_avx2)
+#include "vector_avx2.h"
+#elif defined(VARIANT_neon)
+#include "vector_neon.h"
+#endif
+
+enum { PANEL = PANEL_VECTORS * LANES, LINE = 16 /* floats in a cache line */ };
+typedef int32_t Integers __attribute__((vector_size(4 * LANES)));
+typedef uint8_t Bytes __attribute__((vector_size(LANES)));
+typedef float Unaligned __attribute__((vector_size(4 * LANES), aligned(4)));
+
+INLINE Vector load(const float *from) { return *(const Unaligned *)from; }
+INLINE void store(float *to, Vector value) { *(Unaligned *)to = value; }
+
+INLINE Vector choose(Integers where, Vector yes, Vector no) {
+    return (Vector)((where & (Integers)yes) | (~where & (Integers)no));
+}
+
+INLINE i64 smaller(i64 a, i64 b) { return a < b ? a : b; }
+INLINE i64 larger(i64 a, i64 b) { return a > b ? a : b; }
+INLINE i64 parts_of(i64 size, i64 part) { return (size + part - 1) / part; }
+INLINE i64 rounded_up(i64 size, i64 unit) { return parts_of(size, unit) * unit; }
+
+/* An odd number of cache lines, so that rows this far apart do not compete for one cache set. */
+INLINE i64 odd_lines(i64 size) { return (parts_of(size, LINE) | 1) * LINE; }
+
+typedef struct {
+    i64 first, count;
+} Range;
+
+/* One of `parts` nearly equal ranges that cover `size`. */
+INLINE Range even_part(i64 size, i64 parts, i64 part) {
+    i64 each = size / parts;
+    i64 longer = size % parts;
+    return (Range){part * each + smaller(part, longer), each + (part < longer)};
+}
+
+/* One of the ranges of `length` that cover `size`. The last may be shorter. */
+INLINE Range fixed_part(i64 size, i64 length, i64 part) {
+    return (Range){part * length, smaller(length, size - part * length)};
+}

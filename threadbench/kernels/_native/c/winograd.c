@@ -1,0 +1,215 @@
+/* The forward pass, and the data gradient, by Winograd's algorithm.
+ *
+ * A worker transforms a block of tiles. For each panel of filters it then does one product for each
+ * cell, and transforms the sums back. With few tiles, each piece makes a row of the filters' cells
+ * just before it is multiplied: transformed filters are up to seven times the size of the weights,
+ * and then never leave the cache. With fewer blocks than workers, the tiles are transformed first
+ * and shared.
+ */
+#include "multiply.h"
+#include "team.h"
+#include "transforms.h"
+
+enum {
+    MOST_CACHED = 1 << 20, /* floats of shared filters. More are written past the cache */
+    MOST_PACKED = 128,     /* channels whose taps are packed at once, for sharing */
+    TILES_IN_A_SHARE = 8,
+};
+
+/* Channels are cut into chunks of the job's depth. The Cells have steps here, but no data. */
+typedef struct {
+    const Convolution *job;
+    i64 side, cells, tiles, panels, chunks;
+    Cells input, sums;
+    i64 filters_step, taps_step; /* from cell to cell, and from tap to tap */
+    i64 block_size;              /* of one block's transformed tiles */
+    float *shared_filters, *shared_tiles;
+    bool uncached;
+} Layout;
+
+static Range filters_in(const Layout *l, i64 panel) {
+    return fixed_part(l->job->filters.count, l->job->panel, panel);
+}
+
+static Range channels_in(const Layout *l, i64 chunk) {
+    return fixed_part(l->job->input.channels, l->job->depth, chunk);
+}
+
+static float *shared_chunk(const Layout *l, i64 panel, i64 chunk) {
+    return l->shared_filters + (panel * l->chunks + chunk) * l->cells * l->filters_step;
+}
+
+static Taps packed_taps(const Layout *l, float *to, Range filters, Range channels) {
+    i64 width = rounded_up(filters.count, LANES);
+    for (i64 k = 0; k < width; k += LANES)
+        pack_taps(to + k, width, l->taps_step, &l->job->filters, filters.first + k, channels, TAPS);
+    return (Taps){to, l->taps_step, width * channels.count};
+}
+
+static void share_chunk(const void *context, i64 piece, Worker *worker) {
+    const Layout *l = context;
+    i64 panel = piece / l->chunks, chunk = piece % l->chunks;
+    Range channels = channels_in(l, chunk);
+    float *to = shared_chunk(l, panel, chunk);
+    for (i64 part = 0; part < parts_of(channels.count, MOST_PACKED); part++) {
+        Range some = fixed_part(channels.count, MOST_PACKED, part);
+        some.first += channels.first;
+        Taps taps = packed_taps(l, worker->scratch, filters_in(l, panel), some);
+        for (i64 row = 0; row < l->side; row++)
+            transform_filters(to + row * l->side * l->filters_step, l->filters_step, taps,
+                              l->job->tile, row, l->uncached);
+        to += taps.size;
+    }
+}
+
+/* Some of a block's tiles, for one chunk of channels. `rows` counts from the block's start. */
+static void transform_chunk(const Layout *l, float *to, i64 block, Range rows, i64 chunk) {
+    const Convolution *job = l->job;
+    Cells cells = l->input;
+    cells.data = to + chunk * l->cells * cells.cell_step + rows.first * cells.tile_step;
+    Range tiles = {even_part(l->tiles, job->blocks, block).first + rows.first, rows.count};
+    transform_input(cells, &job->input, &job->window, job->tile, tiles, channels_in(l, chunk));
+}
+
+static i64 shares_of_a_block(const Layout *l) {
+    return parts_of(parts_of(l->tiles, l->job->blocks), TILES_IN_A_SHARE);
+}
+
+static void share_tiles(const void *context, i64 piece, Worker *worker) {
+    (void)worker;
+    const Layout *l = context;
+    i64 shares = shares_of_a_block(l);
+    i64 block = piece / l->chunks / shares;
+    i64 tiles = even_part(l->tiles, l->job->blocks, block).count;
+    Range rows = even_part(tiles, shares, piece / l->chunks % shares);
+    transform_chunk(l, l->shared_tiles + block * l->block_size, block, rows, piece % l->chunks);
+}
+
+static void add_weight_lines(Lines *lines, const Filters *f, Range filters, Range channels) {
+    i64 offset = filters.first * f->filter_step + channels.first * f->channel_step;
+    bool by_filter = f->filter_step > f->channel_step;
+    i64 outer = by_filter ? filters.count : channels.count;
+    i64 inner = by_filter ? channels.count : filters.count;
+    if (f->tap_step == 1)
+        add_lines(lines, f->data, offset, inner * TAPS, outer, larger(f->filter_step, f->channel_step));
+    else add_lines(lines, f->data, offset, inner, outer * TAPS, f->tap_step);
+}
+
+static void add_output_lines(Lines *lines, const Convolution *job, Range tiles, Range filters) {
+    i64 shrink = job->finish.pool ? 2 : 1;
+    Images output = {.data = job->output, .pixel_step = job->filters.count};
+    output.gate = job->finish.pool ? NULL : job->finish.residual; /* to be fetched alike */
+    output.height = job->window.output_height / shrink;
+    output.width = job->window.output_width / shrink;
+    output.row_step = output.width * output.pixel_step;
+    output.image_step = output.height * output.row_step;
+    Grid grid = output_grid(&job->window, job->tile);
+    grid.side /= shrink;
+    add_tile_lines(lines, &output, grid, tiles, filters);
+}
+
+/* What the transforms will touch once this chunk has been multiplied. */
+static Lines lines_after(const Layout *l, float *scratch, i64 block, i64 panel, i64 chunk) {
+    const Convolution *job = l->job;
+    Lines lines = no_lines(scratch);
+    bool is_last = chunk + 1 == l->chunks;
+    if (job->packing == PACK_EACH)
+        add_weight_lines(&lines, &job->filters, filters_in(l, (panel + is_last) % l->panels),
+                         channels_in(l, (chunk + 1) % l->chunks));
+    if (!is_last) return lines;
+    add_output_lines(&lines, job, even_part(l->tiles, job->blocks, block), filters_in(l, panel));
+    if (!l->shared_tiles && panel + 1 == l->panels && block + 1 < job->blocks)
+        add_tile_lines(&lines, &job->input, input_grid(&job->window, job->tile),
+                       even_part(l->tiles, job->blocks, block + 1), (Range){0, job->input.channels});
+    return lines;
+}
+
+/* With very few rows the filters stream past so fast that they need both kinds of fetch. */
+static void fetch_next_filters(Product *product, i64 size) {
+    const float *next = product->panel + size;
+    i64 fetches = fetches_of(product->rows, product->columns, product->depth);
+    i64 first = size > (2 * fetches + 2) * LINE ? size / 3 * 2 : size;
+    product->ahead[0] = (Stretch){next, first};
+    if (first < size) product->ahead[1] = (Stretch){next + first, size - first};
+}
+
+static void convolve_piece(const void *context, i64 piece, Worker *worker) {
+    const Layout *l = context;
+    const Convolution *job = l->job;
+    i64 block = piece / l->panels, panel = piece % l->panels;
+    Range tiles = even_part(l->tiles, job->blocks, block);
+    Range filters = filters_in(l, panel);
+    Cells input = l->input, sums = l->sums;
+    sums.data = worker->scratch + LINES_SIZE;
+    float *own_row = sums.data + l->cells * sums.cell_step;
+    float *own_taps = own_row + l->side * l->filters_step;
+    float *inputs = own_taps + TAPS * l->taps_step;
+    if (l->shared_tiles) inputs = l->shared_tiles + block * l->block_size;
+    else if (worker->holds != block)
+        for (i64 chunk = 0; chunk < l->chunks; chunk++)
+            transform_chunk(l, inputs, block, (Range){0, tiles.count}, chunk);
+    worker->holds = block;
+
+    for (i64 chunk = 0; chunk < l->chunks; chunk++) {
+        Range channels = channels_in(l, chunk);
+        Taps taps = {0};
+        if (job->packing == PACK_EACH) taps = packed_taps(l, own_taps, filters, channels);
+        Lines lines = lines_after(l, worker->scratch, block, panel, chunk);
+        pace_lines(&lines, l->cells * fetches_of(tiles.count, filters.count, channels.count));
+        Product product = {
+            .row_step = input.tile_step, .depth_step = 1, .output_step = sums.tile_step,
+            .rows = tiles.count, .columns = filters.count, .depth = channels.count,
+            .resume = chunk > 0, .lines = &lines,
+        };
+        for (i64 cell = 0; cell < l->cells; cell++) {
+            product.left = inputs + (chunk * l->cells + cell) * input.cell_step;
+            product.output = sums.data + cell * sums.cell_step;
+            product.ahead[1] = (Stretch){product.left + input.cell_step, input.cell_step};
+            if (job->packing != PACK_EACH) {
+                product.panel = shared_chunk(l, panel, chunk) + cell * l->filters_step;
+                fetch_next_filters(&product, l->filters_step);
+            } else {
+                if (cell % l->side == 0)
+                    transform_filters(own_row, l->filters_step, taps, job->tile, cell / l->side, false);
+                product.panel = own_row + cell % l->side * l->filters_step;
+                product.ahead[0] = (Stretch){product.output + sums.cell_step, sums.cell_step};
+            }
+            multiply(&product);
+        }
+    }
+    transform_output(sums, job, tiles, filters);
+}
+
+i64 winograd(const Convolution *job, const Team *team) {
+    Layout l = {.job = job, .side = job->tile + 2};
+    l.cells = cells_of(job->tile);
+    l.tiles = tiles_of(&job->input, &job->window, job->tile);
+    l.panels = parts_of(job->filters.count, job->panel);
+    l.chunks = parts_of(job->input.channels, job->depth);
+    i64 block = parts_of(l.tiles, job->blocks);
+    l.input = (Cells){NULL, odd_lines(block * job->depth), job->depth};
+    l.sums = (Cells){NULL, odd_lines(block * job->panel), job->panel};
+    l.filters_step = packed_panel_size(job);
+    l.taps_step = job->packing == PACK_EACH ? l.filters_step : odd_lines(MOST_PACKED * job->panel);
+    l.block_size = l.chunks * l.cells * l.input.cell_step;
+
+    i64 pieces = job->blocks * l.panels, filter_chunks = l.panels * l.chunks;
+    i64 filters_size = job->packing == PACK_FIRST ? packed_size(job) : 0;
+    i64 tiles_size = job->blocks < workers_for(team, pieces) ? job->blocks * l.block_size : 0;
+    i64 shared = filters_size + tiles_size;
+    i64 each = LINES_SIZE + l.cells * l.sums.cell_step + l.side * l.filters_step +
+               TAPS * l.taps_step + (tiles_size ? 0 : l.block_size);
+    i64 needed = shared + each * workers_for(team, larger(pieces, filter_chunks));
+    if (needed > team->scratch_size) return needed;
+
+    l.shared_filters = filters_size ? team->scratch : job->packed;
+    l.shared_tiles = tiles_size ? team->scratch + filters_size : NULL;
+    l.uncached = packed_size(job) > MOST_CACHED;
+    if (job->packing == PACK_FIRST || job->packing == PACK_ONLY)
+        run_pieces(team, filter_chunks, share_chunk, &l, shared, each);
+    if (job->packing == PACK_ONLY) return needed;
+    if (tiles_size)
+        run_pieces(team, job->blocks * shares_of_a_block(&l) * l.chunks, share_tiles, &l, 0, 0);
+    run_pieces(team, pieces, convolve_piece, &l, shared, each);
+    return needed;
+}

@@ -1,0 +1,115 @@
+"""Finding the compiled variant that this CPU runs. It needs neither torch nor NumPy."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import platform
+import sys
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from threadbench._errors import unknown
+
+VARIABLE = "THREADBENCH_KERNELS"
+OFF = "off"
+_ARCHITECTURES = ("x86_64", "AMD64", "aarch64", "arm64")
+_REINSTALL = (
+    "install gcc or clang, then repeat the pip install"
+    " with --force-reinstall --no-deps --no-cache-dir"
+)
+
+
+@dataclass(frozen=True)
+class Variant:
+    """An instruction set, with the sizes that its header in c/ gives the micro-kernel."""
+
+    name: str
+    lanes: int
+    panel: int  # the widest run of filters that is multiplied at once
+
+
+VARIANTS = {  # the fastest first
+    each.name: each
+    for each in (Variant("avx512", 16, 64), Variant("avx2", 8, 16), Variant("neon", 4, 16))
+}
+
+
+@dataclass(frozen=True)
+class Library:
+    """One variant, loaded."""
+
+    variant: Variant
+    functions: ctypes.CDLL
+
+    def kernel(self, name: str) -> Callable[..., int]:
+        function: Callable[..., int] = getattr(self.functions, name)
+        function.restype = ctypes.c_int64  # type: ignore[attr-defined]
+        return function
+
+
+@dataclass(frozen=True)
+class Absence:
+    """Why no compiled kernels run, and what would change that, if anything would."""
+
+    reason: str
+    remedy: str | None = None
+
+
+def _built() -> dict[str, Path]:
+    # An editable install has the libraries in one of the package's folders, and this in another.
+    folders = sys.modules[__package__].__path__
+    paths = ((name, Path(folder, f"lib{name}.so")) for name in VARIANTS for folder in folders)
+    return {name: path for name, path in paths if path.is_file()}
+
+
+def load(name: str) -> Library | Absence:
+    """One variant, whatever the variable says."""
+    if name not in _built():
+        return Absence(f"there is no {name} variant in this installation")
+    try:
+        functions = ctypes.CDLL(str(_built()[name]))
+    except OSError as error:
+        return Absence(f"they do not load: {error}", _REINSTALL)
+    if not functions.cpu_runs_this():
+        return Absence(f"this CPU does not have {name}")
+    return Library(VARIANTS[name], functions)
+
+
+@cache
+def chosen() -> Library | Absence:
+    """The variant that the variable names, or else the fastest. It holds for the process's life."""
+    name = os.environ.get(VARIABLE, "").strip().lower()
+    if name and name not in (*VARIANTS, OFF):
+        raise unknown(f"{VARIABLE} value", name, (*VARIANTS, OFF))
+    if name == OFF:
+        return Absence(f"{VARIABLE} is {OFF}", f"unset {VARIABLE}")
+    if not _built() and platform.machine() not in _ARCHITECTURES:
+        return Absence(f"there are none for {platform.machine()}")
+    if not _built():
+        return Absence("they were not built when threadbench was installed", _REINSTALL)
+    if name:
+        forced = load(name)
+        if isinstance(forced, Absence):
+            return Absence(f"{VARIABLE} is {name}, but {forced.reason}", f"unset {VARIABLE}")
+        return forced
+    outcomes = [load(name) for name in _built()]
+    return next((each for each in outcomes if isinstance(each, Library)), outcomes[-1])
+
+
+def is_available() -> bool:
+    return isinstance(chosen(), Library)
+
+
+def what_ran(engines: Collection[str]) -> str:
+    """The variant, if the compiled kernels are among these engines, or else the engines."""
+    return loaded().variant.name if "compiled" in engines else "+".join(sorted(engines))
+
+
+def loaded() -> Library:
+    library = chosen()
+    if isinstance(library, Absence):
+        raise RuntimeError(f"the compiled kernels cannot run: {library.reason}")
+    return library

@@ -1,0 +1,126 @@
+"""The checks that stand between a tensor and C, which trusts what it is given."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from threadbench._errors import InputError
+from threadbench.kernels._native import jobs
+from threadbench.kernels._shape import Sizes
+
+LAST = torch.channels_last
+IN_ORDER = torch.contiguous_format
+
+
+def _keys_of_a_new_tensor(inference: bool) -> int:
+    with (
+        torch.inference_mode(inference),
+        torch._C.DisableTorchFunction(),
+        torch._C._DisableTorchDispatch(),
+        torch._C._DisableFuncTorch(),
+    ):
+        return torch._C._dispatch_keys(torch.empty(1, device="cpu")).raw_repr()
+
+
+# Any other device or layout, a wrapper and a lazy negation each show in a tensor's dispatch keys.
+_PLAIN_KEYS = {_keys_of_a_new_tensor(inference) for inference in (False, True)}
+
+
+def is_plain(tensor: Tensor) -> bool:
+    """Whether its values are simply what its memory on the CPU holds."""
+    return torch._C._dispatch_keys(tensor).raw_repr() in _PLAIN_KEYS
+
+
+def address(tensor: Tensor, sizes: Sizes, span: int, dtype: torch.dtype = torch.float32) -> int:
+    """Where a tensor starts, if it has these sizes and its memory holds ``span`` elements."""
+    if tensor.dtype is not dtype or not is_plain(tensor) or tensor.shape != sizes or 0 in sizes:
+        raise InputError(
+            f"a compiled kernel needs a dense, non-empty {dtype} CPU tensor of {tuple(sizes)}:"
+            f" this is a {tensor.dtype} one of {tuple(tensor.shape)} on {tensor.device}"
+        )
+    if tensor.untyped_storage().nbytes() < (tensor.storage_offset() + span) * dtype.itemsize:
+        raise InputError(f"the memory of a tensor of {tuple(sizes)} has been freed or cut short")
+    return tensor.data_ptr()
+
+
+def _unusable(tensor: Tensor) -> InputError:
+    return InputError(
+        f"a compiled kernel cannot use the strides {tensor.stride()} of {tuple(tensor.shape)}"
+    )
+
+
+def dense(
+    tensor: Tensor | None,
+    sizes: Sizes,
+    layout: torch.memory_format = LAST,
+    dtype: torch.dtype = torch.float32,
+) -> int | None:
+    """The address of a tensor that is contiguous in this layout."""
+    if tensor is None:
+        return None
+    if not tensor.is_contiguous(memory_format=layout):
+        raise _unusable(tensor)
+    return address(tensor, sizes, math.prod(sizes), dtype)
+
+
+def images(tensor: Tensor, sizes: Sizes, gate: Tensor | None = None) -> jobs.Images:
+    """With a ``gate``, both must be contiguous. Otherwise only each pixel's channels must."""
+    count, channels, height, width = sizes
+    if gate is not None or tensor.is_contiguous(memory_format=LAST):
+        steps = (height * width * channels, width * channels, channels)
+        return jobs.Images(
+            dense(tensor, sizes), dense(gate, sizes), count, height, width, channels, *steps
+        )
+    span = 1 + sum((size - 1) * step for size, step in zip(sizes, tensor.stride(), strict=False))
+    start = address(tensor, sizes, span)
+    image_step, channel_step, row_step, pixel_step = tensor.stride()
+    if channel_step != 1 and channels > 1:
+        raise _unusable(tensor)
+    return jobs.Images(
+        start, None, count, height, width, channels, image_step, row_step, pixel_step
+    )
+
+
+def empty_images(sizes: Sizes, dtype: torch.dtype = torch.float32) -> Tensor:
+    return torch.empty(sizes, dtype=dtype, device="cpu", memory_format=LAST)
+
+
+def pooled(sizes: Sizes) -> Sizes:
+    return *sizes[:2], sizes[2] // 2, sizes[3] // 2
+
+
+def empty_winners(sizes: Sizes) -> Tensor:
+    """For pooling images of these sizes."""
+    return empty_images(pooled(sizes), torch.uint8)
+
+
+@dataclass(slots=True)
+class Finish:
+    """What a kernel does to each value before it stores it, in this order."""
+
+    scale: Tensor | None = None  # one value for each channel
+    shift: Tensor | None = None
+    residual: Tensor | None = None
+    low: float = -math.inf
+    high: float = math.inf
+    pool: bool = False  # keep the largest of each 2 x 2 pixels
+    winners: Tensor | None = None  # receives which that was, for the backward pass
+
+    def output_sizes(self, sizes: Sizes) -> Sizes:
+        return pooled(sizes) if self.pool else sizes
+
+    def checked(self, sizes: Sizes) -> jobs.Finish:
+        """For images of these sizes."""
+        return jobs.Finish(
+            dense(self.scale, sizes[1:2], IN_ORDER),
+            dense(self.shift, sizes[1:2], IN_ORDER),
+            dense(self.residual, sizes),
+            self.low,
+            self.high,
+            self.pool,
+            dense(self.winners, pooled(sizes), LAST, torch.uint8),
+        )

@@ -1,0 +1,71 @@
+"""Passes over images that multiply nothing: changing the layout, finishing, and undoing a pool."""
+
+from __future__ import annotations
+
+import ctypes
+
+import torch
+from torch import Tensor
+
+from threadbench.kernels._native import jobs, operands, team
+from threadbench.kernels._native.operands import IN_ORDER, LAST, Finish
+from threadbench.kernels._native.team import Task
+from threadbench.kernels._shape import Sizes
+
+_WORK_FOR_A_VALUE = 16  # moving one takes as long as this many multiply-adds
+
+
+def _task(kernel: str, job: ctypes.Structure, size: int, *held: object) -> Task:
+    return Task(kernel, job, team.threads_for(size * _WORK_FOR_A_VALUE), held)
+
+
+def channels_last(images: Tensor) -> Tensor:
+    """Contiguous channels-last images: these, or a copy with no history."""
+    if images.is_contiguous(memory_format=LAST):
+        return images
+    if not images.is_contiguous():
+        return images.detach().contiguous(memory_format=LAST)
+    count, channels, height, width = sizes = images.shape
+    output = operands.empty_images(sizes)
+    start = operands.dense(images, sizes, IN_ORDER)
+    job = jobs.Interleaving(start, operands.dense(output, sizes), count, channels, height * width)
+    team.run(_task("interleaving", job, images.numel()))
+    return output
+
+
+def channels_innermost(images: Tensor) -> Tensor:
+    """The same, except that a slice of channels-last images is not copied."""
+    return images if images.stride(1) == 1 else channels_last(images)
+
+
+def finishing(images: Tensor, steps: Finish, output: Tensor) -> Task:
+    """Unless it pools, ``output`` may be ``images`` itself."""
+    count, channels, height, width = sizes = images.shape
+    job = jobs.Finishing(
+        operands.dense(images, sizes),
+        operands.dense(output, steps.output_sizes(sizes)),
+        count,
+        height,
+        width,
+        channels,
+        steps.checked(sizes),
+    )
+    return _task("finishing", job, images.numel(), images, steps, output)
+
+
+def unpool(gradient: Tensor, winners: Tensor, sizes: Sizes) -> Tensor:
+    """The gradient of images of these ``sizes``, from that of the pooled ones."""
+    count, channels, height, width = sizes
+    gradient = channels_last(gradient)
+    output = operands.empty_images(sizes)
+    job = jobs.Unpooling(
+        operands.dense(gradient, operands.pooled(sizes)),
+        operands.dense(winners, operands.pooled(sizes), LAST, torch.uint8),
+        operands.dense(output, sizes),
+        count,
+        height,
+        width,
+        channels,
+    )
+    team.run(_task("unpooling", job, output.numel()))
+    return output

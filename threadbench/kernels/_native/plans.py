@@ -1,0 +1,263 @@
+"""How a convolution is cut up, from its sizes, the thread count and the cache. Pure functions.
+
+Each candidate's time is estimated in vector multiply-adds, and the least wins. Nothing is timed,
+so the same settings give the same plan, and so the same bits, on every call.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import lru_cache
+from itertools import product
+from typing import NamedTuple
+
+from threadbench.kernels._native.library import Variant
+
+PATCHES = 0  # in place of a tile's side, for im2col
+TILES = (2, 4, 6)
+LONGEST_PATCH = 8192  # values, which bounds the scratch memory of im2col
+MOST_SHARED_BYTES = 72 << 20
+_MOST_BLOCK_BYTES = 8 << 20  # of a worker's transformed tiles or patches
+_FLOAT_BYTES = 4
+_ROWS = 6  # of the micro-kernel's register block
+
+# What one vector of one cell costs, measured on a Zen 5.
+_PIXEL_TRANSFORM = 14
+_OWN_FILTER_TRANSFORM = 6
+_SHARED_FILTER_TRANSFORM = 17
+_PACKING = 200  # of all nine taps, whatever the number of cells
+_COPY = 4
+_FETCH = 16  # from beyond the second-level cache
+_SPILLING = 0.015  # of the time, for each time that the sums are larger than the cache
+_THREADS_THAT_FILL_MEMORY = 8  # more than this share its bandwidth
+_WORTH_KEEPING = 0.98  # of the time, for the memory that packed filters take
+_LARGE_TILE_PENALTY = 1.04  # it rounds worse, so it has to gain more than this
+
+
+class Packing(IntEnum):
+    """When the filters are packed, as in c/kernels.h."""
+
+    EACH = 0
+    FIRST = 1
+    ONLY = 2
+    NEVER = 3
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A convolution as the plans see it. The sizes are the output's."""
+
+    images: int
+    height: int
+    width: int
+    channels: int
+    filters: int
+    taps: int
+    variant: Variant
+    threads: int
+    cache_bytes: int  # each thread's second level
+
+    def tiles(self, tile: int) -> int:
+        side = tile or 1
+        return self.images * _parts(self.height, side) * _parts(self.width, side)
+
+    def depth(self, tile: int) -> int:
+        """How many products each cell's sum has."""
+        return self.channels * (1 if tile else self.taps)
+
+    def vectors(self, size: int) -> int:
+        return _parts(size, self.variant.lanes)
+
+    def padded(self, size: int) -> int:
+        return self.vectors(size) * self.variant.lanes
+
+
+class ConvolutionPlan(NamedTuple):
+    """The last fields of c/kernels.h's Convolution."""
+
+    tile: int
+    blocks: int
+    panel: int
+    depth: int
+    packing: Packing
+
+    def pieces(self, problem: Problem) -> int:
+        return self.blocks * _parts(problem.filters, self.panel)
+
+
+class GradientPlan(NamedTuple):
+    """The last fields of c/kernels.h's FilterGradient."""
+
+    tile: int
+    parts: int
+    block: int
+    filter_range: int
+    channel_range: int
+
+    def pieces(self, problem: Problem) -> int:
+        channel_ranges = _parts(problem.depth(self.tile), self.channel_range)
+        return self.parts * _parts(problem.filters, self.filter_range) * channel_ranges
+
+
+def _parts(size: int, part: int) -> int:
+    return -(-size // part)
+
+
+def _cells(tile: int) -> int:
+    return (tile + 2) ** 2 if tile else 1
+
+
+def _even_range(problem: Problem, size: int, most: int) -> int:
+    """The length, in whole vectors, of the fewest equal ranges that are no longer than ``most``."""
+    return problem.padded(_parts(size, _parts(size, most)))
+
+
+def _product_cost(problem: Problem, rows: float, columns: int, depth: int) -> float:
+    """A narrow or short register block spends its time loading."""
+    vectors = problem.vectors(columns)
+    rows_at_once = min(rows, _ROWS)
+    loads_a_product = 1 / vectors + 1 / rows_at_once
+    return rows * depth * vectors * math.sqrt(max(1, 1.4 * loads_a_product))
+
+
+def _usual_block(problem: Problem, tile: int, packing: Packing) -> int:
+    """Tiles that are multiplied at once: the more, the fewer times each filter is fetched."""
+    tile_bytes = _cells(tile) * problem.padded(problem.depth(tile)) * _FLOAT_BYTES
+    if not tile:
+        usual = 400 if packing is Packing.EACH else 192
+    elif packing is not Packing.EACH:
+        usual = 24 if 24 * tile_bytes <= 0.4 * problem.cache_bytes else 54
+    else:  # their sums stay in the cache from one chunk of channels to the next
+        sums_bytes = _cells(tile) * problem.variant.panel * _FLOAT_BYTES
+        usual = min(128, max(24, int(0.6 * problem.cache_bytes / sums_bytes)))
+    return max(1, min(usual, _MOST_BLOCK_BYTES // tile_bytes))
+
+
+def _convolution_plans(
+    problem: Problem, tile: int, packings: tuple[Packing, ...]
+) -> Iterator[ConvolutionPlan]:
+    variant, tiles = problem.variant, problem.tiles(tile)
+    widths = {max(variant.lanes, variant.panel // shrink) for shrink in (1, 2, 4)}
+    panels = sorted({_even_range(problem, problem.filters, most) for most in widths}, reverse=True)
+    for packing, panel in product(packings, panels):
+        deepest = 4096 // variant.panel if packing is Packing.EACH else 512
+        depth = _even_range(problem, problem.channels, deepest)
+        fewest = _parts(tiles, _usual_block(problem, tile, packing))
+        enough = _parts(problem.threads, _parts(problem.filters, panel))
+        for blocks in sorted({fewest, _parts(fewest, enough) * enough}):
+            plan = ConvolutionPlan(tile, min(blocks, tiles), panel, depth, packing)
+            if _shared_bytes(problem, plan) <= MOST_SHARED_BYTES:
+                yield plan
+
+
+def _shared_bytes(problem: Problem, plan: ConvolutionPlan) -> int:
+    if plan.packing is Packing.EACH:
+        return 0
+    chunks = _parts(problem.channels, plan.depth) if plan.tile else 1
+    depth = plan.depth if plan.tile else problem.depth(PATCHES)
+    matrices = _parts(problem.filters, plan.panel) * chunks * _cells(plan.tile)
+    return matrices * (depth * plan.panel + 32) * _FLOAT_BYTES
+
+
+def _convolution_cost(problem: Problem, plan: ConvolutionPlan) -> float:
+    """That of the busiest thread."""
+    depth, panels = problem.depth(plan.tile), _parts(problem.filters, plan.panel)
+    rows = problem.tiles(plan.tile) / plan.blocks
+    pieces = _parts(plan.pieces(problem), problem.threads)
+    pixel = _PIXEL_TRANSFORM if plan.tile else _COPY
+    panel_size = depth * problem.vectors(plan.panel)
+    piece = _product_cost(problem, rows, plan.panel, depth)
+    piece += pixel * rows * problem.vectors(plan.panel)
+    filters = 0.0
+    packing = _PACKING / _cells(plan.tile) if plan.tile else 2 * _COPY
+    if plan.packing is Packing.EACH:
+        piece += (packing + (_OWN_FILTER_TRANSFORM if plan.tile else 0)) * panel_size
+    else:  # fetching them mostly overlaps with the product
+        streams = problem.threads / plan.blocks
+        fetching = _FETCH * panel_size * max(1, streams / _THREADS_THAT_FILL_MEMORY)
+        piece = max(piece, fetching) + 0.1 * fetching
+    if plan.packing is Packing.FIRST:
+        each = packing + (_SHARED_FILTER_TRANSFORM if plan.tile else _COPY)
+        filters = each * panel_size * panels / problem.threads
+    shares_tiles = plan.tile and plan.blocks < problem.threads
+    blocks = plan.blocks / problem.threads if shares_tiles else _parts(pieces, panels)
+    inputs = pixel * rows * problem.vectors(depth) * blocks
+    return _cells(plan.tile) * (pieces * piece + filters + inputs)
+
+
+def _gradient_plans(problem: Problem, tile: int) -> Iterator[GradientPlan]:
+    depth, tiles = problem.depth(tile), problem.tiles(tile)
+    part_bytes = problem.filters * (problem.taps * problem.channels + 17) * _FLOAT_BYTES
+    most_parts = min(tiles, 1 + MOST_SHARED_BYTES // part_bytes)
+    for most_filters, most_channels in ((256, 128), (128, 128), (64, 64), (32, 64), (16, 32)):
+        filter_range = _even_range(problem, problem.filters, most_filters)
+        channel_range = _even_range(problem, depth, most_channels if tile else depth)
+        tile_bytes = _cells(tile) * (filter_range + channel_range) * _FLOAT_BYTES
+        if tile:
+            block = 24 if 24 * tile_bytes <= problem.cache_bytes else 54
+        else:
+            block = max(32, min(256, problem.cache_bytes // (4 * tile_bytes)))
+        ranges = _parts(problem.filters, filter_range) * _parts(depth, channel_range)
+        # Several pieces for each thread let a quick one relieve a slow one.
+        for pieces in (4 * problem.threads, problem.threads):
+            parts = min(most_parts, _parts(pieces, ranges)) if problem.threads > 1 else 1
+            yield GradientPlan(tile, parts, block, filter_range, channel_range)
+
+
+def _gradient_cost(problem: Problem, plan: GradientPlan) -> float:
+    tiles = problem.tiles(plan.tile) / plan.parts
+    vectors = problem.vectors(plan.channel_range)
+    columns = min(plan.channel_range, problem.variant.panel)
+    piece = _product_cost(problem, plan.filter_range, columns, 1) * tiles
+    piece *= vectors / problem.vectors(columns)
+    pixel = _PIXEL_TRANSFORM if plan.tile else _COPY
+    piece += pixel * tiles * (vectors + problem.vectors(plan.filter_range))
+    piece += _PIXEL_TRANSFORM * plan.filter_range * vectors
+    sums_bytes = _cells(plan.tile) * plan.filter_range * plan.channel_range * _FLOAT_BYTES
+    piece *= 1 + _SPILLING * max(0, sums_bytes / problem.cache_bytes - 1)
+    pieces = plan.pieces(problem) / problem.threads
+    waiting = 0.05 if problem.threads > 1 else 0  # for the slowest thread's last piece
+    return _cells(plan.tile) * piece * (math.ceil(pieces) + waiting)
+
+
+def _rank(problem: Problem, plan: ConvolutionPlan | GradientPlan) -> tuple[bool, float]:
+    """A plan that leaves a thread without work comes after any that does not."""
+    if isinstance(plan, ConvolutionPlan):
+        cost = _convolution_cost(problem, plan)
+    else:
+        cost = _gradient_cost(problem, plan)
+    penalty = _LARGE_TILE_PENALTY if plan.tile == TILES[-1] else 1
+    return plan.pieces(problem) < problem.threads, cost * penalty
+
+
+def _best(problem: Problem, tiles: tuple[int, ...], *packings: Packing) -> ConvolutionPlan | None:
+    plans = (plan for tile in tiles for plan in _convolution_plans(problem, tile, packings))
+    return min(plans, key=lambda plan: _rank(problem, plan), default=None)
+
+
+def convolution(problem: Problem, tiles: tuple[int, ...]) -> ConvolutionPlan:
+    """The best plan with one of these sides of tile."""
+    plan = _best(problem, tiles, Packing.EACH, Packing.FIRST)
+    assert plan is not None
+    return plan
+
+
+def with_kept_filters(problem: Problem, usual: ConvolutionPlan) -> ConvolutionPlan | None:
+    """The best plan for filters that an earlier call has packed, if that gains enough.
+
+    It has the usual plan's tile, which is all that the bits of the result depend on.
+    """
+    plan = _best(problem, (usual.tile,), Packing.NEVER)
+    if plan is None:
+        return None
+    gain = _convolution_cost(problem, plan) / _convolution_cost(problem, usual)
+    return plan if gain < _WORTH_KEEPING else None
+
+
+@lru_cache(maxsize=4096)
+def filter_gradient(problem: Problem, tiles: tuple[int, ...]) -> GradientPlan:
+    plans = (plan for tile in tiles for plan in _gradient_plans(problem, tile))
+    return min(plans, key=lambda plan: _rank(problem, plan))

@@ -1,0 +1,50 @@
+"""Batched matrix products in float32, for NumPy arrays. They gain where the matrices are small."""
+
+from __future__ import annotations
+
+from threadbench._errors import InputError
+from threadbench.kernels._arrays import Array
+from threadbench.kernels._native import jobs, team
+
+_DEEPEST = 8192  # which bounds the scratch memory
+_FEWEST_ROWS = 24  # in a block, which packs the right matrix for itself
+_FLOAT_BYTES = 4
+
+
+def serves(a: Array, b: Array, out: Array) -> bool:
+    """One batch axis at most, which an operand may lack, and a contiguous output."""
+    if not (out.size and out.flags.c_contiguous and out.flags.writeable and 2 <= out.ndim <= 3):
+        return False
+    *batch, rows, columns = out.shape
+    depth = a.shape[-1]
+    leads = ((), (1,), tuple(batch))
+    return (
+        all(each.dtype == "float32" and each.flags.aligned for each in (a, b, out))
+        and a.shape[:-2] in leads
+        and b.shape[:-2] in leads
+        and a.shape[-2:] == (rows, depth)
+        and b.shape[-2:] == (depth, columns)
+        and 0 < depth <= _DEEPEST
+    )
+
+
+def address(array: Array) -> int:
+    return int(array.ctypes.data)
+
+
+def _matrices(array: Array) -> jobs.Matrices:
+    steps = [step // _FLOAT_BYTES for step in array.strides]
+    matrix_step = steps[0] if array.ndim == 3 and len(array) > 1 else 0
+    return jobs.Matrices(address(array), matrix_step, *steps[-2:])
+
+
+def multiply(a: Array, b: Array, out: Array, alpha: float, beta: float) -> None:
+    if not serves(a, b, out):
+        raise InputError(f"the compiled product cannot run {a.shape} @ {b.shape} in {out.dtype}")
+    rows, columns = out.shape[-2:]
+    count, depth = out.size // (rows * columns), a.shape[-1]
+    threads = team.threads_for(out.size * depth)
+    blocks = max(1, min(rows // _FEWEST_ROWS, -(-threads // count)))
+    sizes = (count, rows, columns, depth)
+    job = jobs.Products(_matrices(a), _matrices(b), address(out), *sizes, alpha, beta, blocks)
+    team.run(team.Task("products", job, threads))
