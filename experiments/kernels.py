@@ -1,6 +1,6 @@
 """The kernels against torch and NumPy, in turns in one process, with a fresh output on each call.
 
-python experiments/kernels.py [conv] [gemm] [scratch]
+python experiments/kernels.py [conv] [gemm] [scratch] [error]
 For the figures with freed memory kept, set MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=1099511627776.
 """
 
@@ -17,9 +17,10 @@ import torch
 from turns import in_turns, ratio, timed
 
 import threadbench as tb
-from threadbench.kernels import batched_gemm, conv, conv_backward_data, conv_backward_filter
+from threadbench.kernels import _shape, batched_gemm, conv, conv_backward_data, conv_backward_filter
+from threadbench.kernels._native import convolution, operands, plans
 
-ROUNDS = int(os.environ.get("ROUNDS", "6"))
+ROUNDS = int(os.environ.get("ROUNDS", "16"))
 THREADS = tb.info()["machine"]["cpu_budget"]
 NETWORK_SET = [
     (8, 64, 56, 64),
@@ -130,6 +131,33 @@ def scratch() -> None:
     tracemalloc.stop()
 
 
-for part, function in {"scratch": scratch, "conv": convolutions, "gemm": products}.items():
+def errors() -> None:
+    """The largest error over the largest value, against float64, on normal random numbers."""
+    for channels in (64, 512):
+        x, weight = torch.randn(2, channels, 28, 28), torch.randn(channels, channels, 3, 3)
+        gradient = torch.randn(x.shape)
+        shape = _shape.checked(tuple(x.shape), tuple(weight.shape), 1, 1, 1, 1)
+
+        def stock(dtype: torch.dtype, leaves=(x, weight), gradient=gradient) -> list[torch.Tensor]:
+            leaves = [each.to(dtype).detach().requires_grad_() for each in leaves]
+            output = torch.conv2d(*leaves, padding=1)
+            return [output.detach(), *torch.autograd.grad(output, leaves, gradient.to(dtype))]
+
+        found = {"torch": stock(torch.float32)}
+        for tile in (plans.PATCHES, *plans.TILES):
+            kernel = convolution.Kernel("winograd" if tile else "im2col", (tile,))
+            output, d_x = operands.empty_images(x.shape), operands.empty_images(x.shape)
+            kernel.forward(shape, x, weight, None, output)
+            kernel.data_gradient(shape, gradient, weight, None, d_x)
+            d_weight = kernel.filter_gradient(shape, gradient, x, None, False)[0]
+            found[f"F({tile}×{tile}, 3×3)" if tile else "im2col"] = [output, d_x, d_weight]
+        exact = stock(torch.float64)
+        for name, passes in found.items():
+            each = [(a - b).abs().max() / b.abs().max() for a, b in zip(passes, exact, strict=True)]
+            print(f"{channels} channels, {name}: {', '.join(f'{error:.0e}' for error in each)}")
+
+
+PARTS = {"scratch": scratch, "error": errors, "conv": convolutions, "gemm": products}
+for part, function in PARTS.items():
     if part in sys.argv[1:] or not sys.argv[1:]:
         function()

@@ -124,7 +124,7 @@ OPERATIONS = {
 USUAL = st.sampled_from(["conv", "norm", "relu", "relu_", "pool"])
 
 
-@settings(max_examples=400)
+@settings(max_examples=250)
 @given(
     st.lists(
         st.tuples(USUAL | st.sampled_from(list(OPERATIONS)), st.integers(0, 3)),

@@ -52,6 +52,9 @@ def why_not_split(model: Model, training: bool) -> str | None:
 @contextlib.contextmanager
 def evaluating(module: torch.nn.Module) -> Iterator[None]:
     modes = [(layer, layer.training) for layer in module.modules()]
+    if not any(training for _, training in modes):
+        yield
+        return
     module.eval()
     try:
         yield

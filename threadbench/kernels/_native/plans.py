@@ -30,6 +30,7 @@ _OWN_FILTER_TRANSFORM = 6
 _SHARED_FILTER_TRANSFORM = 17
 _PACKING = 200  # of all nine taps, whatever the number of cells
 _COPY = 4
+_GATED = 2  # times as much for the gradient, which usually comes with a gate
 _FETCH = 16  # from beyond the second-level cache
 _SPILLING = 0.015  # of the time, for each time that the sums are larger than the cache
 _THREADS_THAT_FILL_MEMORY = 8  # more than this share its bandwidth
@@ -192,14 +193,18 @@ def _gradient_plans(problem: Problem, tile: int) -> Iterator[GradientPlan]:
     depth, tiles = problem.depth(tile), problem.tiles(tile)
     part_bytes = problem.filters * (problem.taps * problem.channels + 17) * _FLOAT_BYTES
     most_parts = min(tiles, 1 + MOST_SHARED_BYTES // part_bytes)
-    for most_filters, most_channels in ((256, 128), (128, 128), (64, 64), (32, 64), (16, 32)):
+    for most_filters, most_channels in (
+        (128, 256),
+        (256, 128),
+        (128, 128),
+        (64, 64),
+        (32, 64),
+        (16, 32),
+    ):
         filter_range = _even_range(problem, problem.filters, most_filters)
         channel_range = _even_range(problem, depth, most_channels if tile else depth)
         tile_bytes = _cells(tile) * (filter_range + channel_range) * _FLOAT_BYTES
-        if tile:
-            block = 24 if 24 * tile_bytes <= problem.cache_bytes else 54
-        else:
-            block = max(32, min(256, problem.cache_bytes // (4 * tile_bytes)))
+        block = 54 if tile else max(32, min(128, problem.cache_bytes // (4 * tile_bytes)))
         ranges = _parts(problem.filters, filter_range) * _parts(depth, channel_range)
         # Several pieces for each thread let a quick one relieve a slow one.
         for pieces in (4 * problem.threads, problem.threads):
@@ -214,7 +219,7 @@ def _gradient_cost(problem: Problem, plan: GradientPlan) -> float:
     piece = _product_cost(problem, plan.filter_range, columns, 1) * tiles
     piece *= vectors / problem.vectors(columns)
     pixel = _PIXEL_TRANSFORM if plan.tile else _COPY
-    piece += pixel * tiles * (vectors + problem.vectors(plan.filter_range))
+    piece += pixel * tiles * (vectors + _GATED * problem.vectors(plan.filter_range))
     piece += _PIXEL_TRANSFORM * plan.filter_range * vectors
     sums_bytes = _cells(plan.tile) * plan.filter_range * plan.channel_range * _FLOAT_BYTES
     piece *= 1 + _SPILLING * max(0, sums_bytes / problem.cache_bytes - 1)

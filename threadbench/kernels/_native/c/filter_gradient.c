@@ -46,7 +46,6 @@ static Cells sums_of(const Layout *l, const Share *s, i64 panel) {
 }
 
 static void load_patches(const Layout *l, const Share *s, Range pixels) {
-    const Images gradient = l->job->gradient;
     pack_patches(s->patches, l->patch_step, &l->job->input, &l->job->window, pixels);
     for (i64 panel = 0; panel < l->panels; panel++) {
         Range channels = channels_in(s, panel);
@@ -55,17 +54,23 @@ static void load_patches(const Layout *l, const Share *s, Range pixels) {
             pack_vectors(to.data + c, to.tile_step, s->patches + channels.first + c, l->patch_step,
                          1, smaller(LANES, channels.count - c), pixels.count);
     }
-    for (i64 k = 0; k < s->filters.count && !l->job->planar; k += LANES) {
-        i64 lanes = smaller(LANES, s->filters.count - k);
+}
+
+static void load_gradient(const Layout *l, const Share *s, Range pixels) {
+    const Images gradient = l->job->gradient;
+    const Range filters = s->filters;
+    const i64 step = l->gradient.tile_step;
+    Place at = place_of(pixels.first, gradient.height, gradient.width);
+    for (i64 pixel = 0; pixel < pixels.count; pixel++) {
+        i64 offset = offset_of(&gradient, at.image, at.y, at.x) + filters.first;
+        for (i64 k = 0; k < filters.count; k += LANES)
+            store(s->gradient + pixel * step + k,
+                  load_gated(&gradient, offset + k, smaller(LANES, filters.count - k)));
+        at = next_place(at, gradient.height, gradient.width);
+    }
+    for (i64 k = 0; k < filters.count; k += LANES) {
         Vector total = splat(0);
-        Place at = place_of(pixels.first, gradient.height, gradient.width);
-        for (i64 pixel = 0; pixel < pixels.count; pixel++) {
-            i64 offset = offset_of(&gradient, at.image, at.y, at.x) + s->filters.first + k;
-            Vector value = load_gated(&gradient, offset, lanes);
-            store(s->gradient + pixel * l->gradient.tile_step + k, value);
-            total += value;
-            at = next_place(at, gradient.height, gradient.width);
-        }
+        for (i64 pixel = 0; pixel < pixels.count; pixel++) total += load(s->gradient + pixel * step + k);
         store(s->totals + k, load(s->totals + k) + total);
     }
 }
@@ -167,6 +172,7 @@ static void sum_piece(const void *context, i64 piece, Worker *worker) {
     for (Range block = next_block(l, tiles, tiles.first), next; block.count; block = next) {
         if (job->tile) load_tiles(l, &s, block);
         else load_patches(l, &s, block);
+        if (!job->tile && !job->planar) load_gradient(l, &s, block);
         next = next_block(l, tiles, block.first + block.count);
         Lines lines = lines_of(l, &s, next);
         add_products(l, &s, block, block.first > tiles.first, &lines);

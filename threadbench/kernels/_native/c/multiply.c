@@ -53,6 +53,10 @@ INLINE void blocks(const Product *p, i64 row, i64 groups, Prefetch *prefetch, co
         Vector sums[8][PANEL_VECTORS];
         UNROLLED for (int r = 0; r < rows; r++)
             UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = splat(0);
+        if (p->add)
+            UNROLLED for (int r = 0; r < rows; r++)
+                UNROLLED for (int c = 0; c < vectors * LANES; c += LINE)
+                    __builtin_prefetch(output + r * output_step + c);
         if (p->resume)
             UNROLLED for (int r = 0; r < rows; r++)
                 UNROLLED for (int v = 0; v < vectors; v++)

@@ -13,7 +13,7 @@ typedef struct {
     i64 size;
 } Stretch;
 
-enum { MOST_LINES = 1 << 13, LINES_SIZE = 2 * MOST_LINES + LINE /* a list's scratch memory */ };
+enum { MOST_LINES = 1 << 15, LINES_SIZE = 2 * MOST_LINES + LINE /* a list's scratch memory */ };
 enum { FRACTION_BITS = 16 };
 
 typedef uintptr_t __attribute__((may_alias)) Address;
