@@ -16,6 +16,10 @@ settings.load_profile("seeded")
 # A shell ignores Ctrl-C in what it starts in the background, and the tests' commands would too.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+# Several test processes share the cores, so their own idle threads must not spin. The variable is
+# read as torch loads, and is gone again for what a test starts.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
 TESTS = Path(__file__).parent
 TOYS = TESTS / "toy_workloads.py"
 NATIVE = Path(os.environ.get("THREADBENCH_TEST_PREFIX", "absent"))

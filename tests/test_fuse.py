@@ -308,6 +308,15 @@ def test_a_knob_is_offered_only_where_it_can_act():
     assert offered(lambda m, x: m.dense(x.mean((2, 3)))) == [{"linear"}] * 2
 
 
+def test_a_model_that_cannot_bear_a_knob_is_still_measured():
+    def needs_stocks_layout(m, x):
+        y = m.a(x).relu()
+        assert y.is_contiguous()
+        return y
+
+    assert offered(needs_stocks_layout) == [{"conv"}] * 2
+
+
 def test_dense_layers_and_their_gradients_run_on_onednn():
     layer = nn.Linear(4096, 2048)  # large enough for the rows to be packed in its place
     model = tb.Model(layer, torch.randn(3, 4096, requires_grad=True), lambda y: y.square().sum())

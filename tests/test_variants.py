@@ -145,7 +145,8 @@ def planners(draw):
     def for_convolution(problem, tiles):
         lanes, count = problem.variant.lanes, min(blocks, problem.tiles(tiles[0]))
         panel = min(problem.variant.panel, vectors * lanes)
-        return plans.ConvolutionPlan(tiles[0], count, panel, depth * lanes, packing)
+        chunk = plans.RUN * (1 + depth % 2) if tiles == (6,) else depth * lanes
+        return plans.ConvolutionPlan(tiles[0], count, panel, chunk, packing)
 
     def for_gradient(problem, tiles):
         lanes, parts = problem.variant.lanes, min(blocks, problem.tiles(tiles[0]))

@@ -25,7 +25,8 @@ static Buffer guarded(i64 size) {
     i64 pages = (size + PAGE - 1) / PAGE * PAGE;
     Buffer b = {.size = size, .mapped = pages + 2 * PAGE};
     b.mapping = mmap(NULL, b.mapped, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (b.mapping == MAP_FAILED || mprotect(b.mapping + PAGE, pages, PROT_READ | PROT_WRITE)) abort();
+    if (b.mapping == MAP_FAILED) abort();
+    if (mprotect(b.mapping + PAGE, pages, PROT_READ | PROT_WRITE)) abort();
     b.data = b.mapping + PAGE + pages - size;
     memset(b.mapping + PAGE, 0xff, pages); /* NaN, to show up if it is used */
     ASAN_POISON_MEMORY_REGION(b.mapping + PAGE, pages - size);

@@ -15,7 +15,11 @@ from threadbench._model_knobs.fuse.steps import Step
 from threadbench._settings.settings import Settings
 from threadbench.kernels._native import library
 
-SURVEY = Settings(conv="winograd", linear="blas", fuse=True)
+# Settings under which a pass shows what can act on a model. The second keeps stock's layouts.
+SURVEYS = (
+    Settings(conv="winograd", linear="blas", fuse=True),
+    Settings(conv="im2col", linear="blas"),
+)
 
 
 @dataclass
@@ -40,7 +44,7 @@ class Tally:
         return found
 
     def offered(self, training: bool) -> dict[str, tuple[Any, ...]]:
-        """The values that can act on a model, if this is the tally of a pass under SURVEY."""
+        """The values that can act on a model, if this is the tally of one of the SURVEYS."""
         knobs: dict[str, tuple[Any, ...]] = {}
         if self.convolutions:
             has_onednn = (

@@ -100,12 +100,17 @@ class ModelJob(Job):
         )
 
     def _routed_knobs(self) -> dict[str, tuple[Any, ...]]:
-        """The values of conv, linear and fuse that can act, from one pass under all of them."""
-        passes = Passes(self.model, router.SURVEY, training=False)
-        with contextlib.nullcontext() if self.training else evaluating(self.model.module):
-            passes.forward()
-        _kept.forget()
-        return passes.tally.offered(self.training)
+        """The values of conv, linear and fuse that can act, from a pass under them."""
+        for settings in router.SURVEYS:
+            passes = Passes(self.model, settings, training=False)
+            with (
+                contextlib.suppress(Exception),  # a model that cannot bear them still runs as stock
+                contextlib.nullcontext() if self.training else evaluating(self.model.module),
+            ):
+                passes.forward()
+                _kept.forget()
+                return passes.tally.offered(self.training)
+        return {}
 
     def on_backend(self, name: str) -> Job:
         home = import_module(f"threadbench._workloads.backends.{BACKENDS[name].home}")

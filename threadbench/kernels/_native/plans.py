@@ -18,6 +18,8 @@ from threadbench.kernels._native.library import Variant
 
 PATCHES = 0  # in place of a tile's side, for im2col
 TILES = (2, 4, 6)
+RUN = 128  # channels that the largest tile sums by themselves
+_GRADIENT_RANGES = ((128, 256), (256, 128), (128, 128), (64, 64), (32, 64), (16, 32))
 LONGEST_PATCH = 8192  # values, which bounds the scratch memory of im2col
 MOST_SHARED_BYTES = 72 << 20
 _MOST_BLOCK_BYTES = 8 << 20  # of a worker's transformed tiles or patches
@@ -137,6 +139,14 @@ def _usual_block(problem: Problem, tile: int, packing: Packing) -> int:
     return max(1, min(usual, _MOST_BLOCK_BYTES // tile_bytes))
 
 
+def _chunk(problem: Problem, tile: int, packing: Packing) -> int:
+    """Channels that are multiplied at once. Filters that a piece packs must fit the cache."""
+    deepest = 4096 // problem.variant.panel if packing is Packing.EACH else 512
+    if tile == TILES[-1]:  # whole runs, so that every plan gives the same bits
+        return min(problem.padded(problem.channels), max(RUN, deepest))
+    return _even_range(problem, problem.channels, deepest)
+
+
 def _convolution_plans(
     problem: Problem, tile: int, packings: tuple[Packing, ...]
 ) -> Iterator[ConvolutionPlan]:
@@ -144,8 +154,7 @@ def _convolution_plans(
     widths = {max(variant.lanes, variant.panel // shrink) for shrink in (1, 2, 4)}
     panels = sorted({_even_range(problem, problem.filters, most) for most in widths}, reverse=True)
     for packing, panel in product(packings, panels):
-        deepest = 4096 // variant.panel if packing is Packing.EACH else 512
-        depth = _even_range(problem, problem.channels, deepest)
+        depth = _chunk(problem, tile, packing)
         fewest = _parts(tiles, _usual_block(problem, tile, packing))
         enough = _parts(problem.threads, _parts(problem.filters, panel))
         for blocks in sorted({fewest, _parts(fewest, enough) * enough}):
@@ -193,14 +202,7 @@ def _gradient_plans(problem: Problem, tile: int) -> Iterator[GradientPlan]:
     depth, tiles = problem.depth(tile), problem.tiles(tile)
     part_bytes = problem.filters * (problem.taps * problem.channels + 17) * _FLOAT_BYTES
     most_parts = min(tiles, 1 + MOST_SHARED_BYTES // part_bytes)
-    for most_filters, most_channels in (
-        (128, 256),
-        (256, 128),
-        (128, 128),
-        (64, 64),
-        (32, 64),
-        (16, 32),
-    ):
+    for most_filters, most_channels in _GRADIENT_RANGES:
         filter_range = _even_range(problem, problem.filters, most_filters)
         channel_range = _even_range(problem, depth, most_channels if tile else depth)
         tile_bytes = _cells(tile) * (filter_range + channel_range) * _FLOAT_BYTES

@@ -1,4 +1,4 @@
-/* The gradients of the weight and the bias: for each cell, gradient^T times input, summed over tiles.
+/* The weight's and the bias's gradients: for each cell, gradient^T times input, summed over tiles.
  *
  * Winograd's sums stay transformed until a piece has seen all its tiles. Patches are the same with
  * one cell, whose channels are (tap, channel) pairs. The parts' sums are added in a fixed order.
@@ -70,7 +70,8 @@ static void load_gradient(const Layout *l, const Share *s, Range pixels) {
     }
     for (i64 k = 0; k < filters.count; k += LANES) {
         Vector total = splat(0);
-        for (i64 pixel = 0; pixel < pixels.count; pixel++) total += load(s->gradient + pixel * step + k);
+        for (i64 pixel = 0; pixel < pixels.count; pixel++)
+            total += load(s->gradient + pixel * step + k);
         store(s->totals + k, load(s->totals + k) + total);
     }
 }
@@ -84,7 +85,9 @@ static void load_tiles(const Layout *l, const Share *s, Range tiles) {
     transform_gradient(gradient, s->totals, &job->gradient, job->tile, tiles, s->filters);
 }
 
-static i64 plane_of(const FilterGradient *job) { return job->gradient.height * job->gradient.width; }
+static i64 plane_of(const FilterGradient *job) {
+    return job->gradient.height * job->gradient.width;
+}
 
 static i64 planar_offset(const FilterGradient *job, i64 pixel, i64 filter) {
     i64 plane = plane_of(job);
@@ -99,16 +102,17 @@ static Lines lines_of(const Layout *l, const Share *s, Range tiles) {
         add_lines(&lines, job->gradient.data, offset, tiles.count, s->filters.count, plane_of(job));
         return lines;
     }
-    if (job->tile)
-        add_tile_lines(&lines, &job->input, input_grid(&job->window, job->tile), tiles, s->channels);
-    add_tile_lines(&lines, &job->gradient, output_grid(&job->window, larger(1, job->tile)), tiles,
-                   s->filters);
+    Grid inputs = input_grid(&job->window, larger(1, job->tile));
+    Grid outputs = output_grid(&job->window, larger(1, job->tile));
+    if (job->tile) add_tile_lines(&lines, &job->input, inputs, tiles, s->channels);
+    add_tile_lines(&lines, &job->gradient, outputs, tiles, s->filters);
     return lines;
 }
 
 static void add_products(const Layout *l, const Share *s, Range tiles, bool add, Lines *lines) {
     i64 panels = parts_of(s->channels.count, PANEL);
-    pace_lines(lines, l->cells * panels * fetches_of(s->filters.count, l->sums.tile_step, tiles.count));
+    i64 fetches = fetches_of(s->filters.count, l->sums.tile_step, tiles.count);
+    pace_lines(lines, l->cells * panels * fetches);
     Product product = {
         .row_step = 1, .depth_step = l->gradient.tile_step, .output_step = l->sums.tile_step,
         .rows = s->filters.count, .depth = tiles.count, .add = add, .lines = lines,
@@ -124,7 +128,8 @@ static void add_products(const Layout *l, const Share *s, Range tiles, bool add,
             product.ahead[1] =
                 (Stretch){product.left + l->gradient.cell_step + share.first, share.count};
             if (l->job->planar) {
-                product.left = l->job->gradient.data + planar_offset(l->job, tiles.first, s->filters.first);
+                i64 offset = planar_offset(l->job, tiles.first, s->filters.first);
+                product.left = l->job->gradient.data + offset;
                 product.row_step = plane_of(l->job);
                 product.depth_step = 1;
             }
@@ -229,7 +234,7 @@ i64 filter_gradient(const FilterGradient *job, const Team *team) {
     i64 needed = shared + each * workers_for(team, pieces);
     if (needed > team->scratch_size) return needed;
     run_pieces(team, pieces, sum_piece, &l, shared, each);
-    if (job->parts > 1)
-        run_pieces(team, parts_of(filters * l.filter_size, VALUES_ADDED_AT_ONCE), add_piece, &l, 0, 0);
+    i64 additions = parts_of(filters * l.filter_size, VALUES_ADDED_AT_ONCE);
+    if (job->parts > 1) run_pieces(team, additions, add_piece, &l, 0, 0);
     return needed;
 }

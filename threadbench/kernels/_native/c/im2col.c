@@ -1,4 +1,4 @@
-/* Any dense convolution, as patches times filters. A 1 x 1 kernel's patches are the image itself. */
+/* Any dense convolution, as patches times filters. A 1 x 1 kernel's patches are the image. */
 #include "multiply.h"
 #include "pack.h"
 #include "team.h"
@@ -32,7 +32,8 @@ static void share_panel(const void *context, i64 panel, Worker *worker) {
 static Stretch next_panel(const Layout *l, i64 panel) {
     const Convolution *job = l->job;
     i64 next = (panel + 1) % l->panels;
-    if (job->packing != PACK_EACH) return (Stretch){l->shared + next * l->panel_size, l->panel_size};
+    if (job->packing != PACK_EACH)
+        return (Stretch){l->shared + next * l->panel_size, l->panel_size};
     if (job->filters.filter_step != l->depth) return (Stretch){0};
     Range filters = fixed_part(job->filters.count, job->panel, next);
     return (Stretch){job->filters.data + filters.first * l->depth, filters.count * l->depth};

@@ -76,7 +76,7 @@ typedef struct {
     Window window;
     float *weight; /* shaped (filter, tap, channel) */
     float *bias;   /* optional */
-    i64 planar; /* the gradient is contiguous (image, filter, pixel). For patches, with no bias or gate */
+    i64 planar;    /* the gradient is (image, filter, pixel). For patches, with no bias or gate */
     i64 tile;
     i64 parts, block; /* how many parts the tiles are cut into, and how many are done at once */
     i64 filter_range, channel_range; /* in whole vectors. Patches have all channels in one range */

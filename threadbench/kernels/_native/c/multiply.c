@@ -14,7 +14,13 @@ INLINE void add_step(Vector sums[][PANEL_VECTORS], const float *left, i64 row_st
     UNROLLED for (int v = 0; v < vectors; v++) right[v] = load(panel + v * LANES);
     UNROLLED for (int r = 0; r < rows; r++) {
         Vector factor = splat(left[r * row_step]);
-        UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] += factor * right[v];
+        UNROLLED for (int v = 0; v < vectors; v++) {
+            Vector sum = sums[r][v] + factor * right[v];
+#ifdef __clang__ /* it would load the operands of two steps first, and run out of registers */
+            __asm__ volatile("" : IN_A_REGISTER(sum));
+#endif
+            sums[r][v] = sum;
+        }
     }
 }
 

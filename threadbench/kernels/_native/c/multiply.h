@@ -21,7 +21,7 @@ typedef struct {
     bool add;                 /* the sums to what the output holds, which rounds less */
     bool resume;              /* start from that, which gives the bits of one longer product */
     const Epilogue *epilogue; /* without one, whole vectors are stored */
-    Stretch ahead[2];         /* the first may be twice as long as there are fetches */
+    Stretch ahead[2];         /* the first may have two lines for each fetch, the second one */
     Lines *lines;             /* optional */
 } Product;
 

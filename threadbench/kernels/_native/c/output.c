@@ -13,13 +13,14 @@ INLINE Target target_of(const Convolution *job, Place at, i64 channel, const int
     i64 height = job->window.output_height, width = job->window.output_width;
     i64 filters = job->filters.count;
     i64 y = at.y * m, x = at.x * m;
+    i64 pooled_pixel = (at.image * (height / 2) + y / 2) * (width / 2) + x / 2;
     return (Target){
         .height = smaller(m, height - y),
         .width = smaller(m, width - x),
         .offset = ((at.image * height + y) * width + x) * filters + channel,
         .row_step = width * filters,
         .pixel_step = filters,
-        .pooled_offset = ((at.image * (height / 2) + y / 2) * (width / 2) + x / 2) * filters + channel,
+        .pooled_offset = pooled_pixel * filters + channel,
         .pooled_row_step = width / 2 * filters,
     };
 }

@@ -92,7 +92,8 @@ static void copy_kernel_row(float *to, i64 to_step, const Images *images, const 
                 store(to + i * to_step + c, load_gated(&input, offset + i * step + c, lanes));
         }
     else
-        for (i64 i = first; i < end; i++) copy_run(to + i * to_step, &input, offset + i * step, run);
+        for (i64 i = first; i < end; i++)
+            copy_run(to + i * to_step, &input, offset + i * step, run);
     for (i64 i = end; i < count; i++)
         copy_taps(to + i * to_step, images, w, at.image, y, left + i * w->stride_x);
 }

@@ -26,12 +26,14 @@ static void finish_row(const void *context, i64 row, Worker *worker) {
             Channels c = channels_at(&job.finish, channel, smaller(LANES, job.channels - channel));
             i64 offset = (row * width + x) * job.channels + channel;
             if (!job.finish.pool) {
-                store_some(job.output + offset, finished_pixel(&job, c, first + x, channel), c.lanes);
+                Vector value = finished_pixel(&job, c, first + x, channel);
+                store_some(job.output + offset, value, c.lanes);
                 continue;
             }
             Vector values[4];
+            i64 corner = first + 2 * x;
             UNROLLED for (int i = 0; i < 4; i++)
-                values[i] = finished_pixel(&job, c, first + i / 2 * job.width + 2 * x + i % 2, channel);
+                values[i] = finished_pixel(&job, c, corner + i / 2 * job.width + i % 2, channel);
             store_largest(&job.finish, c, values, job.output, offset);
         }
 }

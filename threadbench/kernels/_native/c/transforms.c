@@ -7,11 +7,14 @@ INLINE Square pixels_at(const Images *images, Place corner, Range channels, i64 
                         const int side, const int step) {
     i64 offset = offset_of(images, corner.image, corner.y, corner.x) + channels.first + done;
     i64 lanes = smaller(LANES, channels.count - done);
-    i64 ahead = done + LINE < channels.count ? LINE : step * images->pixel_step - done / LINE * LINE;
+    i64 to_next_tile = step * images->pixel_step - done / LINE * LINE;
+    i64 ahead = done + LINE < channels.count ? LINE : to_next_tile;
     bool inside = corner.y >= 0 && corner.y + side <= images->height && corner.x >= 0 &&
                   corner.x + side <= images->width;
-    if (inside && lanes == LANES && !images->gate)
-        return (Square){(float *)images->data + offset, images->row_step, images->pixel_step, ahead};
+    if (inside && lanes == LANES && !images->gate) {
+        float *first = (float *)images->data + offset;
+        return (Square){first, images->row_step, images->pixel_step, ahead};
+    }
     for (i64 y = 0; y < side; y++, offset += images->row_step) {
         bool row_inside = (uint64_t)(corner.y + y) < (uint64_t)images->height;
         UNROLLED for (int x = 0; x < side; x++) {

@@ -24,13 +24,14 @@ typedef struct {
     i64 step, size;
 } Taps;
 
-/* Tiles of `side` pixels that cover an image. Each reads `overhang` more, below and to its right. */
+/* Tiles of `side` pixels that cover an image. Each reads `overhang` more, down and across. */
 typedef struct {
     i64 down, across, side, overhang;
 } Grid;
 
 INLINE Grid output_grid(const Window *window, i64 tile) {
-    return (Grid){parts_of(window->output_height, tile), parts_of(window->output_width, tile), tile, 0};
+    i64 down = parts_of(window->output_height, tile);
+    return (Grid){down, parts_of(window->output_width, tile), tile, 0};
 }
 
 INLINE Grid input_grid(const Window *window, i64 tile) {

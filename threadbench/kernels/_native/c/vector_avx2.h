@@ -3,6 +3,7 @@
 
 enum { LANES = 8, PANEL_VECTORS = 2 };
 #define MOST_ROWS(vectors) ((vectors) == 2 ? 6 : 8)
+#define IN_A_REGISTER "+x"
 typedef float Vector __attribute__((vector_size(32)));
 
 INLINE Vector splat(float value) { return _mm256_set1_ps(value); }

@@ -3,6 +3,7 @@
 
 enum { LANES = 16, PANEL_VECTORS = 4 };
 #define MOST_ROWS(vectors) ((vectors) == 4 ? 6 : 8)
+#define IN_A_REGISTER "+v"
 typedef float Vector __attribute__((vector_size(64)));
 
 INLINE Vector splat(float value) { return _mm512_set1_ps(value); }

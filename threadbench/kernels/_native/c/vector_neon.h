@@ -3,6 +3,7 @@
 
 enum { LANES = 4, PANEL_VECTORS = 4 };
 #define MOST_ROWS(vectors) ((vectors) == 4 ? 5 : (vectors) == 3 ? 6 : 8)
+#define IN_A_REGISTER "+w"
 typedef float32x4_t Vector;
 
 INLINE Vector splat(float value) { return vdupq_n_f32(value); }

@@ -14,6 +14,7 @@ enum {
     MOST_CACHED = 1 << 20, /* floats of shared filters. More are written past the cache */
     MOST_PACKED = 128,     /* channels whose taps are packed at once, for sharing */
     TILES_IN_A_SHARE = 8,
+    RUN = 128, /* channels, as in plans.py */
 };
 
 /* Channels are cut into chunks of the job's depth. The Cells have steps here, but no data. */
@@ -90,8 +91,8 @@ static void add_weight_lines(Lines *lines, const Filters *f, Range filters, Rang
     bool by_filter = f->filter_step > f->channel_step;
     i64 outer = by_filter ? filters.count : channels.count;
     i64 inner = by_filter ? channels.count : filters.count;
-    if (f->tap_step == 1)
-        add_lines(lines, f->data, offset, inner * TAPS, outer, larger(f->filter_step, f->channel_step));
+    i64 outer_step = by_filter ? f->filter_step : f->channel_step;
+    if (f->tap_step == 1) add_lines(lines, f->data, offset, inner * TAPS, outer, outer_step);
     else add_lines(lines, f->data, offset, inner, outer * TAPS, f->tap_step);
 }
 
@@ -118,9 +119,10 @@ static Lines lines_after(const Layout *l, float *scratch, i64 block, i64 panel, 
                          channels_in(l, (chunk + 1) % l->chunks));
     if (!is_last) return lines;
     add_output_lines(&lines, job, even_part(l->tiles, job->blocks, block), filters_in(l, panel));
-    if (!l->shared_tiles && panel + 1 == l->panels && block + 1 < job->blocks)
-        add_tile_lines(&lines, &job->input, input_grid(&job->window, job->tile),
-                       even_part(l->tiles, job->blocks, block + 1), (Range){0, job->input.channels});
+    if (l->shared_tiles || panel + 1 < l->panels || block + 1 == job->blocks) return lines;
+    Range next = even_part(l->tiles, job->blocks, block + 1);
+    Grid grid = input_grid(&job->window, job->tile);
+    add_tile_lines(&lines, &job->input, grid, next, (Range){0, job->input.channels});
     return lines;
 }
 
@@ -131,6 +133,28 @@ static void fetch_next_filters(Product *product, i64 size) {
     i64 first = size > (2 * fetches + 2) * LINE ? size / 3 * 2 : size;
     product->ahead[0] = (Stretch){next, first};
     if (first < size) product->ahead[1] = (Stretch){next + first, size - first};
+}
+
+/* The largest tile magnifies rounding the most. So each run of channels is summed by itself and
+ * then added, which halves the error of a long sum. */
+static void multiply_in_runs(Product whole, bool add) {
+    i64 runs = parts_of(whole.depth, RUN);
+    i64 width = rounded_up(whole.columns, LANES);
+    Product part = whole;
+    part.resume = false;
+    for (i64 run = 0; run < runs; run++) {
+        Range channels = fixed_part(whole.depth, RUN, run);
+        part.left = whole.left + channels.first;
+        part.panel = whole.panel + channels.first * width;
+        part.depth = channels.count;
+        part.add = add || run > 0;
+        for (int i = 0; i < 2 && runs > 1; i++) {
+            i64 first = whole.ahead[i].size * channels.first / whole.depth;
+            part.ahead[i].start = (const float *)whole.ahead[i].start + first;
+            part.ahead[i].size = whole.ahead[i].size * channels.count / whole.depth;
+        }
+        multiply(&part);
+    }
 }
 
 static void convolve_piece(const void *context, i64 piece, Worker *worker) {
@@ -169,12 +193,14 @@ static void convolve_piece(const void *context, i64 piece, Worker *worker) {
                 product.panel = shared_chunk(l, panel, chunk) + cell * l->filters_step;
                 fetch_next_filters(&product, l->filters_step);
             } else {
-                if (cell % l->side == 0)
-                    transform_filters(own_row, l->filters_step, taps, job->tile, cell / l->side, false);
-                product.panel = own_row + cell % l->side * l->filters_step;
+                i64 row = cell / l->side, column = cell % l->side;
+                if (column == 0)
+                    transform_filters(own_row, l->filters_step, taps, job->tile, row, false);
+                product.panel = own_row + column * l->filters_step;
                 product.ahead[0] = (Stretch){product.output + sums.cell_step, sums.cell_step};
             }
-            multiply(&product);
+            if (job->tile == 6) multiply_in_runs(product, chunk > 0);
+            else multiply(&product);
         }
     }
     transform_output(sums, job, tiles, filters);
