@@ -37,8 +37,9 @@ OFF = {library.VARIABLE: "off"}
 def test_they_were_built_and_link_to_neither_torch_nor_python_nor_openmp():
     assert library._built(), "install the package again, so that its C is compiled"
     for path in library._built().values():
-        linked = subprocess.check_output(["ldd", path], text=True)
-        assert not any(name in linked for name in ("torch", "c10", "python", "omp"))
+        lines = subprocess.check_output(["ldd", path], text=True).splitlines()
+        linked = " ".join(line.split()[0] for line in lines)
+        assert lines and not any(name in linked for name in ("torch", "c10", "python", "omp"))
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")

@@ -5,6 +5,7 @@ python experiments/peers [forward] [step] [avx2] [unet] [resnet50] [--also FILE.
 
 Each contender has its own process. They take turns, and those that wait are suspended. Every output
 is checked against stock's. All but stock keep their freed memory and have huge pages.
+The forward part saves peers.png in the working directory.
 """
 
 import argparse
@@ -20,6 +21,7 @@ from pathlib import Path
 from statistics import median
 
 import numpy as np
+from chart import draw
 from contenders import SGEMM_SIDE
 from networks import VGG19_FLOPS
 
@@ -125,17 +127,19 @@ def at_sgemms_rate(times: Times, flops: float, suffix: str = "") -> list[float]:
 def forward(also: str | None) -> None:
     contenders = {"threadbench": Contender("tuned"), **{name: Contender(name) for name in PEERS}}
     contenders |= {"also": Contender(also)} if also else {}
-    for batch, rounds in ((1, 40), (8, 12)):
-        times = race("vgg19", "forward", batch, contenders, rounds)
+    races = {}
+    for batch, rounds in ((1, 100), (8, 20)):
+        times = races[batch] = race("vgg19", "forward", batch, contenders, rounds)
         fastest = min(PEERS, key=lambda name: median(times[name]))
         for name in [fastest, *["also"] * bool(also)]:
             print(
                 f"  threadbench against {name}: {with_interval(times[name], times['threadbench'])}"
             )
+    draw(races, Path("peers.png"))
 
 
 def step() -> None:
-    times = race("vgg19", "step", 8, {"threadbench": Contender("tuned"), **sgemms()}, 10)
+    times = race("vgg19", "step", 8, {"threadbench": Contender("tuned"), **sgemms()}, 20)
     textbook = at_sgemms_rate(times, 3 * 8 * VGG19_FLOPS)
     print(f"  threadbench against that rate: {with_interval(textbook, times['threadbench'])}")
 
