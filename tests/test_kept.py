@@ -12,6 +12,8 @@ from conftest import needs_kernels
 from torch import nn
 
 import threadbench as tb
+from threadbench._workloads.device import Device
+from threadbench._workloads.model_jobs import model_jobs
 from threadbench.kernels import _kept
 
 pytestmark = needs_kernels()
@@ -115,6 +117,14 @@ def test_a_weight_that_can_be_written_behind_torchs_back_is_not_kept(model, shar
     assert kept() == 1
     view *= 2
     assert is_fresh(model)
+
+
+def test_a_benchmark_packs_before_it_times_and_frees_afterwards(model):
+    job = model_jobs(model)["forward"]
+    with job.prepared(TUNED, Device()):
+        job.prime()
+        assert kept() == 2
+    assert kept() == 0
 
 
 def test_a_weight_that_keeps_changing_is_left_alone(model):

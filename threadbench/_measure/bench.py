@@ -170,6 +170,7 @@ class Bench:
             self._prepare(replace(task, params=turn.warm_params))
             self._warm_up(turn)
         self._prepare(task)
+        self._job.prime()
         if turn.warm_params is None:
             self._warm_up(turn)
         self._warmed.add(kind)

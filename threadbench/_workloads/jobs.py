@@ -61,6 +61,9 @@ class Job(ABC):
     def observe(self) -> list[dict[str, Any]]:
         return []
 
+    def prime(self) -> None:  # noqa: B027  (most jobs have nothing to do)
+        """Do what only its first calls at this size would do, if a smaller warm-up misses that."""
+
     def warm(self, loops: int) -> None:
         self.time(loops)
 

@@ -186,6 +186,10 @@ class ModelJob(Job):
                 if weight.stride() != stride:
                     weight.data = weight.new_empty_strided(weight.shape, stride).copy_(weight.data)
 
+    def prime(self) -> None:
+        if not self.training:
+            self._passes.pack_weights()
+
     def time(self, loops: int) -> tuple[float, ...]:
         passes, backward, whole = self._passes, 0.0, 0.0
         for _ in range(loops):

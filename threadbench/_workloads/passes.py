@@ -161,6 +161,14 @@ class Passes:
         with torch.no_grad():
             return _joined([out for parts in self._rounds for out in self._map(self.output, parts)])
 
+    def pack_weights(self) -> None:
+        """Inference keeps packed weights from its second call on. A micro-batch is enough."""
+        settings = self.settings
+        if settings.conv == "winograd" or settings.linear == "onednn" or settings.fuse:
+            with torch.no_grad():
+                for _ in range(2):
+                    self._map(self.output, self._rounds[0])
+
     def step(self) -> Tensor:
         def output_and_loss(part: slice) -> tuple[Any, Tensor]:
             output = self.output(part)
