@@ -9,6 +9,7 @@ from simulated import Surface, kept, tune
 
 from threadbench._machine.identity import Machine
 from threadbench._records.schema import Runtime
+from threadbench._search import playoff
 from threadbench._search.space import Dimension, Space, narrowed, space_for
 from threadbench._search.study import Search
 
@@ -74,3 +75,16 @@ def test_a_stored_study_opens_with_all_its_trials():
     leaders = [point for point, _ in search.leaders()]
     assert len(search) == 7 and {"blas": 1} in leaders
     assert {"blas": 1, "heap": "keep", "huge_pages": True} in leaders
+
+
+def test_a_playoff_corrects_a_lucky_leader_while_the_machine_drifts():
+    likeliest, lucky, slow = {"heap": "keep"}, {"heap": "keep", "blas": 1}, {"blas": 1}
+    rivals = playoff.finalists(lucky, [(likeliest, 1.4), (slow, 3.0), (lucky, 1.1)])
+    drift = (1.1**turn for turn in range(100))
+
+    def seconds_of(point):
+        return next(drift) * (1.0 if point == likeliest else 1.3)
+
+    assert rivals == [lucky, likeliest]
+    assert playoff.winner(rivals, seconds_of, lambda: True) == likeliest
+    assert playoff.winner(rivals, seconds_of, lambda: False) == lucky

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import time
 from collections.abc import Callable
@@ -12,9 +13,10 @@ from msgspec.structs import replace
 
 from threadbench._measure.engine import Engine
 from threadbench._measure.forecast import Cost, Forecast, Params, distance
-from threadbench._measure.messages import Block, CutOff, Task, Trouble, Turn
+from threadbench._measure.messages import Block, CutOff, OutOfTime, Task, Trouble, Turn
 from threadbench._records.schema import Trial
 from threadbench._report.text import plural
+from threadbench._search import playoff
 from threadbench._search.space import Point, guesses, only_threads, space_for
 from threadbench._settings.settings import Settings, stored
 from threadbench._studies import survey
@@ -26,6 +28,7 @@ _FEWEST_CALLS = 6  # a search needs time for this many stock calls
 _APART = 2.0  # doublings between two searched points
 _TRIALS = 12
 _TRIAL_SECONDS = 0.4
+_PLAYOFF_SHARE = 0.25  # of a search's time
 _WORTH_CONFIRMING = 1.03
 _WORTH_A_THIRD_ROW = 1.1
 _SMALLEST_MICRO_BATCH = 16  # to start from at batches that were not searched
@@ -83,7 +86,8 @@ class JobSearches:
 
     def expected_seconds(self, params: Params, seconds: float) -> float:
         call = max(self.forecast.cost("stock", params).seconds, _TRIAL_SECONDS)
-        return min(seconds, (_TRIALS + 4) * 1.8 * call + 4 * self.engine.start_seconds)
+        turns = _TRIALS + 4 + playoff.FINALISTS * playoff.ROUNDS
+        return min(seconds, turns * 1.8 * call + 4 * self.engine.start_seconds)
 
     def search(self, params: Params, seconds: float, say: Callable[[int], None]) -> None:
         """Raises Trouble if stock itself does not run."""
@@ -114,7 +118,9 @@ class JobSearches:
             space, [each for each in earlier if each] + guesses(space, machine), self.seed
         )
         trials: list[Trial] = []
-        while len(trials) < _TRIALS and (not trials or time.monotonic() + call < end):
+        timed: list[tuple[Point, float]] = []
+        last_trial = end - _PLAYOFF_SHARE * seconds - call
+        while len(trials) < _TRIALS and (not trials or time.monotonic() < last_trial):
             if (point := search.ask()) is None:
                 break
             say(len(trials) + 1)
@@ -134,6 +140,7 @@ class JobSearches:
                 took = _seconds(block, self.phase)
                 ratio = math.sqrt(references[-1] * median(references)) / took
                 trial = replace(trial, seconds=took, ratio=ratio, peak_bytes=block.peak_bytes)
+                timed.append((point, took))
                 self.engine.release(survey.SEARCH_TRIALS, task(point))
             search.tell(point, trial.ratio and 1 / trial.ratio, trial.status)
             trials.append(trial)
@@ -141,6 +148,16 @@ class JobSearches:
         best = next(
             (point for point, ratio in search.leaders()[:1] if ratio > _WORTH_CONFIRMING), None
         )
+
+        def seconds_of(point: Point) -> float:
+            block = run(point)
+            self.engine.release(survey.SEARCH_TRIALS, task(point))
+            return _seconds(block, self.phase)
+
+        if best is not None:
+            with contextlib.suppress(Trouble, OutOfTime):  # then the leader stands
+                rivals = playoff.finalists(best, timed)
+                best = playoff.winner(rivals, seconds_of, lambda: time.monotonic() + call < end)
         self.recorder.document.trials += [replace(t, winner=t.settings == best) for t in trials]
 
     def winner(self, params: Params, room: float) -> Settings | None:
