@@ -5,8 +5,8 @@ import random
 from statistics import fmean, median
 
 from threadbench._measure.turns import order
-from threadbench._records import sequential, stats
-from threadbench._studies.compare_run import MOST_PAIRS
+from threadbench._stats import ratios, sequential
+from threadbench._studies.compare.run import MOST_PAIRS
 
 
 def student(rng, freedom):
@@ -30,9 +30,9 @@ def sampled(truths, rng, plain=False):
     for number in range(MOST_PAIRS):
         for at in due:
             rows[at].append(pair(truths[at], number, rng))
-        found = sequential.judged([("r", row) for row in rows], stats.THRESHOLD)
+        found = sequential.judged([("r", row) for row in rows], ratios.THRESHOLD)
         if plain:
-            found = [stats.paired("r", list(map(math.exp, row)), [1] * len(row)) for row in rows]
+            found = [ratios.paired("r", list(map(math.exp, row)), [1] * len(row)) for row in rows]
         if not (due := [at for at, each in enumerate(found) if each.verdict == "unsure"]):
             break
     return found

@@ -55,7 +55,7 @@ class Replay:
         self.extents = {}
 
     def kernel(self, name):
-        return lambda job: self.run(team.Task(name, job._obj, 1))
+        return lambda job: self.run(team.KernelTask(name, job._obj, 1))
 
     def run(self, task):
         found = list(pointers(task.job))

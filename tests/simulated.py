@@ -7,10 +7,11 @@ import random
 import numpy as np
 
 from threadbench._machine.identity import Machine
-from threadbench._records.schema import Runtime
-from threadbench._search.space import Dimension, Space, guesses, ladder
+from threadbench._runtimes.reading import PoolInfo
+from threadbench._search.space import Dimension, Space, guesses
 from threadbench._search.study import Search
 from threadbench._search.tuner import Outcome, Tuner
+from threadbench._settings.knob import ladder
 
 NOISE = 0.02  # of one run, in log units
 DRIFT = 0.005  # the step of a random walk between runs
@@ -40,7 +41,7 @@ class Surface:
         self.machine = Machine(
             "simulated", cores, cores, 2, 2, cores, threads_per_core=1, huge_pages="madvise"
         )
-        self.runtimes = [Runtime(library="torch", knob="intra_op", threads=cores)]
+        self.runtimes = [PoolInfo(library="torch", knob="intra_op", threads=cores)]
         self.space = Space(
             (
                 Dimension("intra_op", ladder(cores), cores),
@@ -115,7 +116,7 @@ def tune(surface, seed, trials=30):
         regrets.append(surface.regret(point))
 
     tuner.explore(trials, record)
-    return tuner.conclude(), list(np.minimum.accumulate(regrets))
+    return tuner.conclude(surface.confirm), list(np.minimum.accumulate(regrets))
 
 
 def kept(conclusion):

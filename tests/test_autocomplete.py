@@ -11,9 +11,9 @@ from conftest import cli, refused, script
 from test_backends import needs
 
 import threadbench as tb
-from threadbench._workloads.autocomplete import files
+from threadbench._builtin.autocomplete import files
+from threadbench._builtin.models.text import gpt2_autocomplete
 from threadbench._workloads.device import Device
-from threadbench._workloads.models.text import gpt2_autocomplete
 
 MODEL = "distilbert/distilgpt2"
 QUERIES = ["The best way to learn", "I", "東京の天気は", "Thank you very", "The United States of"]

@@ -7,8 +7,8 @@ import pytest
 from test_scopes import counts
 
 import threadbench as tb
-from threadbench._search.race import Race
-from threadbench._studies import autotune
+from threadbench._apply import autotune
+from threadbench._scopes.step_tuner import StepTuner, UnevenSteps
 
 
 @pytest.fixture
@@ -59,7 +59,7 @@ def test_break_exceptions_and_close_restore(clock):
 
 
 def winner(seed, seconds):
-    race, steps = Race(4, seed), 0
+    race, steps = StepTuner(4, UnevenSteps(seed)), 0
     while race.winner is None:
         race.note(seconds(steps, race.current))
         steps += 1

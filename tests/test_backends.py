@@ -9,8 +9,8 @@ import torch
 from conftest import cli, needs_cpus, python, refused, script, toy
 
 import threadbench as tb
-from threadbench._workloads import backends
-from threadbench._workloads.backends import agreement
+from threadbench._builtin import backends
+from threadbench._builtin.backends import agreement
 
 
 def needs(backend):
@@ -97,8 +97,8 @@ def test_every_translated_layer_gives_torchs_gradients(backend):
         f"""
         import numpy as np, torch, threadbench as tb
         from torch import nn
-        from threadbench._workloads.backends.{backend}_job import job
-        from threadbench._workloads.networks import inception, residual
+        from threadbench._builtin.backends.{backend}_job import job
+        from threadbench._builtin.networks import inception, residual
         torch.manual_seed(0)
         module = nn.Sequential(
             *residual._conv(3, 8, 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1),

@@ -7,22 +7,23 @@ from collections import Counter
 import pytest
 from conftest import COMMAND, cli, needs_cpus, refused, script
 
+from threadbench._doctor import diagnosis
+from threadbench._doctor.observer import Moment, Observation
+from threadbench._doctor.owners import OWN
 from threadbench._machine.budget import Budget
 from threadbench._machine.identity import Machine
 from threadbench._machine.topology import local_cores
-from threadbench._measure.observer import Moment, Observation
-from threadbench._measure.procfs import OWN
-from threadbench._records.schema import Environment, Runtime
-from threadbench._studies import doctor_program, doctor_setup
+from threadbench._records.schema import Environment
+from threadbench._runtimes.reading import PoolInfo
 
 
 def set_up(env=(), budget=64, blas=1):
     machine = Machine("Any", 64, 64, 1, 1, budget, "cgroup quota", simd=("avx2", "avx512f"))
     pools = [
-        Runtime(library="torch", knob="intra_op", threads=64),
-        Runtime(library="openblas", knob="blas", threads=blas),
+        PoolInfo(library="torch", knob="intra_op", threads=64),
+        PoolInfo(library="openblas", knob="blas", threads=blas),
     ]
-    return doctor_setup.check(
+    return diagnosis.of_set_up(
         Environment(machine=machine, env=dict(env), runtimes=pools), list(range(64))
     )
 
@@ -76,7 +77,7 @@ def test_throttling_and_a_pool_over_its_quota():
         periods=20,
         throttled_periods=18,
     )
-    assert [each.cause for each in doctor_program.check(seen)] == ["over-budget", "throttled"]
+    assert [each.cause for each in diagnosis.of_program(seen)] == ["over-budget", "throttled"]
 
 
 START = """

@@ -10,21 +10,22 @@ import pytest
 from conftest import NATIVE, toy, wait_for
 
 import threadbench as tb
+from threadbench._builtin.registry import resolve
 from threadbench._machine import memory
 from threadbench._machine.identity import huge_page_mode
 from threadbench._measure.engine import Engine
-from threadbench._measure.messages import Task, Trouble, Turn
+from threadbench._measure.messages import MeasureError, Task, Turn
 from threadbench._measure.turns import Side, measure_pair
-from threadbench._settings.variables import allocator_library
-from threadbench._workloads.target import resolve
+from threadbench._runtimes.reading import Reading
+from threadbench._settings.knobs.allocator import allocator_library
 
 
 def engine_for(name, timeout=None):
     return Engine(resolve(toy(name)), None, timeout)
 
 
-def readings(block, knob):
-    return {each["value"] for each in block.observed if each["knob"] == knob}
+def readings(measurement, knob):
+    return {each.value for each in measurement.observed if each.knob == knob}
 
 
 def workers():
@@ -45,7 +46,7 @@ def test_sides_take_turns_in_processes_of_their_own_and_wait_suspended():
         calls = [line.split() for line in log]
     assert len({tuple(call) for call in calls}) == len({pid for _, pid in calls}) == 4
     assert sum(a[0] != b[0] for a, b in zip(calls[1:], calls[:-1], strict=True)) >= 8
-    assert [len(side.blocks) for side in sides] == [2, 2]
+    assert [len(side.measurements) for side in sides] == [2, 2]
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
@@ -67,73 +68,86 @@ def test_every_knob_is_read_back(knobs):
     if huge_page_mode() in (None, "never"):
         del knobs["huge_pages"]
     with engine_for("small_net") as engine:
-        block = engine.block(0, Task({"batch": 4}, "step", tb.Settings(**knobs)), Turn())
-    assert {knob: readings(block, knob) for knob in knobs} == {k: {v} for k, v in knobs.items()}
-    assert list(block.samples) == ["backward", "step"]
+        measurement = engine.measure(0, Task({"batch": 4}, "step", tb.Settings(**knobs)), Turn())
+    assert {knob: readings(measurement, knob) for knob in knobs} == {
+        k: {v} for k, v in knobs.items()
+    }
+    assert list(measurement.samples) == ["backward", "step"]
 
 
 @pytest.mark.parametrize("allocator", ["jemalloc", "tcmalloc"])
 def test_a_preloaded_allocator_is_read_back(allocator, monkeypatch):
     monkeypatch.setenv("CONDA_PREFIX", str(NATIVE))
     monkeypatch.setattr(
-        "threadbench._settings.variables.allocator_library", allocator_library.__wrapped__
+        "threadbench._settings.knobs.allocator.allocator_library", allocator_library.__wrapped__
     )
     if not allocator_library.__wrapped__(allocator):
         pytest.skip(f"{allocator} is not installed")
     with engine_for("nap") as engine:
-        block = engine.block(0, Task({}, "run", tb.Settings(allocator=allocator)), Turn())
-    assert readings(block, "allocator") == {allocator}
+        measurement = engine.measure(0, Task({}, "run", tb.Settings(allocator=allocator)), Turn())
+    assert readings(measurement, "allocator") == {allocator}
 
 
 def test_a_variable_that_is_overruled_fails_the_row(monkeypatch):
     monkeypatch.setenv("GLIBC_TUNABLES", "glibc.malloc.mmap_max=1000")
-    with engine_for("nap") as engine, pytest.raises(Trouble, match="heap=keep did not take effect"):
-        engine.block(0, Task({}, "run", tb.Settings(heap="keep")), Turn())
+    with (
+        engine_for("nap") as engine,
+        pytest.raises(MeasureError, match="heap=keep did not take effect"),
+    ):
+        engine.measure(0, Task({}, "run", tb.Settings(heap="keep")), Turn())
 
 
 def test_a_count_that_the_workload_overrules_fails_the_row():
-    with engine_for("fights_back") as engine, pytest.raises(Trouble, match=r"blas=1 did not .* 3"):
-        engine.block(0, Task({}, "run", tb.Settings(blas=1)), Turn())
+    with (
+        engine_for("fights_back") as engine,
+        pytest.raises(MeasureError, match=r"blas=1 did not .* 3"),
+    ):
+        engine.measure(0, Task({}, "run", tb.Settings(blas=1)), Turn())
 
 
 def test_pinning_is_read_back_and_a_knob_with_no_library_is_unverified():
     cpu = max(os.sched_getaffinity(0))
     with engine_for("nap") as engine:
-        block = engine.block(0, Task({}, "run", tb.Settings(affinity=[cpu], blas=1)), Turn())
-    assert {"library": "process", "knob": "affinity", "value": [cpu]} in block.observed
-    assert readings(block, "blas") == {None}
+        measurement = engine.measure(
+            0, Task({}, "run", tb.Settings(affinity=[cpu], blas=1)), Turn()
+        )
+    assert Reading("process", "affinity", [cpu]) in measurement.observed
+    assert readings(measurement, "blas") == {None}
 
 
 def test_set_up_runs_before_each_call_and_is_not_timed():
     with engine_for("two_phases") as engine:
-        block = engine.block(0, Task({}, "used_up"), Turn(0.1))
-    assert median(block.samples["used_up"]) < 0.01  # the set-up sleeps three times that
+        measurement = engine.measure(0, Task({}, "used_up"), Turn(0.1))
+    assert median(measurement.samples["used_up"]) < 0.01  # the set-up sleeps three times that
 
 
 def test_the_peak_is_reset_between_rows():
     with engine_for("fills") as engine:
-        large, small = (engine.block(0, Task({"megabytes": n}, "run"), Turn()) for n in (300, 1))
+        large, small = (engine.measure(0, Task({"megabytes": n}, "run"), Turn()) for n in (300, 1))
     assert large.peak_bytes - small.peak_bytes == pytest.approx(299 << 20, rel=0.1)
 
 
 def test_what_cannot_fit_is_skipped_without_running():
-    with engine_for("logs_calls") as engine, pytest.raises(Trouble, match="needs about") as caught:
-        engine.block(0, Task({}, "run"), Turn(), needed=2 * memory.available())
+    with (
+        engine_for("logs_calls") as engine,
+        pytest.raises(MeasureError, match="needs about") as caught,
+    ):
+        engine.measure(0, Task({}, "run"), Turn(), needed=2 * memory.available())
     assert caught.value.status == "skipped"
     assert not os.path.exists("calls.log")
 
 
 def test_a_call_is_stopped_before_memory_runs_out(monkeypatch):
     with engine_for("breaks") as engine:
-        engine.block(0, Task({"n": 1}, "run"), Turn())
+        engine.measure(0, Task({"n": 1}, "run"), Turn())
         monkeypatch.setattr(
             memory, "available", lambda left=[1 << 40] * 2: left.pop() if left else 0
         )
-        with pytest.raises(Trouble, match="memory was running out"):
-            engine.block(0, Task({"n": 4}, "run"), Turn())
+        with pytest.raises(MeasureError, match="memory was running out"):
+            engine.measure(0, Task({"n": 4}, "run"), Turn())
 
 
 def test_an_idle_worker_counts_as_hung(monkeypatch):
-    monkeypatch.setattr("threadbench._measure.engine.LONGEST_IDLE", 1.0)
-    with engine_for("breaks") as engine, pytest.raises(Trouble, match="used no CPU for 1 s"):
-        engine.block(0, Task({"n": 4}, "run"), Turn())
+    monkeypatch.setattr("threadbench._measure.watch.LONGEST_IDLE", 1.0)
+    with engine_for("breaks") as engine, pytest.raises(MeasureError, match="used no CPU for 1 s"):
+        engine.measure(0, Task({"n": 4}, "run"), Turn())

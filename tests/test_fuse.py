@@ -3,6 +3,7 @@
 import copy
 import queue
 import warnings
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -16,10 +17,11 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 import threadbench as tb
+from threadbench._builtin.models import images
+from threadbench._model_knobs.applied import ModelKnobs
 from threadbench._model_knobs.fuse import fuser, steps
-from threadbench._model_knobs.router import Router, Tally
+from threadbench._settings.settings import values
 from threadbench._workloads.model_jobs import model_jobs
-from threadbench._workloads.models import images
 
 pytestmark = needs_kernels()
 TUNED = tb.Settings(conv="winograd", linear="onednn", fuse=True)
@@ -42,8 +44,8 @@ class Written(nn.Module):
         self.a, self.b = nn.Conv2d(8, 8, 3, padding=1), nn.Conv2d(8, 8, 3, padding=1, bias=False)
         self.point, self.depthwise = nn.Conv2d(8, 8, 1), nn.Conv2d(8, 8, 3, padding=1, groups=8)
         self.norm, self.dense = nn.BatchNorm2d(8), nn.Linear(8, 8)
-        for values in (self.norm.running_mean, self.norm.running_var, *self.norm.parameters()):
-            values.data.uniform_(0.5, 1.5)
+        for tensor in (self.norm.running_mean, self.norm.running_var, *self.norm.parameters()):
+            tensor.data.uniform_(0.5, 1.5)
         self.function = function
 
     def forward(self, x):
@@ -52,20 +54,18 @@ class Written(nn.Module):
 
 def outcome(function, knobs, mode, sizes=(2, 8, 9, 12)):
     """Every tensor that the function returns, then every gradient; and what was fused."""
-    module, tally = Written(function).train(mode == "training"), Tally()
+    module = Written(function).train(mode == "training")
+    applied = ModelKnobs(values(knobs or tb.Settings()))
     x = torch.randn(sizes, requires_grad=mode not in ("no_grad", "inference"))
     grad_mode = {"no_grad": torch.no_grad, "inference": torch.inference_mode}.get(mode)
-    with (grad_mode or torch.enable_grad)():
-        if knobs:
-            with Router(knobs, tally):
-                outputs = module(x)
-        else:
-            outputs = module(x)
+    with (grad_mode or torch.enable_grad)(), applied.routing():
+        outputs = module(x)
     outputs = [outputs] if isinstance(outputs, torch.Tensor) else list(outputs)
     if not grad_mode:
         sum(each.sin().sum() for each in outputs).backward()
     gradients = [each.grad for each in (x, *module.parameters())]
-    return [*outputs, *gradients, module.norm.running_mean], tally.fused
+    fused = applied.actions["fuse"].fused if "fuse" in applied.actions else Counter()
+    return [*outputs, *gradients, module.norm.running_mean], fused
 
 
 MODES = ["no_grad", "inference", "training", "frozen norm"]
@@ -88,10 +88,10 @@ def skip_sum(m, x):
         (lambda m, x: m.b(functional.relu(m.a(x))), {steps.Relu}, {steps.Relu}),
         (
             lambda m, x: torch.relu(functional.max_pool2d(m.a(x), 2)),
-            {steps.Relu, steps.Pool},
-            {steps.Relu, steps.Pool},
+            {steps.Relu, steps.MaxPool},
+            {steps.Relu, steps.MaxPool},
         ),
-        (skip_sum, {steps.Norm, steps.Add, steps.Relu, steps.Pool}, set()),
+        (skip_sum, {steps.Norm, steps.Add, steps.Relu, steps.MaxPool}, set()),
         (lambda m, x: functional.relu6(m.norm(m.depthwise(x))), {steps.Norm, steps.Clamp}, set()),
         (lambda m, x: (x + m.a(x)).tanh(), {steps.Add}, set()),
         (lambda m, x: ((y := m.a(x)).relu(), y), set(), set()),
@@ -283,7 +283,7 @@ def test_a_mistake_raises_torchs_own_error_and_leaves_nothing_behind():
 def test_a_graph_can_be_run_backward_twice():
     def twice(knobs):
         module = Written(lambda m, x: functional.max_pool2d(m.b(m.a(x).relu()).relu(), 2))
-        with Router(knobs, Tally()):
+        with ModelKnobs(values(knobs)).routing():
             loss = module(torch.randn(2, 8, 6, 6)).square().sum()
         return [torch.autograd.grad(loss, module.a.weight, retain_graph=True)[0] for _ in "12"]
 
@@ -298,7 +298,7 @@ def test_built_in_networks_in_inference(name):
 
 def offered(function):
     model = tb.Model(Written(function), torch.randn(2, 8, 6, 6), torch.sum)
-    return [set(job.offer().knobs) - {"memory_format"} for job in model_jobs(model).values()]
+    return [set(job.info().knobs) - {"memory_format"} for job in model_jobs(model).values()]
 
 
 def test_a_knob_is_offered_only_where_it_can_act():

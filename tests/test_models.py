@@ -8,10 +8,11 @@ from torch import nn
 from toy_workloads import small_net
 
 import threadbench as tb
-from threadbench._model_knobs.router import Router, Tally
+from threadbench._builtin.models import images
+from threadbench._model_knobs.applied import ModelKnobs
+from threadbench._runtimes.reading import Reading
 from threadbench._workloads.device import Device
 from threadbench._workloads.model_jobs import model_jobs, on_device
-from threadbench._workloads.models import images
 from threadbench.kernels import _shape, _winograd
 from threadbench.kernels._native import library
 
@@ -96,7 +97,7 @@ def test_a_convolution_that_could_not_be_routed_is_reported():
     ]
     with job.prepared(tb.Settings(conv="direct"), Device()):
         job.time(1)
-        assert job.observe() == [{"library": "model", "knob": "conv", "value": "stock"}]
+        assert job.observe() == [Reading("model", "conv", "stock")]
 
 
 @pytest.mark.parametrize("algorithm", ["im2col", "direct"])
@@ -112,11 +113,12 @@ def test_a_convolution_that_could_not_be_routed_is_reported():
 )
 def test_routing_other_convolutions(layer, algorithm):
     inputs = torch.randn(2, 4, *[7] * (layer.weight.dim() - 2))
-    model, ran = tb.Model(layer, inputs, lambda output: output.square().sum()), Tally()
+    model = tb.Model(layer, inputs, lambda output: output.square().sum())
+    knobs = ModelKnobs({"conv": algorithm})
     assert_same(results(model, tb.Settings(conv=algorithm)), results(model))
-    with Router(tb.Settings(conv=algorithm), ran):
+    with knobs.routing():
         layer(inputs)
-    assert ran.convolutions == {algorithm: 1}
+    assert knobs.actions["conv"].ran == {algorithm: 1}
 
 
 @given(
@@ -163,7 +165,7 @@ def test_a_batch_is_split_only_when_that_changes_nothing():
     with pytest.raises(ValueError, match="batch norm"):
         model.step(split)
     assert_same([model.forward(split)], [model.forward()])
-    offers = {name: job.offer() for name, job in model_jobs(model).items()}
+    offers = {name: job.info() for name, job in model_jobs(model).items()}
     assert "workers" in offers["forward"].knobs and "workers" not in offers["step"].knobs
 
 

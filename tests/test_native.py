@@ -21,7 +21,7 @@ from hypothesis import strategies as st
 import threadbench as tb
 from threadbench.kernels import _shape, conv, conv_backward_data, conv_backward_filter
 from threadbench.kernels._native import convolution, jobs, library, operands, plans, team
-from threadbench.kernels._native.operands import Finish
+from threadbench.kernels._native.operands import Epilogue
 
 VGG19 = [
     (3, 224, 64), (64, 224, 64), (64, 112, 128), (128, 112, 128), (128, 56, 256), (256, 56, 256),
@@ -83,7 +83,7 @@ def test_a_wrong_tensor_never_reaches_c(role, spoil):
     given = {name: operands.empty_images(shape.output) for name in ("x", "residual", "output")}
     given["weight"] = operands.empty_images(shape.weight)
     given[role] = spoil(given[role])
-    steps = Finish(residual=given["residual"])
+    steps = Epilogue(residual=given["residual"])
     with pytest.raises(ValueError, match=r"compiled kernel|freed"):
         convolution.WINOGRAD.forward_tasks(
             shape, given["x"], given["weight"], steps, given["output"], keep=False

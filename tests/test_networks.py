@@ -6,14 +6,14 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._pytree import tree_map_only
 from torch.utils.flop_counter import FlopCounterMode
 
-from threadbench._workloads import target
+from threadbench._builtin.networks import weights
+from threadbench._builtin.registry import resolve
 from threadbench._workloads.model_jobs import model_jobs
-from threadbench._workloads.networks import weights
 from threadbench._workloads.passes import call, tensors
 
 
 def built(name, **params):
-    return target.load(target.resolve(name))(**params)
+    return resolve(name).load()(**params)
 
 
 @pytest.mark.parametrize(
@@ -73,5 +73,5 @@ def test_models_train_at_a_sane_scale(name, params, splits_training):
         assert str(output.dtype) == f"torch.{params.get('dtype', 'float32')}"
     assert model.step().isfinite()
     assert all(each.grad.isfinite().all() for each in model.module.parameters())
-    assert ("workers" in model_jobs(model)["step"].offer().knobs) == splits_training
+    assert ("workers" in model_jobs(model)["step"].info().knobs) == splits_training
     weights.built.cache_clear()

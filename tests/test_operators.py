@@ -6,9 +6,9 @@ import torch
 from conftest import cli, refused
 
 import threadbench as tb
+from threadbench._builtin.operators.elementwise import ACTIVATIONS
+from threadbench._builtin.registry import resolve
 from threadbench._measure import allot
-from threadbench._workloads import target
-from threadbench._workloads.operators.elementwise import ACTIVATIONS
 
 FLOATS, SIZES = ["float16", "float32", "float64"], ["9", "6x7", "4x5x6"]
 GRIDS = {
@@ -44,7 +44,7 @@ GRIDS = {
 
 
 def build(name, **params):
-    return target.load(target.resolve(name))(**params)
+    return resolve(name).load()(**params)
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda"])

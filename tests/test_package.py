@@ -1,29 +1,91 @@
 import ast
 import dataclasses
 import re
+import sys
+from collections import Counter
+from graphlib import TopologicalSorter
+from importlib.util import resolve_name
 from pathlib import Path
 
 from conftest import TESTS, cli, python
 
 import threadbench as tb
-from threadbench._settings.knobs import KNOBS
+from threadbench._settings.catalogue import KNOBS
 
 PACKAGE = Path(tb.__file__).parent
 LAYERS = [
-    "_cli", "_studies", "_report", "_search", "_measure", "_workloads", "_records",
-    "_model_knobs", "kernels", "_runtimes", "_settings", "_machine", "_errors",
+    "_cli", "_doctor", "_slurm", "_apply", "_studies", "_report", "_search", "_measure", "_builtin",
+    "_workloads", "_records", "_stats", "_launch", "_model_knobs", "kernels", "_scopes",
+    "_settings", "_runtimes", "_machine", "_errors",
 ]  # fmt: skip
+INJECTED = LAYERS[LAYERS.index("_launch") :]
+TREES = {
+    ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): ast.parse(path.read_text())
+    for path in PACKAGE.glob("*/**/*.py")
+}
+
+
+def imported_by(module):
+    """Every module that a module names, inside functions too."""
+    for node in ast.walk(TREES[module]):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            source = resolve_name("." * node.level + (node.module or ""), module.rpartition(".")[0])
+            for alias in node.names:
+                candidates = (f"{source}.{alias.name}{end}" for end in ("", ".__init__"))
+                yield next(filter(TREES.__contains__, (*candidates, f"{source}.__init__")), source)
+
+
+def layer_of(module):
+    return module.split(".")[1]
 
 
 def test_imports_point_down_the_layers():
     checked = 0
-    for path in PACKAGE.glob("*/**/*.py"):
-        own = LAYERS.index(path.relative_to(PACKAGE).parts[0])
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("threadbench."):
-                assert LAYERS.index(node.module.split(".")[1]) >= own, f"{path}: {node.module}"
+    for module in TREES:
+        for name in imported_by(module):
+            if name.startswith("threadbench."):
+                assert LAYERS.index(layer_of(name)) >= LAYERS.index(layer_of(module)), (
+                    module,
+                    name,
+                )
                 checked += 1
     assert checked > 100
+
+
+def run_by(module):
+    """Importing from another folder runs that folder's ``__init__`` too."""
+    for name in imported_by(module):
+        yield name
+        while name := name.rpartition(".")[0]:
+            if not module.startswith(f"{name}."):
+                yield f"{name}.__init__"
+
+
+def test_no_imports_go_in_a_circle():
+    order = list(TopologicalSorter({name: set(run_by(name)) for name in TREES}).static_order())
+    assert order.index("threadbench._runtimes.pool") < order.index("threadbench._scopes.scope")
+
+
+def test_what_is_injected_needs_only_the_standard_library_and_what_it_adapts():
+    for module in (each for each in TREES if layer_of(each) in INJECTED):
+        packages = {name.partition(".")[0] for name in imported_by(module)}
+        allowed = {"threadbench", "torch", "numpy"}
+        # These import the two in functions that only the tool calls.
+        if module.endswith((".cpu_model", ".identity", ".memory")):
+            allowed |= {"psutil", "cpuinfo"}
+        assert packages - sys.stdlib_module_names <= allowed, module
+        for node in ast.walk(TREES[module]):  # it is loaded under another name
+            if isinstance(node, ast.ImportFrom) and not node.level:
+                assert not node.module.startswith("threadbench"), module
+
+
+def test_every_class_has_a_sentence_and_a_name_of_its_own():
+    classes = [node for tree in TREES.values() for node in tree.body if type(node) is ast.ClassDef]
+    assert [each.name for each in classes if not ast.get_docstring(each)] == []
+    names = Counter(each.name for each in classes if not each.name.startswith("_"))
+    assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_importing_loads_no_numerical_library_and_changes_nothing():

@@ -11,20 +11,21 @@ from scipy import stats as reference
 from threadbench._measure import allot
 from threadbench._measure.forecast import Cost, Forecast
 from threadbench._measure.turns import order
-from threadbench._records import stats
 from threadbench._records.schema import Metric, Row
+from threadbench._records.verdicts import with_corrections
 from threadbench._report import text
-from threadbench._workloads.jobs import Offer
+from threadbench._stats import ratios
+from threadbench._workloads.jobs import JobInfo
 
 
 def test_the_interval_is_that_of_a_paired_t_test_on_logs():
     stock, tuned = [2.0, 3.1, 2.4, 2.9], [1.1, 1.4, 1.3, 1.3]
-    found = stats.paired("r1", stock, tuned)
+    found = ratios.paired("r1", stock, tuned)
     expected = reference.ttest_rel([math.log(x) for x in stock], [math.log(x) for x in tuned])
     assert [math.log(found.low), math.log(found.high)] == pytest.approx(
         expected.confidence_interval()
     )
-    assert stats.p_value(found) == pytest.approx(expected.pvalue)
+    assert ratios.p_value(found) == pytest.approx(expected.pvalue)
 
 
 @pytest.mark.parametrize(
@@ -38,14 +39,14 @@ def test_the_interval_is_that_of_a_paired_t_test_on_logs():
     ],
 )
 def test_verdicts(other, verdict):
-    found = stats.paired("r1", [1.0] * len(other), other)
+    found = ratios.paired("r1", [1.0] * len(other), other)
     assert (found.verdict, found.low is None) == (verdict, len(other) == 1)
 
 
 def simulated(rng, gain):
     drift = [rng.lognormvariate(0, 0.3) for _ in range(5)]
     stock, other = ([d * scale * rng.lognormvariate(0, 0.08) for d in drift] for scale in (gain, 1))
-    return stats.paired("r1", stock, other)
+    return ratios.paired("r1", stock, other)
 
 
 def test_intervals_cover_the_truth_under_drift():
@@ -59,7 +60,7 @@ def test_many_rows_get_a_false_discovery_correction():
     alone = [simulated(rng, 1.0) for _ in range(300)] + [simulated(rng, 4.0) for _ in range(5)]
     flagged = [
         [e.verdict in ("faster", "slower") for e in found]
-        for found in (alone, stats.corrected(alone))
+        for found in (alone, ratios.corrected(alone))
     ]
     assert sum(flagged[0][:300]) > 5 and sum(flagged[1][:300]) <= 1
     assert all(flagged[1][300:])
@@ -68,15 +69,15 @@ def test_many_rows_get_a_false_discovery_correction():
         Row(id="r2", status="ok", seconds=1, metrics={"throughput": rate}, **plain)
         for rate in (Metric(1, "calls/s", "higher", speedup=each) for each in alone)
     ]
-    judged = [row.metrics["throughput"].speedup for row in stats.with_corrections(rows)]
-    assert judged == stats.corrected(alone)
+    judged = [row.metrics["throughput"].speedup for row in with_corrections(rows)]
+    assert judged == ratios.corrected(alone)
 
 
 def test_an_interval_is_shown_rounded_outwards():
-    found = stats.paired("r1", [2.0, 2.02, 2.04], [1, 1, 1])
+    found = ratios.paired("r1", [2.0, 2.02, 2.04], [1, 1, 1])
     assert text.with_interval(found) == "2.02× [1.97, 2.08]"
-    assert text.with_interval(stats.paired("r1", [2.345], [1])) == "2.3×"
-    assert text.with_interval(stats.paired("r1", [1, 9], [1, 1])) == "3.0× [very wide]"
+    assert text.with_interval(ratios.paired("r1", [2.345], [1])) == "2.3×"
+    assert text.with_interval(ratios.paired("r1", [1, 9], [1, 1])) == "3.0× [very wide]"
 
 
 @given(st.integers(2, 6), st.integers(0, 50))
@@ -107,14 +108,14 @@ def test_without_a_budget_long_points_get_fewer_pairs_but_never_none():
 
 
 def test_memory_is_forecast_from_the_samples_in_flight():
-    forecast = Forecast(Offer(("step",), sample_bytes=100, input_bytes=1))
+    forecast = Forecast(JobInfo(("step",), sample_bytes=100, input_bytes=1))
     forecast.note("stock", {"batch": 2}, Cost(1.0, 1700), None)
     assert forecast.cost("stock", {"batch": 256}) == Cost(128, 1700 + 254 * 101)
     assert forecast.cost("tuned", {"batch": 256}, micro_batch=16) == Cost(128, 1700 + 1400 + 254)
 
 
 def test_a_power_law_is_followed():
-    forecast = Forecast(Offer(("run",)))
+    forecast = Forecast(JobInfo(("run",)))
     for n in (1, 16, 32):
         forecast.note("stock", {"n": n}, Cost(n**3, 1000 + 8 * n**2), None)
     cost = forecast.cost("stock", {"n": 64})

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 import threadbench as tb
-from threadbench._report import markdown
+from threadbench._report.writers import markdown
 
 SAMPLES = TESTS / "samples"
 NAMES = ["<script>", "=1+1", "a|b", "</script><img src=x onerror=alert(1)>", "[x](y) *z* `q` @me"]
@@ -193,3 +193,9 @@ def test_history_in_the_browser(opened):
     assert "c0ffee0007" in page.wait_for_selector(".chart svg").text_content()
     page.get_by_label("Filter rows").last.fill("c0ffee0003")
     assert page.locator("table").last.locator("tbody tr:visible").count() == 2
+
+
+def test_a_report_reads_the_same_in_an_ascii_locale():
+    plain = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    printed = cli("report", SAMPLES / "sweep-format-1.json", env=plain).stdout
+    assert "×" in printed and printed == cli("report", SAMPLES / "sweep-format-1.json").stdout

@@ -10,7 +10,7 @@ from conftest import cli, gone, needs_cpus, refused, script, toy
 from msgspec.structs import asdict
 
 import threadbench as tb
-from threadbench._records import sequential
+from threadbench._stats import sequential
 
 
 @needs_cpus(2)

@@ -4,14 +4,16 @@ import shutil
 from pathlib import Path
 
 import optuna
+import pytest
 from conftest import TESTS
 from simulated import Surface, kept, tune
 
 from threadbench._machine.identity import Machine
-from threadbench._records.schema import Runtime
-from threadbench._search import playoff
+from threadbench._runtimes.reading import PoolInfo
 from threadbench._search.space import Dimension, Space, narrowed, space_for
 from threadbench._search.study import Search
+from threadbench._search.tuner import BRIEF, Outcome, Tuner
+from threadbench._settings.knob import Situation
 
 
 def test_it_comes_near_the_optimum_of_large_machines():
@@ -34,8 +36,8 @@ def test_knobs_that_give_nothing_are_dropped():
 
 def test_the_space_follows_the_budget_and_the_runtimes():
     machine = Machine("Any", 256, 128, 2, 4, cpu_budget=100, threads_per_core=2)
-    pools = [Runtime(library="openblas", knob="blas", threads=64, maximum=64)]
-    space = space_for(machine, pools, {"workers": ()}, batch=12, inter_op=None)
+    pools = [PoolInfo(library="openblas", knob="blas", threads=64, maximum=64)]
+    space = space_for(Situation(machine, pools, {"workers": ()}, batch=12))
     assert "intra_op" not in space and "huge_pages" not in space
     assert max(space["blas"].values) == 64 and {50, 25} <= set(space["blas"].values)
     assert max(space["workers"].values) == 12
@@ -62,7 +64,7 @@ def test_no_point_is_tried_twice_even_across_a_resume(tmp_path):
     )
 
 
-def test_a_stored_study_opens_with_all_its_trials():
+def test_a_stored_study_opens_with_all_its_trials_and_resumes():
     dimensions = (
         Dimension("intra_op", (1, 2), 2),
         Dimension("blas", (1, 2), 2),
@@ -76,15 +78,36 @@ def test_a_stored_study_opens_with_all_its_trials():
     assert len(search) == 7 and {"blas": 1} in leaders
     assert {"blas": 1, "heap": "keep", "huge_pages": True} in leaders
 
+    point = search.ask()
+    assert point not in leaders
+    search.tell(point, 0.01)
+    resumed = Search(Space(dimensions, 2), [], 0, journal)
+    assert len(resumed) == 8 and resumed.leaders()[0][0] == point
 
-def test_a_playoff_corrects_a_lucky_leader_while_the_machine_drifts():
-    likeliest, lucky, slow = {"heap": "keep"}, {"heap": "keep", "blas": 1}, {"blas": 1}
-    rivals = playoff.finalists(lucky, [(likeliest, 1.4), (slow, 3.0), (lucky, 1.1)])
-    drift = (1.1**turn for turn in range(100))
 
-    def seconds_of(point):
-        return next(drift) * (1.0 if point == likeliest else 1.3)
+@pytest.mark.parametrize(("time_for_a_run_off", "winner"), [(True, "likeliest"), (False, "lucky")])
+def test_a_brief_search_corrects_a_lucky_leader_while_the_machine_drifts(
+    time_for_a_run_off, winner
+):
+    points = {
+        "likeliest": {"heap": "keep"},
+        "slow": {"blas": 1},
+        "lucky": {"heap": "keep", "blas": 1},
+    }
+    space = Space((Dimension("blas", (1, 2), 2), Dimension("heap", (None, "keep"))), 2)
+    search = Search(space, [], 0)
+    for point, value in zip(points.values(), (0.35, 0.9, 0.27), strict=True):
+        search.tell(point, value)
+    tried = []
 
-    assert rivals == [lucky, likeliest]
-    assert playoff.winner(rivals, seconds_of, lambda: True) == likeliest
-    assert playoff.winner(rivals, seconds_of, lambda: False) == lucky
+    class Drifting:
+        def run(self, point, stage, cut_off=None):
+            tried.append(point)
+            seconds = 1.1 ** len(tried) * (1.0 if point == points["likeliest"] else 1.3)
+            return Outcome("ok", seconds, seconds, seconds)
+
+        def time_left(self):
+            return 1000 * time_for_a_run_off
+
+    tuner = Tuner(Drifting(), search, [Outcome("ok", 4, 4, 4)], effort=BRIEF)
+    assert tuner.pick() == points[winner] and points["slow"] not in tried

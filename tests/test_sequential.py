@@ -6,8 +6,8 @@ import random
 import pytest
 from noisy import coverage, sampled
 
-from threadbench._records import sequential, unpaired
-from threadbench._records.shifts import shifts
+from threadbench._stats import sequential, unpaired
+from threadbench._stats.shifts import shifts
 
 
 def verdicts(*rows, threshold=0.05):

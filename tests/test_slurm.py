@@ -13,10 +13,12 @@ import pytest
 from conftest import COMMAND, TESTS, TOYS, cli, refused, script, toy, wait_for
 
 import threadbench as tb
-from threadbench._records import merging, result_file
+from threadbench._records import result_file
+from threadbench._records.cluster import Cluster
 from threadbench._records.schema import Document
-from threadbench._report.summary import summary
-from threadbench._settings.cluster import Cluster
+from threadbench._report import formats
+from threadbench._report.page import Screen
+from threadbench._slurm import merging
 
 pytestmark = pytest.mark.xdist_group("slurm")  # its two nodes serve one test at a time
 ON = ("--on", "slurm", "--slurm", "jobs=2")
@@ -180,8 +182,8 @@ def test_unlike_hardware_is_never_pooled():
     sample["environments"]["e1"]["machine"]["model"] = "Other"
     parts.append(result_file.read(script(json.dumps(sample), "other.json")))
     merged = Document(kind="sweep", created="", request=sample["request"])
-    merging.merge(merged, parts)
+    merged = merging.merged(merged, parts)
     assert len({row.id for row in merged.rows}) == 2 * len(sample["rows"])
-    lines = summary(merged).splitlines()
+    lines = formats.on_screen(merged, Screen()).splitlines()
     assert [line[:8] for line in lines if line.startswith("On ")] == ["On AMD E", "On Other"]
     assert sum(line.startswith("vgg19: tuned is") for line in lines) == 2

@@ -10,10 +10,9 @@ import pytest
 from conftest import COMMAND, TESTS, TOYS, cli, refused, script, wait_for
 
 import threadbench as tb
-from threadbench._records import suite
-from threadbench._studies.cases import entries_of
-from threadbench._workloads import target
-from threadbench._workloads.registry import BUILT_IN
+from threadbench._builtin.registry import BUILT_IN
+from threadbench._builtin.suites import SUITES, read_suite
+from threadbench._studies.benchmarks import checked_benchmarks
 from threadbench._workloads.signature import signature_of
 
 SAMPLE = TESTS / "samples/suite-format-1.yaml"
@@ -67,28 +66,28 @@ def test_overrides_filters_and_the_printed_suite():
     script(TOY_SUITE, "s.yaml")
     options = ("--set", "naps.params.n=[5, 6]", "--set", "settings.heap=keep", "--filter", "nap*")
     done = cli("run", "s.yaml", *options, "--set", "naps.repeats=4", "--print-config")
-    (only,) = suite.read(script(done.stdout, "printed.yaml")).benchmarks
+    (only,) = read_suite(script(done.stdout, "printed.yaml")).benchmarks
     assert (only.params, only.settings, only.repeats) == ({"n": ["5", "6"]}, {"heap": "keep"}, 4)
     refused(cli("run", "s.yaml", "--set", "nap.repeats=1"), "did you mean naps?")
     refused(cli("run", "s.yaml", "--filter", "blass"), "did you mean blas?")
 
 
 def test_the_released_format_opens_with_a_bom_crlf_or_quoted_numbers():
-    clean = suite.read(SAMPLE).as_data()
+    clean = read_suite(SAMPLE).as_data()
     assert clean["benchmarks"][0]["params"] == {"m": "256..1024", "alpha": 0.5}
     text = SAMPLE.read_text()
     for plain in ("format: 1", "repeats: 2", "alpha: 0.5"):
         assert plain in text
         text = text.replace(plain, plain.replace(": ", ': "') + '"')
     Path("odd.yaml").write_text(text, encoding="utf-8-sig", newline="\r\n")
-    assert suite.read("odd.yaml").as_data() == clean
+    assert read_suite("odd.yaml").as_data() == clean
 
 
-@pytest.mark.parametrize("name", suite.SUITES)
+@pytest.mark.parametrize("name", SUITES)
 def test_the_built_in_suites_are_valid_and_cover_their_kind(name):
-    entries = entries_of(suite.read(name))
+    entries = checked_benchmarks(read_suite(name))
     for entry in entries:
-        entry.axes.typed(signature_of(target.load(entry.target)))
+        entry.axes.typed(signature_of(entry.target.load()))
     kind = {each for each, home in BUILT_IN.items() if f".{name}." in home}
     assert kind - {entry.target.name for entry in entries} <= {"gpt2_autocomplete"}
 

@@ -10,11 +10,10 @@ import typer
 
 import threadbench as tb
 from threadbench import kernels
+from threadbench._builtin.registry import BUILT_IN, resolve
+from threadbench._builtin.suites import SUITES
 from threadbench._cli.app import app
-from threadbench._records.suite import SUITES
-from threadbench._settings.cluster import KEYS
-from threadbench._workloads import target
-from threadbench._workloads.registry import BUILT_IN
+from threadbench._records.cluster import KEYS
 
 PINNED = Path(__file__).with_name("public_surface.txt")
 
@@ -49,7 +48,7 @@ def surface():
     yield from (f"--slurm {key}" for key in KEYS)
     yield from (f"suite {name}" for name in SUITES)
     for name in BUILT_IN:
-        declared = inspect.signature(target.load(target.resolve(name))).parameters.values()
+        declared = inspect.signature(resolve(name).load()).parameters.values()
         yield from (f"workload {name} {each.name}={each.default!r}" for each in declared)
 
 

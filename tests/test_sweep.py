@@ -8,9 +8,9 @@ import torch
 from conftest import needs_cpus, python, script, toy
 
 import threadbench as tb
+from threadbench._builtin.registry import resolve
 from threadbench._measure import allot
 from threadbench._measure.engine import Engine
-from threadbench._workloads.target import resolve
 
 
 @pytest.fixture(autouse=True)
@@ -85,9 +85,9 @@ def test_stock_that_cannot_fit_is_skipped_and_tuned_runs_in_micro_batches(monkey
     with Engine(resolve(toy("small_net")), None, None) as engine:
         from threadbench._measure.messages import Task, Turn
 
-        base = engine.block(0, Task({"batch": 2}, "step"), Turn()).peak_bytes
+        base = engine.measure(0, Task({"batch": 2}, "step"), Turn()).peak_bytes
     monkeypatch.setattr(Engine, "room", lambda self: int(base * 1.2 + 100e6))
-    monkeypatch.setattr("threadbench._studies.sweep_search.SECONDS", 1.0)
+    monkeypatch.setattr("threadbench._studies.sweep.searches.SECONDS", 1.0)
     monkeypatch.setattr(allot, "without_budget", lambda seconds: 1)
     rows = by_label(sweep("small_net", batch=2048, phase="step"))
     assert rows["stock"]["status"] == "skipped" and "needs about" in rows["stock"]["reason"]

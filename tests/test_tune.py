@@ -14,8 +14,8 @@ import pytest
 from conftest import COMMAND, TESTS, cli, gone, needs_cpus, refused, script, toy, wait_for
 
 import threadbench as tb
-from threadbench._measure.messages import Trouble
-from threadbench._studies.objective import Check
+from threadbench._measure.messages import MeasureError
+from threadbench._studies.tune.objective import Check
 from threadbench._workloads.command import masked
 
 # It is slow unless BLAS has one thread. Keeping the heap makes it faster still, and wrong.
@@ -113,7 +113,7 @@ def test_a_trial_over_the_memory_limit_or_far_too_slow_cannot_win():
 
 
 def test_a_closure_with_a_knob_of_its_own_and_the_tail_objective(monkeypatch):
-    monkeypatch.setattr("threadbench._studies.tune_subject._TAIL_TURN_SECONDS", 0.3)
+    monkeypatch.setattr("threadbench._studies.tune.subject._TAIL_TURN_SECONDS", 0.3)
     pauses = {"spiky": [0.0005] * 19 + [0.05], "steady": [0.002]}
 
     def step(mode="spiky"):
@@ -223,7 +223,7 @@ def test_a_check_compares_numbers_within_rtol_and_words_exactly():
     check("loss 1,000.0 ok")
     check("other\nloss 1.0005e3 ok")
     for output in ("loss 1002 ok", "loss 1000 bad", "loss nan ok", "loss 1000 ok\nloss 1000 ok"):
-        with pytest.raises(Trouble):
+        with pytest.raises(MeasureError):
             check(output)
 
 

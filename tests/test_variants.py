@@ -23,7 +23,7 @@ from threadbench.kernels._native import (
     products,
     team,
 )
-from threadbench.kernels._native.operands import LAST, Finish
+from threadbench.kernels._native.operands import LAST, Epilogue
 
 # Of the largest value, by the tile's side. docs/kernels.md has the measured errors.
 TOLERANCE = {0: 3e-6, 2: 3e-6, 4: 1e-5, 6: 4e-5}
@@ -162,7 +162,7 @@ def finishes(draw, sizes):
 
     residual = maybe(*sizes)
     low, high = draw(st.sampled_from([(-math.inf, math.inf), (0, math.inf), (-1, 2)]))
-    steps = Finish(maybe(sizes[1]), maybe(sizes[1]), None, low, high)
+    steps = Epilogue(maybe(sizes[1]), maybe(sizes[1]), None, low, high)
     if residual is not None:
         steps.residual = residual.contiguous(memory_format=LAST)
     steps.pool = min(sizes[2:]) > 1 and draw(st.booleans())
@@ -221,14 +221,14 @@ def test_kept_filters_and_any_plan_give_the_same_bits(case, planned, threads):
     kernel, shape, x, weight, _ = case
     weight = torch.nn.Parameter(weight.clone())
     with forced(1):
-        first = forward(kernel, shape, x, weight, Finish())
+        first = forward(kernel, shape, x, weight, Epilogue())
 
     def always_kept(problem, usual):
         return usual._replace(packing=plans.Packing.NEVER)
 
     with forced(threads, **planned, with_kept_filters=always_kept):
         for _ in range(3):
-            assert torch.equal(forward(kernel, shape, x, weight, Finish(), keep=True), first)
+            assert torch.equal(forward(kernel, shape, x, weight, Epilogue(), keep=True), first)
     is_packable = weight.is_contiguous() or weight.is_contiguous(memory_format=LAST)
     assert torch._C._is_cow_tensor(weight) == is_packable
 
@@ -246,7 +246,7 @@ def test_what_is_large_enough_to_be_written_past_the_cache(kernel, sizes, filter
         return plans.ConvolutionPlan(tiles[-1], 1, problem.variant.panel, 64, plans.Packing.FIRST)
 
     with forced(2, convolution=shared):
-        found = forward(kernel, shape, x, weight, Finish())
+        found = forward(kernel, shape, x, weight, Epilogue())
     close(found, torch.conv2d(x.double(), weight.double(), padding=1), kernel.tiles[-1])
 
 
@@ -274,7 +274,7 @@ def test_pooling_has_torchs_ties_and_nans(sizes, threads, with_relu):
     expected = functional.max_pool2d(leaf.relu() if with_relu else leaf, 2)
     gradient = torch.randn(expected.shape)
     expected.backward(gradient)
-    steps = Finish(low=0 if with_relu else -math.inf, pool=True)
+    steps = Epilogue(low=0 if with_relu else -math.inf, pool=True)
     steps.winners = operands.empty_winners(sizes)
     output = unset(expected.shape)
     with forced(threads):

@@ -166,6 +166,7 @@ def rank_checks(dies: bool = False, raises: bool = False):
 
     def note(weight):
         Path(f"{os.getpid()}.pid").touch()
+        time.sleep(0.01)  # so that a step's time is not the file system's
         if raises and rank == 1:
             raise OSError("the worker lost its disk")
         if dies and rank == 1:

@@ -8,20 +8,20 @@ from importlib import import_module as _import_module
 
 TYPE_CHECKING = False  # importing typing would double the import time
 if TYPE_CHECKING:
-    from threadbench._runtimes.observe import current as current
-    from threadbench._runtimes.parallel import parallel_map as parallel_map
-    from threadbench._runtimes.parallel import worker_init as worker_init
-    from threadbench._runtimes.scope import limit as limit
-    from threadbench._runtimes.share import share as share
+    from threadbench._apply.autotune import autotune as autotune
+    from threadbench._apply.use import use as use
+    from threadbench._scopes.current import current as current
+    from threadbench._scopes.parallel import parallel_map as parallel_map
+    from threadbench._scopes.parallel import worker_init as worker_init
+    from threadbench._scopes.scope import limit as limit
+    from threadbench._scopes.share import share as share
     from threadbench._settings.settings import Settings as Settings
-    from threadbench._studies.autotune import autotune as autotune
-    from threadbench._studies.compare import compare as compare
+    from threadbench._studies.compare.study import compare as compare
     from threadbench._studies.info import info as info
     from threadbench._studies.result import Result as Result
     from threadbench._studies.result import load as load
-    from threadbench._studies.sweep import sweep as sweep
-    from threadbench._studies.tune import tune as tune
-    from threadbench._studies.use import use as use
+    from threadbench._studies.sweep.study import sweep as sweep
+    from threadbench._studies.tune.study import tune as tune
     from threadbench._workloads.api import Phase as Phase
     from threadbench._workloads.api import workload as workload
     from threadbench._workloads.model import Model as Model
@@ -34,18 +34,18 @@ _HOMES = {
     "Phase": "_workloads.api",
     "Result": "_studies.result",
     "Settings": "_settings.settings",
-    "autotune": "_studies.autotune",
-    "compare": "_studies.compare",
-    "current": "_runtimes.observe",
+    "autotune": "_apply.autotune",
+    "compare": "_studies.compare.study",
+    "current": "_scopes.current",
     "info": "_studies.info",
-    "limit": "_runtimes.scope",
+    "limit": "_scopes.scope",
     "load": "_studies.result",
-    "parallel_map": "_runtimes.parallel",
-    "share": "_runtimes.share",
-    "sweep": "_studies.sweep",
-    "tune": "_studies.tune",
-    "use": "_studies.use",
-    "worker_init": "_runtimes.parallel",
+    "parallel_map": "_scopes.parallel",
+    "share": "_scopes.share",
+    "sweep": "_studies.sweep.study",
+    "tune": "_studies.tune.study",
+    "use": "_apply.use",
+    "worker_init": "_scopes.parallel",
     "workload": "_workloads.api",
 }
 __all__ = list(_HOMES)

@@ -62,7 +62,7 @@ def built(name: str, batch: int) -> tuple[nn.Module, Tensor]:
     """The same weights and images in every process."""
     torch.manual_seed(0)
     if name == "resnet50":
-        from threadbench._workloads.models.images import resnet50
+        from threadbench._builtin.models.images import resnet50
 
         model = resnet50(batch)
         return model.module, model.inputs

@@ -18,8 +18,8 @@ _SIDE = "knobs or parameters, or a profile's file. May be repeated."
 
 def _subject(word: str) -> str | list[str]:
     """A word that is no target, suite or result is a command in quotes."""
-    from threadbench._records.suite import is_suite
-    from threadbench._workloads.registry import BUILT_IN
+    from threadbench._builtin.registry import BUILT_IN
+    from threadbench._builtin.suites import is_suite
 
     source = word.rpartition(":")[0]
     is_file = word.lower().endswith((".json", ".yaml", ".yml")) and os.path.exists(word)
@@ -95,10 +95,11 @@ def command(
     threadbench compare before.json after.json
     """
     from threadbench._cli import finish
-    from threadbench._report import comparison, formats
-    from threadbench._studies.compare import Compare
-    from threadbench._studies.compare_plan import Shared
-    from threadbench._studies.request import Request
+    from threadbench._report import formats
+    from threadbench._report.pages import comparison
+    from threadbench._studies.compare.plan import BothSides
+    from threadbench._studies.compare.study import Compare
+    from threadbench._studies.study import Request
 
     if name and formats.checked(name) and as_json:
         raise InputError("give either --json or --format, not both")
@@ -110,7 +111,7 @@ def command(
         changes=(a or None, b or None),
         git=git,
         build=build,
-        both=Shared(params, given or (), filters or (), phase, backend),
+        both=BothSides(params, given or (), filters or (), phase, backend),
         threshold=threshold,
     )
     ending = finish.run(study, dry_run, on, slurm)

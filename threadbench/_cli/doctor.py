@@ -25,10 +25,10 @@ def command(
         from threadbench._cli.wrapping import watch
 
         return watch(argv, as_json)
+    from threadbench._doctor import diagnosis, report
     from threadbench._records.environment import local_environment
-    from threadbench._report import findings
-    from threadbench._studies import doctor_setup, info
+    from threadbench._studies import info
 
-    found = doctor_setup.check(*info.with_installed(local_environment()))
-    print(findings.as_json(found) if as_json else findings.as_text(found))
+    findings = diagnosis.of_set_up(*info.with_installed(local_environment()))
+    print(report.as_json(findings) if as_json else report.as_text(findings))
     return 0

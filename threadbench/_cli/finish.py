@@ -13,16 +13,18 @@ from threadbench._errors import InputError, unknown
 from threadbench._records import result_file
 from threadbench._records.schema import Document
 from threadbench._report import formats
+from threadbench._report.page import Screen
 from threadbench._report.progress import Progress
-from threadbench._report.summary import summary
 from threadbench._settings.ranges import assignments
 from threadbench._studies.recorder import Recorder
-from threadbench._studies.request import Study
+from threadbench._studies.study import Study
 from threadbench._workloads.command import masked
 
 
 @dataclass(frozen=True)
 class Ending:
+    """How a measuring command came to its end."""
+
     dry_run: bool
     interrupted: bool
     lost: bool = False  # a Slurm job ended before it was done
@@ -37,10 +39,11 @@ def run(study: Study, dry_run: bool, on: str | None, slurm: list[str] | None) ->
         raise unknown("place to run on", on, ["slurm"])
     if slurm and not on:
         raise InputError("--slurm describes the jobs of --on slurm: give that too")
-    jobs, interrupted = None, False
+    jobs = None
+    interrupted = False
     if on:
-        from threadbench._settings.cluster import Cluster
-        from threadbench._studies.on_slurm import OnSlurm
+        from threadbench._records.cluster import Cluster
+        from threadbench._slurm.jobs import OnSlurm
 
         jobs = OnSlurm(study, Cluster.parse({**study.slurm, **assignments(slurm or (), "--slurm")}))
     try:
@@ -71,7 +74,8 @@ def failed(document: Document) -> bool:
 
 def _closing(recorder: Recorder, ending: Ending, beside: object, advice: str | None) -> list[str]:
     """Where the result is, and how to go on."""
-    document, lines = recorder.document, []
+    document = recorder.document
+    lines = []
     if recorder.saved and not ending.dry_run:
         lines.append(f"Saved {recorder.path}{f' and {beside}' if beside else ''}.")
         if not document.complete and (document.missing or not failed(document)):
@@ -102,10 +106,11 @@ def show(
     elif ending.dry_run and not failed(document):
         return  # the plan has been shown
     elif format:
-        sys.stdout.buffer.write(formats.report({"": document}, format).encode(errors="replace"))
+        sys.stdout.write(formats.report({"": document}, format))
     else:
         width = shutil.get_terminal_size((100, 24)).columns
-        print(summary(document, width, sys.stdout.isatty() and "NO_COLOR" not in os.environ))
+        colour = sys.stdout.isatty() and "NO_COLOR" not in os.environ
+        print(formats.on_screen(document, Screen(width, colour)))
     for_person = not as_json and format in (None, "table")
     for line in _closing(recorder, ending, beside, advice):
         print(line, file=sys.stdout if for_person else sys.stderr)

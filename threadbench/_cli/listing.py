@@ -13,13 +13,16 @@ def command(
     as_json: Annotated[bool, typer.Option("--json", help="Print the lists as JSON.")] = False,
 ) -> None:
     """Show the built-in workloads and the knobs."""
+    from threadbench._builtin.registry import BUILT_IN
     from threadbench._report.text import table
-    from threadbench._settings.knobs import KNOBS, spell_all
-    from threadbench._workloads import target
-    from threadbench._workloads.registry import BUILT_IN
+    from threadbench._settings.catalogue import KNOBS
+    from threadbench._settings.values import spell_all
+    from threadbench._workloads.function import Function
     from threadbench._workloads.signature import signature_of
 
-    functions = {name: target.load(target.resolve(name)) for name in BUILT_IN}
+    functions = {
+        name: Function(name, home, is_built_in=True).load() for name, home in BUILT_IN.items()
+    }
     about = {name: (each.__doc__ or "").partition("\n")[0] for name, each in functions.items()}
     defaults = {
         name: {key: each.default for key, each in signature_of(function).parameters.items()}

@@ -2,23 +2,13 @@
 
 from __future__ import annotations
 
-import codecs
+import gc
 import os
 import signal
 import sys
 
 from threadbench._cli import wrapping
 from threadbench._errors import InputError
-
-_IN_ASCII = {"×": "x", "→": ">", "µ": "u", "·": ".", "─": "-", "│": "|"} | dict.fromkeys(
-    "┌┐└┘┤┬", "+"
-)
-
-
-def _plainly(error: UnicodeError) -> tuple[str, int]:
-    """For a terminal that lacks a character. The usual "?" would make a speedup look unsure."""
-    assert isinstance(error, UnicodeEncodeError)
-    return _IN_ASCII.get(error.object[error.start], "?"), error.start + 1
 
 
 def _run() -> int:
@@ -30,17 +20,19 @@ def _run() -> int:
             wrapping.execute(argv, None)
         case ["exec", "--profile", profile, "--", *argv] if argv:
             wrapping.execute(argv, profile)
+    gc.disable()  # what loads now stays to the end, so collecting it would be wasted time
     from threadbench._cli import app
 
+    gc.freeze()
+    gc.enable()
     return app.dispatch()
 
 
 def main() -> None:
     # A scheduler's SIGTERM ends a run as cleanly as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    codecs.register_error("threadbench", _plainly)
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="threadbench")  # type: ignore[union-attr]
+    for stream in (sys.stdout, sys.stderr):  # a batch job's locale is often plain ASCII
+        stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     try:
         status = _run()
         sys.stdout.flush()

@@ -12,7 +12,8 @@ import typer
 from typer.core import TyperCommand
 
 from threadbench._errors import InputError
-from threadbench._settings.knobs import KNOBS, Knob
+from threadbench._settings.catalogue import KNOBS
+from threadbench._settings.knob import Knob
 
 F = TypeVar("F", bound=Callable[..., Any])
 _COMMAND = "threadbench.command"
@@ -102,7 +103,8 @@ def target_of(context: typer.Context, target: str | None) -> str | list[str]:
 
 def _knob_flag(knob: Knob, hidden: bool) -> inspect.Parameter:
     flag = option(f"--{knob.name.replace('_', '-')}", knob.usage, f"{knob.help}.", hidden)
-    kind, annotation = inspect.Parameter.KEYWORD_ONLY, Annotated[str | None, flag]
+    kind = inspect.Parameter.KEYWORD_ONLY
+    annotation = Annotated[str | None, flag]
     return inspect.Parameter(knob.name, kind, default=None, annotation=annotation)
 
 

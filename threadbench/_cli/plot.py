@@ -23,7 +23,7 @@ def command(
     from threadbench._records import files, result_file
 
     document = result_file.read(result)
-    from threadbench._report import figure
+    from threadbench._report.plots import figure
 
     path = out or files.unused(result.with_suffix(".png"))
     figure.save(document, path, metric)

@@ -36,11 +36,12 @@ def command(
         files.check_writable(out)
     if out and out.exists() and any(path.exists() and out.samefile(path) for path in results):
         raise InputError(f"{out} is one of the results: name another file")
-    documents, problems = dict[str, Document](), []
+    documents = dict[str, Document]()
+    problems = []
     for path in results:
         if path.is_dir():
-            found, damaged = folder.read(path)
-            documents |= found
+            in_folder, damaged = folder.read(path)
+            documents |= in_folder
             problems += damaged
         else:
             documents[str(path)] = result_file.read(path)
@@ -53,7 +54,5 @@ def command(
     if out:
         files.write(out, written.encode(errors="backslashreplace"))
         print(f"Saved {out}.")
-    elif name == "table":
-        sys.stdout.write(written)
     else:
-        sys.stdout.buffer.write(written.encode(errors="backslashreplace"))
+        sys.stdout.write(written)

@@ -34,18 +34,18 @@ def command(
     seed: options.Seed = 0,
 ) -> int:
     """Measure a suite: a list of named benchmarks."""
+    from threadbench._builtin.suites import read_suite
     from threadbench._cli import finish
-    from threadbench._records import suite
-    from threadbench._studies import cases
-    from threadbench._studies.request import Request
-    from threadbench._studies.suite_run import SuiteRun
+    from threadbench._studies.benchmarks import checked_benchmarks
+    from threadbench._studies.study import Request
+    from threadbench._studies.suite.study import SuiteStudy
 
-    read = suite.read(name, overrides or (), filters or ())
+    read = read_suite(name, overrides or (), filters or ())
     if print_config:
-        cases.entries_of(read)
-        sys.stdout.buffer.write(read.as_yaml().encode())  # a file, so UTF-8 in any locale
+        checked_benchmarks(read)
+        sys.stdout.write(read.as_yaml())
         return 0
-    study = SuiteRun(read, Request.parse(budget, timeout, seed, out, resume, is_command=True))
+    study = SuiteStudy(read, Request.parse(budget, timeout, seed, out, resume, is_command=True))
     ending = finish.run(study, dry_run, on, slurm)
     finish.show(study.recorder, ending, as_json)
     return ending.status(finish.failed(study.recorder.document))

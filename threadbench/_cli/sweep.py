@@ -53,8 +53,8 @@ def command(
     """
     from threadbench._cli import finish
     from threadbench._settings.ranges import assignments
-    from threadbench._studies.request import Request
-    from threadbench._studies.sweep import Sweep
+    from threadbench._studies.study import Request
+    from threadbench._studies.sweep.study import Sweep
 
     sweep = Sweep(
         options.target_of(context, target),
@@ -75,7 +75,7 @@ def command(
 
 def _draw(recorder: Recorder) -> Path | None:
     from threadbench._records import files
-    from threadbench._report import figure
+    from threadbench._report.plots import figure
 
     if recorder.path is None or not any(row.status == "ok" for row in recorder.document.rows):
         return None

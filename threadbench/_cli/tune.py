@@ -76,8 +76,8 @@ def command(
     from threadbench._cli import finish
     from threadbench._records import files, profile
     from threadbench._settings.ranges import assignments
-    from threadbench._studies.request import Request
-    from threadbench._studies.tune import Tune
+    from threadbench._studies.study import Request
+    from threadbench._studies.tune.study import Tune
 
     if save_profile and out and save_profile.resolve() == out.resolve():
         raise InputError(f"the result and the profile cannot both be {out}")
@@ -98,14 +98,17 @@ def command(
         trials=trials,
     )
     ending = finish.run(tune, dry_run, on, slurm)
-    document, study, advice = tune.recorder.document, None, None
+    document = tune.recorder.document
+    study = None
+    advice = None
     if document.tuning and not dry_run:
         study = f"the optuna study {os.path.relpath(document.tuning.study)}"
         if document.complete:
             path = save_profile or files.unused(profile.DEFAULT_PATH)
             profile.write(path, profile.of(document))
             flag = "" if path == profile.DEFAULT_PATH else f"--profile {shlex.quote(str(path))} "
-            how = f"threadbench exec {flag}-- {tune.target.name if tune.target.argv else 'COMMAND'}"
+            program = tune.target.name if document.request["command"] else "COMMAND"
+            how = f"threadbench exec {flag}-- {program}"
             remark = f": {how}" if document.tuning.gains else ", and is empty."
             advice = f"The profile is {path}{remark}"
     finish.show(tune.recorder, ending, as_json, beside=study, advice=advice)

@@ -10,13 +10,15 @@ from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from threadbench._machine import cgroup, sysfs, topology
+from . import cgroup, sysfs, topology
 
 BINDING_VARIABLES = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY")
 
 
 @dataclass(frozen=True)
 class Budget:
+    """How many CPUs may be used, and what sets that."""
+
     count: int
     source: str
     cpus: tuple[int, ...]  # where threads may run; under a quota there are more than ``count``

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from functools import cache
 
-from threadbench._machine import sysfs, topology
-from threadbench._machine.identity import parse_size
+from . import sysfs, topology
+from .identity import parse_size
 
 _USUAL_BYTES = 1 << 20
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path, PurePosixPath
 
-from threadbench._machine import sysfs
+from . import sysfs
 
 
 def folders(controller: str, root: Path = sysfs.ROOT) -> list[Path]:
@@ -17,7 +17,8 @@ def folders(controller: str, root: Path = sysfs.ROOT) -> list[Path]:
     name = controller if controller in groups else ""  # v2 has one tree, with no name
     if name not in groups:
         return []
-    top, mounted = root / "sys/fs/cgroup" / name, "/"
+    top = root / "sys/fs/cgroup" / name
+    mounted = "/"
     for line in sysfs.read(root / "proc/self/mountinfo").splitlines():
         before, _, after = (part.split() for part in line.partition(" - "))
         if len(before) < 5 or len(after) < 3:
@@ -27,7 +28,8 @@ def folders(controller: str, root: Path = sysfs.ROOT) -> list[Path]:
             if name
             else after[0] == "cgroup2"
         ):
-            top, mounted = root / before[4].lstrip("/"), before[3]
+            top = root / before[4].lstrip("/")
+            mounted = before[3]
             break
     # A container sees its own group at the mount point, though it may be named from the host's top.
     path = PurePosixPath(groups[name])
@@ -73,7 +75,7 @@ def throttling(root: Path = sysfs.ROOT) -> tuple[int, int]:
 
 def memory(root: Path = sysfs.ROOT) -> list[tuple[int, int]]:
     """Each memory limit in bytes, with what is left under it once caches are given back."""
-    found = []
+    levels = []
     for folder in folders("memory", root):
         names = ("memory.max", "memory.high", "memory.limit_in_bytes")
         limits = [size for name in names if (size := sysfs.number(folder / name)) and size < 2**60]
@@ -83,5 +85,5 @@ def memory(root: Path = sysfs.ROOT) -> list[tuple[int, int]]:
             counts = _statistics(folder / "memory.stat")
             for name in ("inactive_file", "active_file"):
                 used -= counts.get(f"total_{name}", counts.get(name, 0))
-            found.append((min(limits), max(0, min(limits) - max(0, used))))
-    return found
+            levels.append((min(limits), max(0, min(limits) - max(0, used))))
+    return levels

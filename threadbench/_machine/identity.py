@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import os
-import platform
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from threadbench._errors import InputError
-from threadbench._machine import budget, cgroup, memory, sysfs, topology
+from .._errors import InputError
+from . import budget, cgroup, cpu_model, memory, sysfs, topology
 
 _SIMD = re.compile(
     r"sse2|sse4_2|avx\w*|fma|f16c|amx_\w+|neon|asimd(dp|hp)?|sve2?|bf16|i8mm|vsx|altivec"
@@ -22,26 +21,12 @@ _HYPERVISORS = {
     "xen": "Xen",
     "microsoft": "Hyper-V",
 }
-# ARM's /proc/cpuinfo has no name, only the part number of Arm's own designs.
-_ARM_PARTS = {
-    "0xd03": "Cortex-A53",
-    "0xd05": "Cortex-A55",
-    "0xd08": "Cortex-A72",
-    "0xd0b": "Cortex-A76",
-    "0xd0c": "Neoverse-N1",
-    "0xd40": "Neoverse-V1",
-    "0xd41": "Cortex-A78",
-    "0xd46": "Cortex-A510",
-    "0xd47": "Cortex-A710",
-    "0xd49": "Neoverse-N2",
-    "0xd4d": "Cortex-A715",
-    "0xd4e": "Cortex-X3",
-    "0xd4f": "Neoverse-V2",
-}
 
 
 @dataclass(frozen=True)
 class Cache:
+    """One level of cache."""
+
     name: str
     bytes: int | None  # of one instance
     instances: int | None
@@ -49,13 +34,15 @@ class Cache:
 
 @dataclass(frozen=True)
 class Gpu:
+    """A GPU that torch sees."""
+
     name: str
     memory_bytes: int
 
 
 @dataclass(frozen=True)
 class Machine:
-    """What is None or empty is unknown."""
+    """A computer's CPUs, memory and GPUs. What is None or empty is unknown."""
 
     model: str
     cpus: int
@@ -85,7 +72,8 @@ class Machine:
         return {name: getattr(self, name) for name in names}
 
     def differences(self, other: Machine) -> list[str]:
-        old, new = self.likeness(), other.likeness()
+        old = self.likeness()
+        new = other.likeness()
         return [f"{name} was {old[name]}, is {new[name]}" for name in old if old[name] != new[name]]
 
 
@@ -119,14 +107,6 @@ def _caches(root: Path, cores: Iterable[topology.Core]) -> tuple[Cache, ...]:
     return tuple(sorted(caches, key=lambda cache: cache.name))
 
 
-def _model(cpuinfo: str) -> str:
-    keys = sysfs.fields(cpuinfo)
-    if keys.get("CPU implementer") == "0x41":
-        parts = dict.fromkeys(re.findall(r"^CPU part\s*:\s*(\S+)", cpuinfo, re.MULTILINE))
-        return " + ".join(_ARM_PARTS.get(part, f"Arm part {part}") for part in parts)
-    return " ".join((keys.get("model name") or keys.get("cpu") or "").split())
-
-
 def _hypervisor(root: Path, flags: str) -> str | None:
     if "hypervisor" not in flags.split() and not sysfs.read(root / "sys/hypervisor/type"):
         return None
@@ -147,12 +127,13 @@ def _describe(root: Path, cores: tuple[topology.Core, ...], allowed: budget.Budg
     cpuinfo = sysfs.read(root / "proc/cpuinfo")
     keys = sysfs.fields(cpuinfo)
     flags = keys.get("flags") or keys.get("Features") or ("altivec" if "altivec" in cpuinfo else "")
-    nodes, types = _grouped(cores, "node"), _grouped(cores, "capacity")
+    nodes = _grouped(cores, "node")
+    types = _grouped(cores, "capacity")
     first = topology.cpu_folder(root) / f"cpu{cores[0].cpus[0]}"
     # On big.LITTLE chips each cluster of like cores poses as a package.
     clusters = len(types) > 1 and len(nodes) == 1
     return Machine(
-        model=_model(cpuinfo) or "unknown CPU",
+        model=cpu_model.from_kernel(cpuinfo),
         cpus=sum(len(core.cpus) for core in cores),
         cores=len(cores),
         sockets=1 if clusters else len({core.package for core in cores}),
@@ -177,17 +158,14 @@ def _describe(root: Path, cores: tuple[topology.Core, ...], allowed: budget.Budg
 def local_machine() -> Machine:
     """This machine, without its GPUs: only torch can say which of those it sees."""
     machine = _describe(sysfs.ROOT, topology.local_cores(), budget.cpu_budget())
-    if machine.model == "unknown CPU":
-        import cpuinfo  # takes over a second, so it is asked only where the kernel gives no name
-
-        found = cpuinfo.get_cpu_info()
-        simd = machine.simd or simd_flags(" ".join(found.get("flags", ())))
-        machine = replace(machine, model=found.get("brand_raw", machine.model), simd=simd)
+    if machine.model == cpu_model.UNKNOWN:
+        simd = machine.simd or simd_flags(" ".join(cpu_model.probed().get("flags", ())))
+        machine = replace(machine, model=cpu_model.local(), simd=simd)
     if machine.memory_bytes is None:
         import psutil
 
         machine = replace(machine, memory_bytes=psutil.virtual_memory().total)
-    return replace(machine, architecture=platform.machine())
+    return replace(machine, architecture=os.uname().machine)
 
 
 def copied_machine(root: str | os.PathLike[str]) -> Machine:

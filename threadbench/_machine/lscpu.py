@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 
-from threadbench._errors import InputError
-from threadbench._machine import sysfs
-from threadbench._machine.identity import Cache, Machine, parse_size, simd_flags
+from .._errors import InputError
+from . import sysfs
+from .identity import Cache, Machine, parse_size, simd_flags
 
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 _KEY_LINE = re.compile(r"[\s>]*([A-Za-z][^:]{0,60}):\s*(.*)")
@@ -31,17 +31,18 @@ def _numbers(entries: list[tuple[str, str]], *keys: str) -> list[int]:
 
 def _caches(entries: list[tuple[str, str]]) -> tuple[Cache, ...]:
     """The old layout gives one cache's size. The new one gives the sum, and says of how many."""
-    found = []
+    caches = []
     for key, value in entries:
-        name, size = re.fullmatch(r"(L[0-9][di]?)(?: cache)?", key), parse_size(value)
+        name = re.fullmatch(r"(L[0-9][di]?)(?: cache)?", key)
+        size = parse_size(value)
         if name and size:
             counted = re.search(r"\(([1-9][0-9]{0,5}) instance", value)
             instances = int(counted[1]) if counted else None
             is_uncounted_sum = "iB" in value and not counted
-            found.append(
+            caches.append(
                 Cache(name[1], None if is_uncounted_sum else size // (instances or 1), instances)
             )
-    return tuple(found)
+    return tuple(caches)
 
 
 def _cores(entries: list[tuple[str, str]], cpus: int, sockets: int | None) -> int:

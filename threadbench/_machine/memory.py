@@ -8,7 +8,7 @@ import resource
 import sys
 from pathlib import Path
 
-from threadbench._machine import cgroup, sysfs
+from . import cgroup, sysfs
 
 
 def available() -> int:

@@ -27,12 +27,12 @@ def number(path: Path) -> int | None:
 
 def fields(text: str) -> dict[str, str]:
     """The ``key: value`` lines of a text. Where a key repeats, its first value."""
-    found: dict[str, str] = {}
+    values: dict[str, str] = {}
     for line in text.splitlines():
         key, colon, value = line.partition(":")
         if colon:
-            found.setdefault(key.strip(), value.strip())
-    return found
+            values.setdefault(key.strip(), value.strip())
+    return values
 
 
 def parse_cpus(text: str) -> tuple[int, ...]:

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection
-from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 from itertools import chain, zip_longest
 from pathlib import Path
+from typing import NamedTuple
 
-from threadbench._machine import sysfs
+from . import sysfs
 
 
-@dataclass(frozen=True)
-class Core:
+class Core(NamedTuple):
+    """A physical core and its hardware threads."""
+
     cpus: tuple[int, ...]  # its online hardware threads
     package: int = 0  # named by its lowest CPU, since some kernels give every package the id -1
     node: int = 0
@@ -60,7 +61,7 @@ def read_cores(root: Path) -> tuple[Core, ...]:
     return tuple(cores)
 
 
-@cache
+@lru_cache(maxsize=None)
 def local_cores() -> tuple[Core, ...]:
     return read_cores(sysfs.ROOT) or tuple(Core((cpu,)) for cpu in range(os.cpu_count() or 1))
 

@@ -34,5 +34,7 @@ def within(
     for _, pair, point in sorted(steps):
         cost = costs[point] + (start if pair >= started else 0)
         if pairs[point] == pair and cost <= seconds:
-            pairs[point], seconds, started = pair + 1, seconds - cost, max(started, pair + 1)
+            pairs[point] = pair + 1
+            seconds = seconds - cost
+            started = max(started, pair + 1)
     return pairs

@@ -7,19 +7,23 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeGuard
 
-from threadbench._workloads.jobs import Offer
+from threadbench._workloads.jobs import JobInfo
 
 Params = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Cost:
+    """What one call takes."""
+
     seconds: float
     peak_bytes: float
 
 
 @dataclass(frozen=True)
-class _Seen:
+class _KnownCost:
+    """A cost that has been measured, and where."""
+
     params: Params
     at_once: int  # samples processed at a time
     cost: Cost
@@ -44,7 +48,8 @@ def curve(points: Sequence[tuple[float, float]], size: float) -> float:
     points = sorted(dict(points).items())
     above = next((at for at, point in enumerate(points) if point[0] >= size), len(points) - 1)
     (x1, y1), (x2, y2) = points[max(1, above) - 1 : max(1, above) + 1]
-    floor, power = points[0][1], 1.0
+    floor = points[0][1]
+    power = 1.0
     if size > x2 and y2 > y1 > 1.2 * floor:
         power = min(3.0, max(1.0, math.log((y2 - floor) / (y1 - floor)) / math.log(x2 / x1)))
     slope = (y2 - y1) / (x2**power - x1**power)
@@ -58,12 +63,12 @@ def _at_once(params: Params, micro_batch: int | None) -> int:
 class Forecast:
     """Learns one job's costs, apart for each series of settings (stock, tuned and so on)."""
 
-    def __init__(self, offer: Offer) -> None:
-        self._offer = offer
-        self._seen: dict[Hashable, dict[str, _Seen]] = {}
+    def __init__(self, info: JobInfo) -> None:
+        self._info = info
+        self._seen: dict[Hashable, dict[str, _KnownCost]] = {}
 
     def note(self, series: Hashable, params: Params, cost: Cost, micro_batch: int | None) -> None:
-        seen = _Seen(params, _at_once(params, micro_batch), cost)
+        seen = _KnownCost(params, _at_once(params, micro_batch), cost)
         self._seen.setdefault(series, {})[repr(params)] = seen
 
     def knows(self, series: Hashable) -> bool:
@@ -76,8 +81,10 @@ class Forecast:
             return Cost(0.0, 0.0)
         seen = list(known.values())
         near = min(reversed(seen), key=lambda each: distance(params, each.params))
-        seconds, peak = near.cost.seconds, near.cost.peak_bytes
-        sample_bytes, area = self._offer.sample_bytes, 1.0
+        seconds = near.cost.seconds
+        peak = near.cost.peak_bytes
+        sample_bytes = self._info.sample_bytes
+        area = 1.0
         for name, size in params.items():
             old = near.params.get(name)
             if size == old or not is_size(size) or not is_size(old):
@@ -98,14 +105,14 @@ class Forecast:
             peak += area * sample_bytes * (_at_once(params, micro_batch) - near.at_once)
             peak += (
                 area
-                * self._offer.input_bytes
+                * self._info.input_bytes
                 * (params.get("batch", 1) - near.params.get("batch", 1))
             )
         return Cost(seconds, max(peak, min(each.cost.peak_bytes for each in seen)))
 
     @staticmethod
     def _growth(
-        seen: list[_Seen], name: str, old: float, new: float, part: Callable[[Cost], float]
+        seen: list[_KnownCost], name: str, old: float, new: float, part: Callable[[Cost], float]
     ) -> float | None:
         """By what factor a cost changes along one parameter, from the longest line measured."""
         lines: dict[str, list[tuple[float, float]]] = {}

@@ -12,7 +12,7 @@ from typing import IO, Any
 
 import psutil
 
-from threadbench._runtimes.startup import without_banner
+from threadbench._runtimes.openmp import without_banner
 
 # Its input closes when this process ends, even by SIGKILL. A suspended worker could not notice.
 _GUARDIAN = 'read _; kill -s KILL -- "-$0"'
@@ -21,6 +21,8 @@ _SIGNAL_SECONDS = 1.0
 
 
 class Group:
+    """A process in a session of its own, with a guardian that kills it if we die."""
+
     def __init__(self, argv: Sequence[str], environ: Mapping[str, str], **options: Any) -> None:
         # In a session of its own it gets no Ctrl-C, and cannot be stopped for using the terminal.
         self.process = subprocess.Popen(argv, env=environ, start_new_session=True, **options)
@@ -48,7 +50,8 @@ class Group:
 
     def usage(self, fresh: bool = False) -> tuple[int, float]:
         """The group's resident bytes and CPU seconds."""
-        resident, seconds = 0, 0.0
+        resident = 0
+        seconds = 0.0
         for member in self.members(fresh):
             with contextlib.suppress(psutil.Error):
                 resident += member.memory_info().rss

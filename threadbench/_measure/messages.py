@@ -8,6 +8,7 @@ from statistics import median
 from typing import Any, Literal
 
 from threadbench._records.schema import Metric
+from threadbench._runtimes.reading import Reading
 from threadbench._settings.settings import Settings
 from threadbench._workloads.target import Target
 
@@ -25,7 +26,7 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Seat:
+class Membership:
     """A worker's place among copies that run at once."""
 
     rank: int
@@ -45,31 +46,31 @@ class Launch:
 
     startup: Settings
     backend: str | None = None
-    seat: Seat | None = None
+    member: Membership | None = None
     preload: bool = False  # a built-in workload imports torch at once, not when it is built
 
 
 @dataclass(frozen=True)
 class Turn:
-    """How to run one block of a task."""
+    """How to make one stretch of calls of a task."""
 
     seconds: float = 0.0  # keep calling for this long, and once at least
     warm_params: dict[str, Any] | None = None  # warm up at this smaller size
     each_call: bool = False  # a sample is one call, wherever the clock allows
-    brief: bool = False  # the block's one sample is the median call
+    brief: bool = False  # the turn's one sample is the median call
     cpu: int | None = None  # where work that uses one thread starts
     cut_off: float | None = None  # give up once a call has taken this long
     most_bytes: float = math.inf  # or has grown past this
 
 
 @dataclass(frozen=True)
-class Block:
+class Measurement:
     """What one or more turns of a task in one process gave."""
 
     samples: dict[str, list[float]]  # phase -> seconds a call
     cpu_seconds: list[float]  # for a call, one figure a turn
     peak_bytes: int
-    observed: list[dict[str, Any]]
+    observed: list[Reading]
     work: dict[str, tuple[float | None, ...]] = field(default_factory=dict)
     output: str = ""  # what a command printed
     carried_bytes: int = 0  # of the peak, what earlier tasks left in the process
@@ -86,8 +87,8 @@ class Block:
         """The median time of a whole call, whichever of its phases that is."""
         return max(map(median, self.samples.values()))
 
-    def __add__(self, later: Block) -> Block:
-        return Block(
+    def __add__(self, later: Measurement) -> Measurement:
+        return Measurement(
             {phase: seconds + later.samples[phase] for phase, seconds in self.samples.items()},
             self.cpu_seconds + later.cpu_seconds,
             max(self.peak_bytes, later.peak_bytes),
@@ -100,26 +101,27 @@ class Block:
         )
 
 
-class Trouble(Exception):
+class MeasureError(Exception):
     """Why a task gave no measurement. It costs that task's row and nothing else."""
 
     def __init__(self, status: Literal["skipped", "failed"], reason: str) -> None:
         super().__init__(status, reason)
-        self.status, self.reason = status, reason
+        self.status = status
+        self.reason = reason
 
     def __str__(self) -> str:
         return self.reason
 
 
-class BadInput(Trouble):
+class BadInput(MeasureError):
     """The workload refused a parameter or a setting."""
 
 
-class Died(Trouble):
+class Died(MeasureError):
     """The worker's process ended."""
 
 
-class CutOff(Trouble):
+class CutOff(MeasureError):
     """A call ran past its turn's ``cut_off``."""
 
 

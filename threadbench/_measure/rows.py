@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from statistics import median
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
-from threadbench._measure.messages import Block
+from threadbench._builtin.backends import TORCH
+from threadbench._measure.messages import Measurement
 from threadbench._measure.turns import Side
-from threadbench._records import stats
-from threadbench._records.schema import COMPILE, MEMORY, THROUGHPUT, Metric, Reading, Row
+from threadbench._records.schema import COMPILE, MEMORY, THROUGHPUT, Metric, Row
 from threadbench._settings.settings import copies, from_mapping, stored, values
-from threadbench._workloads.backends import TORCH
-from threadbench._workloads.jobs import Offer
+from threadbench._stats import ratios
+from threadbench._workloads.jobs import JobInfo
 
 _RATES = ((THROUGHPUT, None, 1), ("gflops", "GFLOP/s", 1e9), ("bandwidth", "GB/s", 1e9))
 _DERIVED = {MEMORY, "efficiency", *(name for name, _, _ in _RATES)}
@@ -21,94 +21,105 @@ _DERIVED = {MEMORY, "efficiency", *(name for name, _, _ in _RATES)}
 
 def call_seconds(side: Side) -> float:
     """The median time of a whole call, whichever of its phases that is."""
-    phases = side.blocks[0].samples
-    return max(median(s for block in side.blocks for s in block.samples[p]) for p in phases)
+    phases = side.measurements[0].samples
+    return max(
+        median(s for measurement in side.measurements for s in measurement.samples[p])
+        for p in phases
+    )
 
 
 def _metrics(side: Side, phase: str, seconds: float, unit: str) -> dict[str, Metric]:
-    work = zip(_RATES, side.blocks[-1].work.get(phase, ()), strict=False)
-    found = {
+    work = zip(_RATES, side.measurements[-1].work.get(phase, ()), strict=False)
+    metrics = {
         name: Metric(float(amount) / seconds / scale, label or unit, "higher")
         for (name, label, scale), amount in work
         if amount
     }
-    for name, metric in side.blocks[-1].metrics.items():
+    for name, metric in side.measurements[-1].metrics.items():
         # Only the first process to compile has no cache to help it.
         combined = max if name == COMPILE else median
-        found[name] = replace(metric, value=combined([b.metrics[name].value for b in side.blocks]))
-    return found
+        metrics[name] = replace(
+            metric, value=combined([b.metrics[name].value for b in side.measurements])
+        )
+    return metrics
 
 
 def _rates(side: Side, phase: str) -> list[float]:
     """For each process or team, the items that all its copies get through in a second."""
-    return [block.throughput(phase) for block in side.blocks]
+    return [measurement.throughput(phase) for measurement in side.measurements]
 
 
 def _with_totals(rows: list[Row], sides: Sequence[Side], phase: str) -> list[Row]:
     """Where sides have several copies, the rates are their totals, and throughput is judged."""
-    found, first = [], sides[0]
+    totalled = []
+    first = sides[0]
     for row, side in zip(rows, sides, strict=True):
         if row.status == "ok":
-            own, many = _rates(side, phase), copies(side.task.settings)
+            own = _rates(side, phase)
+            many = copies(side.task.settings)
             metrics = {
                 name: replace(each, value=each.value * many)
                 if name in ("gflops", "bandwidth")
                 else each
                 for name, each in row.metrics.items()
             }
-            gain = row.speedup and stats.paired(rows[0].id, own, _rates(first, phase))
+            gain = row.speedup and ratios.paired(rows[0].id, own, _rates(first, phase))
             unit = metrics[THROUGHPUT].unit if THROUGHPUT in metrics else "calls/s"
             metrics[THROUGHPUT] = Metric(median(own), unit, "higher", own, gain)
             if side.task.settings.ranks and (gain or side is first):
                 share = (gain.ratio if gain else 1) * copies(first.task.settings) / many
                 metrics["efficiency"] = Metric(share, "", "higher")
             row = replace(row, metrics=metrics)
-        found.append(row)
-    return found
+        totalled.append(row)
+    return totalled
 
 
 def rows_of(
     sides: Sequence[Side],
     phase: str,
     workload: str,
-    offer: Offer,
-    row_id: Callable[[Side], str],
+    info: JobInfo,
+    row_id: Callable[[int], str],
 ) -> list[Row]:
-    """A row for each side that has samples or trouble. The first side is the baseline."""
+    """A row for each side that has samples or an error. The first side is the baseline."""
     rows: list[Row] = []
     baseline: list[float] = []
-    for side in sides:
+    for index, side in enumerate(sides):
         fields: dict[str, object] = {"status": "ok"}
-        if side.trouble is not None:
-            fields = {"status": side.trouble.status, "reason": side.trouble.reason}
-        elif not side.blocks:
+        if side.error is not None:
+            fields = {"status": side.error.status, "reason": side.error.reason}
+        elif not side.measurements:
             continue
         else:
             # Seven digits are more than any clock gives, and halve the file.
-            samples = [[float(f"{s:.7g}") for s in block.samples[phase]] for block in side.blocks]
+            samples = [
+                [float(f"{s:.7g}") for s in measurement.samples[phase]]
+                for measurement in side.measurements
+            ]
             seconds = median(sample for process in samples for sample in process)
             medians = [median(process) for process in samples]
             fields |= {
-                "observed": [Reading(**each) for each in side.blocks[-1].observed],
+                "observed": side.measurements[-1].observed,
                 "seconds": seconds,
                 "samples": samples,
-                "peak_bytes": max(block.peak_bytes for block in side.blocks) or None,
+                "peak_bytes": max(measurement.peak_bytes for measurement in side.measurements)
+                or None,
                 "metrics": _metrics(
-                    side, phase, seconds, "samples/s" if offer.is_model else "items/s"
+                    side, phase, seconds, "samples/s" if info.is_model else "items/s"
                 ),
             }
             if side is sides[0]:
                 baseline = medians
             elif baseline:
-                fields["speedup"] = stats.paired(rows[0].id, baseline, medians)
+                fields["speedup"] = ratios.paired(rows[0].id, baseline, medians)
         rows.append(
             Row(
-                id=row_id(side),
+                id=row_id(index),
                 environment="e1",
                 workload=workload,
                 params=side.task.params,
                 phase=phase,
-                backend=side.task.backend or offer.backend or (TORCH if offer.is_model else None),
+                backend=side.task.backend or info.backend or (TORCH if info.is_model else None),
                 device=side.task.device,
                 label=side.label,
                 settings=stored(side.task.settings),
@@ -116,13 +127,16 @@ def rows_of(
             )
         )
     if rows and any(values(side.task.settings, "scaling") for side in sides):
-        return _with_totals(rows, [side for side in sides if side.trouble or side.blocks], phase)
+        return _with_totals(
+            rows, [side for side in sides if side.error or side.measurements], phase
+        )
     return rows
 
 
-def blocks_of(rows: Sequence[Row]) -> list[Block]:
-    """The blocks behind the rows that one side has for the phases of one job."""
-    first, processes = rows[0], range(len(rows[0].samples))
+def measurements_of(rows: Sequence[Row]) -> list[Measurement]:
+    """The measurements behind the rows that one side has for the phases of one job."""
+    first = rows[0]
+    processes = range(len(rows[0].samples))
     many = copies(from_mapping(first.settings))
     work = {
         row.phase: tuple(
@@ -135,11 +149,11 @@ def blocks_of(rows: Sequence[Row]) -> list[Block]:
     }
     peaks = first.metrics[MEMORY].samples if MEMORY in first.metrics else None
     return [
-        Block(
+        Measurement(
             {row.phase: row.samples[at] for row in rows},
             [],
             int(peaks[at]) if peaks else first.peak_bytes or 0,
-            [asdict(each) for each in first.observed],
+            first.observed,
             work,
             metrics={k: v for k, v in first.metrics.items() if k not in _DERIVED},
             rates={row.phase: [many / median(row.samples[at])] for row in rows},

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 
 from threadbench._measure.engine import Engine
-from threadbench._measure.messages import Block, Task, Trouble, Turn
+from threadbench._measure.messages import MeasureError, Measurement, Task, Turn
 
 TURN_SECONDS = 0.1
 LONG_CALL = 1.5  # from here on, warming up at full size would double the run for little
@@ -18,14 +18,14 @@ _SHARED_SLOTS = 3  # a grid's many settings share this many workers for each pai
 
 @dataclass
 class Side:
-    """A task, what is forecast for it, and what has been measured: one Block for each process."""
+    """A task, what is forecast for it, and what has been measured: a Measurement a process."""
 
     label: str
     task: Task
     seconds: float = 0.0
     peak_bytes: float = 0.0
-    blocks: list[Block] = field(default_factory=list)
-    trouble: Trouble | None = None
+    measurements: list[Measurement] = field(default_factory=list)
+    error: MeasureError | None = None
 
 
 def turns_for(longest_call: float) -> int:
@@ -72,17 +72,17 @@ class Pace:
 def measure_pair(
     engine: Engine, sides: Sequence[Side], pair: int, seed: int, pace: Pace | None = None
 ) -> None:
-    """Add a process's samples to every side that has had no trouble. The first is the baseline.
+    """Add a process's samples to every side that has had no error. The first is the baseline.
 
     If the run is interrupted, the unfinished pair is dropped whole.
     """
-    running = [index for index, side in enumerate(sides) if side.trouble is None]
+    running = [index for index, side in enumerate(sides) if side.error is None]
     pace = pace or Pace()
     # Every call of a command is a process of its own, and a side alone has none to wait for.
-    once = len(running) == 1 or any(engine.target_of(side.task).argv for side in sides)
+    once = len(running) == 1 or not all(engine.is_resident(side.task) for side in sides)
     on_cpu = replace(pace.turn, seconds=pace.turn.seconds * (2 if once else 1))
     engine.start_together((slot(pair, at, sides[at].task), sides[at].task) for at in running)
-    found: dict[int, Block] = {}
+    measured: dict[int, Measurement] = {}
     calls = {index: sides[index].seconds or math.inf for index in running}
     for made, position in enumerate(order(len(running), 1 if once else pace.turns, pair, seed)):
         turns, ahead = divmod(made, len(running))
@@ -90,18 +90,21 @@ def measure_pair(
             break
         index = running[position]
         side = sides[index]
-        if side.trouble is None:
+        if side.error is None:
             turn = on_cpu if side.task.device == "cpu" else replace(on_cpu, warm_params=None)
             where = slot(pair, index, side.task)
             try:
-                block = engine.block(where, side.task, turn, side.seconds, side.peak_bytes)
-            except Trouble as trouble:
-                side.trouble, calls[index] = trouble, 0.0
+                measurement = engine.measure(where, side.task, turn, side.seconds, side.peak_bytes)
+            except MeasureError as error:
+                side.error = error
+                calls[index] = 0.0
             else:
-                found[index] = found[index] + block if index in found else block
-                calls[index] = min(calls[index], block.call_seconds)
+                measured[index] = (
+                    measured[index] + measurement if index in measured else measurement
+                )
+                calls[index] = min(calls[index], measurement.call_seconds)
     for index in running:
-        if sides[index].trouble is None:
-            sides[index].blocks.append(found[index])
+        if sides[index].error is None:
+            sides[index].measurements.append(measured[index])
     for index in running:
         engine.release(slot(pair, index, sides[index].task), sides[index].task)

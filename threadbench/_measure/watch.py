@@ -8,8 +8,10 @@ from dataclasses import dataclass
 
 from threadbench._machine import memory
 from threadbench._measure.group import Group
-from threadbench._measure.messages import CutOff, OutOfTime, Trouble
+from threadbench._measure.messages import CutOff, MeasureError, OutOfTime
 
+LONGEST_CALL = 600.0  # a call is hung after this long, or 20 times its forecast if that is longer
+LONGEST_IDLE = 20.0  # or after this long without using the CPU, or 10 times its forecast
 POLL_SECONDS = 0.25
 RESERVE_BYTES = 200 << 20  # the run stops a call rather than leave the system less than this
 _IDLE_SHARE = 0.01  # of one CPU: below this a process is waiting, not working
@@ -17,6 +19,8 @@ _IDLE_SHARE = 0.01  # of one CPU: below this a process is waiting, not working
 
 @dataclass(frozen=True)
 class Limits:
+    """The points at which a running call is stopped."""
+
     deadline: float = math.inf  # the end of the budget, on the monotonic clock
     seconds: float = math.inf
     idle_seconds: float = math.inf
@@ -24,34 +28,62 @@ class Limits:
     most_bytes: float = math.inf
 
 
-def over_limit(resident: int) -> Trouble:
-    return Trouble("failed", f"it used {resident / 1e6:,.0f} MB, which is over the memory limit")
+class Patience:
+    """How long a run waits for its runners."""
+
+    def __init__(self, budget: float | None, timeout: float | None) -> None:
+        self.deadline = math.inf if budget is None else time.monotonic() + budget
+        self.start_seconds = 0.0  # what a new worker costs before its first call
+        self._timeout = timeout
+        self._idle = min(LONGEST_IDLE, max(3.0, (budget or math.inf) / 5))
+
+    def limits(self, expected: float | None = 0.0) -> Limits:
+        """For a call that is forecast to take so long. With None it may run or wait for ever."""
+        if self._timeout is not None:
+            return Limits(self.deadline, self._timeout)
+        if expected is None:
+            return Limits(self.deadline)
+        return Limits(
+            self.deadline, max(LONGEST_CALL, 20 * expected), max(self._idle, 10 * expected)
+        )
+
+
+def over_limit(resident: int) -> MeasureError:
+    return MeasureError(
+        "failed", f"it used {resident / 1e6:,.0f} MB, which is over the memory limit"
+    )
 
 
 class Watch:
+    """Holds one running call to its limits."""
+
     def __init__(self, group: Group, limits: Limits) -> None:
-        self._group, self._limits = group, limits
+        self._group = group
+        self._limits = limits
         self._started = self._progressed = time.monotonic()
         self._cpu_seconds = 0.0
         self.peak_bytes = 0
 
     def patience(self) -> float:
         """How long to wait before the next ``check``."""
-        limits, now = self._limits, time.monotonic()
+        limits = self._limits
+        now = time.monotonic()
         return max(
             0.001, min(POLL_SECONDS, limits.deadline - now, self._started + limits.cut_off - now)
         )
 
     def check(self) -> None:
-        now, limits = time.monotonic(), self._limits
+        now = time.monotonic()
+        limits = self._limits
         resident, cpu_seconds = self._group.usage()
         self.peak_bytes = max(self.peak_bytes, resident)
         if abs(cpu_seconds - self._cpu_seconds) > max(0.02, _IDLE_SHARE * (now - self._progressed)):
-            self._progressed, self._cpu_seconds = now, cpu_seconds
+            self._progressed = now
+            self._cpu_seconds = cpu_seconds
         if now >= limits.deadline:
             raise OutOfTime
         if memory.available() < RESERVE_BYTES:
-            raise Trouble(
+            raise MeasureError(
                 "skipped", f"stopped at {resident / 1e9:.1f} GB, as memory was running out"
             )
         if resident > limits.most_bytes:
@@ -60,8 +92,8 @@ class Watch:
             raise CutOff("skipped", f"cut off after {now - self._started:.1f} s")
         advice = "raise --timeout if it needs longer"
         if now - self._started > limits.seconds:
-            raise Trouble("failed", f"hung: no answer in {limits.seconds:.0f} s; {advice}")
+            raise MeasureError("failed", f"hung: no answer in {limits.seconds:.0f} s; {advice}")
         if now - self._progressed > limits.idle_seconds:
-            raise Trouble(
+            raise MeasureError(
                 "failed", f"hung: it used no CPU for {limits.idle_seconds:.0f} s; {advice}"
             )

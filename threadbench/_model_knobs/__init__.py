@@ -1,1 +1,1 @@
-"""The knobs that act on the calls that a torch module makes, one file or folder for each."""
+"""One file for each knob that acts on a torch module. ``applied`` puts them together."""

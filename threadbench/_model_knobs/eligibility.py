@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from threadbench._model_knobs.fuse.tripwires import Unfilled
-from threadbench.kernels._native.operands import is_plain
+from ..kernels._native.operands import is_plain
+from .tripwires import Unfilled
 
 _ORDINARY = (Tensor, torch.nn.Parameter, Unfilled)
 

@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from threadbench._model_knobs.eligibility import is_float32, is_unobserved, saves_plainly
-from threadbench.kernels import _kept
-from threadbench.kernels._native.autograd import is_first_order, needs_gradient
+from ..kernels import _kept
+from ..kernels._native.autograd import is_first_order, needs_gradient
+from .action import Action
+from .eligibility import is_float32, is_unobserved, saves_plainly
 
 # With an unpacked weight far larger than the cache, it is quicker to pack a few rows instead.
 _FEW_ROWS = range(2, 65)
@@ -129,3 +130,34 @@ def on_onednn(call: Dense) -> Any:
         return OnednnLinear.apply(x, weight(), bias)  # type: ignore[no-untyped-call]
     packed = _kept.packed(parameter, ("onednn", is_transposed), pack)
     return _forward(x, weight(), bias) if packed is None else _pointwise(x, packed, bias)
+
+
+class LinearAction(Action):
+    """Sends dense layers to oneDNN. ``blas`` changes nothing, and only watches."""
+
+    functions = FUNCTIONS
+    probes = ("blas",)
+
+    def __init__(self, value: str) -> None:
+        super().__init__(value)
+        self._ran: set[str] = set()
+        self._onednn_could = False
+
+    def call(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        call = FUNCTIONS[function](*args, **kwargs)
+        if call is None:
+            return None
+        is_served = onednn_serves(call)
+        is_routed = is_served and self.value == "onednn"
+        self._onednn_could |= is_served
+        self._ran.add("onednn" if is_routed else "blas")
+        return on_onednn(call) if is_routed else None
+
+    def read_back(self, module: torch.nn.Module) -> Any:
+        return "onednn" if "onednn" in self._ran else "blas" if self._ran else "none"
+
+    def offered(self, module: torch.nn.Module, training: bool) -> tuple[Any, ...]:
+        return ("blas", "onednn") if self._onednn_could else ()
+
+
+ACTION = LinearAction

@@ -1,1 +1,1 @@
-"""Results and profiles as data, their files, and statistics as pure functions."""
+"""Results, profiles and suites as data, and their files."""

@@ -10,18 +10,21 @@ from importlib import metadata
 
 import threadbench
 from threadbench._machine.identity import local_machine
-from threadbench._records.schema import Environment, Kernels, Runtime
+from threadbench._records.schema import Environment, Kernels
 from threadbench._runtimes import registry
+from threadbench._runtimes.catalogue import RUNTIMES
+from threadbench._runtimes.reading import PoolInfo
 from threadbench._settings.variables import relevant
 from threadbench.kernels._native import library
 
 
 def _software() -> dict[str, str]:
-    found = {"python": platform.python_version(), "threadbench": threadbench.__version__}
-    for package in ("torch", "numpy", "scipy", "numba", "onnxruntime", "jax", "tensorflow"):
+    versions = {"python": platform.python_version(), "threadbench": threadbench.__version__}
+    packages = (runtime.distribution for runtime in RUNTIMES if runtime.distribution)
+    for package in dict.fromkeys(["torch", "numpy", "scipy", *packages]):
         with contextlib.suppress(metadata.PackageNotFoundError):
-            found[package] = metadata.version(package)
-    return found | {"os": platform.platform(terse=True)}
+            versions[package] = metadata.version(package)
+    return versions | {"os": platform.platform(terse=True)}
 
 
 def _commit() -> str | None:
@@ -41,20 +44,8 @@ def _kernels() -> Kernels:
     return Kernels(chosen.variant.name)
 
 
-def loaded_runtimes() -> list[Runtime]:
-    return [
-        Runtime(
-            library=pool.library,
-            knob=pool.knob,
-            threads=pool.get(),
-            maximum=pool.maximum,
-            process_wide=pool.process_wide,
-            version=pool.version,
-            kernel=pool.kernel,
-            path=pool.path,
-        )
-        for pool in registry.pools()
-    ]
+def loaded_pools() -> list[PoolInfo]:
+    return [pool.info() for pool in registry.pools()]
 
 
 def local_environment() -> Environment:

@@ -7,6 +7,8 @@ import os
 from itertools import count
 from pathlib import Path
 
+import webencodings
+
 from threadbench._errors import InputError
 
 StrPath = str | os.PathLike[str]
@@ -14,26 +16,26 @@ FORMAT = 1  # of results, profiles and suites
 
 
 def read_text(path: StrPath, what: str, most: int) -> str:
-    """A file's text. It is UTF-8, or UTF-16 with a byte-order mark as PowerShell's ``>`` writes."""
+    """A file's text: UTF-8, or what its byte-order mark says, as with PowerShell's ``>``."""
     try:
         with open(path, "rb") as file:
             data = file.read(most + 1)
         if len(data) > most:
             raise InputError(f"{path} is too large for {what}: the limit is {most >> 20} MiB")
-        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        return str(webencodings.decode(data, "utf-8", errors="strict")[0])
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeError:
         raise InputError(f"{path} is not {what}: it is not UTF-8 text") from None
 
 
-def check_format(path: StrPath, found: object, what: str) -> None:
-    if isinstance(found, str) and found.isdecimal() and len(found) < 10:
-        found = int(found)
-    if type(found) is not int or found < 1:
+def check_format(path: StrPath, number: object, what: str) -> None:
+    if isinstance(number, str) and number.isdecimal() and len(number) < 10:
+        number = int(number)
+    if type(number) is not int or number < 1:
         raise InputError(f"{path} is not {what}: it has no format number, such as format = 1")
-    if found > FORMAT:
-        raise InputError(f"{path} has format {found}, newer than {FORMAT}: upgrade threadbench")
+    if number > FORMAT:
+        raise InputError(f"{path} has format {number}, newer than {FORMAT}: upgrade threadbench")
 
 
 def _scratch(path: Path) -> Path:

@@ -13,18 +13,19 @@ MAX_FILES = 50_000
 
 
 def _json_files(folder: Path) -> list[Path]:
-    found: list[Path] = []
+    paths: list[Path] = []
     for place, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith(".")]
-        found += (Path(place, n) for n in names if n.lower().endswith(".json") and n[0] != ".")
-        if len(found) > MAX_FILES:
+        paths += (Path(place, n) for n in names if n.lower().endswith(".json") and n[0] != ".")
+        if len(paths) > MAX_FILES:
             raise InputError(f"{folder} has too many JSON files: the limit is {MAX_FILES:,}")
-    return sorted(path for path in found if not path.is_fifo())
+    return sorted(path for path in paths if not path.is_fifo())
 
 
 def read(folder: Path) -> tuple[dict[str, Document], list[str]]:
     """The results by their paths, and what is wrong with each file that is none."""
-    results, problems = {}, []
+    results = {}
+    problems = []
     for path in _json_files(folder):
         try:
             results[str(path)] = result_file.read(path)

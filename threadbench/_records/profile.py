@@ -17,7 +17,8 @@ from threadbench._records.files import FORMAT
 from threadbench._settings.settings import from_mapping, stored
 
 if TYPE_CHECKING:  # what loads here delays every `exec`
-    from threadbench._records.schema import Document, Row, Speedup
+    from threadbench._records.schema import Document, Row
+    from threadbench._stats.ratios import Speedup
 
 DEFAULT_PATH = Path("threadbench.toml")
 MAX_PROFILE_BYTES = 1 << 20
@@ -25,12 +26,16 @@ _WHAT = "a threadbench profile"
 
 
 class TunedOn(Struct, frozen=True, omit_defaults=True):
+    """The machine that a profile was made on."""
+
     model: str | None = None
     cpus: int | None = None
     cpu_budget: int | None = None
 
 
 class Evidence(Struct, frozen=True, omit_defaults=True):
+    """The measurement behind a profile's settings."""
+
     target: str | None = None
     created: str | None = None
     objective: str | None = None
@@ -43,6 +48,8 @@ class Evidence(Struct, frozen=True, omit_defaults=True):
 
 
 class Profile(Struct, frozen=True):
+    """What threadbench.toml holds."""
+
     format: int = FORMAT
     settings: dict[str, Any] = {}
     params: dict[str, bool | int | float | str] = {}

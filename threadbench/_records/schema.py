@@ -2,32 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from msgspec import Meta, Struct, field
+from msgspec import Struct, field
 
 from threadbench._machine.identity import Machine
 from threadbench._records.files import FORMAT
+from threadbench._runtimes.reading import PoolInfo, Reading
+from threadbench._stats.ratios import Positive, Speedup
 
 MEMORY = "peak_memory"  # the metric that a comparison judges beside time
 THROUGHPUT = "throughput"  # judged beside time where a side has several copies
 COMPILE = "compile"  # the metric for the time that a first call took beyond a later one
-Verdict = Literal["faster", "slower", "same", "unsure"]
 Scalar = bool | int | float | str | None
-Positive = Annotated[float, Meta(gt=0)]
-
-
-class Speedup(Struct, frozen=True, kw_only=True):
-    baseline: str
-    paired: bool = True
-    pairs: Annotated[int, Meta(ge=1)]
-    ratio: Positive
-    low: Positive | None = None
-    high: Positive | None = None
-    verdict: Verdict
 
 
 class Metric(Struct, frozen=True, omit_defaults=True):
+    """A figure of a row other than its time."""
+
     value: float
     unit: str
     better: Literal["higher", "lower"]
@@ -35,13 +27,9 @@ class Metric(Struct, frozen=True, omit_defaults=True):
     speedup: Speedup | None = None
 
 
-class Reading(Struct, frozen=True):
-    library: str | None
-    knob: str
-    value: Any
-
-
 class Row(Struct, frozen=True, kw_only=True):
+    """One side of one phase at one point: its samples, or why it has none."""
+
     id: str
     environment: str
     workload: str
@@ -114,17 +102,6 @@ class Missing(Struct, frozen=True):
     workload: str | None = None  # in a suite or a comparison
 
 
-class Runtime(Struct, frozen=True, kw_only=True):
-    library: str
-    knob: str
-    threads: int
-    maximum: int | None = None
-    process_wide: bool = False
-    version: str | None = None
-    kernel: str | None = None
-    path: str | None = None
-
-
 class Kernels(Struct, frozen=True, omit_defaults=True):
     """The compiled kernels' instruction set, or why there are none and how to get them."""
 
@@ -134,16 +111,20 @@ class Kernels(Struct, frozen=True, omit_defaults=True):
 
 
 class Environment(Struct, frozen=True, kw_only=True):
+    """The machine and software that rows were measured on."""
+
     host: str | None = None
     commit: str | None = None
     software: dict[str, str] = {}
     env: dict[str, str] = {}
     machine: Machine
-    runtimes: list[Runtime] = []
+    runtimes: list[PoolInfo] = []
     kernels: Kernels | None = None
 
 
-class Document(Struct, kw_only=True):
+class Document(Struct, frozen=True, kw_only=True):
+    """A whole result. While a run makes one, only its ``Recorder`` changes it."""
+
     format: int = FORMAT
     kind: str
     created: str

@@ -14,14 +14,11 @@ import yaml
 
 from threadbench._errors import InputError, shown, unknown
 from threadbench._records import files, yaml_tree
+from threadbench._records.cluster import Cluster
 from threadbench._records.yaml_tree import Node
-from threadbench._settings.cluster import Cluster
-from threadbench._settings.knobs import KNOBS, count
+from threadbench._settings.catalogue import KNOBS
+from threadbench._settings.values import count
 
-SUITES = {
-    name: Path(__file__).with_name("suites") / f"{name}.yaml"
-    for name in ("quick", "operators", "models")
-}
 MAX_SUITE_BYTES = 1 << 20
 MAX_REPEATS = 20
 REPEATS = 3
@@ -36,6 +33,8 @@ Values = str | list[str]  # text may hold ranges and commas, as on the command l
 
 @dataclass(frozen=True)
 class Benchmark:
+    """One entry of a suite, as it was written."""
+
     name: str
     target: Values  # a list is a command
     params: dict[str, Values]
@@ -57,6 +56,8 @@ class Benchmark:
 
 @dataclass(frozen=True)
 class Suite:
+    """A file of benchmarks, with its overrides and filters applied."""
+
     name: str
     folder: Path  # where the files that it names are
     benchmarks: list[Benchmark]
@@ -91,10 +92,6 @@ def _typed(value: Any) -> Any:
     return {"true": True, "false": False}.get(value, value)
 
 
-def is_suite(name: str) -> bool:
-    return name in SUITES or name.lower().endswith((".yaml", ".yml"))
-
-
 def _table(node: Node | None, what: str, keys: Sequence[str] = ()) -> dict[str, Node]:
     if node is None or node.value is None:
         return {}
@@ -114,9 +111,9 @@ def _text(node: Node, what: str) -> str:
 
 def _values(node: Node, what: str, null: str | None = None) -> Values:
     items = node.value if isinstance(node.value, list) else [node]
-    found = [null if each.value is None else each.value for each in items]
-    words = [each for each in found if isinstance(each, str)]
-    if not words or words != found:
+    values = [null if each.value is None else each.value for each in items]
+    words = [each for each in values if isinstance(each, str)]
+    if not words or words != values:
         raise node.error(f"{what} must be a value or a list of values")
     return words if isinstance(node.value, list) else words[0]
 
@@ -199,12 +196,9 @@ def _selected(benchmarks: list[Benchmark], filters: Sequence[str]) -> list[Bench
     return [b for b in benchmarks if not filters or any(matches(b.name, p) for p in filters)]
 
 
-def read(name: files.StrPath, overrides: Sequence[str] = (), filters: Sequence[str] = ()) -> Suite:
-    """A file, or a built-in suite by its name."""
-    path = SUITES.get(str(name), Path(name).expanduser())
-    if not path.suffix and not path.exists():
-        raise unknown("suite", str(name), SUITES)
-    root = yaml_tree.parse(files.read_text(path, _WHAT, MAX_SUITE_BYTES), str(name))
+def read(path: Path, name: str, overrides: Sequence[str], filters: Sequence[str]) -> Suite:
+    """``name`` is the file as the user called it."""
+    root = yaml_tree.parse(files.read_text(path, _WHAT, MAX_SUITE_BYTES), name)
     if isinstance(root.value, list):
         root = Node({"benchmarks": root}, root.place)
     if "format" in (top := _table(root, "a suite")):  # a newer format's keys are no typing errors
@@ -226,14 +220,14 @@ def read(name: files.StrPath, overrides: Sequence[str] = (), filters: Sequence[s
         except InputError as error:
             raise node.error(error) from None
     shared = {key: top[key] for key in _SHARED if key in top}
-    found: dict[str, Benchmark] = {}
+    by_name: dict[str, Benchmark] = {}
     for entry in entries:
         benchmark = _benchmark(entry, shared)
-        if (first := found.setdefault(benchmark.name, benchmark)) is not benchmark:
+        if (first := by_name.setdefault(benchmark.name, benchmark)) is not benchmark:
             with benchmark.at():
                 raise InputError(
                     f"the name {shown(first.name)} is taken on"
                     f" {first.places['name'].rpartition(', ')[2]}:"
                     f" rename one, as in {shown(first.name + '-2')}"
                 )
-    return Suite(str(name), path.parent, _selected(list(found.values()), filters), asked)
+    return Suite(name, path.parent, _selected(list(by_name.values()), filters), asked)

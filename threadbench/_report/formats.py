@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 
 from threadbench._errors import unknown
 from threadbench._records.schema import Document
-from threadbench._report import machine, markdown, outline, plain, spreadsheet, text
-from threadbench._report.page import Page, Section
-from threadbench._report.summary import summary
+from threadbench._report import machine, text
+from threadbench._report.page import Page, Screen, Section
+from threadbench._report.pages import outline, summary
+from threadbench._report.writers import markdown, plain, spreadsheet
 
 SUFFIXES = {".txt": "table", ".md": "markdown", ".csv": "csv", ".html": "html"}
 
@@ -21,10 +22,22 @@ def checked(name: str) -> str:
 
 def _written(page: Page, name: str, as_comment: bool = False) -> str:
     if name == "html":
-        from threadbench._report import web
+        from threadbench._report.writers import web
 
         return web.write(page)
     return (plain.write(page) if name == "table" else markdown.write(page, as_comment)) + "\n"
+
+
+def on_screen(document: Document, screen: Screen) -> str:
+    """What a run ends with: its conclusion, and no more than a sweep's table or a screenful."""
+    parts = []
+    for kind, own in machine.apart(document).items():
+        is_sweep = own.kind == "sweep"
+        written = plain.write(
+            summary.page(own, screen) if is_sweep else outline.page(own), is_sweep
+        )
+        parts.append(f"On {text.one_line(kind)}:\n{written}" if kind else written)
+    return "\n\n".join(parts)
 
 
 def report(results: Mapping[str, Document], name: str) -> str:
@@ -39,7 +52,7 @@ def report(results: Mapping[str, Document], name: str) -> str:
     if len(results) == 1:
         (document,) = results.values()
         if name == "table" and document.kind == "sweep":
-            return summary(document) + "\n"
+            return on_screen(document, Screen()) + "\n"
         return _written(outline.page(document, name == "html"), name, document.kind == "compare")
     sections: list[Section] = []
     for file, document in results.items():
@@ -51,6 +64,6 @@ def report(results: Mapping[str, Document], name: str) -> str:
 def over_time(results: Mapping[str, Document], problems: Sequence[str], name: str) -> str:
     if checked(name) == "csv":
         return spreadsheet.write(results)
-    from threadbench._report import history
+    from threadbench._report.pages import history
 
     return _written(history.page(results, problems, name == "html"), name)

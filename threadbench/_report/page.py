@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 Lines = list[str]
 
 
 @dataclass(frozen=True)
 class Table:
+    """Cells of text under a heading."""
+
     heading: Sequence[str]
     rows: Sequence[Sequence[str]]
     left: Collection[int] = ()  # the columns of words; the others hold numbers
@@ -26,11 +29,15 @@ class Table:
 
 @dataclass(frozen=True)
 class Code:
+    """Lines to paste."""
+
     lines: Lines
 
 
 @dataclass(frozen=True)
 class Dot:
+    """A point of a chart, with its interval."""
+
     x: float
     y: float
     note: str  # shown on hovering
@@ -40,6 +47,8 @@ class Dot:
 
 @dataclass(frozen=True)
 class Chart:
+    """Named lines over two axes."""
+
     title: str
     x_name: str
     y_name: str
@@ -52,17 +61,28 @@ class Chart:
 
 @dataclass(frozen=True)
 class Heat:
+    """A grid of shaded cells."""
+
     title: str
     across: Lines
     down: Lines
     cells: list[list[tuple[str, float] | None]]  # its text, and its shade from -1 to 1
 
 
-Block = str | Table | Code | Chart | Heat
+@dataclass(frozen=True)
+class Drawing:
+    """Lines for a terminal as they are, colours included. Other formats leave it out."""
+
+    lines: Lines
+
+
+Block = str | Table | Code | Chart | Heat | Drawing
 
 
 @dataclass(frozen=True)
 class Section:
+    """Blocks under a title. A folded one is shown only on request."""
+
     title: str
     blocks: Sequence[Block]
     folded: bool = False
@@ -70,5 +90,15 @@ class Section:
 
 @dataclass(frozen=True)
 class Page:
+    """A report: its conclusion, and then its sections."""
+
     conclusion: str
     sections: Sequence[Section]
+    byline: Sequence[str] = ()  # what a terminal shows right under the conclusion
+
+
+class Screen(NamedTuple):
+    """What a terminal can show."""
+
+    width: int = 100
+    colour: bool = False

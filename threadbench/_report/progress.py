@@ -14,13 +14,15 @@ from rich.text import Text
 
 from threadbench._records.schema import Document, Row
 from threadbench._report import tables, text
-from threadbench._settings.knobs import spell, spell_all
+from threadbench._settings.values import spell, spell_all
 
 _LONGEST_PLAN = 24
 _LOG_SECONDS = 60.0  # where there is no terminal for a bar, a line now and then
 
 
 class Progress:
+    """The bar and the lines that a run shows while it works."""
+
     def __init__(self, enabled: bool = True) -> None:
         self._console = Console(
             stderr=True, quiet=not enabled, force_jupyter=False, highlight=False

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from threadbench._records.schema import THROUGHPUT, Row
 from threadbench._report import tables, text
 from threadbench._report.page import Chart, Dot, Table
-from threadbench._settings.knobs import of_kind, spell, spell_all
+from threadbench._settings.catalogue import of_kind
+from threadbench._settings.values import spell, spell_all
 
 _KNOBS = of_kind("scaling")
 
@@ -29,11 +30,13 @@ def conclusion(name: str, rows: Sequence[Row]) -> str | None:
     points = {repr(each.params) for each in rows}
     where = f"{row.phase} {spell_all(row.params)}" if len(points) > 1 else row.phase
     latency = text.figures(1 / row.speedup.ratio, 2) if row.speedup else "?"
-    found = (
+    sentence = (
         f"{row.label} gives {text.with_interval(gain)} the throughput of {baseline},"
         f" at {latency}× the latency ({where})."
     )
-    return f"{name}: {found}" if gain.verdict == "faster" else f"{name}: no sure gain. {found}"
+    return (
+        f"{name}: {sentence}" if gain.verdict == "faster" else f"{name}: no sure gain. {sentence}"
+    )
 
 
 def table(rows: Sequence[Row]) -> Table:
@@ -41,7 +44,8 @@ def table(rows: Sequence[Row]) -> Table:
     names = list(dict.fromkeys(name for row in rows for name in row.params))
 
     def line(row: Row) -> list[str]:
-        rate, efficiency = row.metrics.get(THROUGHPUT), row.metrics.get("efficiency")
+        rate = row.metrics.get(THROUGHPUT)
+        efficiency = row.metrics.get("efficiency")
         rest = spell_all({k: v for k, v in row.settings.items() if k not in _KNOBS})
         where = (word for word in (row.backend, row.device) if word not in (None, "torch", "cpu"))
         return [
@@ -59,7 +63,8 @@ def table(rows: Sequence[Row]) -> Table:
     unit = next((row.metrics[THROUGHPUT].unit for row in rated(rows)), "")
     heading = ["phase", *knobs, *names, "settings", "memory", "latency", f"total {unit}"]
     heading += ["speedup [95%]", "(pairs)", "efficiency"]
-    order, words = tables.phases(rows), 1 + len(knobs) + len(names)
+    order = tables.phases(rows)
+    words = 1 + len(knobs) + len(names)
     lines = [line(row) for row in sorted(rows, key=lambda row: order.index(row.phase))]
     return Table(heading, lines, {0, words, words + 4, words + 5})
 
@@ -70,7 +75,8 @@ def charts(rows: Sequence[Row]) -> list[Chart]:
     for row in rated(rows):
         rest = {k: v for k, v in row.settings.items() if k not in _KNOBS}
         name = f"{row.backend or ''} {row.device} {spell_all(row.params | rest)}"
-        rate, seconds = row.metrics[THROUGHPUT], row.seconds or 0
+        rate = row.metrics[THROUGHPUT]
+        seconds = row.seconds or 0
         note = f"{row.label}: {text.figures(rate.value)} {rate.unit} at {text.seconds(seconds)}"
         dots = panels.setdefault(row.phase, {}).setdefault(name.strip(), [])
         dots.append(Dot(float(f"{seconds * 1e3:.3g}"), rate.value, note))

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from threadbench._records.schema import MEMORY, Document, Row, Speedup
+from threadbench._records.schema import MEMORY, Document, Row
 from threadbench._report import text
 from threadbench._report.page import Table
-from threadbench._settings.knobs import spell, spell_all
+from threadbench._settings.values import spell, spell_all
+from threadbench._stats.ratios import Speedup
 
 
 def varying(document: Document) -> list[str]:
@@ -63,12 +64,12 @@ def judgement(speedup: Speedup | None) -> list[str]:
 def _telling(rows: Sequence[Row]) -> dict[str, set[str]]:
     """For each workload, the parameters that tell its rows apart."""
     firsts: dict[str, Row] = {}
-    found: dict[str, set[str]] = {}
+    telling: dict[str, set[str]] = {}
     for row in rows:
         first = firsts.setdefault(row.workload, row)
         different = {name for name, _ in row.params.items() ^ first.params.items()}
-        found.setdefault(row.workload, set()).update(different)
-    return found
+        telling.setdefault(row.workload, set()).update(different)
+    return telling
 
 
 def _point(row: Row, telling: dict[str, set[str]]) -> str:
@@ -89,14 +90,15 @@ def titles(rows: Sequence[Row]) -> list[str]:
 
 
 def peaks(*rows: Row | None) -> str:
-    found = [row.peak_bytes for row in rows if row and row.peak_bytes]
-    if len(found) == 2 and min(found) > 995e6:
-        return f"{found[0] / 1e9:.1f}→{found[1] / 1e9:.1f} GB"
-    return "→".join(map(text.size, found))
+    sizes = [row.peak_bytes for row in rows if row and row.peak_bytes]
+    if len(sizes) == 2 and min(sizes) > 995e6:
+        return f"{sizes[0] / 1e9:.1f}→{sizes[1] / 1e9:.1f} GB"
+    return "→".join(map(text.size, sizes))
 
 
 def _stock_against_tuned(document: Document) -> Table:
-    rows, names = document.rows, varying(document)
+    rows = document.rows
+    names = varying(document)
     shown = phases(rows)
     folded = "backward" in shown and "step" in shown  # one call times both
     steps = {repr(row.params): row for row in rows if (row.phase, row.label) == ("step", "tuned")}
@@ -119,7 +121,8 @@ def _stock_against_tuned(document: Document) -> Table:
     lines = []
     for phase in shown:
         for at, point in enumerate([] if folded and phase == "step" else _by_point(rows, phase)):
-            stock, tuned = point.get("stock"), point.get("tuned")
+            stock = point.get("stock")
+            tuned = point.get("tuned")
             params = next(iter(point.values())).params
             best = tuned if tuned and tuned.status == "ok" else stock
             step = steps.get(repr(params)) if folded and phase == "backward" else None
@@ -151,7 +154,8 @@ def _caveat(row: Row) -> str:
 
 
 def row_by_row(rows: Sequence[Row]) -> Table:
-    telling, several = _telling(rows), len({row.workload for row in rows}) > 1
+    telling = _telling(rows)
+    several = len({row.workload for row in rows}) > 1
     own = {name for names in telling.values() for name in names} | {"batch"}
     # One workload's parameters get a column each. Those of several would leave most cells empty.
     names = (

@@ -6,10 +6,11 @@ import math
 from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from threadbench._settings.knobs import spell
+from threadbench._settings.values import spell
 
 if TYPE_CHECKING:
-    from threadbench._records.schema import Metric, Speedup
+    from threadbench._records.schema import Metric
+    from threadbench._stats.ratios import Speedup
 
 _WIDEST = 100  # between the ends of an interval that holds 1 and is still worth printing
 
@@ -39,11 +40,11 @@ def size(value: float) -> str:
     return f"{value / 1e9:.1f} GB" if value >= 995e6 else f"{value / 1e6:.0f} MB"
 
 
-def metric(found: Metric) -> str:
+def metric(figure: Metric) -> str:
     return (
-        seconds(found.value)
-        if found.unit == "s"
-        else f"{figures(found.value)} {found.unit}".strip()
+        seconds(figure.value)
+        if figure.unit == "s"
+        else f"{figures(figure.value)} {figure.unit}".strip()
     )
 
 
@@ -63,7 +64,8 @@ def with_interval(speedup: Speedup) -> str:
         return f"{ratio(speedup)} [very wide]"
     places = max(0, (2 if _precise(speedup) else 1) - math.floor(math.log10(speedup.ratio)))
     places = min(places, max(2, places - 1)) if speedup.ratio < 1 else places
-    low, high = math.floor(speedup.low * 10**places), math.ceil(speedup.high * 10**places)
+    low = math.floor(speedup.low * 10**places)
+    high = math.ceil(speedup.high * 10**places)
     ends = (f"{min(end / 10**places, 99999):.{places}f}" for end in (low, high))
     return f"{ratio(speedup)} [{', '.join(ends)}]"
 

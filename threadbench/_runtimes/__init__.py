@@ -1,1 +1,1 @@
-"""Scoped limits on thread pools, with one small adapter for each runtime."""
+"""One file for each library that starts threads. docs/architecture.md shows how to add one."""

@@ -6,23 +6,21 @@ import contextlib
 import os
 from collections.abc import Iterable
 
-from threadbench._machine import budget, sysfs, topology
-from threadbench._runtimes.pool import Shared, lock, warn_once
+from .._machine import budget, procfs, sysfs, topology
+from .pool import ProcessWide, lock, warn_once
 
 SUPPORTED = hasattr(os, "sched_setaffinity")
 
 
 def _threads() -> list[int]:
-    try:
-        return [int(name) for name in os.listdir("/proc/self/task")]
-    except OSError:
-        return [0]
+    return procfs.threads("self") or [0]
 
 
-class Pinning(Shared):
+class Pinning(ProcessWide):
     """Threads that pin to different CPUs get the union: any less would stack them on one slice."""
 
-    library, knob = "process", "affinity"
+    library = "process"
+    knob = "affinity"
 
     def __init__(self) -> None:
         super().__init__()
@@ -35,7 +33,8 @@ class Pinning(Shared):
             return self._allowed if self.claims else budget.allowed_cpus()
 
     def remember(self) -> None:
-        self._allowed, self._masks = budget.allowed_cpus(), {}
+        self._allowed = budget.allowed_cpus()
+        self._masks = {}
         for thread in _threads():
             with contextlib.suppress(ProcessLookupError):
                 self._masks[thread] = os.sched_getaffinity(thread)

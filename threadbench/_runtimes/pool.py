@@ -8,16 +8,19 @@ import warnings
 from abc import ABC, abstractmethod
 from typing import Any
 
+from .reading import PoolInfo, Reading
+
 # Guards everything process-wide. Re-entrant, as a scope may be left from a finalizer.
 lock = threading.RLock()
 _warned: set[str] = set()
+in_process: list[Pool] = []  # those found so far, less any that another one owns
 
 if hasattr(os, "register_at_fork"):
     # Taking the lock for the fork means that the child never inherits a half-made change.
     os.register_at_fork(
         before=lock.acquire,
         after_in_parent=lock.release,
-        after_in_child=lock._at_fork_reinit,  # type: ignore[attr-defined]
+        after_in_child=getattr(lock, "_at_fork_reinit", lock.release),  # Python 3.8 lacks it
     )
 
 
@@ -58,8 +61,20 @@ class Pool(Control):
     @abstractmethod
     def set(self, count: int) -> None: ...
 
-    def observe(self) -> list[dict[str, Any]]:
-        return [{"library": self.library, "knob": self.knob, "value": self.get()}]
+    def observe(self) -> list[Reading]:
+        return [Reading(self.library, self.knob, self.get())]
+
+    def idle(self) -> list[Reading]:
+        """What its idle threads do, as readings of the knob ``wait``."""
+        return []
+
+    def owns(self, other: Pool) -> bool:
+        """Whether limiting ``other`` would write to one of this pool's own counts."""
+        return False
+
+    def info(self) -> PoolInfo:
+        about = self.maximum, self.process_wide, self.version, self.kernel, self.path
+        return PoolInfo(self.library, self.knob, self.get(), *about)
 
     def allowed(self, count: int) -> int:
         if self.forked and count > 1:
@@ -77,7 +92,8 @@ class Pool(Control):
             warn_once(f"{self.library} cannot run {count} threads: its maximum is {actual}")
 
     def swap(self, value: int, owner: int) -> Any:
-        previous, count = self.get(), self.allowed(value)
+        previous = self.get()
+        count = self.allowed(value)
         if count != previous:
             self.change(count)
         return previous
@@ -86,7 +102,7 @@ class Pool(Control):
         self.set(1 if self.forked else saved)
 
 
-class Shared(Control):
+class ProcessWide(Control):
     """A process-wide setting: each thread makes a claim, and the claims are settled together."""
 
     process_wide = True

@@ -2,60 +2,62 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
-from pathlib import Path
+import sys
+from collections.abc import Iterator
 
-from threadbench._machine import sysfs
-from threadbench._runtimes import native, numba_pool, torch_pool
-from threadbench._runtimes.loaded import Libraries
-from threadbench._runtimes.pinning import pinning
-from threadbench._runtimes.pool import Control, Pool, lock
+from .._machine import procfs
+from .catalogue import RUNTIMES
+from .loaded import Libraries
+from .native import SharedLibrary
+from .pool import Control, Pool, in_process, lock
 
 _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC
 
-controls: list[Control] = [pinning]
-libraries = Libraries()
-_native: list[native.NativePool] = []
+
+controls: list[Control] = []  # all that a scope sets: these pools, and the other live knobs
+every_pool: list[Pool] = []  # those that another one owns included
+_libraries = Libraries()
+_awaited = [runtime for runtime in RUNTIMES if runtime.package]
+
+
+def _in_libraries() -> Iterator[Pool | None]:
+    for path in _libraries.new_paths():
+        for runtime in RUNTIMES:
+            if os.path.basename(path).lower().startswith(runtime.files):
+                with contextlib.suppress(OSError):  # it has been unloaded, or deleted
+                    yield runtime.in_library(SharedLibrary(path))
+
+
+def _in_packages() -> Iterator[Pool]:
+    for runtime in list(_awaited):
+        module = sys.modules.get(runtime.package)
+        if module and (pool := runtime.in_package(module)):
+            _awaited.remove(runtime)
+            yield pool
+
+
+def refresh() -> None:
+    if not _libraries.grown():
+        return
+    with lock:
+        new = sorted(filter(None, _in_libraries()), key=lambda pool: pool.library)
+        new += _in_packages()
+        if new:
+            every_pool.extend(new)
+            in_process[:] = [p for p in every_pool if not any(each.owns(p) for each in every_pool)]
+            controls[:] = [*(each for each in controls if each not in every_pool), *in_process]
 
 
 def pools() -> list[Pool]:
     refresh()
-    return [control for control in controls if isinstance(control, Pool)]
-
-
-def native_pools() -> list[native.NativePool]:
-    """All native libraries with a pool, those that torch owns included."""
-    refresh()
-    return list(_native)
-
-
-def refresh() -> None:
-    if not libraries.grown():
-        return
-    import threadpoolctl  # noqa: F401  (an import under the lock could deadlock)
-
-    with lock:
-        if libraries.look():
-            found = native.find({pool.path or "" for pool in _native})
-            _native.extend(found)
-            controls.extend(found)
-        names = {control.library for control in controls}
-        late = (
-            "torch" not in names and torch_pool.find(),
-            "numba" not in names and numba_pool.find(controls),
-        )
-        controls.extend(pool for pool in late if pool)
-        for torch in (each for each in list(controls) if isinstance(each, torch_pool.TorchPool)):
-            controls[:] = [
-                each
-                for each in controls
-                if not (isinstance(each, native.NativePool) and torch.owns(each))
-            ]
+    return list(in_process)
 
 
 def was_forked() -> bool:
     """Whether this process is a fork, even one made before threadbench was imported."""
-    status = sysfs.read(Path("/proc/self/stat")).rpartition(")")[2].split()
+    status = procfs.status(os.getpid(), os.getpid())
     return _forked or (len(status) > 6 and bool(int(status[6]) & _FORKED_WITHOUT_EXEC))
 
 
@@ -63,9 +65,8 @@ def mark_forked() -> None:
     """Hold the pools that cannot survive a fork to one thread from now on."""
     global _forked
     _forked = True
-    for control in controls:
-        if isinstance(control, Pool):
-            control.forked = control.hangs_after_fork
+    for pool in in_process:
+        pool.forked = pool.hangs_after_fork
 
 
 _forked = False

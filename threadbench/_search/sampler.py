@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from scipy.special import ndtr
 
-from threadbench._runtimes.scope import limit
+from threadbench._scopes.scope import limit
 from threadbench._search.space import Point, Space
 from threadbench._search.surrogate import Array, Seen, Surrogate
 
@@ -42,7 +42,8 @@ def propose(
     """The untried point with the most to offer, and how much that is. None if none is left."""
     if not space.dimensions:
         return None
-    model, points = Surrogate(space, seen), [each.point for each in seen]
+    model = Surrogate(space, seen)
+    points = [each.point for each in seen]
     known = model.predict(points)[0] + _costs(points)
     visited = {repr(point) for point in (*points, *taken)}
     starts = [points[at] for at in np.argsort(known)[:_STARTS]]

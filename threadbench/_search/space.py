@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import platform
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from threadbench._machine.identity import Machine
-from threadbench._records.schema import Runtime
-from threadbench._settings.knobs import KNOBS, POOL_KNOBS, THREAD_KNOBS
-from threadbench._settings.variables import allocator_library
+from threadbench._settings.catalogue import KNOBS, MODEL_KNOBS, POOL_KNOBS, THREAD_KNOBS, of_kind
+from threadbench._settings.knob import Situation
 
 Point = dict[str, Any]  # only what differs from stock
-_AS_STOCK = ("contiguous", "blas", False)  # values that ask for what happens anyway
-_MICRO_BATCHES = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 
 
 @dataclass(frozen=True)
 class Dimension:
+    """A knob or parameter with the values that a search may try."""
+
     name: str
     values: tuple[Any, ...]
     stock: Any = None  # the value that stands for "leave it alone"; it need not be in ``values``
@@ -30,6 +28,8 @@ class Dimension:
 
 @dataclass(frozen=True)
 class Space:
+    """All that a search may vary."""
+
     dimensions: tuple[Dimension, ...]
     cpu_budget: int
     own: frozenset[str] = frozenset()  # the user's knobs, whatever they are named
@@ -45,7 +45,7 @@ class Space:
 
     def point(self, wanted: Mapping[str, Any]) -> Point:
         """The nearest point to ``wanted``. A knob that it omits stays stock, if it may."""
-        found = {}
+        point = {}
         for each in self.dimensions:
             value = wanted.get(each.name, each.stock)
             if value not in each.values:
@@ -54,8 +54,8 @@ class Space:
                 else:
                     value = each.stock if each.stock in each.values else each.values[0]
             if value != each.stock:
-                found[each.name] = value
-        return found
+                point[each.name] = value
+        return point
 
     def crowding(self, point: Point) -> float:
         """By what share of the budget the spinning pools outnumber it. They share one caller."""
@@ -68,7 +68,8 @@ class Space:
     def is_sensible(self, point: Point) -> bool:
         """False for a point that oversubscribes, or whose knobs cancel each other."""
         point = {name: value for name, value in point.items() if name not in self.own}
-        workers, share = point.get("workers", 1), self.cpu_budget // point.get("instances", 1)
+        workers = point.get("workers", 1)
+        share = self.cpu_budget // point.get("instances", 1)
         return not (
             (workers > 1 and workers * point.get("intra_op", 1) > share)
             or ("instances" in point and any(point.get(k, 0) > share for k in THREAD_KNOBS))
@@ -79,86 +80,28 @@ class Space:
         )
 
 
-def ladder(most: int, *also: int) -> tuple[int, ...]:
-    """1, 2, 3, 4, 6, 8, 12 and so on, ending at ``most``."""
-    steps = {base << shift for base in (1, 3) for shift in range(most.bit_length())}
-    return tuple(sorted(count for count in {*steps, *also, most} if 0 < count <= most))
-
-
-def _counts(name: str, values: Sequence[int], stock: int) -> Dimension:
-    return Dimension(name, tuple(sorted({*values, stock})), stock)
-
-
-def _thread_dimensions(machine: Machine, runtimes: Sequence[Runtime]) -> list[Dimension]:
-    budget = machine.cpu_budget
-    cores = budget // (machine.threads_per_core or 1)
-    landmarks = (cores, cores // machine.numa_nodes, cores // (machine.sockets or 1))
-    found = []
-    for knob in POOL_KNOBS:
-        if pools := [each for each in runtimes if each.knob == knob]:
-            most = min(budget, *(pool.maximum or budget for pool in pools))
-            found.append(
-                _counts(knob, ladder(most, *landmarks), max(pool.threads for pool in pools))
-            )
-    return found
-
-
-def space_for(
-    machine: Machine,
-    runtimes: Sequence[Runtime],
-    offered: Mapping[str, tuple[Any, ...]],
-    batch: int | None,
-    inter_op: int | None,
-    thorough: bool = False,
-) -> Space:
-    """``inter_op`` is the stock count, if it matters. ``thorough`` adds pinning and mallocs."""
-    budget = machine.cpu_budget
-    found = _thread_dimensions(machine, runtimes)
-    if inter_op:
-        found.append(_counts("inter_op", (1, max(1, budget // 2), budget), inter_op))
-    if any(each.knob != "numba" for each in runtimes):
-        found.append(Dimension("wait", (None, "sleep", "spin")))
-    if platform.libc_ver()[0] == "glibc":
-        found.append(Dimension("heap", (None, "keep")))
-    if any(each.library == "torch" for each in runtimes) and machine.huge_pages in (
-        "madvise",
-        "always",
-    ):
-        found.append(Dimension("huge_pages", (None, True)))
-    if thorough:
-        installed = filter(allocator_library, KNOBS["allocator"].choices)
-        found.append(Dimension("allocator", (None, *installed)))
-        if runtimes and machine.cpus > 2:
-            placements = ("compact", "spread") if machine.numa_nodes > 1 else ("compact",)
-            found.append(Dimension("affinity", (None, *placements)))
-    for knob, choices in offered.items():
-        if knob == "instances":
-            found.append(_counts(knob, [n for n in ladder(budget) if budget % n <= budget // 8], 1))
-        elif knob == "workers":
-            found.append(_counts(knob, ladder(min(budget, batch or budget)), 1))
-        elif knob == "micro_batch":
-            found.append(
-                _counts(knob, [n for n in _MICRO_BATCHES if n < (batch or 512)], batch or 512)
-            )
-        else:
-            found.append(Dimension(knob, (None, *(c for c in choices if c not in _AS_STOCK))))
-    return Space(tuple(each for each in found if len(each.values) > 1), budget)
+def space_for(situation: Situation) -> Space:
+    dimensions = []
+    always = (*POOL_KNOBS, *of_kind("start-up"), *of_kind("live"))
+    for name in dict.fromkeys((*always, *situation.offered)):
+        candidates = KNOBS[name].candidates(situation)
+        if len(candidates.values) > 1:
+            dimensions.append(Dimension(name, *candidates))
+    return Space(tuple(dimensions), situation.machine.cpu_budget)
 
 
 def narrowed(space: Space, chosen: Mapping[str, Sequence[Any]], params: Mapping[str, Any]) -> Space:
     """The space with the user's values for some knobs, and their ``params`` as further knobs."""
-    found = {each.name: each for each in space.dimensions}
+    dimensions = {each.name: each for each in space.dimensions}
+    stocks = {each.name: each.stock for each in space.dimensions} | dict(params)
     for name, values in chosen.items():
-        stock = params[name] if name in params else found[name].stock if name in found else None
-        dimension = Dimension(
-            name, tuple(dict.fromkeys(stock if v is None else v for v in values)), stock
-        )
-        found[name] = (
-            replace(dimension, values=tuple(sorted(dimension.values)))
-            if dimension.is_ordered
-            else dimension
-        )
-    kept = tuple(each for each in found.values() if each.values != (each.stock,))
+        stock = stocks.get(name)
+        distinct = dict.fromkeys(stock if value is None else value for value in values)
+        dimension = Dimension(name, tuple(distinct), stock)
+        if dimension.is_ordered:
+            dimension = replace(dimension, values=tuple(sorted(distinct)))
+        dimensions[name] = dimension
+    kept = tuple(each for each in dimensions.values() if each.values != (each.stock,))
     return Space(kept, space.cpu_budget, frozenset(params))
 
 
@@ -170,9 +113,9 @@ def guesses(space: Space, machine: Machine) -> list[Point]:
     """Points that often win, the likeliest first."""
     budget = machine.cpu_budget
     cores = max(1, budget // (machine.threads_per_core or 1))
-    memory = {"heap": "keep", "huge_pages": True}
+    fastest = {name: knob.likely for name, knob in KNOBS.items() if knob.likely is not None}
+    memory = {name: value for name, value in fastest.items() if name not in MODEL_KNOBS}
     layout = memory | {"memory_format": "channels_last"}
-    fastest = layout | {"conv": "winograd", "linear": "onednn", "fuse": True}
     # Pools that take turns spin against each other, and those under a user's pool multiply.
     one_pool = {"blas": 1, "openmp": 1, "intra_op": cores}
     half = dict.fromkeys(POOL_KNOBS, max(1, cores // 2))

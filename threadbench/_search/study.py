@@ -17,7 +17,7 @@ from optuna.trial import FrozenTrial, TrialState
 from threadbench._search import sampler
 from threadbench._search.space import Point, Space
 from threadbench._search.surrogate import Seen
-from threadbench._settings.knobs import spell
+from threadbench._settings.values import spell
 
 _NOTHING_LEFT = 0.0005  # an expected improvement that is not worth a trial
 
@@ -38,8 +38,9 @@ class _Chosen(optuna.samplers.RandomSampler):
 
 
 class Search:
-    """A trial's value is its objective over stock's, so stock is 1 and lower is better.
+    """The trials so far, and which point to try next.
 
+    A trial's value is its objective over stock's, so stock is 1 and lower is better.
     A ``shared`` journal is being written by other processes too.
     """
 
@@ -51,8 +52,11 @@ class Search:
         journal: Path | None = None,
         shared: bool = False,
     ) -> None:
-        self.space, self._guesses, self._seed = space, list(guesses), seed
-        self._sampler, self._shared = _Chosen(seed), shared
+        self.space = space
+        self._guesses = list(guesses)
+        self._seed = seed
+        self._sampler = _Chosen(seed)
+        self._shared = shared
         self._claimed: optuna.Trial | None = None
         self._distributions: dict[str, BaseDistribution] = {
             each.name: CategoricalDistribution([_choice(value) for value in each.values])
@@ -119,8 +123,8 @@ class Search:
             if guess not in taken and self.space.is_sensible(guess):
                 return guess
         rng = random.Random(f"{self._seed} {len(self)}")
-        found = sampler.propose(self.space, self._seen(), rng, taken)
-        return found[0] if found and found[1] > _NOTHING_LEFT else None
+        proposal = sampler.propose(self.space, self._seen(), rng, taken)
+        return proposal[0] if proposal and proposal[1] > _NOTHING_LEFT else None
 
     def _begin(self, point: Point) -> optuna.Trial:
         self._sampler.point = {
@@ -144,7 +148,8 @@ class Search:
 
     def tell(self, point: Point, value: float | None, status: str = "ok", **notes: Any) -> None:
         """Record a trial. A ``pruned`` one's value is a bound; neither it nor a failure can win."""
-        trial, self._claimed = self._claimed or self._begin(point), None
+        trial = self._claimed or self._begin(point)
+        self._claimed = None
         for name, note in {"status": status, "value": value, **notes}.items():
             trial.set_user_attr(name, note)
         if status == "ok":
@@ -154,6 +159,10 @@ class Search:
                 trial, state=TrialState.PRUNED if status == "pruned" else TrialState.FAIL
             )
         self._tried.append((point, value, status == "ok"))
+
+    @property
+    def first_point(self) -> Point | None:
+        return self._tried[0][0] if self._tried else None
 
     def is_guess(self, point: Point) -> bool:
         return point in self._guesses

@@ -31,12 +31,16 @@ NOISE = 0.025  # a trial's usual error, until the fit finds another
 
 
 class Seen(NamedTuple):
+    """A point that has been tried, with the log of its cost."""
+
     point: Point
     score: float
     at_least: bool = False  # its run was cut off
 
 
 class Surrogate:
+    """Predicts any point's score from those that have been tried."""
+
     def __init__(self, space: Space, seen: Sequence[Seen]) -> None:
         self._space = space
         self._pairs = list(combinations(range(len(space.dimensions)), 2))
@@ -97,7 +101,9 @@ class Surrogate:
         """
         terms = np.concatenate([self._terms(self._points), np.eye(len(bounds))[None]])
         prior = self._prior(max(float(bounds.var()), _SPREAD))
-        logs, values, doubt = prior.copy(), bounds + 0.1 * cut_off, 1e-6 + 0.01 * cut_off
+        logs = prior.copy()
+        values = bounds + 0.1 * cut_off
+        doubt = 1e-6 + 0.01 * cut_off
         for step in range(_FIT_STEPS + 1):
             weights = np.exp(logs)
             inverse = np.linalg.inv(np.tensordot(weights, terms, 1) + np.diag(doubt))
@@ -114,7 +120,9 @@ class Surrogate:
             stand_in = mean + np.sqrt(variance) * lift / shrink
             values = np.where(cut_off, (values + stand_in) / 2, values)
             doubt = np.where(cut_off, np.sqrt(doubt * variance * (1 / shrink - 1)), doubt)
-        self._weights, self._inverse, self._solved = weights[:-1], inverse, solved
+        self._weights = weights[:-1]
+        self._inverse = inverse
+        self._solved = solved
 
     def predict(self, points: Sequence[Point]) -> tuple[Array, Array]:
         """Each point's expected score, and the standard deviation of that."""

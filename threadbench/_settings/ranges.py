@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
-from threadbench._errors import InputError, shown
+from .._errors import InputError, shown
 
 MAX_VALUES = 1024
 _WHOLE = r"\s*(-?[0-9]{1,18})\s*"
@@ -24,7 +24,8 @@ def _range(name: str, text: str) -> list[int]:
     match = re.fullmatch(rf"{_WHOLE}\.\.{_WHOLE}(?::{_WHOLE})?", text)
     if not match:
         raise InputError(f"{name} {shown(text)} is not a range: write 1..256, 1..8:1 or 1,3,12")
-    first, last = int(match[1]), int(match[2])
+    first = int(match[1])
+    last = int(match[2])
     if first > last:
         raise InputError(f"{name} {text} runs backwards: did you mean {last}..{first}?")
     if match[3] is not None:
@@ -36,11 +37,11 @@ def _range(name: str, text: str) -> list[int]:
         return [*steps, last]
     if first < 0:
         raise InputError(f"{name} {text} cannot double from {first}: add a step, as in {text}:1")
-    found = []
+    doubled = []
     while first < last:
-        found.append(first)
+        doubled.append(first)
         first = max(1, first * 2)
-    return [*found, last]
+    return [*doubled, last]
 
 
 def expand(name: str, given: Any) -> list[Any]:
@@ -49,22 +50,22 @@ def expand(name: str, given: Any) -> list[Any]:
     Items of a text that are not ranges stay text, since only the caller knows their type.
     """
     if not isinstance(given, str):
-        found = list(islice(given, MAX_VALUES + 1)) if isinstance(given, Iterable) else [given]
+        values = list(islice(given, MAX_VALUES + 1)) if isinstance(given, Iterable) else [given]
     else:
-        found = []
+        values = []
         for part in given.split(",", MAX_VALUES):
             part = part.strip()
             if not part:
                 raise InputError(f"{name} {shown(given)} has an empty value")
             is_range = ".." in part and re.match(r"-?[0-9]|\.\.[0-9]", part) and "/" not in part
-            found += _range(name, part) if is_range else [part]
-            if len(found) > MAX_VALUES:
+            values += _range(name, part) if is_range else [part]
+            if len(values) > MAX_VALUES:
                 break
-    if len(found) > MAX_VALUES:
+    if len(values) > MAX_VALUES:
         raise _too_many(name, shown(given))
-    if not found:
+    if not values:
         raise InputError(f"{name} has no values")
-    return found
+    return values
 
 
 def duration(name: str, given: float | str | None) -> float | None:
@@ -97,13 +98,13 @@ def size(name: str, given: int | str | None) -> int | None:
 
 def assignments(texts: Iterable[str], flag: str = "--set") -> dict[str, str]:
     """The ``KEY=VALUE`` arguments of ``--set``."""
-    found: dict[str, str] = {}
+    values: dict[str, str] = {}
     for text in texts:
         key, equals, value = (part.strip() for part in text.partition("="))
         key = key.replace("-", "_")
         if not (key and equals):
             raise InputError(f"{flag} {shown(text)} is not KEY=VALUE, such as image=64")
-        if key in found:
+        if key in values:
             raise InputError(f"{key} is set twice: list its values once, as in {key}=1,2")
-        found[key] = value
-    return found
+        values[key] = value
+    return values

@@ -5,13 +5,25 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
-from threadbench._errors import InputError, unknown
-from threadbench._settings.knobs import KNOBS
+from .._errors import InputError, unknown
+from .catalogue import KNOBS
+from .knob import Kind
+
+T = TypeVar("T")
+
+
+def _with_every_knob(cls: type[T]) -> type[T]:
+    """Give a field to each knob, in their order. Those written out have a type for checkers too."""
+    cls.__annotations__ = {name: cls.__annotations__.get(name, "Any") for name in KNOBS}
+    for name in KNOBS:
+        setattr(cls, name, None)
+    return cls
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
+@_with_every_knob
 class Settings:
     """A value for some of the knobs. A knob that is None is left as it is."""
 
@@ -46,7 +58,7 @@ class Settings:
         return f"Settings({', '.join(f'{name}={value!r}' for name, value in values(self).items())})"
 
 
-def values(settings: Settings, *kinds: str) -> dict[str, Any]:
+def values(settings: Settings, *kinds: Kind) -> dict[str, Any]:
     """The knobs that are set, or those among them of the given kinds."""
     return {
         name: value

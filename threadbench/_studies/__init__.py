@@ -1,1 +1,1 @@
-"""What to measure next: one module for each command, and the public Result."""
+"""What to measure next: one folder for each command."""

@@ -9,31 +9,25 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
+from threadbench._builtin import backends
 from threadbench._errors import InputError, shown, unknown
-from threadbench._machine.budget import cpu_budget
-from threadbench._machine.sysfs import format_cpus
-from threadbench._measure import slurm
 from threadbench._measure.forecast import Params, is_size
-from threadbench._settings.knobs import KNOBS, RESERVED, STOCK
+from threadbench._measure.worker import srun
+from threadbench._settings.catalogue import KNOBS, RESERVED
+from threadbench._settings.knob import Knob
 from threadbench._settings.ranges import expand
 from threadbench._settings.settings import Settings
-from threadbench._settings.variables import startup_variables
-from threadbench._workloads import backends
-from threadbench._workloads.command import placeholders
-from threadbench._workloads.jobs import Offer
+from threadbench._settings.values import STOCK
+from threadbench._workloads.command import Command
+from threadbench._workloads.jobs import JobInfo
 from threadbench._workloads.signature import Signature, check_batch
 from threadbench._workloads.target import Target
 
 MAX_COMBINATIONS = 4096
-_NEEDS = {
-    "execution": "that is for --backend onnxruntime",
-    "instances": "that needs a function or a workload, not a command",
-    **dict.fromkeys(("ranks", "nodes"), "that needs the step of a tb.Model with a loss"),
-}
 
 
-def _distinct(found: list[Any]) -> list[Any]:
-    return list(dict.fromkeys(found))
+def _distinct(listed: list[Any]) -> list[Any]:
+    return list(dict.fromkeys(listed))
 
 
 def _combinations(axes: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
@@ -42,19 +36,16 @@ def _combinations(axes: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
 
 def _knob_values(name: str, given: Any) -> list[Any]:
     knob = KNOBS[name]
-    found = _distinct([None if v in (None, STOCK) else knob.parse(v) for v in expand(name, given)])
-    for value in found:
-        startup_variables(Settings(**{name: value}), {})  # refuses an allocator that is not there
-        if isinstance(value, tuple) and not set(value) <= set(allowed := cpu_budget().cpus):
-            raise InputError(
-                f"affinity {format_cpus(value)} is not allowed:"
-                f" the CPUs here are {format_cpus(allowed)}"
-            )
-    return found
+    listed = _distinct([None if v in (None, STOCK) else knob.parse(v) for v in expand(name, given)])
+    for value in filter(None, listed):
+        knob.check_here(value)
+    return listed
 
 
 @dataclass(frozen=True)
 class Axes:
+    """The values that were given for each parameter and knob."""
+
     params: dict[str, list[Any]]
     knobs: dict[str, list[Any]]  # None stands for stock
 
@@ -78,7 +69,7 @@ class Axes:
         surely_knobs = {*RESERVED, *(k for k, v in (as_knobs or {}).items() if v is not None)}
         # In a command, {workers} is the user's own knob, and has nothing to do with ours.
         knobs = [name for name in KNOBS if name in given and name in surely_knobs]
-        for name in set(knobs) & set(placeholders(target.argv)):
+        for name in set(knobs) & set(target.placeholders):
             if KNOBS[name].kind != "workload":
                 raise InputError(
                     f"the placeholder {{{name}}} has a knob's reserved name: rename it"
@@ -87,10 +78,10 @@ class Axes:
         params = {name: expand(name, value) for name, value in given.items() if name not in knobs}
         if "batch" in params:
             params["batch"] = [check_batch(value) for value in params["batch"]]
-        found = cls(params, {name: _knob_values(name, given[name]) for name in knobs})
+        axes = cls(params, {name: _knob_values(name, given[name]) for name in knobs})
         # Knobs that cannot go together are refused now, not when their turn comes.
-        Settings(**{name: next(filter(None, own), None) for name, own in found.knobs.items()})
-        return found
+        Settings(**{name: next(filter(None, own), None) for name, own in axes.knobs.items()})
+        return axes
 
     def typed(self, signature: Signature) -> Axes:
         """With each parameter checked against the workload's, and ``batch`` filled in."""
@@ -140,53 +131,46 @@ class Axes:
 
         ``with_stock`` gives a lone combination stock to be compared with.
         """
-        found = self.every_setting()
-        if (with_stock and len(found) == 1) or Settings() in found:
-            return _distinct([Settings(), *found])
-        return found
+        settings = self.every_setting()
+        if (with_stock and len(settings) == 1) or Settings() in settings:
+            return _distinct([Settings(), *settings])
+        return settings
 
-    def check_offered(self, offers: Mapping[str, Offer], target: Target) -> None:
-        if self.nodes and self.nodes > len(slurm.hosts()):
+    def check_offered(self, infos: Mapping[str, JobInfo], target: Target) -> None:
+        if self.nodes and self.nodes > len(srun.hosts()):
             raise InputError(
                 f"nodes {self.nodes} needs a Slurm allocation that large: add --on slurm"
             )
         for name, listed in self.knobs.items():
             settings = Settings(**{name: next(filter(None, listed), None)})
-            if all(offer.lacks(settings) for offer in offers.values()):
-                how = _how_to_offer(name, offers, target)
+            if all(info.lacks(settings) for info in infos.values()):
+                how = _how_to_offer(KNOBS[name], infos, target)
                 raise InputError(f"{target.name} does not offer the knob {name}: {how}")
 
 
-def _how_to_offer(knob: str, offers: Mapping[str, Offer], target: Target) -> str:
-    if backend := next((offer.backend for offer in offers.values()), None):
+def _how_to_offer(knob: Knob, infos: Mapping[str, JobInfo], target: Target) -> str:
+    if backend := next((info.backend for info in infos.values()), None):
         return f"it cannot act on {backend}"
-    if knob in _NEEDS:
-        return _NEEDS[knob]
-    if target.argv:
-        return f"put {{{knob}}} in the command, where it takes such a value"
-    if not any(offer.is_model for offer in offers.values()):
-        own = f"give it a parameter named {knob}, or " if knob in RESERVED else ""
-        return f"{own}return a tb.Model"
-    if knob in ("workers", "micro_batch"):
-        return "that needs independent_samples=True, and no batch norm in training"
-    if knob == "linear":
-        return "it has no float32 dense layer"
-    if knob == "fuse":
-        return "that needs the compiled kernels, and a float32 convolution with a step to fuse"
-    return "it has no convolution"
+    if knob.kind == "scaling" or knob.name == "execution":
+        return knob.needs
+    if isinstance(target, Command):
+        return f"put {{{knob.name}}} in the command, where it takes such a value"
+    if any(info.is_model for info in infos.values()):
+        return knob.needs
+    own = f"give it a parameter named {knob.name}, or " if knob.name in RESERVED else ""
+    return f"{own}return a tb.Model"
 
 
 def chosen_phases(
-    asked: list[str] | None, offers: Mapping[str, Offer]
+    asked: list[str] | None, infos: Mapping[str, JobInfo]
 ) -> dict[str, tuple[str, ...]]:
     """The jobs to run, each with those of its phases that were asked for."""
-    known = [phase for offer in offers.values() for phase in offer.phases]
+    known = [phase for info in infos.values() for phase in info.phases]
     for phase in asked or ():
         if phase not in known:
             raise unknown("phase", phase, known)
     chosen = {
-        job: tuple(p for p in offer.phases if not asked or p in asked)
-        for job, offer in offers.items()
+        job: tuple(p for p in info.phases if not asked or p in asked) for job, info in infos.items()
     }
     return {job: phases for job, phases in chosen.items() if phases}
 
@@ -208,11 +192,11 @@ def one_backend(given: str | None) -> str | None:
 
 
 def device_names(given: Any) -> list[str] | None:
-    found = names("device", given)
-    for name in found or ():
+    devices = names("device", given)
+    for name in devices or ():
         if not re.fullmatch(r"cpu|cuda(:[0-9]{1,3})?", name):
             raise InputError(f"unknown device {shown(name)}: choose from cpu, cuda, cuda:N")
-    return found
+    return devices
 
 
 def check_keywords(knobs: Mapping[str, Any]) -> None:

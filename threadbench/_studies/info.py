@@ -13,15 +13,16 @@ from threadbench._errors import InputError
 from threadbench._machine import identity
 from threadbench._machine import lscpu as lscpu_text
 from threadbench._records import files, result_file
-from threadbench._records.environment import loaded_runtimes, local_environment
-from threadbench._records.schema import Environment, Runtime
+from threadbench._records.environment import loaded_pools, local_environment
+from threadbench._records.schema import Environment
+from threadbench._runtimes.reading import PoolInfo
 from threadbench._workloads import device
 
 MAX_LSCPU_BYTES = 1 << 20
 
 
 def _completed(
-    environment: Environment, runtimes: list[Runtime], gpus: tuple[identity.Gpu, ...]
+    environment: Environment, runtimes: list[PoolInfo], gpus: tuple[identity.Gpu, ...]
 ) -> Environment:
     return replace(
         environment, runtimes=runtimes, machine=dataclasses.replace(environment.machine, gpus=gpus)
@@ -42,21 +43,21 @@ def elsewhere(sysroot: files.StrPath | None, lscpu: files.StrPath | None) -> Env
 
 def with_installed(environment: Environment) -> tuple[Environment, list[int] | None]:
     """Add what a fresh process has once it imports the installed libraries, and its affinity."""
+    from threadbench._builtin.registry import resolve
     from threadbench._measure.engine import Engine
-    from threadbench._measure.messages import Task, Trouble, Turn
+    from threadbench._measure.messages import MeasureError, Task, Turn
     from threadbench._workloads.jobs import PLAIN_PHASE
-    from threadbench._workloads.target import resolve
 
-    with Engine(resolve("threadbench._workloads.libraries:installed"), None, None) as engine:
+    with Engine(resolve("threadbench._builtin.libraries:installed"), None, None) as engine:
         try:
-            block = engine.block(0, Task({}, PLAIN_PHASE), Turn())
-            runtimes = engine.ask(0, "runtimes")
+            measurement = engine.measure(0, Task({}, PLAIN_PHASE), Turn())
+            runtimes = engine.runner(0).pools()
             gpus = (
-                engine.ask(0, "gpus") if any(each.library == "torch" for each in runtimes) else ()
+                engine.runner(0).gpus() if any(each.library == "torch" for each in runtimes) else ()
             )
-        except Trouble as trouble:
-            raise InputError(f"the installed libraries do not load: {trouble.reason}") from None
-    cpus = next((each["value"] for each in block.observed if each["knob"] == "affinity"), None)
+        except MeasureError as error:
+            raise InputError(f"the installed libraries do not load: {error.reason}") from None
+    cpus = next((each.value for each in measurement.observed if each.knob == "affinity"), None)
     return _completed(environment, runtimes, gpus), cpus
 
 
@@ -68,8 +69,8 @@ def info(
     ``sysroot`` (a copy of ``/sys`` and ``/proc``) or ``lscpu`` (a file with its output) describes
     another machine instead. GPUs are listed once torch has been imported.
     """
-    found = elsewhere(sysroot, lscpu)
-    if found is None:
+    environment = elsewhere(sysroot, lscpu)
+    if environment is None:
         gpus = device.gpus() if "torch" in sys.modules else ()
-        found = _completed(local_environment(), loaded_runtimes(), gpus)
-    return dict(msgspec.json.decode(result_file.encode(found)))
+        environment = _completed(local_environment(), loaded_pools(), gpus)
+    return dict(msgspec.json.decode(result_file.encode(environment)))

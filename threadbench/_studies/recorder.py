@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from itertools import count, takewhile
 from pathlib import Path
@@ -14,22 +14,28 @@ from msgspec.structs import replace
 
 from threadbench._errors import InputError, shown
 from threadbench._machine.identity import Gpu, Machine
-from threadbench._records import files, result_file, stats
+from threadbench._records import files, result_file
 from threadbench._records.environment import local_environment
-from threadbench._records.schema import Document, Row, Runtime
+from threadbench._records.schema import Document, Missing, Row, Trial, Tuning
+from threadbench._records.verdicts import with_corrections
+from threadbench._runtimes.reading import PoolInfo
 
 SET_UP = "set-up"
 
 
 class Recorder:
-    """``out`` is the user's file. Otherwise ``default`` is numbered so that nothing is replaced."""
+    """The one writer of a result.
+
+    ``out`` is the user's file. Otherwise ``default`` is numbered so that nothing is replaced.
+    """
 
     def __init__(
         self, kind: str, out: files.StrPath | None, resume: bool, default: Path | None = None
     ) -> None:
         self.path = None if out is None else Path(out).expanduser()
         self.resumed = self.saved = self.on_cluster = False
-        self._default, self._resume = default, resume
+        self._default = default
+        self._resume = resume
         if resume and not (self.path or default):
             raise InputError("resume needs out, the file that the earlier run was saved in")
         if place := self.path or default:
@@ -41,6 +47,9 @@ class Recorder:
         self._earlier = {path: result_file.read(path) for path in self._candidates()}
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         self.document = Document(kind=kind, created=now, environments={"e1": local_environment()})
+
+    def _change(self, **fields: Any) -> None:
+        self.document = replace(self.document, **fields)
 
     def _candidates(self) -> list[Path]:
         if not self._resume:
@@ -54,15 +63,17 @@ class Recorder:
     def begin(self, request: dict[str, Any]) -> None:
         """State what the run is. With ``resume``, take over the newest earlier run of the same."""
         request = request | {"on": "slurm" if self.on_cluster else None}
-        self.document.request = msgspec.json.decode(msgspec.json.encode(request))
+        self._change(request=msgspec.json.decode(msgspec.json.encode(request)))
         objections = {path: self._objection(old) for path, old in self._earlier.items()}
         for path, objection in objections.items():
             if objection is None:
-                self.path, self.document = path, self._earlier[path]
+                self.path = path
+                self.document = self._earlier[path]
                 self.resumed = self.saved = True
                 if not self.document.complete:
-                    self.document.warnings = []
-                    self.document.rows = [r for r in self.document.rows if r.phase != SET_UP]
+                    self._change(
+                        warnings=[], rows=[r for r in self.document.rows if r.phase != SET_UP]
+                    )
                 return
         for path, objection in objections.items():
             raise InputError(f"cannot resume {path}: {objection}")
@@ -82,33 +93,42 @@ class Recorder:
             return None
         if "e1" not in old.environments:
             return "it does not say where it was measured"
-        then, now = old.environments["e1"], new.environments["e1"]
+        then = old.environments["e1"]
+        now = new.environments["e1"]
         if differences := then.machine.differences(now.machine):
             return f"it was measured on another machine: {', '.join(differences)}"
         # A newer threadbench or kernel may go on. Other libraries or variables change the stock.
-        before, after = then.software | then.env, now.software | now.env
+        before = then.software | then.env
+        after = now.software | now.env
         for name in sorted((before.keys() | after.keys()) - {"threadbench", "os"}):
             if before.get(name) != after.get(name):
                 return f"{name} was {before.get(name, 'unset')}, is {after.get(name, 'unset')}"
         return None
 
-    def describe(self, runtimes: list[Runtime], gpus: tuple[Gpu, ...] = ()) -> None:
+    def describe(self, pools: list[PoolInfo], gpus: tuple[Gpu, ...] = ()) -> None:
         """Add to the environment what only a worker could find out."""
         known = self.document.environments["e1"]
         machine = dataclasses.replace(known.machine, gpus=gpus)
-        self.document.environments["e1"] = replace(known, machine=machine, runtimes=runtimes)
+        here = replace(known, machine=machine, runtimes=pools)
+        self._change(environments=self.document.environments | {"e1": here})
+
+    def in_revisions(self, commits: Sequence[str]) -> None:
+        """Give each side of a comparison an environment, with its own commit."""
+        here = self.document.environments["e1"]
+        own = {f"e{n}": replace(here, commit=commit) for n, commit in enumerate(commits, 1)}
+        self._change(environments=own)
 
     @property
     def machine(self) -> Machine:
         return self.document.environments["e1"].machine
 
     @property
-    def runtimes(self) -> list[Runtime]:
+    def pools(self) -> list[PoolInfo]:
         return self.document.environments["e1"].runtimes
 
     def warn(self, text: str) -> None:
         if text not in self.document.warnings:
-            self.document.warnings.append(text)
+            self._change(warnings=[*self.document.warnings, text])
 
     def new_ids(self) -> Iterator[str]:
         taken = {row.id for row in self.document.rows}
@@ -117,7 +137,35 @@ class Recorder:
     def put(self, rows: Sequence[Row]) -> None:
         """Add rows, or replace those with the same ids, and judge all the rows anew."""
         merged = {row.id: row for row in (*self.document.rows, *rows)}
-        self.document.rows = stats.with_corrections(list(merged.values()))
+        self.put_judged(with_corrections(list(merged.values())))
+
+    def put_judged(self, rows: list[Row]) -> None:
+        """Replace all the rows with these, whose verdicts stand."""
+        self._change(rows=rows)
+
+    def put_trials(self, trials: Sequence[Trial]) -> None:
+        self._change(trials=[*self.document.trials, *trials])
+
+    def put_tuning(self, tuning: Tuning, has_won: Callable[[Trial], bool] | None = None) -> None:
+        trials = self.document.trials
+        marked = [replace(each, winner=has_won(each)) for each in trials] if has_won else trials
+        self._change(tuning=tuning, trials=marked)
+
+    def put_others(self, others: Document) -> None:
+        """Take what other runs measured, such as Slurm's jobs, as all that this one did."""
+        own = self.document
+        self.document = replace(others, kind=own.kind, created=own.created, request=own.request)
+
+    def expect(self, missing: list[Missing]) -> None:
+        """State what is still to be measured."""
+        self._change(missing=missing)
+
+    def finish(self, complete: bool = True) -> None:
+        """The result is complete if the run says so, and nothing is missing."""
+        self._change(complete=complete and not self.document.missing)
+
+    def reopen(self) -> None:
+        self._change(complete=False, warnings=[])
 
     def put_failure(self, workload: str, params: dict[str, Any], reason: str) -> None:
         """Record that the workload broke before it could even name its phases."""

@@ -12,7 +12,8 @@ import msgspec
 
 from threadbench._records import files, profile, result_file
 from threadbench._records.schema import Document
-from threadbench._report.summary import summary
+from threadbench._report import formats
+from threadbench._report.page import Screen
 from threadbench._settings.settings import Settings, from_mapping
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ class Result:
         ``metric`` is ``"time"``, ``"throughput"`` or ``"speedup"``. The default is time above
         and speedup below.
         """
-        from threadbench._report import figure
+        from threadbench._report.plots import figure
 
         return (
             figure.draw(self._document, metric)
@@ -69,12 +70,10 @@ class Result:
 
     def report(self, format: str = "table") -> str:
         """The whole report, as ``"table"``, ``"markdown"``, ``"csv"`` or ``"html"``."""
-        from threadbench._report import formats
-
         return formats.report({"": self._document}, format)
 
     def __repr__(self) -> str:
-        return summary(self._document)
+        return formats.on_screen(self._document, Screen())
 
 
 def document_of(result: Result) -> Document:

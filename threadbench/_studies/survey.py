@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 
+from threadbench._builtin import backends
 from threadbench._errors import InputError
 from threadbench._machine.identity import Gpu
 from threadbench._measure.engine import STOCK_TASK, Engine
 from threadbench._measure.forecast import Params
-from threadbench._measure.messages import BadInput, Task, Trouble
-from threadbench._workloads import backends
-from threadbench._workloads.jobs import Offer
+from threadbench._measure.messages import BadInput, MeasureError, Task, Turn
+from threadbench._measure.turns import Side
+from threadbench._settings.settings import Settings
+from threadbench._studies.recorder import Recorder
+from threadbench._workloads.jobs import JobInfo
 from threadbench._workloads.signature import Signature
+from threadbench._workloads.target import Target
 
 SEARCH_STOCK: Hashable = "search: stock"  # the slot of the worker that answers
 SEARCH_TRIALS: Hashable = "search: trials"
@@ -23,60 +29,92 @@ _ATTEMPTS = 4
 def signature(engine: Engine, about: Task = STOCK_TASK) -> Signature:
     started = time.monotonic()
     try:
-        found: Signature = engine.ask(SEARCH_STOCK, "signature", about=about)
-    except BadInput as trouble:
-        raise InputError(trouble.reason) from None
-    except Trouble as trouble:
-        raise InputError(f"cannot load {engine.target_of(about).name}: {trouble.reason}") from None
-    engine.start_seconds = time.monotonic() - started
-    return found
+        declared = engine.runner(SEARCH_STOCK, about).signature()
+    except BadInput as error:
+        raise InputError(error.reason) from None
+    except MeasureError as error:
+        raise InputError(f"cannot load {engine.target_of(about).name}: {error.reason}") from None
+    engine.patience.start_seconds = time.monotonic() - started
+    return declared
 
 
-def _on_backend(engine: Engine, about: Task, offers: dict[str, Offer]) -> dict[str, Offer]:
+def _on_backend(engine: Engine, about: Task, infos: dict[str, JobInfo]) -> dict[str, JobInfo]:
     backend = engine.backend_of(about)
-    found = {job: own for job, each in offers.items() if (own := backends.adapted(backend, each))}
-    if not found:
+    adapted = {job: own for job, each in infos.items() if (own := backends.adapted(backend, each))}
+    if not adapted:
         raise InputError(
             f"{engine.target_of(about).name} cannot run on {backend}: only a tb.Model can"
         )
-    return found
+    return adapted
 
 
-def offers(
+def job_infos(
     engine: Engine, points: Sequence[Params], about: Task = STOCK_TASK
-) -> tuple[Params, dict[str, Offer]]:
+) -> tuple[Params, dict[str, JobInfo]]:
     """The target's jobs, from the smallest parameters at which its set-up works."""
     first = points[0]
     small = [first | {"batch": _SMALL_BATCH}] if first.get("batch", 0) > _SMALL_BATCH else []
-    trouble = None
+    error = None
     for params in (*small, *points[:_ATTEMPTS], *points[_ATTEMPTS:][-1:]):
         started = time.monotonic()
         try:
-            found: dict[str, Offer] = engine.ask(SEARCH_STOCK, "offers", params, about=about)
-        except Trouble as caught:
+            infos = engine.runner(SEARCH_STOCK, about).jobs(params)
+        except MeasureError as caught:
             if isinstance(caught, BadInput) and params is first:
                 raise InputError(caught.reason) from None
-            trouble = trouble if trouble and params is not first else caught
+            error = error if error and params is not first else caught
         else:
-            engine.start_seconds += time.monotonic() - started
-            return params, _on_backend(engine, about, found)
-    assert trouble is not None
-    raise trouble
+            engine.patience.start_seconds += time.monotonic() - started
+            return params, _on_backend(engine, about, infos)
+    assert error is not None
+    raise error
 
 
 def gpus(
-    engine: Engine, asked: Sequence[str], jobs: Mapping[str, Offer], about: Task = STOCK_TASK
+    engine: Engine, asked: Sequence[str], jobs: Mapping[str, JobInfo], about: Task = STOCK_TASK
 ) -> tuple[Gpu, ...] | None:
     """The GPUs, or None if the target cannot use one. It must be able to use those ``asked``."""
-    if not all(offer.on_gpu for offer in jobs.values()):
+    if not all(info.on_gpu for info in jobs.values()):
         if asked:
             raise InputError(
                 f"{engine.target_of(about).name} cannot run on {asked[0]}:"
                 " give it a parameter named device, or return a tb.Model"
             )
         return None
-    found: tuple[Gpu, ...] = engine.ask(SEARCH_STOCK, "gpus", about=about)
+    visible = engine.runner(SEARCH_STOCK, about).gpus()
     for name in asked:
-        if int(name.partition(":")[2] or 0) >= len(found):
-            raise InputError(f"device {name} is not there: torch sees {len(found) or 'no'} GPU")
-    return found
+        if int(name.partition(":")[2] or 0) >= len(visible):
+            raise InputError(f"device {name} is not there: torch sees {len(visible) or 'no'} GPU")
+    return visible
+
+
+class PoolSurvey:
+    """Records the pools of several targets, each before it is first timed."""
+
+    def __init__(self, engine: Engine, recorder: Recorder) -> None:
+        self._engine = engine
+        self._recorder = recorder
+        self._have_run: set[Target] = set()
+        self._pools = {each.library: each for each in recorder.pools}
+
+    def note(self, task: Task) -> None:
+        """Record what the runner that surveyed a target has loaded."""
+        gpus = self._recorder.machine.gpus
+        with contextlib.suppress(MeasureError):
+            runner = self._engine.runner(SEARCH_STOCK, task)
+            self._pools = {each.library: each for each in runner.pools()} | self._pools
+            if task.device != "cpu":
+                gpus = runner.gpus()
+        self._recorder.describe(list(self._pools.values()), gpus)
+
+    def run_once(self, sides: Sequence[Side]) -> None:
+        """A command shows its pools only by running, which also warms the caches for it."""
+        for side in sides:
+            target = self._engine.target_of(side.task)
+            if side.error or target in self._have_run or self._engine.is_resident(side.task):
+                continue
+            self._have_run.add(target)
+            stock = replace(side.task, settings=Settings())
+            with contextlib.suppress(MeasureError):  # its row will meet the same, and say so
+                self._engine.measure(SEARCH_STOCK, stock, Turn())
+            self.note(stock)

@@ -1,1 +1,1 @@
-"""What can be measured: built-in models, and users' functions and commands."""
+"""What a target is: a function, a workload, a Model or a command."""

@@ -14,6 +14,8 @@ _INSTALLED = {"site-packages", "dist-packages"}
 
 @dataclass(frozen=True)
 class Checkout:
+    """One revision's files."""
+
     name: str  # as the user wrote it
     commit: str
     repository: Path  # the user's own tree
@@ -37,6 +39,14 @@ class Checkout:
             return path
         real = Path(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
         return str(self.tree / real.relative_to(self.repository)) if self._is_users(real) else path
+
+    def moved_argument(self, word: str) -> str:
+        if os.path.isabs(word):
+            there = self.moved(word)
+            return there if os.path.lexists(there) else word
+        # What git does not track, such as data or an environment, is the user's on both sides.
+        untracked = os.path.lexists(word) and not os.path.lexists(self.folder / word)
+        return os.path.abspath(word) if untracked and ("/" in word or "." in word) else word
 
     def _roots(self) -> list[Path]:
         return [each for each in (self.tree, self.tree / "src") if each.is_dir()]
@@ -65,7 +75,8 @@ class Checkout:
             each.parent.name for root in self._roots() for each in root.glob("*/__init__.py")
         }
         for name, file in origins:
-            top, path = name.partition(".")[0], Path(file)
+            top = name.partition(".")[0]
+            path = Path(file)
             if top.lstrip("_").startswith("threadbench") or top == "sitecustomize":
                 continue  # what does the measuring is the same on both sides
             shadowed = top in packages - sys.stdlib_module_names

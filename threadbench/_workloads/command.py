@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Mapping, Sequence
-from typing import Any
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from threadbench._errors import InputError, shown
+from threadbench._workloads.checkout import Checkout
+from threadbench._workloads.target import Target
 
 _SECRET = (
     r"[\w.-]*(?:passw(?:or)?d|secret|credentials?|token(?!s|iz)|(?:api|access|private)[_-]?key"
@@ -26,34 +30,47 @@ MASK = "***"
 
 def masked(argv: Sequence[str]) -> list[str]:
     """The arguments with whatever looks like a secret hidden, and very long ones cut."""
-    found = []
+    words = []
     for before, word in zip(("", *argv), argv, strict=False):
         word = word if len(word) <= _LONGEST_SHOWN else word[:_LONGEST_SHOWN] + "..."
         for pattern in _SECRET_TEXTS:
             word = re.sub(pattern, rf"\g<1>{MASK}", word, flags=re.IGNORECASE)
         follows_flag = re.fullmatch(_SECRET_FLAG, before[:200]) and not word.startswith("--")
-        found.append(MASK if follows_flag else word)
-    return found
+        words.append(MASK if follows_flag else word)
+    return words
 
 
-def resolve_command(argv: Sequence[str]) -> tuple[str, tuple[str, ...]]:
-    """The command's name in results, and its arguments."""
-    import shutil
+@dataclass(frozen=True)
+class Command(Target):
+    """A program with its arguments. One call is one whole run of it."""
 
-    if shutil.which(argv[0]) is None:
-        hint = ""
-        if argv[0].endswith(".py"):
-            hint = f": did you mean python {argv[0]}?"
-        elif " " in argv[0] or "=" in argv[0]:
-            hint = ": give the program and each argument as a word of its own, or use sh -c or env"
-        raise InputError(f"command {shown(masked(argv)[0])} was not found{hint}")
-    return shlex.join(masked(argv)), tuple(argv)
+    argv: tuple[str, ...]
 
+    @classmethod
+    def of(cls, argv: Sequence[str]) -> Command:
+        if shutil.which(argv[0]) is None:
+            hint = ""
+            if argv[0].endswith(".py"):
+                hint = f": did you mean python {argv[0]}?"
+            elif " " in argv[0] or "=" in argv[0]:
+                hint = (
+                    ": give the program and each argument as a word of its own, or use sh -c or env"
+                )
+            raise InputError(f"command {shown(masked(argv)[0])} was not found{hint}")
+        return cls(shlex.join(masked(argv)), tuple(argv))
 
-def placeholders(argv: Sequence[str]) -> list[str]:
-    return list(dict.fromkeys(re.findall(r"\{([A-Za-z_]\w*)\}", " ".join(argv))))
+    @property
+    def placeholders(self) -> list[str]:
+        return list(dict.fromkeys(re.findall(r"\{([A-Za-z_]\w*)\}", " ".join(self.argv))))
 
+    @property
+    def words(self) -> Sequence[str]:
+        return self.argv
 
-def filled(argv: Sequence[str], values: Mapping[str, Any]) -> list[str]:
-    """The arguments with each ``{name}`` in ``values`` replaced. Other braces stay as they are."""
-    return [re.sub(r"\{(\w+)\}", lambda m: str(values.get(m[1], m[0])), word) for word in argv]
+    @property
+    def _stem(self) -> str:
+        scripts = [word for word in self.argv if word.endswith((".py", ".sh"))]
+        return Path((scripts or self.argv)[0]).stem
+
+    def in_checkout(self, checkout: Checkout) -> Target:
+        return replace(self, argv=tuple(map(checkout.moved_argument, self.argv)), checkout=checkout)

@@ -6,11 +6,11 @@ from typing import Any
 
 from threadbench._machine import memory
 from threadbench._machine.identity import Gpu
-from threadbench._runtimes.observe import reading
+from threadbench._runtimes.reading import Reading
 
 
 class Device:
-    """The CPU."""
+    """Where a job runs. As it stands, the CPU."""
 
     name = "cpu"
 
@@ -26,15 +26,18 @@ class Device:
     def release(self) -> None:
         memory.trim()
 
-    def observe(self) -> list[dict[str, Any]]:
+    def observe(self) -> list[Reading]:
         return []
 
 
 class Cuda(Device):
+    """A GPU, whose work is queued."""
+
     def __init__(self, name: str) -> None:
         import torch
 
-        self.name, self._torch = name, torch
+        self.name = name
+        self._torch = torch
 
     def wait(self) -> None:
         self._torch.cuda.synchronize(self.name)
@@ -49,14 +52,15 @@ class Cuda(Device):
     def release(self) -> None:
         self._torch.cuda.empty_cache()
 
-    def observe(self) -> list[dict[str, Any]]:
+    def observe(self) -> list[Reading]:
         # The older allow_tf32 flags raise once a program has used these newer ones.
         backends: Any = self._torch.backends
-        matmul, conv = backends.cuda.matmul.fp32_precision, backends.cudnn.conv.fp32_precision
+        matmul = backends.cuda.matmul.fp32_precision
+        conv = backends.cudnn.conv.fp32_precision
         return [
-            reading("cublas", "tf32", matmul == "tf32"),
-            reading("cudnn", "tf32", conv == "tf32"),
-            reading("cudnn", "benchmark", bool(backends.cudnn.benchmark)),
+            Reading("cublas", "tf32", matmul == "tf32"),
+            Reading("cudnn", "tf32", conv == "tf32"),
+            Reading("cudnn", "benchmark", bool(backends.cudnn.benchmark)),
         ]
 
 
@@ -70,5 +74,5 @@ def gpus() -> tuple[Gpu, ...]:
 
     if not torch.cuda.is_available():
         return ()
-    found = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
-    return tuple(Gpu(each.name, each.total_memory) for each in found)
+    devices = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
+    return tuple(Gpu(each.name, each.total_memory) for each in devices)

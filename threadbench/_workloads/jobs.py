@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any
 
-from threadbench._errors import InputError, Unsupported, shown
-from threadbench._records.schema import Metric, Runtime
+from threadbench._errors import Unsupported
+from threadbench._records.schema import Metric
+from threadbench._runtimes.reading import PoolInfo, Reading
 from threadbench._settings.settings import Settings, values
-from threadbench._workloads.api import Phase, is_workload
+from threadbench._workloads.api import Phase
 from threadbench._workloads.device import Device
-from threadbench._workloads.model import Model
 
 PLAIN_PHASE = "run"
 
 
 @dataclass(frozen=True)
-class Offer:
+class JobInfo:
     """What a job is, for the process that plans the run."""
 
     phases: tuple[str, ...]
@@ -42,8 +41,10 @@ class Offer:
 
 
 class Job(ABC):
+    """One call that can be timed again and again, for one or more phases."""
+
     @abstractmethod
-    def offer(self) -> Offer: ...
+    def info(self) -> JobInfo: ...
 
     @abstractmethod
     def work(self) -> dict[str, tuple[float | None, ...]]:
@@ -58,7 +59,7 @@ class Job(ABC):
         self.device = device
         yield
 
-    def observe(self) -> list[dict[str, Any]]:
+    def observe(self) -> list[Reading]:
         return []
 
     def prime(self) -> None:  # noqa: B027  (most jobs have nothing to do)
@@ -74,26 +75,31 @@ class Job(ABC):
     def on_backend(self, name: str) -> Job:
         raise Unsupported(f"only a tb.Model runs on {name}")
 
-    def runtimes(self) -> list[Runtime]:
+    def pools(self) -> list[PoolInfo]:
         """Its backend's own pools, once it has run."""
         return []
 
 
 class PhaseJob(Job):
-    def __init__(self, name: str, phase: Phase) -> None:
-        self.name, self.phase = name, phase
+    """A user's function or Phase."""
 
-    def offer(self) -> Offer:
-        return Offer((self.name,))
+    def __init__(self, name: str, phase: Phase) -> None:
+        self.name = name
+        self.phase = phase
+
+    def info(self) -> JobInfo:
+        return JobInfo((self.name,))
 
     def work(self) -> dict[str, tuple[float | None, ...]]:
         return {self.name: (self.phase.items, self.phase.flops, self.phase.bytes)}
 
-    def observe(self) -> list[dict[str, Any]]:
+    def observe(self) -> list[Reading]:
         return list(getattr(self.phase, "observe", list)())
 
     def time(self, loops: int) -> tuple[float, ...]:
-        run, setup, total = self.phase.run, self.phase.setup, 0.0
+        run = self.phase.run
+        setup = self.phase.setup
+        total = 0.0
         for calls in [1] * loops if setup else [loops]:
             if setup:
                 setup()
@@ -104,42 +110,3 @@ class PhaseJob(Job):
             self.device.wait()
             total += perf_counter() - started
         return (total / loops,)
-
-
-def _phase(name: object, made: object) -> PhaseJob:
-    if not isinstance(name, str) or not (isinstance(made, Phase) or callable(made)):
-        raise InputError(
-            "a workload returns a tb.Model, a function, a tb.Phase, or a dict of the last two"
-            f" by name; this one gave {shown(made)}"
-        )
-    return PhaseJob(name, made if isinstance(made, Phase) else Phase(made))
-
-
-def _timed_itself(call: Callable[[], object]) -> Phase:
-    import inspect
-
-    def run() -> None:
-        returned = call()
-        if isinstance(returned, Model | Phase):
-            raise InputError("the function returns a workload: mark it with @tb.workload")
-
-    function = getattr(call, "func", call)
-    if inspect.iscoroutinefunction(function) or inspect.isgeneratorfunction(function):
-        raise InputError(
-            "calling a coroutine or generator does no work: wrap it in a function that does"
-        )
-    return Phase(run)
-
-
-def build(function: Callable[..., Any], arguments: Mapping[str, Any]) -> dict[str, Job]:
-    """Run a workload's set-up. A function that is not marked as one is itself what is timed."""
-    call = functools.partial(function, **arguments)
-    made = call() if is_workload(function) else _timed_itself(call)
-    if isinstance(made, Model):
-        from threadbench._workloads.model_jobs import model_jobs
-
-        return model_jobs(made)
-    if isinstance(made, Job):
-        return {made.offer().phases[-1]: made}
-    phases = made if isinstance(made, dict) and made else {PLAIN_PHASE: made}
-    return {name: _phase(name, phase) for name, phase in phases.items()}

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from threadbench._runtimes.scope import live
+from threadbench._scopes.live import live
 from threadbench._settings.settings import Settings
+from threadbench._workloads.model_parts import ModelParts
 
 if TYPE_CHECKING:
     import torch
 
 
 @dataclass(frozen=True, eq=False)
-class Model:
+class Model(ModelParts):
     """A module, one batch for it, and a function from its output to a scalar loss.
 
     ``inputs`` is a tensor, a tuple of arguments or a dict of keyword arguments. Without a ``loss``
@@ -22,13 +22,6 @@ class Model:
     depends on that sample alone, and that the loss is a sum or mean of a term for each: only then
     is the batch ever split. ``flops`` counts one forward pass over the whole batch.
     """
-
-    module: torch.nn.Module
-    inputs: Any
-    loss: Callable[[Any], torch.Tensor] | None = None
-    _: KW_ONLY
-    independent_samples: bool = False
-    flops: float | None = None
 
     def forward(self, settings: Settings | None = None) -> Any:
         """The output in inference, under the live and workload knobs of ``settings``."""

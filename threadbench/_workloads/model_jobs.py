@@ -6,7 +6,6 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
-from importlib import import_module
 from itertools import chain
 from time import perf_counter
 from typing import Any
@@ -19,25 +18,19 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map_only
 
 from threadbench._errors import InputError, Unsupported
-from threadbench._model_knobs import router
-from threadbench._settings.settings import Settings
-from threadbench._workloads.backends import BACKENDS
+from threadbench._model_knobs.applied import ModelKnobs, offered
+from threadbench._runtimes.reading import Reading
+from threadbench._settings.settings import Settings, values
 from threadbench._workloads.device import Device
-from threadbench._workloads.jobs import Job, Offer
+from threadbench._workloads.jobs import Job, JobInfo
 from threadbench._workloads.model import Model
-from threadbench._workloads.passes import (
-    Passes,
-    batch_size,
-    evaluating,
-    lay_out,
-    tensors,
-    why_not_split,
-)
+from threadbench._workloads.passes import Passes, batch_size, evaluating, tensors, why_not_split
 from threadbench.kernels import _kept
 
 # How many tensors the size of the largest activation are alive at the peak: a layer's input and
 # output with oneDNN's reordered copy in inference, and two gradients beside all that is saved.
-_LIVE_IN_INFERENCE, _LIVE_IN_TRAINING = 3, 2
+_LIVE_IN_INFERENCE = 3
+_LIVE_IN_TRAINING = 2
 
 
 class _OnDevice(TorchFunctionMode):
@@ -59,7 +52,8 @@ class _OnDevice(TorchFunctionMode):
 
 
 def on_device(model: Model, device: str) -> Model:
-    mode, loss = _OnDevice(device), model.loss
+    mode = _OnDevice(device)
+    loss = model.loss
 
     def moved_loss(output: Any) -> Tensor:
         assert loss is not None
@@ -76,20 +70,20 @@ def _gpu_group() -> Any:
 
 
 class ModelJob(Job):
+    """A Model's forward pass, or its training step, on eager torch."""
+
     def __init__(self, model: Model, training: bool) -> None:
-        self.model, self.training = model, training
+        self.model = model
+        self.training = training
         self.phases = ("backward", "step") if training else ("forward",)
 
-    def offer(self) -> Offer:
-        module, batch = self.model.module, batch_size(self.model)
-        knobs = self._routed_knobs()
-        kinds = (torch.nn.Conv2d, torch.nn.Conv3d)
-        if any(isinstance(layer, kinds) for layer in module.modules()):
-            knobs["memory_format"] = ("contiguous", "channels_last")
+    def info(self) -> JobInfo:
+        batch = batch_size(self.model)
+        knobs = offered(self.model.module, self._probe, self.training)
         if why_not_split(self.model, self.training) is None:
             knobs |= {"workers": (), "micro_batch": ()}
         inputs = sum(tensor.nbytes for tensor in tensors(self.model.inputs))
-        return Offer(
+        return JobInfo(
             self.phases,
             knobs,
             on_gpu=True,
@@ -99,23 +93,11 @@ class ModelJob(Job):
             ignores=() if self.training else ("ranks",),
         )
 
-    def _routed_knobs(self) -> dict[str, tuple[Any, ...]]:
-        """The values of conv, linear and fuse that can act, from a pass under them."""
-        for settings in router.SURVEYS:
-            passes = Passes(self.model, settings, training=False)
-            with (
-                contextlib.suppress(Exception),  # a model that cannot bear them still runs as stock
-                contextlib.nullcontext() if self.training else evaluating(self.model.module),
-            ):
-                passes.forward()
-                _kept.forget()
-                return passes.tally.offered(self.training)
-        return {}
-
-    def on_backend(self, name: str) -> Job:
-        home = import_module(f"threadbench._workloads.backends.{BACKENDS[name].home}")
-        job: Job = home.job(self.model, self.training)
-        return job
+    def _probe(self, knobs: ModelKnobs) -> None:
+        passes = Passes(self.model, Settings(), training=False)
+        passes.knobs = knobs
+        with contextlib.nullcontext() if self.training else evaluating(self.model.module):
+            passes.forward()
 
     def _wrapped(self, model: Model, settings: Settings, device: Device) -> Model:
         """The model as it is called. With ranks, its gradients are averaged over them."""
@@ -125,8 +107,7 @@ class ModelJob(Job):
             raise Unsupported(
                 "a rank's batch is not split further: leave out workers and micro_batch"
             )
-        if settings.memory_format:  # its buckets of gradients take the weights' layout as it is now
-            lay_out(model.module, settings.memory_format)
+        ModelKnobs(values(settings)).convert(model.module)  # its buckets take the weights' layout
         group = None if device.name == "cpu" else _gpu_group()
         return replace(model, module=DistributedDataParallel(model.module, process_group=group))
 
@@ -191,7 +172,9 @@ class ModelJob(Job):
             self._passes.pack_weights()
 
     def time(self, loops: int) -> tuple[float, ...]:
-        passes, backward, whole = self._passes, 0.0, 0.0
+        passes = self._passes
+        backward = 0.0
+        whole = 0.0
         for _ in range(loops):
             if self.training:
                 passes.model.module.zero_grad()
@@ -203,7 +186,7 @@ class ModelJob(Job):
             backward += passes.backward_seconds
         return (backward / loops, whole / loops) if self.training else (whole / loops,)
 
-    def observe(self) -> list[dict[str, Any]]:
+    def observe(self) -> list[Reading]:
         return self._passes.observe()
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator
-from itertools import chain, pairwise
+from itertools import pairwise
 from time import perf_counter
 from typing import Any
 
@@ -13,23 +13,19 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from threadbench._errors import InputError
-from threadbench._model_knobs import router
-from threadbench._model_knobs.eligibility import is_float32, is_unobserved
-from threadbench._runtimes.observe import reading
-from threadbench._runtimes.parallel import Allowance, fan_out
-from threadbench._settings.knobs import POOL_KNOBS
-from threadbench._settings.settings import Settings
-from threadbench._workloads.model import Model
-from threadbench.kernels._native import library, pixels
-
-_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+from threadbench._model_knobs.applied import ModelKnobs
+from threadbench._runtimes.reading import Reading
+from threadbench._scopes.parallel import Allowance, fan_out
+from threadbench._settings.catalogue import POOL_KNOBS
+from threadbench._settings.settings import Settings, values
+from threadbench._workloads.model_parts import ModelParts
 
 
 def tensors(tree: Any) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
 
 
-def batch_size(model: Model) -> int:
+def batch_size(model: ModelParts) -> int:
     return next((len(tensor) for tensor in tensors(model.inputs) if tensor.dim()), 1)
 
 
@@ -39,7 +35,7 @@ def call(module: torch.nn.Module, inputs: Any) -> Any:
     return module(*inputs) if isinstance(inputs, tuple) else module(inputs)
 
 
-def why_not_split(model: Model, training: bool) -> str | None:
+def why_not_split(model: ModelParts, training: bool) -> str | None:
     if not model.independent_samples:
         return "the Model does not say independent_samples=True"
     for layer in model.module.modules():
@@ -63,26 +59,6 @@ def evaluating(module: torch.nn.Module) -> Iterator[None]:
             layer.training = training
 
 
-def _laid_out(tensor: Tensor, name: str) -> Tensor:
-    if tensor.dim() not in _CHANNELS_LAST:
-        return tensor
-    layout = _CHANNELS_LAST[tensor.dim()] if name == "channels_last" else torch.contiguous_format
-    return tensor.contiguous(memory_format=layout)
-
-
-def _can_be_interleaved(tensor: Tensor) -> bool:
-    """By the compiled kernel, which is several times quicker than torch's copy."""
-    is_data = is_float32(tensor) and not tensor.requires_grad
-    return is_data and tensor.dim() == 4 and library.is_available() and is_unobserved()
-
-
-def lay_out(module: torch.nn.Module, name: str) -> None:
-    for layer in module.modules():
-        for tensor in chain(layer._parameters.values(), layer._buffers.values()):
-            if tensor is not None and _laid_out(tensor, name) is not tensor:
-                tensor.data = _laid_out(tensor.data, name)
-
-
 def _even_slices(whole: slice, parts: int) -> list[slice]:
     length = whole.stop - whole.start
     edges = [whole.start + length * part // parts for part in range(parts + 1)]
@@ -99,12 +75,13 @@ def _joined(outputs: list[Any]) -> Any:
 class Passes:
     """Runs a batch as a series of micro-batches, each split among the workers."""
 
-    def __init__(self, model: Model, settings: Settings, training: bool) -> None:
-        self.model, self.settings = model, settings
+    def __init__(self, model: ModelParts, settings: Settings, training: bool) -> None:
+        self.model = model
+        self.settings = settings
         self.batch = batch_size(model)
         self.backward_seconds = 0.0
         self.wait: Callable[[], object] = lambda: None  # for a device to finish its queue
-        self.tally = router.Tally()
+        self.knobs = ModelKnobs(values(settings))
         micro = _even_slices(
             slice(0, self.batch), -(-self.batch // (settings.micro_batch or 2**62))
         )
@@ -114,8 +91,7 @@ class Passes:
             raise InputError(f"the batch cannot be split, because {reason}")
         if training and model.loss is None:
             raise InputError("the Model has no loss, so it has no backward pass")
-        if settings.memory_format:
-            lay_out(model.module, settings.memory_format)
+        self.knobs.convert(model.module)
 
     def _map(self, function: Callable[[Any], Any], parts: list[Any]) -> list[Any]:
         if len(parts) == 1:
@@ -126,21 +102,12 @@ class Passes:
         return fan_out(function, parts, len(parts), Allowance(counts, each))
 
     def output(self, part: slice) -> Any:
-        def prepare(tensor: Tensor) -> Tensor:
-            if self._split and tensor.dim() and len(tensor) == self.batch:
-                tensor = tensor[part]
-            layout = self.settings.memory_format
-            if layout == "channels_last" and _can_be_interleaved(tensor):
-                return pixels.channels_last(tensor)
-            return _laid_out(tensor, layout) if layout else tensor
+        def cut(tensor: Tensor) -> Tensor:
+            return tensor[part] if tensor.dim() and len(tensor) == self.batch else tensor
 
         inputs = self.model.inputs
-        if self._split or self.settings.memory_format:
-            is_one = isinstance(inputs, Tensor)
-            inputs = prepare(inputs) if is_one else tree_map_only(Tensor, prepare, inputs)
-        if not router.has_work(self.settings):
-            return call(self.model.module, inputs)
-        with router.Router(self.settings, self.tally):
+        inputs = self.knobs.feed(tree_map_only(Tensor, cut, inputs) if self._split else inputs)
+        with self.knobs.routing():
             return call(self.model.module, inputs)
 
     def _loss(self, output: Any, part: slice) -> Tensor:
@@ -175,7 +142,8 @@ class Passes:
             loss = self._loss(output, part)
             return tree_map_only(Tensor, Tensor.detach, output) if self._split else None, loss
 
-        outputs, self.backward_seconds = [], 0.0
+        outputs = []
+        self.backward_seconds = 0.0
         for parts in self._rounds:
             with torch.enable_grad():
                 done = self._map(output_and_loss, parts)
@@ -188,20 +156,13 @@ class Passes:
         assert self.model.loss is not None
         return (self.model.loss(_joined(outputs)) if self._split else done[0][1]).detach()
 
-    def observe(self) -> list[dict[str, Any]]:
+    def observe(self) -> list[Reading]:
         """The workload knobs as they took effect in the passes so far."""
-        settings, found = self.settings, {}
-        if settings.memory_format:
-            images = [w for w in self.model.module.parameters() if w.dim() in _CHANNELS_LAST]
-            held = all(_laid_out(weight, settings.memory_format) is weight for weight in images)
-            found["memory_format"] = settings.memory_format if held else "mixed"
-        found |= self.tally.read_back(settings)
-        readings = [reading("model", knob, value) for knob, value in found.items()]
-        if self.tally.engines:
-            readings.append(reading("threadbench", "kernels", library.what_ran(self.tally.engines)))
+        settings = self.settings
+        readings = self.knobs.read_back(self.model.module)
         if settings.workers:
-            readings.append(reading("model", "workers", max(map(len, self._rounds))))
+            readings.append(Reading("model", "workers", max(map(len, self._rounds))))
         if settings.micro_batch:
             largest = max(parts[-1].stop - parts[0].start for parts in self._rounds)
-            readings.append(reading("model", "micro_batch", largest))
+            readings.append(Reading("model", "micro_batch", largest))
         return readings

@@ -10,7 +10,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from threadbench._errors import InputError, shown, unknown
-from threadbench._settings.knobs import KNOBS, RESERVED, Switch, count
+from threadbench._settings.catalogue import KNOBS, RESERVED
+from threadbench._settings.values import count, switch
 
 F = TypeVar("F", bound=Callable[..., Any])
 _CHOICES = "__threadbench_choices__"
@@ -34,6 +35,8 @@ def check_batch(value: Any) -> int:
 
 @dataclass(frozen=True)
 class Parameter:
+    """What is known of one of a workload's parameters."""
+
     kind: str | None = None  # a key of _SCALARS, if known
     default: Any = None  # if it is a scalar
     required: bool = False
@@ -42,8 +45,10 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Signature:
+    """A target's parameters, and the knobs that it takes as parameters."""
+
     parameters: dict[str, Parameter] = field(default_factory=dict)
-    offers: tuple[str, ...] = ()  # "device" and the workload knobs that it takes as parameters
+    offered: tuple[str, ...] = ()  # "device" and the workload knobs that it takes as parameters
     takes_any: bool = False
 
     def leaves_to_knob(self, name: str) -> bool:
@@ -79,7 +84,7 @@ def _from_text(name: str, text: str, kind: str | None) -> Any:
     if kind == "str":
         return text
     if kind == "bool" or (kind is None and text in ("True", "False", "true", "false")):
-        return Switch(name, "workload", "").parse(text)
+        return switch(name, text)
     for convert in (int, float) if kind is None else (_SCALARS[kind],):
         with contextlib.suppress(ValueError):
             return convert(text)
@@ -112,11 +117,11 @@ def signature_of(function: Callable[..., Any]) -> Signature:
             raise InputError(
                 f"parameter {name} has the name of a knob, which is reserved: rename it"
             )
-    offers = tuple(name for name in named if name in RESERVED or name == "device")
-    for name in offers:
+    offered = tuple(name for name in named if name in RESERVED or name == "device")
+    for name in offered:
         if name != "device" and named[name].default is named[name].empty:
             raise InputError(f"parameter {name} offers a knob, so it needs a default for stock")
-    parameters = {name: _parameter(each) for name, each in named.items() if name not in offers}
+    parameters = {name: _parameter(each) for name, each in named.items() if name not in offered}
     for name, choices in getattr(function, _CHOICES, {}).items():
         parameters[name] = replace(parameters[name], choices=tuple(choices))
-    return Signature(parameters, offers, any(p.kind is p.VAR_KEYWORD for p in declared))
+    return Signature(parameters, offered, any(p.kind is p.VAR_KEYWORD for p in declared))

@@ -4,8 +4,8 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from threadbench.kernels._conv import conv, conv_backward_data, conv_backward_filter
-    from threadbench.kernels._gemm import batched_gemm
+    from ._conv import conv, conv_backward_data, conv_backward_filter
+    from ._gemm import batched_gemm
 del TYPE_CHECKING
 
 __all__ = ["batched_gemm", "conv", "conv_backward_data", "conv_backward_filter"]

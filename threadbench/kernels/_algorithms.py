@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
-from threadbench.kernels._native import library, plans
-from threadbench.kernels._shape import Shape
+from ._native import library, plans
+from ._shape import Shape
 
 Engine = Literal["torch", "oneDNN", "compiled", "NumPy"]
 WINOGRAD_NEEDS = "float32, a 3x3 kernel, padding 0 or 1, and no stride, dilation or groups"
@@ -37,11 +37,11 @@ class Algorithm:
 
     @cached_property
     def passes(self) -> Any:
-        return pkgutil.resolve_name(f"threadbench.kernels.{self.arrays}")
+        return pkgutil.resolve_name(f"{__package__}.{self.arrays}")
 
     @cached_property
     def convolve(self) -> Any:
-        return pkgutil.resolve_name(f"threadbench.kernels.{self.tensors}")
+        return pkgutil.resolve_name(f"{__package__}.{self.tensors}")
 
 
 def _stock_serves(shape: Shape, dtype: str) -> bool:

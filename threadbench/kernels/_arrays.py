@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from threadbench._errors import InputError
+from .._errors import InputError
 
 Array = NDArray[Any]
 _LINE_BYTES = 64
@@ -39,20 +39,21 @@ def _array(name: str, value: Any) -> Array:
 
 def arrays(**named: Any) -> list[Array]:
     """The values as arrays of one dtype, sharing their memory."""
-    found = [_array(name, value) for name, value in named.items()]
-    if any(each.dtype != found[0].dtype for each in found):
+    converted = [_array(name, value) for name, value in named.items()]
+    if any(each.dtype != converted[0].dtype for each in converted):
         kinds = ", ".join(
-            f"{name} is {each.dtype}" for name, each in zip(named, found, strict=True)
+            f"{name} is {each.dtype}" for name, each in zip(named, converted, strict=True)
         )
         raise TypeError(f"the dtypes must be the same: {kinds}")
-    return found
+    return converted
 
 
 class _Writable:
     """A read-only array's memory without the flag that torch warns about. It is only read."""
 
     def __init__(self, array: Array) -> None:
-        self._array, interface = array, array.__array_interface__
+        self._array = array
+        interface = array.__array_interface__
         self.__array_interface__ = interface | {"data": (interface["data"][0], False)}
 
 

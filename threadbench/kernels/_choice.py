@@ -8,16 +8,14 @@ from statistics import median
 from time import perf_counter
 from typing import Any, TypeVar
 
-from threadbench._runtimes.rest import let_pools_rest
-from threadbench._runtimes.stack import own_stack
-from threadbench.kernels import _threads
+from .._scopes.rest import let_pools_rest
+from .._scopes.stack import own_stack
+from .._scopes.step_tuner import EqualSteps, StepTuner
+from . import _threads
 
 MAX_REMEMBERED = 4096
 _SECONDS_EACH = 0.03
 _CALLS = 4  # at least, since the first pays for set-up and the second may for memory
-_LONG_CALL = 0.3  # beside this the set-up is small, and one call is enough
-_MARGIN = 1.07
-_CLOSE = 1.4
 _HOPELESS = 2.0
 
 Name = TypeVar("Name", bound=Hashable)
@@ -32,23 +30,23 @@ def _typical_call(call: Callable[[], object], to_beat: float) -> float:
         started = perf_counter()
         call()
         times.append(perf_counter() - started)
-        if min(times) > _LONG_CALL or (len(times) > 1 and min(times) > _HOPELESS * to_beat):
+        if min(times) > EqualSteps.LONG_STEP or (
+            len(times) > 1 and min(times) > _HOPELESS * to_beat
+        ):
             return min(times)
     return median(times[1:])
 
 
 def _race(calls: Mapping[Name, Callable[[], object]]) -> Name:
-    """Close rivals are timed a second time. The first, which is torch's own, has to be beaten."""
-    seconds: dict[Name, float] = {}
-    for name, call in calls.items():
-        seconds[name] = _typical_call(call, min(seconds.values(), default=math.inf))
-    best = min(seconds.values())
-    close = [name for name in calls if seconds[name] < _CLOSE * best]
-    if len(close) > 1 and best < _LONG_CALL:
-        for name in close:
-            seconds[name] = math.sqrt(seconds[name] * _typical_call(calls[name], best))
-    seconds[next(iter(calls))] /= _MARGIN
-    return min(close, key=seconds.__getitem__)
+    """The first, which is torch's own, has to be beaten."""
+    names = list(calls)
+    tuner = StepTuner(len(names), EqualSteps())
+    best = math.inf
+    while tuner.winner is None:
+        seconds = _typical_call(calls[names[tuner.current]], best)
+        best = min(best, seconds)
+        tuner.note(seconds)
+    return names[tuner.winner]
 
 
 def fastest(

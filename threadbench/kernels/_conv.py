@@ -8,12 +8,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from threadbench._errors import InputError, unknown
-from threadbench.kernels import _algorithms, _choice, _shape, _tiled
-from threadbench.kernels._algorithms import Algorithm
-from threadbench.kernels._arrays import Array, arrays, like
-from threadbench.kernels._shape import Shape
-from threadbench.kernels._threads import Spread, last_run
+from .._errors import InputError, unknown
+from . import _algorithms, _choice, _shape, _tiled
+from ._algorithms import Algorithm
+from ._arrays import Array, arrays, like
+from ._shape import Shape
+from ._threads import Spread, last_run
 
 A = TypeVar("A")
 PerAxis = int | Sequence[int]
@@ -50,7 +50,8 @@ def _run(
         algorithm = "im2col"
     if not (shape.multiply_adds and all(shape.input)):
         sizes = {"forward": shape.output, "backward_data": shape.input}.get(step, shape.weight)
-        result, bias = np.zeros(sizes, operands[0].dtype), operands[2:] and operands[2]
+        result = np.zeros(sizes, operands[0].dtype)
+        bias = operands[2:] and operands[2]
         return (
             result + bias.reshape(-1, *[1] * len(shape.kernel))
             if isinstance(bias, np.ndarray)
@@ -109,10 +110,8 @@ def conv(
     if isinstance(padding, str) and padding == "same" and x.ndim == filters.ndim > 2:
         total = _shape.same_padding(filters.shape, dilation)
         if any(each % 2 for each in total) and np.max(stride) == 1:  # torch puts the odd one last
-            x, padding = (
-                np.pad(x, [(0, 0), (0, 0), *((0, each % 2) for each in total)]),
-                [each // 2 for each in total],
-            )
+            x = np.pad(x, [(0, 0), (0, 0), *((0, each % 2) for each in total)])
+            padding = [each // 2 for each in total]
     shape = _shape.checked(x.shape, filters.shape, stride, padding, dilation, groups)
     result = _run(
         "forward", shape, (x, filters, offsets[0] if offsets else None), algorithm, workers, blas

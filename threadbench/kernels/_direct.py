@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from threadbench.kernels._shape import Geometry, Shape
+from ._shape import Geometry, Shape
 
 aten = torch.ops.aten
 
@@ -48,14 +48,19 @@ def backward(
     """The gradients of the input, the weight and the bias, each if it is ``wanted``."""
     if not _chosen_by_torch(x, weight, geometry):
         # torch picks a backend anew for this pass, but oneDNN's own layout leaves it no choice.
-        gradient, x = gradient.contiguous().to_mkldnn(), x.contiguous().to_mkldnn()
-    found = aten.convolution_backward(
+        gradient = gradient.contiguous().to_mkldnn()
+        x = x.contiguous().to_mkldnn()
+    gradients = aten.convolution_backward(
         gradient, x, weight, [len(weight)], *arguments(geometry), wanted
     )
-    return [each.to_dense() if asked else None for each, asked in zip(found, wanted, strict=True)]
+    return [
+        each.to_dense() if asked else None for each, asked in zip(gradients, wanted, strict=True)
+    ]
 
 
 class DirectConvolution(torch.autograd.Function):
+    """oneDNN's convolution, for the backward pass too."""
+
     @staticmethod
     def forward(
         ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry

@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from threadbench._errors import InputError, unknown
-from threadbench._runtimes.scope import limit
-from threadbench.kernels import _choice, _threads
-from threadbench.kernels._arrays import Array, arrays, is_tensor, like, tensor
-from threadbench.kernels._threads import Spread
-from threadbench.kernels._tiled import even_cuts
+from .._errors import InputError, unknown
+from .._scopes.scope import limit
+from . import _choice, _threads
+from ._arrays import Array, arrays, is_tensor, like, tensor
+from ._threads import Spread
+from ._tiled import even_cuts
 
 A = TypeVar("A")
 ALGORITHMS = ("auto", "numpy", "torch")
@@ -58,7 +58,9 @@ def _on_torch(
         with limit(intra_op=blas):
             return _on_torch(a, b, out, alpha, beta)
     target = out if out.flags.c_contiguous else np.ascontiguousarray(out)
-    left, right, result = tensor(a), tensor(b), tensor(target)
+    left = tensor(a)
+    right = tensor(b)
+    result = tensor(target)
     if not (out.ndim == a.ndim == b.ndim == 3 and len(a) == len(b)):
         left, right = (
             each.expand(*out.shape[:-2], -1, -1).reshape(-1, *each.shape[-2:])
@@ -77,13 +79,13 @@ def _inside_blas(a: Array, b: Array, out: Array, alpha: float, beta: float) -> N
 
 
 def _compiled(a: Array, b: Array, out: Array, alpha: float, beta: float) -> None:
-    from threadbench.kernels._native import products
+    from ._native import products
 
     products.multiply(a, b, out, alpha, beta)
 
 
 def _ways_for(a: Array, b: Array, out: Array) -> list[str]:
-    from threadbench.kernels._native import library, products
+    from ._native import library, products
 
     has_compiled = library.is_available() and products.serves(a, b, out)
     return [name for name in _WAYS if name != "compiled" or has_compiled]
@@ -139,11 +141,11 @@ def batched_gemm(
     left, right, *given = arrays(a=a, b=b, **{} if out is None else {"out": out})
     if min(left.ndim, right.ndim) < 2:
         raise InputError(f"a {left.shape} and b {right.shape} must both have at least 2 axes")
-    left, right = (
-        left.swapaxes(-1, -2) if transpose_a else left,
-        right.swapaxes(-1, -2) if transpose_b else right,
-    )
-    sizes, alpha, beta = _result_shape(left, right), float(alpha), float(beta)
+    left = left.swapaxes(-1, -2) if transpose_a else left
+    right = right.swapaxes(-1, -2) if transpose_b else right
+    sizes = _result_shape(left, right)
+    alpha = float(alpha)
+    beta = float(beta)
     if beta and not given:
         raise InputError(f"beta={beta} scales out, so out must be given")
     result = given[0] if given else np.empty(sizes, left.dtype)

@@ -7,8 +7,8 @@ import threading
 
 import numpy as np
 
-from threadbench.kernels._arrays import Array
-from threadbench.kernels._tiled import Method
+from ._arrays import Array
+from ._tiled import Method
 
 _scratch = threading.local()
 
@@ -33,13 +33,16 @@ def _columns(patches: Array, rows: int) -> Array:
 
 
 class Im2col(Method):
+    """Tiles of patches times the filters."""
+
     def forward(self, patches: Array, weight: Array, out: Array) -> None:
         filters = _flat(weight, 2)
         # A tile's positions are consecutive in the output, so flattening them gives a view.
         np.matmul(filters, _columns(patches, filters.shape[2]), out=_flat(out, 3))
 
     def add_to_input(self, gradient: Array, weight: Array, patches: Array) -> None:
-        filters, columns = _flat(weight, 2).swapaxes(1, 2), _buffer(patches.shape, patches)
+        filters = _flat(weight, 2).swapaxes(1, 2)
+        columns = _buffer(patches.shape, patches)
         product = columns.reshape(*patches.shape[:2], filters.shape[1], -1)
         # With one filter to a group the product has nothing to sum, which BLAS does slowly.
         (np.multiply if filters.shape[2] == 1 else np.matmul)(

@@ -22,7 +22,7 @@ _MOST_WASTED = 3  # packings in a row that were not repaid, after which a weight
 
 
 @dataclass
-class _Watch:
+class _WriteGuard:
     """What is known of one block of memory."""
 
     forms: dict[Hashable, Tensor] = field(default_factory=dict)
@@ -36,7 +36,7 @@ class _Watch:
         self.calls = 0
 
 
-_watches: weakref.WeakKeyDictionary[torch.UntypedStorage, _Watch] = weakref.WeakKeyDictionary()
+_watches: weakref.WeakKeyDictionary[torch.UntypedStorage, _WriteGuard] = weakref.WeakKeyDictionary()
 _lock = threading.RLock()
 
 
@@ -64,7 +64,7 @@ def packed(
     storage = parameter.untyped_storage()
     key = form, parameter.shape, parameter.stride(), parameter.storage_offset()
     with _lock:
-        watch = _watches.get(storage) or _watches.setdefault(storage, _Watch())
+        watch = _watches.get(storage) or _watches.setdefault(storage, _WriteGuard())
         is_marked = torch._C._is_cow_tensor(parameter)  # type: ignore[attr-defined]
         if watch.forms and not (is_marked and watch.version == parameter._version):
             watch.start_over()

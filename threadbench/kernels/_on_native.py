@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from threadbench.kernels._arrays import Array, empty_channels_last, tensor
-from threadbench.kernels._native import convolution
-from threadbench.kernels._on_torch import STOCK
-from threadbench.kernels._shape import Shape
+from ._arrays import Array, empty_channels_last, tensor
+from ._native import convolution
+from ._on_torch import STOCK
+from ._shape import Shape
 
 
 class Compiled:

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from threadbench.kernels import _direct, _winograd
-from threadbench.kernels._arrays import Array, empty_channels_last, tensor
-from threadbench.kernels._shape import Shape, Sizes
-from threadbench.kernels._winograd_tiles import OUT
+from . import _direct, _winograd
+from ._arrays import Array, empty_channels_last, tensor
+from ._shape import Shape, Sizes
+from ._winograd_tiles import OUT
 
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 _CHUNK_BYTES = 1 << 20  # for each thread
@@ -120,7 +120,8 @@ class Winograd(Stock):
         return math.ceil(tiles * OUT**2 / math.prod(shape.output[2:]))
 
     def forward(self, shape: Shape, x: Array, weight: Array, bias: Array | None) -> Any:
-        filters, padding = _winograd.transformed(tensor(weight)), shape.geometry.padding
+        filters = _winograd.transformed(tensor(weight))
+        padding = shape.geometry.padding
         offsets = None if bias is None else tensor(bias)
 
         def some(images: Array) -> Tensor:
@@ -129,7 +130,8 @@ class Winograd(Stock):
         return _in_chunks(some, x, shape.output, self._images(shape))
 
     def backward_data(self, shape: Shape, gradient: Array, weight: Array) -> Any:
-        filters, padding = _winograd.transformed(tensor(weight)), shape.geometry.padding
+        filters = _winograd.transformed(tensor(weight))
+        padding = shape.geometry.padding
 
         def some(images: Array) -> Any:
             return _winograd.backward(tensor(images), None, filters, padding)[0]

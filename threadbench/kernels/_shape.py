@@ -8,14 +8,16 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
-from threadbench._errors import InputError, unknown
-from threadbench._settings.knobs import count
+from .._errors import InputError, unknown
+from .._settings.values import count
 
 Sizes = tuple[int, ...]
 _LARGEST = 2**31
 
 
 class Geometry(NamedTuple):
+    """How a kernel moves over its input."""
+
     stride: Sizes
     padding: Sizes
     dilation: Sizes
@@ -24,6 +26,8 @@ class Geometry(NamedTuple):
 
 @dataclass(frozen=True)
 class Shape:
+    """One convolution's checked sizes."""
+
     input: Sizes  # batch, channels, then the spatial axes
     weight: Sizes  # filters, channels of a group, then the kernel
     geometry: Geometry
@@ -79,7 +83,8 @@ def _checked(
         raise InputError(
             f"{both} must both have 3, 4 or 5 axes: (N, C, *size) and (O, C/groups, *kernel)"
         )
-    stride, groups = _per_axis("stride", stride, axes, 1), count("groups", groups, _LARGEST)
+    stride = _per_axis("stride", stride, axes, 1)
+    groups = count("groups", groups, _LARGEST)
     if isinstance(padding, str):
         if padding not in ("valid", "same"):
             raise unknown("padding", padding, ("valid", "same"))

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from threadbench.kernels._arrays import Array
-from threadbench.kernels._tiled import Method
+from ._arrays import Array
+from ._tiled import Method
 
 
 def _add_mixed(matrix: Array, source: Array, target: Array) -> None:
@@ -23,6 +23,8 @@ def _add_mixed(matrix: Array, source: Array, target: Array) -> None:
 
 
 class Taps(Method):
+    """One shifted view of the input for each tap of the kernel."""
+
     def forward(self, patches: Array, weight: Array, out: Array) -> None:
         out[...] = 0
         for tap in np.ndindex(weight.shape[3:]):
@@ -33,7 +35,8 @@ class Taps(Method):
             _add_mixed(weight[..., *tap].swapaxes(1, 2), gradient, patches[:, :, :, *tap])
 
     def add_to_weight(self, gradient: Array, patches: Array, total: Array) -> None:
-        axes, dense = "xyz"[: gradient.ndim - 3], min(total.shape[1:3]) > 1
+        axes = "xyz"[: gradient.ndim - 3]
+        dense = min(total.shape[1:3]) > 1
         for tap in np.ndindex(total.shape[3:]):
             rule = f"ngo{axes},ngc{axes}->goc"
             total[..., *tap] += np.einsum(rule, gradient, patches[:, :, :, *tap], optimize=dense)

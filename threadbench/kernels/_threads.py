@@ -8,9 +8,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from threadbench._runtimes.parallel import Allowance, available_threads, fan_out
-from threadbench._runtimes.stack import own_stack
-from threadbench._settings.knobs import count
+from .._scopes.parallel import Allowance, available_threads, fan_out
+from .._scopes.stack import own_stack
+from .._settings.values import count
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -26,7 +26,8 @@ def enclosing(knob: str) -> int | None:
 
 def budget() -> int:
     """The threads that a kernel may use in all. Outside any scope OMP_NUM_THREADS counts too."""
-    threads, variable = available_threads(), os.environ.get("OMP_NUM_THREADS", "")
+    threads = available_threads()
+    variable = os.environ.get("OMP_NUM_THREADS", "")
     if variable.isdecimal() and int(variable) and not own_stack().innermost("threads"):
         return min(threads, int(variable))
     return threads
@@ -34,6 +35,8 @@ def budget() -> int:
 
 @dataclass(frozen=True)
 class Spread:
+    """How many workers a kernel has, and how many BLAS threads each."""
+
     workers: int
     blas: int | None  # None shares out what the workers leave
     threads: int
@@ -41,7 +44,8 @@ class Spread:
     @classmethod
     def of(cls, workers: int | None, blas: int | None, work: float) -> Spread:
         """What the caller asked for, within any ``share``. The rest comes from the budget."""
-        threads, ceiling = budget(), own_stack().innermost("ceiling")
+        threads = budget()
+        ceiling = own_stack().innermost("ceiling")
         blas = None if blas is None else count("blas", blas)
         if workers is None:
             workers = max(1, min(threads // (blas or 1), int(work / _WORK_FOR_A_THREAD)))

@@ -10,9 +10,9 @@ from itertools import pairwise, product
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from threadbench.kernels._arrays import Array
-from threadbench.kernels._shape import Shape, Sizes
-from threadbench.kernels._threads import Spread
+from ._arrays import Array
+from ._shape import Shape, Sizes
+from ._threads import Spread
 
 Tile = tuple[slice, ...]  # of the batch and the spatial axes
 _ALL = slice(None)
@@ -120,12 +120,11 @@ def _output_tiles(shape: Shape, itemsize: int, spread: Spread) -> list[Tile]:
 def forward(
     method: Method, shape: Shape, x: Array, weight: Array, bias: Array | None, spread: Spread
 ) -> Array:
-    groups, result = shape.geometry.groups, np.empty(shape.output, x.dtype)
-    x, out, weight = (
-        _grouped(x, groups),
-        _grouped(result, groups),
-        _grouped(np.ascontiguousarray(weight), groups, 0),
-    )
+    groups = shape.geometry.groups
+    result = np.empty(shape.output, x.dtype)
+    x = _grouped(x, groups)
+    out = _grouped(result, groups)
+    weight = _grouped(np.ascontiguousarray(weight), groups, 0)
 
     def one(tile: Tile) -> None:
         part = _at(out, tile)
@@ -156,8 +155,10 @@ def backward_data(
     if max(shape.geometry.stride) == 1 and shape.output[1] <= 2 * shape.input[1]:
         mirror, mirrored = _as_forward(shape, weight)
         return forward(method, mirror, gradient, mirrored, None, spread)
-    groups, result = shape.geometry.groups, np.zeros(shape.input, weight.dtype)
-    gradient, out = _grouped(gradient, groups), _grouped(result, groups)
+    groups = shape.geometry.groups
+    result = np.zeros(shape.input, weight.dtype)
+    gradient = _grouped(gradient, groups)
+    out = _grouped(result, groups)
     weight = _grouped(np.ascontiguousarray(weight), groups, 0)
 
     def one(tile: Tile) -> None:
@@ -177,7 +178,8 @@ def backward_data(
             for at, step, pad, reach, size in axes
         ]
         if min(_lengths(readers)) > 0:
-            part, span = _at(out, tile), _span(shape, readers)
+            part = _at(out, tile)
+            span = _span(shape, readers)
             window = np.zeros((*part.shape[:3], *_lengths(span)), part.dtype)
             method.add_to_input(
                 _at(gradient, (tile[0], *readers)), weight, _patches(shape, window, readers)
@@ -195,8 +197,10 @@ def backward_filter(
     method: Method, shape: Shape, gradient: Array, x: Array, spread: Spread
 ) -> Array:
     """Each worker sums a fixed run of tiles, and the sums add in order, so every call agrees."""
-    groups, tiles = shape.geometry.groups, _output_tiles(shape, x.itemsize, spread)
-    gradient, x = _grouped(gradient, groups), _grouped(x, groups)
+    groups = shape.geometry.groups
+    tiles = _output_tiles(shape, x.itemsize, spread)
+    gradient = _grouped(gradient, groups)
+    x = _grouped(x, groups)
 
     def some(run: slice) -> Array:
         total = np.zeros(shape.weight, x.dtype)

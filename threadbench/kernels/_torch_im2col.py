@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from threadbench.kernels._shape import Geometry, Shape
+from ._shape import Geometry, Shape
 
 aten = torch.ops.aten
 

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from threadbench.kernels._direct import channels_last
-from threadbench.kernels._shape import Shape
-from threadbench.kernels._winograd_tiles import CELLS, Block, blocks, filter_transform
+from ._direct import channels_last
+from ._shape import Shape
+from ._winograd_tiles import CELLS, TileBlock, blocks, filter_transform
 
 _TILES_A_THREAD = 384  # enough for an efficient product, and few enough to stay in the cache
 
@@ -19,7 +19,7 @@ def _table(images: Tensor) -> Tensor:
     return channels_last(images.detach()).permute(0, 2, 3, 1).view(-1, images.shape[1])
 
 
-def _blocks(images: Tensor, padding: tuple[int, ...]) -> list[Block]:
+def _blocks(images: Tensor, padding: tuple[int, ...]) -> list[TileBlock]:
     count, _, height, width = images.shape
     return blocks(count, (height, width), padding, _TILES_A_THREAD * torch.get_num_threads())
 
@@ -30,7 +30,7 @@ def transformed(weight: Tensor) -> Tensor:
     return torch.matmul(filter_transform(), taps).transpose(0, 1)
 
 
-def _tiles(block: Block, table: Tensor) -> Tensor:
+def _tiles(block: TileBlock, table: Tensor) -> Tensor:
     """Transformed input tiles, shaped (cell, tile, in)."""
     flat = block.transforms.to_tiles @ table[block.source]
     return flat.view(block.transforms.tiles, CELLS, -1).transpose(0, 1)
@@ -40,7 +40,8 @@ def forward(images: Tensor, filters: Tensor, bias: Tensor | None, pad: tuple[int
     count, _, height, width = images.shape
     shape = (count, filters.shape[1], height + 2 * pad[0] - 2, width + 2 * pad[1] - 2)
     output = torch.empty(shape, dtype=images.dtype, memory_format=torch.channels_last)
-    source, target = _table(images), _table(output)
+    source = _table(images)
+    target = _table(output)
     for block in _blocks(images, pad):
         products = torch.bmm(_tiles(block, source), filters.mT)
         pixels = block.transforms.to_pixels @ products.flatten(0, 1)
@@ -82,6 +83,8 @@ def backward(
 
 
 class WinogradConvolution(torch.autograd.Function):
+    """Winograd from torch's operators, with its gradients."""
+
     @staticmethod
     def forward(
         ctx: Any, images: Tensor, weight: Tensor, bias: Tensor | None, padding: tuple[int, ...]

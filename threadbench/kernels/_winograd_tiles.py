@@ -84,7 +84,7 @@ class Transforms:
 
 
 @dataclass(frozen=True)
-class Block:
+class TileBlock:
     """Tiles that are processed together: whole images, or a band across one image."""
 
     source: slice  # rows of the input table
@@ -140,27 +140,30 @@ def _even_step(count: int, most: int) -> int:
 
 
 @lru_cache(maxsize=256)
-def blocks(images: int, size: tuple[int, int], pad: tuple[int, ...], most: int) -> list[Block]:
+def blocks(images: int, size: tuple[int, int], pad: tuple[int, ...], most: int) -> list[TileBlock]:
     """Cover a batch with blocks of about ``most`` tiles at most."""
     height, width = size
-    out_height, out_width = height + 2 * pad[0] - 2, width + 2 * pad[1] - 2
-    down, across = -(-out_height // OUT), -(-out_width // OUT)
+    out_height = height + 2 * pad[0] - 2
+    out_width = width + 2 * pad[1] - 2
+    down = -(-out_height // OUT)
+    across = -(-out_width // OUT)
     together = _even_step(images, most // (down * across))
     band = _even_step(down, most // across) * OUT
-    found = []
+    cut = []
     for image in range(0, images, together):
         count = min(together, images - image)
         for top in range(0, out_height, band):
             rows = min(band, out_height - top)
-            first, last = max(0, top - pad[0]), min(height, top + rows + 2 - pad[0])
+            first = max(0, top - pad[0])
+            last = min(height, top + rows + 2 - pad[0])
             source = (image * height + first) * width
             target = (image * out_height + top) * out_width
             margin = (first - top + pad[0], pad[1])
-            found.append(
-                Block(
+            cut.append(
+                TileBlock(
                     slice(source, source + count * (last - first) * width),
                     slice(target, target + count * rows * out_width),
                     _transforms(count, (last - first, width), (rows, out_width), margin),
                 )
             )
-    return found
+    return cut

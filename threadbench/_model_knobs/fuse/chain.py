@@ -8,13 +8,13 @@ from collections.abc import Callable
 
 from torch import Tensor
 
-from threadbench._model_knobs.conv import Convolution
-from threadbench._model_knobs.fuse.nodes import Delegation, FusedPool, FusedRelu
-from threadbench._model_knobs.fuse.steps import Application, Pool, Relu, Step
-from threadbench.kernels._native import operands, pixels
-from threadbench.kernels._native.autograd import Call, needs_gradient
-from threadbench.kernels._native.operands import Finish
-from threadbench.kernels._native.team import Task
+from ...kernels._native import operands, pixels
+from ...kernels._native.autograd import Call, needs_gradient
+from ...kernels._native.operands import Epilogue
+from ...kernels._native.team import KernelTask
+from ..conv import ConvCall
+from .nodes import Delegation, FusedPool, FusedRelu
+from .steps import Application, MaxPool, Relu, Step
 
 
 def _nobody() -> None:
@@ -37,7 +37,7 @@ class Link:
 class Chain:
     """Starts from a compiled convolution that has not run, or from images that will be there."""
 
-    def __init__(self, start: Tensor, deferred: tuple[Convolution, Call] | None = None) -> None:
+    def __init__(self, start: Tensor, deferred: tuple[ConvCall, Call] | None = None) -> None:
         self._deferred = deferred
         self._source = None if deferred else start.data
         self.links = [Link(None, start)]
@@ -54,7 +54,7 @@ class Chain:
         step, images, in_place = application
         output: Tensor
         if not needs_gradient(images):
-            sizes = operands.pooled(images.shape) if isinstance(step, Pool) else images.shape
+            sizes = operands.pooled(images.shape) if isinstance(step, MaxPool) else images.shape
             output = images if in_place else operands.empty_images(sizes)
             link = Link(step, output)
         elif isinstance(step, Relu):
@@ -74,10 +74,10 @@ class Chain:
         self.steps.append(step)
         return output
 
-    def close(self, fused: Counter[type[Step]]) -> tuple[list[Task], list[Tensor]]:
+    def close(self, fused: Counter[type[Step]]) -> tuple[list[KernelTask], list[Tensor]]:
         """The tensors that are held, and tasks that each do all the steps from one to the next."""
         source = self._source
-        tasks: list[Task] = []
+        tasks: list[KernelTask] = []
         filled: list[Tensor] = []
         waiting: list[Link] = []
         for link in self.links if self._deferred else self.links[1:]:
@@ -93,10 +93,10 @@ class Chain:
             waiting = []
         return tasks, filled
 
-    def _tasks(self, source: Tensor | None, links: list[Link], output: Tensor) -> list[Task]:
+    def _tasks(self, source: Tensor | None, links: list[Link], output: Tensor) -> list[KernelTask]:
         deferred = self._deferred if source is None else None
         bias = deferred[0].bias if deferred else None
-        finish = Finish(shift=None if bias is None else bias.contiguous())
+        finish = Epilogue(shift=None if bias is None else bias.contiguous())
         for link in links:
             if link.step:
                 link.step.add_to(finish)
@@ -110,7 +110,8 @@ class Chain:
                 link.delegation.convolution = deferred[1]
         if deferred:
             convolution, call = deferred
-            x, weight = convolution.x, convolution.weight
+            x = convolution.x
+            weight = convolution.weight
             return call.kernel.forward_tasks(
                 call.shape, x, weight, finish, output, not output.requires_grad
             )

@@ -4,23 +4,22 @@ from __future__ import annotations
 
 import threading
 from collections import Counter
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from threadbench._model_knobs import conv
-from threadbench._model_knobs.eligibility import is_float32, is_unobserved, saves_plainly
-from threadbench._model_knobs.fuse import steps, tripwires
-from threadbench._model_knobs.fuse.chain import Chain
-from threadbench._model_knobs.fuse.steps import Application
-from threadbench.kernels._algorithms import Algorithm
-from threadbench.kernels._native import team
-from threadbench.kernels._native.autograd import Call, needs_gradient, unfilled_output
-from threadbench.kernels._native.operands import LAST
+from ...kernels._algorithms import Algorithm
+from ...kernels._native import team
+from ...kernels._native.autograd import Call, needs_gradient, unfilled_output
+from ...kernels._native.operands import LAST
+from .. import conv, tripwires
+from ..eligibility import is_float32, is_unobserved, saves_plainly
+from ..router import Route
+from . import steps
+from .chain import Chain
+from .steps import Application
 
-Run = Callable[[Any, Any, dict[str, Any]], Any]
 _BATCH_NORM = torch.nn.functional.batch_norm
 _PROPERTIES = ("shape", "ndim", "dtype", "device", "requires_grad", "is_cuda", "is_cpu")
 _READS_NO_VALUES = {
@@ -38,7 +37,7 @@ class Fuser:
     def __init__(self, fused: Counter[type[steps.Step]]) -> None:
         self._fused = fused
         self._open: list[Chain] = []
-        self._tasks: list[team.Task] = []  # of the chains that are closed, in order
+        self._tasks: list[team.KernelTask] = []  # of the chains that are closed, in order
         self._queued: list[Tensor] = []  # what those fill
         self._queued_bytes = 0
         self._lock = threading.RLock()  # another thread may be handed a tensor, and fill it
@@ -51,7 +50,7 @@ class Fuser:
         self._tripwire.lower()
         self.fill_all()
 
-    def intercept(self, convolve: Run, run: Run, function: Any, args: Any, kwargs: Any) -> Any:
+    def intercept(self, convolve: Route, run: Route, function: Any, args: Any, kwargs: Any) -> Any:
         """``run`` gets what is not put off, and a convolution for which ``convolve`` gives None."""
         if function in _READS_NO_VALUES and type(args[0]) is tripwires.Unfilled:
             with torch._C.DisableTorchFunctionSubclass():
@@ -74,7 +73,7 @@ class Fuser:
             if was_raised:
                 self._tripwire.raise_()
 
-    def convolve(self, call: conv.Convolution, algorithm: Algorithm) -> Any:
+    def convolve(self, call: conv.ConvCall, algorithm: Algorithm) -> Any:
         """A compiled kernel is put off. After any other, the steps that follow make one pass."""
         x, weight, bias, shape = call
         self._close_chain_of(x)
@@ -139,7 +138,8 @@ class Fuser:
             self._run_tasks()
 
     def _run_tasks(self) -> None:
-        tasks, self._tasks = self._tasks, []
+        tasks = self._tasks
+        self._tasks = []
         for task in tasks:
             team.run(task)
         for tensor in self._queued:

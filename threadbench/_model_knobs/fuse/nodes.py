@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from threadbench.kernels._native import operands, pixels
-from threadbench.kernels._native.autograd import Call, is_first_order
+from ...kernels._native import operands, pixels
+from ...kernels._native.autograd import Call, is_first_order
 
 
 @dataclass

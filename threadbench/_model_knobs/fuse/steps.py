@@ -1,4 +1,4 @@
-"""The calls that can be fused, and what each adds to a kernel's Finish."""
+"""The calls that can be fused, and what each adds to a kernel's Epilogue."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from threadbench._model_knobs.eligibility import is_float32
-from threadbench.kernels._native import operands, pixels
-from threadbench.kernels._native.operands import Finish
+from ...kernels._native import operands, pixels
+from ...kernels._native.operands import Epilogue
+from ..eligibility import is_float32
 
 
 @dataclass
@@ -31,7 +31,7 @@ class Step:
     def fits(self, images: Tensor) -> bool:
         return True
 
-    def add_to(self, finish: Finish) -> None:
+    def add_to(self, finish: Epilogue) -> None:
         raise NotImplementedError
 
 
@@ -54,7 +54,7 @@ class Norm(Step):
         sizes = images.shape[1:2]
         return all(t is None or (is_float32(t) and t.shape == sizes) for t in self.operands)
 
-    def add_to(self, finish: Finish) -> None:
+    def add_to(self, finish: Epilogue) -> None:
         scale = (self.variance + self.epsilon).rsqrt_()
         finish.scale = scale if self.weight is None else scale.mul_(self.weight)
         offset = self.mean if finish.shift is None else self.mean - finish.shift
@@ -78,7 +78,7 @@ class Add(Step):
     def fits(self, images: Tensor) -> bool:
         return is_float32(self.other) and self.other.shape == images.shape
 
-    def add_to(self, finish: Finish) -> None:
+    def add_to(self, finish: Epilogue) -> None:
         finish.residual = pixels.channels_last(self.other)
 
 
@@ -94,7 +94,7 @@ class Clamp(Step):
         bounds = (self.low, self.high)
         return all(type(each) in (int, float) for each in bounds) and self.low <= self.high
 
-    def add_to(self, finish: Finish) -> None:
+    def add_to(self, finish: Epilogue) -> None:
         finish.low = self.low
         finish.high = self.high
 
@@ -112,7 +112,7 @@ class Relu(Clamp):
 
 
 @dataclass
-class Pool(Step):
+class MaxPool(Step):
     """The largest of each 2 x 2 pixels. It and a clamp give the same in either order."""
 
     stage = 2
@@ -123,13 +123,13 @@ class Pool(Step):
         is_even = not any(size % 2 for size in images.shape[2:])
         return min(operands.pooled(images.shape)) > 0 and (is_even or not self.rounds_up)
 
-    def add_to(self, finish: Finish) -> None:
+    def add_to(self, finish: Epilogue) -> None:
         finish.pool = True
 
 
 def can_follow(step: Step, earlier: list[Step]) -> bool:
     for other in earlier:
-        is_alike = isinstance(other, Pool) == isinstance(step, Pool)
+        is_alike = isinstance(other, MaxPool) == isinstance(step, MaxPool)
         if other.stage > step.stage or (other.stage == step.stage and is_alike):
             return False
     return True
@@ -197,7 +197,7 @@ def _max_pool(
 ) -> list[Application]:
     halves = _is_all(kernel_size, 2) and (stride in (None, (), []) or _is_all(stride, 2))
     is_plain = _is_all(padding, 0) and _is_all(dilation, 1) and not return_indices
-    return [Application(Pool(ceil_mode), input)] if halves and is_plain else []
+    return [Application(MaxPool(ceil_mode), input)] if halves and is_plain else []
 
 
 # For each function, the ways in which a call of it can be read as a step.

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from threadbench.kernels import _direct
-from threadbench.kernels._native import convolution, operands
-from threadbench.kernels._shape import Shape
+from .. import _direct
+from .._shape import Shape
+from . import convolution, operands
 
 _THIN_PATCH = 64  # values. With more, oneDNN's gradients are quicker than im2col's
 
@@ -54,7 +54,8 @@ class CompiledConvolution(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
-        call, wanted = ctx.call, ctx.needs_input_grad[:3]
+        call = ctx.call
+        wanted = ctx.needs_input_grad[:3]
         shape = call.shape
         gate = call.gates.pop() if call.gates else None
         is_thin = math.prod(shape.weight[1:]) <= _THIN_PATCH and not wanted[0]

@@ -9,13 +9,13 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from threadbench._errors import InputError
-from threadbench._machine.caches import second_level_bytes
-from threadbench.kernels import _kept
-from threadbench.kernels._native import jobs, library, operands, pixels, plans, team
-from threadbench.kernels._native.operands import IN_ORDER, LAST, Finish
-from threadbench.kernels._native.team import Task
-from threadbench.kernels._shape import Shape, Sizes
+from ..._errors import InputError
+from ..._machine.caches import second_level_bytes
+from .. import _kept
+from .._shape import Shape, Sizes
+from . import jobs, library, operands, pixels, plans, team
+from .operands import IN_ORDER, LAST, Epilogue
+from .team import KernelTask
 
 
 def _problem(shape: Shape, sizes: Sizes, channels: int, threads: int) -> plans.Problem:
@@ -62,15 +62,15 @@ class Kernel:
             raise InputError(f"the compiled {self.name} cannot run {shape}")
 
     def forward_tasks(
-        self, shape: Shape, x: Tensor, weight: Tensor, steps: Finish, output: Tensor, keep: bool
-    ) -> list[Task]:
+        self, shape: Shape, x: Tensor, weight: Tensor, steps: Epilogue, output: Tensor, keep: bool
+    ) -> list[KernelTask]:
         """No value of channels-last images is read until the tasks run.
 
         ``keep`` says that the weight is not being trained, so it may be worth keeping it packed.
         """
         if steps.pool and plans.PATCHES in self.tiles:
             whole = operands.empty_images(shape.output)
-            tasks = self.forward_tasks(shape, x, weight, Finish(), whole, keep)
+            tasks = self.forward_tasks(shape, x, weight, Epilogue(), whole, keep)
             return [*tasks, pixels.finishing(whole, steps, output)]
         x = pixels.channels_innermost(x)
         weight, layout = _packable(weight)
@@ -87,7 +87,7 @@ class Kernel:
         job.input = operands.images(x, shape.input)
         job.finish = steps.checked(shape.output)
         job.output = operands.dense(output, steps.output_sizes(shape.output))
-        return [Task(self.name, job, threads, (x, weight, packed, steps, output))]
+        return [KernelTask(self.name, job, threads, (x, weight, packed, steps, output))]
 
     def _kept_filters(
         self, planned: jobs.Convolution, shape: Shape, weight: Tensor, layout: torch.memory_format
@@ -99,7 +99,7 @@ class Kernel:
             job.filters.data = operands.dense(weight, shape.weight, layout)
             job.packed = operands.dense(packed, (size,), IN_ORDER)
             job.packing = plans.Packing.ONLY
-            team.run(Task(self.name, job, team.threads_for(shape.multiply_adds)))
+            team.run(KernelTask(self.name, job, team.threads_for(shape.multiply_adds)))
             return packed
 
         form = shape.weight, planned.tile, planned.panel, planned.depth
@@ -114,7 +114,7 @@ class Kernel:
         output: Tensor,
         keep: bool = False,
     ) -> None:
-        steps = Finish(shift=None if bias is None else bias.contiguous())
+        steps = Epilogue(shift=None if bias is None else bias.contiguous())
         for task in self.forward_tasks(shape, x, weight, steps, output, keep):
             team.run(task)
 
@@ -135,9 +135,9 @@ class Kernel:
         job = jobs.Convolution.from_buffer_copy(_planned(self, shape, layout, threads, True)[0])
         job.input = operands.images(gradient, shape.output, gate)
         job.filters.data = operands.dense(weight, shape.weight, layout)
-        job.finish = Finish().checked(shape.input)
+        job.finish = Epilogue().checked(shape.input)
         job.output = operands.dense(output, shape.input)
-        team.run(Task(self.name, job, threads))
+        team.run(KernelTask(self.name, job, threads))
 
     def filter_gradient(
         self, shape: Shape, gradient: Tensor, x: Tensor, gate: Tensor | None, wants_bias: bool
@@ -171,7 +171,7 @@ class Kernel:
             is_planar,
             *plans.filter_gradient(problem, self.tiles),
         )
-        team.run(Task("filter_gradient", job, threads))
+        team.run(KernelTask("filter_gradient", job, threads))
         return d_weight, d_bias
 
 

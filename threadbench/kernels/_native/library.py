@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from threadbench._errors import unknown
+from ..._errors import unknown
 
 VARIABLE = "THREADBENCH_KERNELS"
 OFF = "off"

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from threadbench._errors import InputError
-from threadbench.kernels._native import jobs
-from threadbench.kernels._shape import Sizes
+from ..._errors import InputError
+from .._shape import Sizes
+from . import jobs
 
 LAST = torch.channels_last
 IN_ORDER = torch.contiguous_format
@@ -99,7 +99,7 @@ def empty_winners(sizes: Sizes) -> Tensor:
 
 
 @dataclass(slots=True)
-class Finish:
+class Epilogue:
     """What a kernel does to each value before it stores it, in this order."""
 
     scale: Tensor | None = None  # one value for each channel

@@ -7,16 +7,16 @@ import ctypes
 import torch
 from torch import Tensor
 
-from threadbench.kernels._native import jobs, operands, team
-from threadbench.kernels._native.operands import IN_ORDER, LAST, Finish
-from threadbench.kernels._native.team import Task
-from threadbench.kernels._shape import Sizes
+from .._shape import Sizes
+from . import jobs, operands, team
+from .operands import IN_ORDER, LAST, Epilogue
+from .team import KernelTask
 
 _WORK_FOR_A_VALUE = 16  # moving one takes as long as this many multiply-adds
 
 
-def _task(kernel: str, job: ctypes.Structure, size: int, *held: object) -> Task:
-    return Task(kernel, job, team.threads_for(size * _WORK_FOR_A_VALUE), held)
+def _task(kernel: str, job: ctypes.Structure, size: int, *held: object) -> KernelTask:
+    return KernelTask(kernel, job, team.threads_for(size * _WORK_FOR_A_VALUE), held)
 
 
 def channels_last(images: Tensor) -> Tensor:
@@ -38,7 +38,7 @@ def channels_innermost(images: Tensor) -> Tensor:
     return images if images.stride(1) == 1 else channels_last(images)
 
 
-def finishing(images: Tensor, steps: Finish, output: Tensor) -> Task:
+def finishing(images: Tensor, steps: Epilogue, output: Tensor) -> KernelTask:
     """Unless it pools, ``output`` may be ``images`` itself."""
     count, channels, height, width = sizes = images.shape
     job = jobs.Finishing(

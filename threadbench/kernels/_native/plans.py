@@ -14,7 +14,7 @@ from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
-from threadbench.kernels._native.library import Variant
+from .library import Variant
 
 PATCHES = 0  # in place of a tile's side, for im2col
 TILES = (2, 4, 6)
@@ -150,7 +150,8 @@ def _chunk(problem: Problem, tile: int, packing: Packing) -> int:
 def _convolution_plans(
     problem: Problem, tile: int, packings: tuple[Packing, ...]
 ) -> Iterator[ConvolutionPlan]:
-    variant, tiles = problem.variant, problem.tiles(tile)
+    variant = problem.variant
+    tiles = problem.tiles(tile)
     widths = {max(variant.lanes, variant.panel // shrink) for shrink in (1, 2, 4)}
     panels = sorted({_even_range(problem, problem.filters, most) for most in widths}, reverse=True)
     for packing, panel in product(packings, panels):
@@ -174,7 +175,8 @@ def _shared_bytes(problem: Problem, plan: ConvolutionPlan) -> int:
 
 def _convolution_cost(problem: Problem, plan: ConvolutionPlan) -> float:
     """That of the busiest thread."""
-    depth, panels = problem.depth(plan.tile), _parts(problem.filters, plan.panel)
+    depth = problem.depth(plan.tile)
+    panels = _parts(problem.filters, plan.panel)
     rows = problem.tiles(plan.tile) / plan.blocks
     pieces = _parts(plan.pieces(problem), problem.threads)
     pixel = _PIXEL_TRANSFORM if plan.tile else _COPY
@@ -199,7 +201,8 @@ def _convolution_cost(problem: Problem, plan: ConvolutionPlan) -> float:
 
 
 def _gradient_plans(problem: Problem, tile: int) -> Iterator[GradientPlan]:
-    depth, tiles = problem.depth(tile), problem.tiles(tile)
+    depth = problem.depth(tile)
+    tiles = problem.tiles(tile)
     part_bytes = problem.filters * (problem.taps * problem.channels + 17) * _FLOAT_BYTES
     most_parts = min(tiles, 1 + MOST_SHARED_BYTES // part_bytes)
     for most_filters, most_channels in _GRADIENT_RANGES:

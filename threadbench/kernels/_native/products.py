@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from threadbench._errors import InputError
-from threadbench.kernels._arrays import Array
-from threadbench.kernels._native import jobs, team
+from ..._errors import InputError
+from .._arrays import Array
+from . import jobs, team
 
 _DEEPEST = 8192  # which bounds the scratch memory
 _FEWEST_ROWS = 24  # in a block, which packs the right matrix for itself
@@ -42,9 +42,10 @@ def multiply(a: Array, b: Array, out: Array, alpha: float, beta: float) -> None:
     if not serves(a, b, out):
         raise InputError(f"the compiled product cannot run {a.shape} @ {b.shape} in {out.dtype}")
     rows, columns = out.shape[-2:]
-    count, depth = out.size // (rows * columns), a.shape[-1]
+    count = out.size // (rows * columns)
+    depth = a.shape[-1]
     threads = team.threads_for(out.size * depth)
     blocks = max(1, min(rows // _FEWEST_ROWS, -(-threads // count)))
     sizes = (count, rows, columns, depth)
     job = jobs.Products(_matrices(a), _matrices(b), address(out), *sizes, alpha, beta, blocks)
-    team.run(team.Task("products", job, threads))
+    team.run(team.KernelTask("products", job, threads))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import torch
 
-from threadbench.kernels._native import jobs, library
+from . import jobs, library
 
 _HUGE_PAGE = 2 << 20
 _FLOAT_BYTES = 4
@@ -50,7 +50,7 @@ def threads_for(work: int) -> int:
     return max(1, min(torch.get_num_threads(), work // _WORK_FOR_A_THREAD))
 
 
-class Task(NamedTuple):
+class KernelTask(NamedTuple):
     """A job that is ready to run, with the tensors that it points into."""
 
     kernel: str
@@ -59,7 +59,7 @@ class Task(NamedTuple):
     operands: tuple[object, ...] = ()
 
 
-def run(task: Task) -> None:
+def run(task: KernelTask) -> None:
     """ctypes releases the GIL meanwhile."""
     function = library.loaded().kernel(task.kernel)
     while True:

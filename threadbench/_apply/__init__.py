@@ -1,0 +1,1 @@
+"""Putting settings to use: ``exec``, ``use`` and ``autotune``."""

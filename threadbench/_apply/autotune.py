@@ -1,0 +1,157 @@
+"""``autotune``: tuning the live knobs inside a running loop."""
+
+from __future__ import annotations
+
+import logging
+import sys
+from collections.abc import Iterable, Iterator
+from time import perf_counter
+from typing import Any, Generic, Self, TypeVar
+
+from threadbench._runtimes import registry
+from threadbench._scopes.live import live
+from threadbench._scopes.parallel import available_threads
+from threadbench._scopes.rest import LONGEST_SPIN, let_pools_rest
+from threadbench._scopes.scope import Scope
+from threadbench._scopes.step_tuner import StepTuner, UnevenSteps
+from threadbench._settings.settings import Settings, from_mapping, values
+from threadbench._settings.values import spell_all
+
+T = TypeVar("T")
+_WARM_UP_STEPS = 3
+
+
+def _candidates() -> list[Settings]:
+    """Stock, then the few changes that most often win with the pools that are loaded."""
+    stock = {pool.knob: pool.get() for pool in registry.pools()}
+    budget = available_threads()
+    wanted = [dict.fromkeys(stock, budget), dict.fromkeys(stock, 1)]
+    # One pool keeps its threads, or half of them, and the others stop competing with it.
+    for knob in stock:
+        wanted.append(dict.fromkeys(stock, 1) | {knob: min(budget, stock[knob])})
+    for share in (2, 4):
+        first = {
+            knob: max(1, min(budget, stock[knob]) // share)
+            for knob in sorted(stock, key="intra_op".__ne__)[:1]
+        }
+        wanted.append(dict.fromkeys(stock, 1) | first)
+    changes = ({k: count for k, count in each.items() if count < stock[k]} for each in wanted)
+    return list(dict.fromkeys([Settings(), *(from_mapping(each) for each in changes)]))
+
+
+def _log(message: str) -> None:
+    logger = logging.getLogger("threadbench")
+    if not logger.hasHandlers():
+        print(f"threadbench: {message}", file=sys.stderr)
+        return
+    logger.setLevel(logger.level or logging.INFO)
+    logger.info(message)
+
+
+class Autotuned(Generic[T]):
+    """A loader's items, with the loop's body run under the settings being tried or the winner."""
+
+    def __init__(self, loader: Iterable[T], seed: int) -> None:
+        self._loader = loader
+        self._seed = seed
+        self._candidates: list[Settings] = []
+        self._tuner: StepTuner | None = None
+        self._steps = 0
+        self._open: dict[object, Scope] = {}  # for each loop that is running
+        self._closed = False
+        self.settings: Settings | None = None  # the winner, once there is one
+
+    def __len__(self) -> int:
+        return len(self._loader)  # type: ignore[arg-type]
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __getattr__(self, name: str) -> Any:
+        """The loader's own attributes, such as ``dataset`` and ``sampler``."""
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._loader, name)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Restore the settings now. Items still come, with nothing applied."""
+        self._closed = True
+        for loop in list(self._open):
+            self._apply(loop, None)
+
+    def _apply(self, loop: object, settings: Settings | None) -> None:
+        if scope := self._open.pop(loop, None):
+            scope.__exit__()
+        if settings is not None and not self._closed:
+            self._open[loop] = live(settings).__enter__()
+
+    def __iter__(self) -> Iterator[T]:
+        # The loader starts its workers outside any scope, so that a trial does not stick to them.
+        return self._epoch(iter(self._loader))
+
+    def _epoch(self, items: Iterator[T]) -> Iterator[T]:
+        loop = object()
+        try:
+            if self.settings is None:
+                yield from self._trying(loop, items)
+            self._apply(loop, self.settings)
+            for item in items:  # noqa: UP028  (`yield from` would close the user's generator on a break)
+                yield item
+        finally:
+            self._apply(loop, None)
+
+    def _trying(self, loop: object, items: Iterator[T]) -> Iterator[T]:
+        """A step runs from asking for an item to asking for the next."""
+        applied = 0
+        counts = False  # an epoch's first step also starts the loader
+        started = perf_counter()
+        for item in items:
+            yield item
+            seconds = perf_counter() - started
+            self._steps += 1
+            if self._closed or self.settings is not None:
+                return
+            if self._tuner is None and self._steps >= _WARM_UP_STEPS:
+                self._candidates = _candidates()  # by now the loop's libraries are loaded
+                self._tuner = StepTuner(len(self._candidates), UnevenSteps(self._seed))
+            elif self._tuner and counts:
+                self._tuner.note(seconds)
+            if self._tuner and self._tuner.winner is not None:
+                self._settle(self._tuner)
+                return
+            counts = self._tuner is None or self._tuner.current == applied
+            if self._tuner and not counts:  # the step after a change warms up, and is not timed
+                applied = self._tuner.current
+                self._apply(loop, self._candidates[applied])
+                if seconds < LONGEST_SPIN:
+                    let_pools_rest()
+            started = perf_counter()
+
+    def _settle(self, tuner: StepTuner) -> None:
+        self.settings = self._candidates[tuner.current]
+        if chosen := spell_all(values(self.settings)):
+            _log(
+                f"autotune chose {chosen} after {self._steps} steps:"
+                f" its trial steps were {tuner.speedup():.1f}x faster"
+            )
+        else:
+            _log(f"autotune keeps the defaults: nothing was clearly faster in {self._steps} steps")
+
+
+def autotune(loader: Iterable[T], *, seed: int = 0) -> Autotuned[T]:
+    """Wrap a loader, so that the loop over it finds its own best thread counts and keeps them.
+
+    Make it once and iterate it each epoch. The items are the loader's, in its order. Settings hold
+    only while a loop runs. ``settings`` is the winner once there is one.
+    """
+    if not (hasattr(loader, "__iter__") or hasattr(loader, "__getitem__")):
+        raise TypeError(
+            f"autotune wraps an iterable, such as a DataLoader, not {type(loader).__name__}"
+        )
+    return Autotuned(loader, seed)

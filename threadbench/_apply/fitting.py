@@ -1,0 +1,101 @@
+"""Fitting a profile to this machine, and starting a command under it."""
+
+from __future__ import annotations
+
+import math
+import os
+import signal
+from dataclasses import replace
+from itertools import takewhile
+from typing import NoReturn
+
+from threadbench._errors import InputError
+from threadbench._launch import launch
+from threadbench._launch.program import IGNORED_BY_PYTHON, cannot_run, filled
+from threadbench._machine import cpu_model, topology
+from threadbench._machine.budget import cpu_budget
+from threadbench._records import profile as profiles
+from threadbench._runtimes.onnxruntime import session_line
+from threadbench._runtimes.pinning import pinning
+from threadbench._settings.catalogue import KNOBS, THREAD_KNOBS
+from threadbench._settings.settings import Settings, from_mapping, values
+
+_USUAL_LIBRARIES = ("torch", "openblas")  # assumed for a profile that names none
+
+
+def fitted(profile: profiles.Profile) -> tuple[Settings, list[str]]:
+    """A profile's settings cut down to this machine, and what the user should know of that."""
+    budget = cpu_budget(pinning.unpinned())
+    tuned_on = profile.machine
+    here = {
+        "model": tuned_on.model and cpu_model.local(),
+        "cpus": sum(len(core.cpus) for core in topology.local_cores()),
+        "cpu_budget": budget.count,
+    }
+    differences = [
+        f"{name} was {then}, is {here[name]}"
+        for name in tuned_on.__struct_fields__
+        if (then := getattr(tuned_on, name)) is not None and then != here[name]
+    ]
+    notes = []
+    if differences:
+        notes.append(
+            f"the profile is from another machine or CPU budget ({', '.join(differences)}):"
+            " tune again here"
+        )
+    knobs = values(from_mapping(profile.settings))
+    for name in ("instances", "workers", *THREAD_KNOBS):
+        # The copies share the budget, and a copy's workers share its part.
+        among = math.prod(knobs.get(k, 1) for k in takewhile(name.__ne__, ("instances", "workers")))
+        most = max(1, budget.count // among)
+        if knobs.get(name, 0) > most:
+            notes.append(
+                f"{name} is cut from {knobs[name]} to {most}, as the CPU budget is {budget.count}"
+            )
+            knobs[name] = most
+    for name, value in list(knobs.items()):
+        try:
+            KNOBS[name].check_here(value)
+        except InputError:
+            notes.append(KNOBS[name].not_applied(knobs.pop(name)))
+    settings = Settings(**knobs)
+    if "onnxruntime" in (profile.evidence.libraries or ()) and (line := session_line(knobs)):
+        notes.append(f"ONNX Runtime takes its knobs only from its session's options: `{line}`")
+    return settings, notes
+
+
+def prepare(
+    profile: profiles.Profile, argv: list[str]
+) -> tuple[list[str], dict[str, str], Settings, list[str]]:
+    """A command's arguments, variables and settings under a profile, and notes for the user."""
+    settings, notes = fitted(profile)
+    libraries = profile.evidence.libraries or _USUAL_LIBRARIES
+    notes += [
+        KNOBS[knob].not_applied(value)
+        for knob, value in values(settings, "workload", "scaling").items()
+    ]
+    if settings.openmp and settings.intra_op not in (None, settings.openmp):
+        notes.append(
+            f"openmp={settings.openmp} was not applied, as torch has its variable:"
+            f" use `with tb.limit(openmp={settings.openmp})`"
+        )
+        settings = replace(settings, openmp=None)
+    for name, value in profile.params.items():
+        if not any(f"{{{name}}}" in word for word in argv):
+            notes.append(
+                f"{name}={value} was not applied: put {{{name}}} in the command,"
+                " or read tb.use().params"
+            )
+    return filled(argv, profile.params), launch.environment(settings, libraries), settings, notes
+
+
+def become(argv: list[str], environ: dict[str, str], settings: Settings) -> NoReturn:
+    """Replace this process with the command, which so has our streams, signals and exit status."""
+    if cpus := launch.cpus(settings):
+        os.sched_setaffinity(0, cpus)
+    for number in IGNORED_BY_PYTHON:
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvpe(argv[0] or " ", argv, environ)
+    except OSError as error:
+        raise cannot_run(argv[0], error) from None

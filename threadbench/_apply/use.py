@@ -1,0 +1,59 @@
+"""``use``: a profile as a scope in this process."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from typing import Any
+
+from threadbench._apply.fitting import fitted
+from threadbench._launch.inside import injected_knobs
+from threadbench._records import profile as profiles
+from threadbench._records.files import StrPath
+from threadbench._runtimes.pool import warn_once
+from threadbench._scopes.live import live_knobs
+from threadbench._scopes.scope import Limit
+from threadbench._settings.catalogue import KNOBS
+from threadbench._settings.knob import Knob
+from threadbench._settings.settings import Settings, values
+
+
+def _in_effect(knob: Knob, value: Any) -> bool:
+    """Whether this process was started with a knob: as read back, or else by its variables."""
+    read = {each.value for each in knob.read_back()}
+    if read and None not in read:
+        return read == {value}
+    if knob.is_injected:
+        return bool(injected_knobs().get(knob.name) == value)
+    return knob.variables(value, {}).items() <= os.environ.items()
+
+
+class Applied(Limit):
+    """The scope of a profile. ``settings`` has all its knobs, and ``params`` the user's own."""
+
+    def __init__(self, settings: Settings, params: dict[str, Any]) -> None:
+        super().__init__(*live_knobs(settings))
+        self.settings = settings
+        self.params = params
+
+
+def use(profile: StrPath | Settings = profiles.DEFAULT_PATH) -> Applied:
+    """Apply a tuned profile, or a ``Settings``, in a ``with`` block or a decorated function.
+
+    A start-up knob that this process was not started with, and any workload knob, gives a warning
+    with the line that would apply it.
+    """
+    params: dict[str, Any] = {}
+    if isinstance(profile, Settings):
+        settings = profile
+    else:
+        read = profiles.read(profile)
+        settings, notes = fitted(read)
+        params = dict(read.params)
+        for note in notes:
+            warnings.warn(f"threadbench: {note}", RuntimeWarning, stacklevel=2)
+    for name, value in values(settings, "start-up", "workload", "scaling").items():
+        knob = KNOBS[name]
+        if knob.kind != "start-up" or not _in_effect(knob, value):
+            warn_once(knob.not_applied(value))
+    return Applied(settings, params)

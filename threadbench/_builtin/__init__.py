@@ -1,0 +1,1 @@
+"""The workloads, backends and suites that come with the package."""

@@ -1,0 +1,140 @@
+"""A torch module exported to ONNX, kept in the user's cache, and run by ONNX Runtime."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+import torch
+from torch import Tensor, nn
+from torch.utils._pytree import tree_flatten, tree_unflatten
+
+from threadbench._builtin.backends import agreement
+from threadbench._errors import Unsupported
+from threadbench._runtimes.onnxruntime import OnnxRuntime, SizedSession
+from threadbench._settings.settings import Settings, values
+from threadbench._workloads.passes import call, evaluating, tensors
+
+MAX_CACHE_BYTES = 8 << 30
+_CUDA = "CUDAExecutionProvider"
+
+
+class _Flat(nn.Module):
+    """Takes and gives a list of tensors, whatever structure the module's own arguments have."""
+
+    def __init__(self, module: nn.Module, inputs: Any) -> None:
+        super().__init__()
+        self.module = module
+        leaves, self._structure = tree_flatten(inputs)
+        self._constants = {at: x for at, x in enumerate(leaves) if not isinstance(x, Tensor)}
+
+    def forward(self, given: list[Tensor]) -> list[Tensor]:
+        leaves: list[Any] = list(given)
+        for at, constant in self._constants.items():
+            leaves.insert(at, constant)
+        return tensors(call(self.module, tree_unflatten(leaves, self._structure)))
+
+
+def _make_room(cache: Path) -> None:
+    """Drop the exports that were used longest ago."""
+    total = 0
+    with contextlib.suppress(OSError):  # another process may be at the same
+        for folder in sorted(cache.iterdir(), key=lambda each: -each.stat().st_mtime):
+            total += sum(each.stat().st_size for each in folder.iterdir())
+            if total > MAX_CACHE_BYTES:
+                shutil.rmtree(folder)
+
+
+class Session(SizedSession):
+    """An exported module, ready to be run on tensors."""
+
+    def __init__(self, path: Path, settings: Settings, device: str) -> None:
+        import onnxruntime
+
+        providers: list[Any] = ["CPUExecutionProvider"]
+        if device != "cpu":
+            if _CUDA not in onnxruntime.get_available_providers():
+                raise Unsupported("this onnxruntime has no CUDA provider: install onnxruntime-gpu")
+            providers.insert(0, (_CUDA, {"device_id": torch.device(device).index or 0}))
+        super().__init__(str(path), values(settings), providers)
+        if device != "cpu" and _CUDA not in self.session.get_providers():
+            raise RuntimeError("ONNX Runtime could not start its CUDA provider")
+        # An input that the graph does not use may have been dropped.
+        self._inputs = {each.name: int(each.name[1:]) for each in self.session.get_inputs()}
+
+    def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        feed = {name: inputs[at].detach().numpy() for name, at in self._inputs.items()}
+        return [torch.from_numpy(each) for each in self.session.run(None, feed)]
+
+
+class Exported:
+    """A module as an ONNX file in the cache.
+
+    ``free`` has, for each input tensor, the axes whose sizes may change from call to call.
+    """
+
+    def __init__(self, module: nn.Module, inputs: Any, free: Sequence[Sequence[int]] = ()) -> None:
+        agreement.refuse_16_bits(OnnxRuntime.name, module, torch.bfloat16)
+        self._flat = _Flat(module, inputs)
+        self._free = free
+        self.inputs = tensors(inputs)
+        self._expected = agreement.reference(module, inputs)
+        cache = platformdirs.user_cache_path("threadbench") / "onnx"
+        cache.mkdir(parents=True, exist_ok=True)
+        self._folder = cache / self._key()
+        self._is_new = False
+
+    def _key(self) -> str:
+        """Cheap, so not all that matters is in it. A stale export is found out by its output."""
+        shapes = [(each.shape, each.dtype) for each in self.inputs]
+        about = torch.__version__, self._flat, self._flat._constants, shapes, self._free
+        digest = hashlib.sha256(repr(about).encode())
+        for weight in self._flat.parameters():
+            sample = weight.detach().flatten()[:: max(1, weight.numel() // 256)]
+            digest.update(sample.double().numpy().tobytes())
+        return digest.hexdigest()[:24]
+
+    def _export(self) -> None:
+        _make_room(self._folder.parent)
+        options: dict[str, Any] = {"input_names": [f"x{at}" for at in range(len(self.inputs))]}
+        if self._free:
+            axes = [dict.fromkeys(each, torch.export.Dim.DYNAMIC) for each in self._free]
+            options["dynamic_shapes"] = (axes,)
+        with (
+            tempfile.TemporaryDirectory(dir=self._folder.parent) as scratch,
+            evaluating(self._flat),
+        ):
+            arguments = self._flat, (self.inputs,), f"{scratch}/model.onnx"
+            try:
+                torch.onnx.export(*arguments, dynamo=True, verbose=False, **options)
+            except torch.onnx.OnnxExporterError:
+                if self._free:
+                    raise
+                # Tracing copes with code that branches on its data, and the input is always this.
+                torch.onnx.export(*arguments, dynamo=False, **options)
+            with contextlib.suppress(OSError):  # another process has just made the same
+                os.rename(scratch, self._folder)
+        self._is_new = True
+
+    def session(self, settings: Settings, device: str) -> Session:
+        """A session whose output has been checked against torch's."""
+        if not self._folder.exists():
+            self._export()
+        try:
+            os.utime(self._folder)
+            session = Session(self._folder / "model.onnx", settings, device)
+            agreement.check(OnnxRuntime.name, session.run(self.inputs), self._expected, device)
+        except Exception as error:  # for a damaged file ONNX Runtime has errors with no other base
+            if self._is_new or isinstance(error, Unsupported):
+                raise
+            shutil.rmtree(self._folder, ignore_errors=True)
+            self._export()
+            return self.session(settings, device)
+        return session

@@ -1,0 +1,20 @@
+"""A workload that only loads the installed numerical libraries, so that their pools can be seen."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from importlib import import_module
+
+from threadbench._runtimes.catalogue import RUNTIMES
+from threadbench._workloads.api import workload
+
+
+@workload
+def installed() -> Callable[[], None]:
+    packages = (runtime.package for runtime in RUNTIMES if runtime.package)
+    for name in ("numpy", "scipy.linalg", *packages):
+        # One may raise ValueError for a bad variable, which the doctor is there to find.
+        with contextlib.suppress(ImportError, ValueError):
+            import_module(name)
+    return lambda: None

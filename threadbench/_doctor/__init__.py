@@ -1,0 +1,1 @@
+"""Watching a program or a set-up, and naming what slows it."""

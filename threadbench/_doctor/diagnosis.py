@@ -1,0 +1,59 @@
+"""All the checks, of a set-up and of a program that was watched."""
+
+from __future__ import annotations
+
+import os
+from typing import Any
+
+from threadbench._doctor.finding import Finding
+from threadbench._doctor.findings import (
+    binding,
+    crowding,
+    kernels,
+    page_faults,
+    pools,
+    throttling,
+    variables,
+)
+from threadbench._doctor.observer import FEWEST_SAMPLES, Observation
+from threadbench._records.schema import Environment
+from threadbench._settings.variables import relevant
+
+
+def of_set_up(environment: Environment, affinity: list[int] | None) -> list[Finding]:
+    """``affinity`` is that of a process that has imported the runtimes."""
+    return [
+        *variables.check(environment.env, [each.library for each in environment.runtimes]),
+        *binding.check(environment, affinity),
+        *pools.over_budget(environment),
+        *kernels.forced(environment.env, environment.machine),
+        *pools.spinning(environment),
+        *kernels.missing(environment),
+    ]
+
+
+def of_program(seen: Observation) -> list[Finding]:
+    return [
+        *crowding.check(seen),
+        *throttling.check(seen),
+        *page_faults.check(seen),
+        *variables.check(relevant(os.environ), seen.pools),
+    ]
+
+
+def facts(seen: Observation) -> dict[str, Any]:
+    samples = seen.moments.total()
+    return {
+        "seconds": seen.seconds,
+        "cpu_seconds": seen.cpu_seconds,
+        "cpu_budget": seen.budget.count,
+        "processes": seen.most_processes,
+        "pools": list(seen.pools),
+        "mean_runnable": sum(m.runnable * times for m, times in seen.moments.items())
+        / (samples or 1),
+        "involuntary_switches": seen.involuntary_switches,
+        "throttled_share": seen.throttled_share,
+        "page_faults": seen.page_faults,
+        "fault_seconds": seen.fault_seconds,
+        "too_short": samples < FEWEST_SAMPLES,
+    }

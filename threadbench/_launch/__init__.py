@@ -1,0 +1,1 @@
+"""Starting a program under settings, and the part of this package that runs inside it."""

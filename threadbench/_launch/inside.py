@@ -1,0 +1,93 @@
+"""Inside a started process: applying the knobs that have no variable, and reporting at its end."""
+
+from __future__ import annotations
+
+import marshal
+import os
+import sys
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .._machine import memory
+from .._runtimes import registry
+from .._runtimes.torch import inter_op_threads, uses_inter_op
+from .._settings.catalogue import KNOBS, read_back, read_back_also
+
+KNOBS_VARIABLE = "THREADBENCH_APPLY"  # such as "inter_op=1"
+REPORTS_VARIABLE = "THREADBENCH_REPORTS"  # the folder to report into
+ASKED_VARIABLE = "THREADBENCH_READ"  # the knobs to read back
+ORIGINS = "origins"  # among those, asks for the loaded modules' files
+
+
+def start(knobs: Mapping[str, Any]) -> None:
+    """Apply knobs for the rest of this process's life."""
+    live = {name: value for name, value in knobs.items() if KNOBS[name].kind == "live"}
+    for name in knobs.keys() - live.keys():
+        KNOBS[name].start(knobs[name])
+    if live:
+        from .._scopes.scope import limit
+
+        limit(**live).__enter__()
+
+
+def injected_knobs() -> dict[str, Any]:
+    """Those that this process was started with."""
+    pairs = (each.split("=") for each in os.environ.get(KNOBS_VARIABLE, "").split())
+    return {name: KNOBS[name].parse(value) for name, value in pairs}
+
+
+def stock_inter_op() -> int | None:
+    """The count of inter-op threads, if the work so far shows that it can matter."""
+    return inter_op_threads() if uses_inter_op() else None
+
+
+def origins() -> list[tuple[str, str]]:
+    """Each loaded module's name and file."""
+    files = []
+    for name, module in list(sys.modules.items()):
+        try:  # an ordinary lookup would make a lazy module load
+            names = object.__getattribute__(module, "__dict__")
+        except AttributeError:
+            continue
+        # At exit the main script has lost its __file__.
+        path = names.get("__file__") or getattr(names.get("__loader__"), "path", None)
+        if isinstance(path, str) and (name == "__main__" or os.path.isabs(path)):
+            files.append((name, os.path.abspath(path)))
+    return files
+
+
+class Report(NamedTuple):
+    """What a Python process of a measured command says of itself as it ends."""
+
+    pid: int
+    started: float
+    peak_bytes: int
+    inter_op: int | None
+    origins: list[tuple[str, str]]
+    pools: list[tuple[str, str, int]]  # each a library, its knob and its count
+    readings: list[tuple[str | None, str, Any]]
+    seconds: float  # that making this report took
+
+    @classmethod
+    def read(cls, path: Path) -> Report:
+        return cls(*marshal.loads(path.read_bytes()))
+
+
+def write_report(started: float, ended: float) -> None:
+    """The times are those of the program's own work, by ``time.time``."""
+    asked = os.environ[ASKED_VARIABLE].split()
+    readings = read_back() + read_back_also(name for name in asked if name != ORIGINS)
+    report = Report(
+        os.getpid(),
+        started,
+        memory.kilobytes(Path("/proc/self/status"), "VmHWM") or 0,
+        stock_inter_op(),
+        origins() if ORIGINS in asked else [],
+        [(pool.library, pool.knob, pool.get()) for pool in registry.pools()],
+        [(each.library, each.knob, each.value) for each in readings],
+        time.time() - ended,
+    )
+    path = Path(os.environ[REPORTS_VARIABLE], str(report.pid))
+    path.write_bytes(marshal.dumps(tuple(report), 2))  # a version that every Python has

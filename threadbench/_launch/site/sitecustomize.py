@@ -1,0 +1,63 @@
+"""Every Python that has this folder on its PYTHONPATH runs this file as it starts.
+
+That Python may be another version, with another threadbench or none. So the package is loaded from
+here under a private name, and neither it nor anything that it depends on is put on the path.
+"""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+import time
+from importlib import import_module
+from importlib.machinery import PathFinder
+
+TYPE_CHECKING = False  # importing typing would delay every program
+if TYPE_CHECKING:
+    from typing import Any
+
+_FOLDER = os.path.dirname(__file__)
+_PRIVATE_NAME = "_threadbench"
+
+
+def _inside() -> Any:
+    if _PRIVATE_NAME not in sys.modules:
+        package = sys.modules[_PRIVATE_NAME] = type(sys)(_PRIVATE_NAME)
+        package.__path__ = [os.path.dirname(os.path.dirname(_FOLDER))]
+    return import_module(_PRIVATE_NAME + "._launch.inside")
+
+
+def _apply() -> None:
+    try:
+        _inside().start(_inside().injected_knobs())
+    except (ImportError, SyntaxError, TypeError) as error:
+        asked = os.environ["THREADBENCH_APPLY"]
+        sys.stderr.write(f"threadbench: {asked} was not applied in this Python: {error}\n")
+
+
+def _report(started: float) -> None:
+    ended = time.time()
+    try:
+        _inside().write_report(started, ended)
+    except Exception:  # noqa: BLE001  (the settings are then shown as unverified)
+        return
+
+
+def _run_the_hidden_one() -> None:
+    """This module hides any sitecustomize that the user or their system has."""
+    sys.path[:] = [entry for entry in sys.path if entry != _FOLDER]
+    spec = PathFinder.find_spec("sitecustomize")
+    if spec is not None and spec.loader is not None:
+        from importlib.util import module_from_spec
+
+        module = sys.modules["sitecustomize"] = module_from_spec(spec)
+        spec.loader.exec_module(module)
+
+
+if __name__ == "sitecustomize":
+    if "THREADBENCH_APPLY" in os.environ:
+        _apply()
+    if "THREADBENCH_REPORTS" in os.environ:
+        atexit.register(_report, time.time())
+    _run_the_hidden_one()

@@ -1,0 +1,39 @@
+"""A process's threads and files, from /proc. Where there is none, they come out empty."""
+
+from __future__ import annotations
+
+import os
+import re
+
+
+def read(path: str) -> str:
+    """A file of a process that may be gone by now."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.readall().decode(errors="replace")
+    except OSError:
+        return ""
+
+
+def threads(pid: int | str) -> list[int]:
+    try:
+        return [int(name) for name in os.listdir(f"/proc/{pid}/task")]
+    except OSError:
+        return []
+
+
+def status(pid: int, thread: int) -> list[str]:
+    """The fields after the name: state, parent and so on. Empty if the thread is gone."""
+    return read(f"/proc/{pid}/task/{thread}/stat").rpartition(")")[2].split()
+
+
+def code_ranges(pid: int) -> list[tuple[int, int, str]]:
+    """Where each file's machine code lies in a process."""
+    pattern = r"^([0-9a-f]+)-([0-9a-f]+) ..x. \S+ \S+ \S+ +(/.*)$"
+    ranges = re.findall(pattern, read(f"/proc/{pid}/maps"), re.MULTILINE)
+    return [(int(start, 16), int(end, 16), path) for start, end, path in ranges]
+
+
+def thread_names() -> dict[int, str]:
+    """Those of this process."""
+    return {thread: read(f"/proc/self/task/{thread}/comm").strip() for thread in threads("self")}

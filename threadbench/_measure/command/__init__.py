@@ -1,0 +1,1 @@
+"""Measuring a command, each call being a whole run of it."""

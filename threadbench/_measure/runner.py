@@ -1,0 +1,55 @@
+"""What the engine asks of whatever runs a target."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar, Protocol
+
+from threadbench._machine.identity import Gpu
+from threadbench._measure.messages import Measurement, Task, Turn
+from threadbench._runtimes.reading import PoolInfo
+from threadbench._workloads.jobs import JobInfo
+from threadbench._workloads.signature import Signature
+from threadbench._workloads.target import Target
+
+
+class Runner(Protocol):
+    """Runs targets of one family under one choice of start-up knobs.
+
+    Any method that runs the user's code may raise MeasureError or OutOfTime.
+    """
+
+    # Whether a process waits between calls. Otherwise each call is a process of its own, which
+    # needs no warm-up, shows its pools only by running, and has its start-up in its time.
+    is_resident: ClassVar[bool]
+
+    @property
+    def alive(self) -> bool: ...
+
+    def begin(self) -> None:
+        """Start loading its target, without waiting for that."""
+
+    def select(self, target: Target) -> None:
+        """Be ready for a target of its family."""
+
+    def signature(self) -> Signature: ...
+
+    def jobs(self, params: dict[str, Any]) -> dict[str, JobInfo]: ...
+
+    def measure(self, task: Task, turn: Turn, expected: float = 0.0) -> Measurement:
+        """One turn of a task, whose call is forecast to take ``expected`` seconds."""
+
+    def pools(self) -> list[PoolInfo]:
+        """Those that the target has loaded so far."""
+
+    def inter_op(self) -> int | None:
+        """The stock count of inter-op threads, if the calls so far show that it can matter."""
+
+    def gpus(self) -> tuple[Gpu, ...]: ...
+
+    def release(self) -> None:
+        """Give back the last task's memory."""
+
+    def private_bytes(self) -> int:
+        """What closing it would free."""
+
+    def close(self) -> None: ...

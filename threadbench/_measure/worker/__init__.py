@@ -1,0 +1,1 @@
+"""Measuring a function, in worker processes that wait between their turns."""

@@ -1,0 +1,72 @@
+"""A worker process's main loop: pickled requests on standard input, replies on standard output."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pickle
+import traceback
+from pathlib import Path
+from typing import Any
+
+from threadbench._errors import InputError, Unsupported
+from threadbench._measure.messages import BadInput, MeasureError
+
+_LONGEST_REASON = 400
+_PACKAGE = str(Path(__file__).parents[2])
+
+
+def _explain(error: BaseException) -> MeasureError:
+    """An exception as the reason for a row: one line, with the place in the user's code."""
+    if isinstance(error, MeasureError):
+        return error
+    if isinstance(error, InputError):
+        return BadInput("failed", str(error))
+    if isinstance(error, Unsupported):
+        return MeasureError("skipped", " ".join(str(error).split())[:_LONGEST_REASON])
+    text = " ".join(str(error).split())[:_LONGEST_REASON]
+    kind = type(error).__name__
+    if (
+        isinstance(error, MemoryError)
+        or kind == "OutOfMemoryError"
+        or "can't allocate memory" in text
+    ):
+        return MeasureError("skipped", f"out of memory: {text.partition('. ')[0] or kind}")
+    frames = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if not frame.filename.startswith((_PACKAGE, "<frozen"))
+        and "site-packages" not in frame.filename
+    ]
+    place = f" ({Path(frames[-1].filename).name}, line {frames[-1].lineno})" if frames else ""
+    return MeasureError("failed", f"{kind}{': ' if text else ''}{text}{place}")
+
+
+def serve() -> None:
+    # The user's code gets an empty input, and its output goes to the log with its errors.
+    requests = os.fdopen(os.dup(0), "rb")
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)
+    with contextlib.suppress(OSError):  # if memory does run out, the worker is what should go
+        Path("/proc/self/oom_score_adj").write_text("1000")
+    from threadbench._measure.worker.timer import FunctionTimer
+
+    timer = None
+    reply: Any
+    while True:
+        try:
+            method, arguments = pickle.load(requests)
+        except EOFError:
+            os._exit(0)
+        try:
+            if timer is None:
+                timer = FunctionTimer(*arguments)
+                reply = None
+            else:
+                reply = getattr(timer, method)(*arguments)
+        except BaseException as error:  # noqa: BLE001  (the user's code may raise anything)
+            reply = _explain(error)
+        pickle.dump(reply, replies)
+        replies.write(b"\n")  # srun passes output on only in whole lines
+        replies.flush()

@@ -1,0 +1,37 @@
+"""Inside a worker: the memory and CPU time of this process and its children."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from typing import NamedTuple
+
+import psutil
+
+
+class Children(NamedTuple):
+    """What this process's children use."""
+
+    cpu_seconds: float  # of all so far
+    resident: int  # of those still alive
+
+
+def resident() -> int:
+    return int(psutil.Process().memory_info().rss)
+
+
+def children() -> Children:
+    times = os.times()
+    seconds = times.children_user + times.children_system
+    size = 0
+    try:  # listing them reads all of /proc, so ask first whether there are any
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return Children(seconds, size)
+    except AttributeError:  # macOS has no waitid before Python 3.13
+        pass
+    for child in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            seconds += sum(child.cpu_times()[:4])
+            size += child.memory_info().rss
+    return Children(seconds, size)

@@ -1,0 +1,48 @@
+"""Any result as a page."""
+
+from __future__ import annotations
+
+from threadbench._records.schema import Document
+from threadbench._report import machine, scaling, tables, text
+from threadbench._report.page import Page, Section
+from threadbench._report.pages import charts, comparison, notes, paste, tuning_report
+from threadbench._report.pages.conclusion import conclusion
+
+
+def page(document: Document, with_charts: bool = False) -> Page:
+    if document.kind == "compare":
+        return comparison.page(document)
+    tuning = document.tuning
+    measured = any(row.status == "ok" for row in document.rows)
+    if document.kind == "tune":
+        first = tuning_report.conclusion(document)
+        rest = []
+    else:
+        first, *rest = conclusion(document)
+    sections = [Section("", [*rest, *notes.lines(document)])]
+    if tuning and measured:
+        sections += [
+            Section("", [tuning_report.table(document, tuning)]),
+            Section("", tuning_report.gains(tuning)),
+            Section("", paste.as_blocks(tuning_report.recipes(document, tuning))),
+        ]
+    elif document.rows and document.kind != "tune":
+        for name in dict.fromkeys(r.workload for r in document.rows if scaling.applies([r])):
+            own = [row for row in document.rows if row.workload == name]
+            lines = scaling.charts(own) if with_charts else []
+            sections.append(Section("", [f"Scaling of {name}:", *lines, scaling.table(own)]))
+        sections += [
+            Section("Curves", charts.of_rows(document) if with_charts else []),
+            Section("", paste.as_blocks(paste.sweep_lines(document))),
+            Section(
+                text.plural(len(document.rows), "row"),
+                [tables.row_by_row(document.rows)],
+                folded=all(scaling.applies([row]) for row in document.rows),
+            ),
+        ]
+    if document.trials:
+        about = "Trials pick the winner. Each was measured once, so they are no evidence for it."
+        drawn = charts.of_trials(document) if with_charts else []
+        table = tuning_report.trials(document)
+        sections.append(Section("The search", [about, *drawn, table], folded=not with_charts))
+    return Page(first, [*sections, Section("Machine", machine.of(document))])

@@ -1,0 +1,26 @@
+"""A sweep on one screen, with its conclusion first."""
+
+from __future__ import annotations
+
+from threadbench._records.schema import Document
+from threadbench._report import machine, scaling, tables
+from threadbench._report.page import Drawing, Page, Screen, Section
+from threadbench._report.pages import notes, paste
+from threadbench._report.pages.conclusion import conclusion
+from threadbench._report.plots import terminal_curves
+
+
+def page(document: Document, screen: Screen) -> Page:
+    first, *rest = conclusion(document)
+    sections = []
+    if any(row.status == "ok" for row in document.rows):
+        many = scaling.applies(document.rows)
+        curves = terminal_curves.curves(document, screen.width, screen.colour)
+        sections = [
+            Section("", [scaling.table(document.rows) if many else tables.main_table(document)]),
+            Section("", [Drawing(curves)]),
+            Section("", paste.as_blocks(paste.sweep_lines(document))),
+        ]
+    return Page(
+        first, [*sections, Section("", notes.lines(document))], [*rest, *machine.of(document)]
+    )

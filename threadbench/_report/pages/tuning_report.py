@@ -1,0 +1,207 @@
+"""What ``tune`` says: before it starts, after each trial, and at the end."""
+
+from __future__ import annotations
+
+import json
+import math
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from threadbench._machine.sysfs import format_cpus
+from threadbench._records.profile import judged
+from threadbench._records.schema import Document, KnobGain, Row, Trial, Tuning
+from threadbench._report import tables, text
+from threadbench._report.page import Block, Table
+from threadbench._report.pages import paste
+from threadbench._settings.settings import from_mapping
+from threadbench._settings.values import export_line, spell, spell_all
+from threadbench._settings.variables import backend_variables
+from threadbench._stats.ratios import THRESHOLD
+
+_ERRATIC = 2.0  # between the slowest and the fastest run of stock
+_PROMISING = 1.1  # an unconfirmed ratio above this is no sign that stock is best
+_OBJECTIVES = {
+    "time": "faster",
+    "tail": "better in tail latency",
+    "cpu": "better in CPU time",
+    "metric": "better in the metric",
+    "throughput": "better in throughput",
+}
+
+
+def _most_runs(trials: int) -> int:
+    return 2 * trials + 30  # with the references, the run-off and the confirmation
+
+
+def warning(command: str, trials: int, dry_run: bool) -> str:
+    return (
+        f"{command} {'would' if dry_run else 'will'} be run many times:"
+        f" up to about {_most_runs(trials)}."
+        " Some runs are killed midway, so it must be safe to repeat and to stop."
+    )
+
+
+def plan(seconds: float, phase: str | None, space: Mapping[str, Sequence[str]]) -> str:
+    short = {
+        name: values if len(values) < 6 else [*values[:3], "...", values[-1]]
+        for name, values in space.items()
+    }
+    knobs = " ".join(f"{name}={','.join(values)}" for name, values in short.items())
+    stock = f"Stock takes {text.seconds(seconds, 2)}{f' for {phase}' if phase else ''}."
+    return f"{stock} Searching {knobs or 'nothing: no knob applies'}"
+
+
+def duration(seconds: float, trials: int) -> str:
+    return f"That may take {text.span(seconds * _most_runs(trials))}: --budget sets a limit."
+
+
+def trial_line(number: int, point: dict[str, Any], trial: Trial) -> str:
+    outcome = (
+        f"{text.figures(trial.ratio, 2)}×" if trial.status == "ok" and trial.ratio else trial.reason
+    )
+    return f"  trial {number}: {spell_all(point)}: {outcome}"
+
+
+def conclusion(document: Document) -> str:
+    name = document.request.get("target", "The run")
+    tuning = document.tuning
+    tuned = next((row for row in document.rows if row.label == "tuned"), None)
+    speedup = judged(tuned, tuning.objective) if tuned and tuning else None
+    trials = text.plural(len(document.trials), "trial")
+    if any(row.label == "stock" and row.status == "failed" for row in document.rows):
+        return f"{name}: stock does not run, so there is nothing to tune."
+    if tuning is None or not document.complete:
+        return f"{name}: stopped after {trials}, before anything was confirmed."
+    runs = tuning.stock_seconds if tuning.objective == "time" else []
+    if tuning.confirmed and tuned and speedup and runs and max(runs) > _ERRATIC * min(runs):
+        # A rerun may well meet none of the slow runs, so they must not make the headline.
+        least = min(speedup.ratio, min(runs) / (tuned.seconds or math.inf))
+        gain = f"{text.figures(least, 2)}× faster" if least > 1 + THRESHOLD else "no faster"
+        return (
+            f"{name}: {gain} than stock at its best, after {trials}."
+            f" Stock is erratic, from {text.seconds(min(runs), 2)} to {text.seconds(max(runs), 2)},"
+            f" so {speedup.pairs} fresh pairs gave {text.with_interval(speedup)}."
+        )
+    if tuning.confirmed and speedup:
+        return (
+            f"{name}: {text.with_interval(speedup)}"
+            f" {_OBJECTIVES.get(tuning.objective, 'better')},"
+            f" confirmed on {speedup.pairs} fresh pairs after {trials}."
+        )
+    if not tuning.gains and (document.rows[0].peak_bytes or 0) > (
+        document.request.get("max_memory") or math.inf
+    ):
+        return f"{name}: nothing keeps within the memory limit, after {trials}."
+    if tuning.gains:
+        return (
+            f"{name}: these are the best settings within the memory limit,"
+            " and no faster than stock."
+        )
+    if speedup and speedup.ratio > _PROMISING and (speedup.high or math.inf) > _PROMISING**2:
+        return (
+            f"{name}: the defaults stay. No gain was confirmed after {trials}, but the runs were"
+            f" too uneven to rule one out: the winner gave {text.with_interval(speedup)}."
+        )
+    return f"{name}: the defaults are already best. No gain was confirmed after {trials}."
+
+
+def table(document: Document, tuning: Tuning) -> Table:
+    def line(row: Row) -> list[str]:
+        speedup = judged(row, tuning.objective)
+        metric = row.metrics.get(tuning.objective)
+        figure = text.metric(metric) if metric else ""
+        stock = document.rows[0].params
+        changed = row.settings | {
+            name: value for name, value in row.params.items() if value != stock.get(name)
+        }
+        return [
+            row.label,
+            tables.time(row),
+            figure,
+            *tables.judgement(speedup),
+            text.size(row.peak_bytes) if row.peak_bytes else "",
+            spell_all(changed),
+        ]
+
+    heading = ["", "time", tuning.objective, "gain [95%]", "(pairs)", "peak", "settings"]
+    return Table(heading, [line(row) for row in document.rows if row.status == "ok"], {0, 3, 4, 6})
+
+
+def trials(document: Document) -> Table:
+    lines = [
+        [
+            str(number),
+            trial.phase,
+            spell_all(trial.params),
+            spell_all(trial.settings),
+            f"{text.figures(trial.ratio, 2)}×" if trial.ratio and trial.status == "ok" else "",
+            "winner" if trial.winner else trial.reason or "",
+        ]
+        for number, trial in enumerate(document.trials, 1)
+    ]
+    return Table(["trial", "phase", "parameters", "settings", "ratio", ""], lines, {1, 2, 3, 5})
+
+
+def _gives(gain: KnobGain) -> str:
+    if gain.ratio is None:
+        return f"not measured{f': {gain.reason}' if gain.reason else ''}"
+    if gain.at_least:
+        return f"over {text.figures(gain.ratio, 2)}×"
+    interval = f" [{gain.low:.2f}, {gain.high:.2f}]" if gain.low and gain.high else ""
+    return f"{gain.ratio:.2f}×{interval}"
+
+
+def gains(tuning: Tuning) -> list[Block]:
+    if not tuning.gains:
+        return []
+    chosen = tuning.settings | tuning.params
+    ordered = sorted(tuning.gains, key=lambda gain: -(gain.ratio or 0))
+    lines = [[f"{gain.knob}={spell(chosen.get(gain.knob))}", _gives(gain)] for gain in ordered]
+    blocks: list[Block] = [Table(["knob", "what it gives, with the others set"], lines, {0, 1})]
+    if len(lines) > 1:
+        blocks.append("These come from the runs that chose the knobs. Only the total is confirmed.")
+    if tuning.dropped:
+        blocks.append(f"Dropped, as they gave too little: {', '.join(tuning.dropped)}.")
+    return blocks
+
+
+def recipes(document: Document, tuning: Tuning) -> list[str]:
+    """The profile as lines for a shell, Python, a Dockerfile and sbatch."""
+    if not tuning.gains:
+        return []
+    settings = from_mapping(tuning.settings)
+    environment = document.environments["e1"]
+    stock = document.rows[0]
+    tuned = document.rows[-1]
+    code = paste.first_lines(settings, stock.backend)
+    call = paste.python_line(settings, stock.phase, stock.backend)
+    python = [*code, call] if call else list(code)
+    at_start = paste.variables(settings) | backend_variables(settings, stock.backend)
+    if python and at_start:
+        python.insert(0, f"# first, in the shell: {export_line(at_start)}")
+    ways = {"shell": [], "Python": python}
+    if variables := paste.variables(settings, [each.library for each in environment.runtimes]):
+        quoted = (
+            f"{k}={v if shlex.quote(v) == v else json.dumps(v)}" for k, v in variables.items()
+        )
+        cpus = f"#SBATCH --cpus-per-task={environment.machine.cpu_budget}"
+        ways["shell"] = [export_line(variables)]
+        ways["Dockerfile"] = [f"ENV {' '.join(quoted)}"]
+        ways["sbatch"] = [cpus, export_line(variables)]
+    pinned = [each.value for each in tuned.observed if each.knob == "affinity" and each.value]
+    if settings.affinity and pinned:
+        ways["shell"].append(f"taskset -c {format_cpus(pinned[0])} COMMAND")
+    if tuning.params:
+        ways["your knobs"] = [spell_all(tuning.params)]
+    lines = [
+        f"  {'' if at else name:<11} {line}"
+        for name, own in ways.items()
+        for at, line in enumerate(own)
+    ]
+    only_python = code or (call and not (call.startswith("with tb.limit") and call.endswith("...")))
+    return [
+        "To apply it by hand"
+        + (" (some knobs have no variable, and need the Python):" if only_python else ":"),
+        *lines,
+    ]

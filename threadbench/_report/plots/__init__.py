@@ -1,0 +1,1 @@
+"""Curves and maps, as pictures and in characters."""

@@ -1,0 +1,261 @@
+"""Curves as a matplotlib figure. pyplot is not used, so no window or global state is involved."""
+
+from __future__ import annotations
+
+import io
+from pathlib import Path
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import AutoLocator, FuncFormatter, LogLocator, NullFormatter, NullLocator
+
+from threadbench._errors import InputError
+from threadbench._records import files
+from threadbench._records.schema import Document
+from threadbench._report import scaling, text
+from threadbench._report.machine import shape
+from threadbench._report.page import Chart
+from threadbench._report.plots import dots, heat_map, series
+
+FORMATS = ("png", "svg", "pdf")
+_MOST_PANELS = 6
+_FIXED_COLOURS = {"stock": "#6b6b6b", "tuned": "#0072b2", "threads": "#e69f00", "cuda": "#009e73"}
+_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#332288", "#882255")
+_MARKERS = "osD^vP"
+
+
+class _Picture(Figure):
+    """A figure that a notebook can show without pyplot's inline backend."""
+
+    def _repr_png_(self) -> bytes:
+        return _encoded(self, "png")
+
+
+def _encoded(figure: Figure, kind: str) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format=kind, dpi=130)
+    return buffer.getvalue()
+
+
+def _literal(words: str) -> str:
+    """Users' text, kept from being read as mathematics or as a hidden legend entry."""
+    words = text.printable(words if len(words) < 90 else words[:87] + "...")
+    return (" " if words.startswith("_") else "") + words.replace("$", r"\$")
+
+
+def _curve(axes: Axes, marks: list[series.Mark], label: str, colour: str, marker: str) -> None:
+    if marks[0].x is None:
+        axes.axhline(marks[0].y, color=colour, linestyle="--", linewidth=1.2, label=label)
+        return
+    xs = [mark.x for mark in marks]
+    axes.plot(
+        xs, [mark.y for mark in marks], color=colour, marker=marker, markersize=4.5, label=label
+    )
+    banded = [mark.low is not None for mark in marks]
+    lows = [m.low or m.y for m in marks]
+    highs = [m.high or m.y for m in marks]
+    axes.fill_between(xs, lows, highs, where=banded, color=colour, alpha=0.18, linewidth=0)
+    axes.vlines(xs, lows, highs, color=colour, alpha=0.45, linewidth=1)
+    if alone := [mark for mark in marks if mark.low is None and mark.y != 1.0]:
+        axes.plot(
+            [m.x for m in alone],
+            [m.y for m in alone],
+            marker,
+            color=colour,
+            markersize=4.5,
+            markerfacecolor="white",
+        )
+
+
+def _panel(axes: Axes, curves: series.Curves, phase: str, names: list[str]) -> None:
+    panel = curves.panels.get(phase, {})
+    marks = [mark for each in panel.values() for mark in each]
+    for name, own in panel.items():
+        at = names.index(name)
+        colour = _FIXED_COLOURS.get(name, _COLOURS[at % len(_COLOURS)])
+        if curves.x_name is not None:
+            _curve(axes, own, _literal(name), colour, _MARKERS[at % len(_MARKERS)])
+            continue
+        mark = own[0]
+        errors = [[mark.y - (mark.low or mark.y)], [(mark.high or mark.y) - mark.y]]
+        axes.bar(
+            _literal(name).replace(" ", "\n"), mark.y, 0.6, yerr=errors, color=colour, capsize=4
+        )
+    axes.grid(alpha=0.25, axis="both" if curves.x_name else "y")
+    axes.set_axisbelow(True)
+    axes.spines[["top", "right"]].set_visible(False)
+    if curves.x_name is None or not marks:
+        return
+    xs = sorted({m.x for m in marks if m.x is not None})
+    ys = [mark.y for mark in marks]
+    if xs and series.doubles(xs):
+        axes.set_xscale("log", base=2)
+        axes.xaxis.set_minor_locator(NullLocator())
+    ticks = xs[:: -(-len(xs) // 10) or 1]
+    axes.set_xticks(ticks, [f"{x:g}" for x in ticks])
+    axes.set_yscale("log")
+    # One wide interval must not flatten every curve.
+    low = max(min(ys) / 1.6, min(m.low or m.y for m in marks) / 1.08)
+    high = min(max(ys) * 1.6, max(m.high or m.y for m in marks) * 1.08)
+    margin = (high / low) ** 0.04
+    axes.set_ylim(low / margin, high * margin)
+    if high / low < 2.5:
+        axes.yaxis.set_major_locator(AutoLocator())
+    else:
+        steps = (
+            (1, 1.5, 2, 3, 4, 5, 7) if high / low < 8 else (1, 2, 5) if high / low < 2000 else (1,)
+        )
+        axes.yaxis.set_major_locator(LogLocator(subs=steps))
+    suffix = "×" if curves.y_name == "speedup" else ""
+    axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}{suffix}"))
+    axes.yaxis.set_minor_formatter(NullFormatter())
+
+
+def _heat_maps(grid: heat_map.HeatMaps, metric: str | None) -> Figure:
+    """The colour is always the speedup. A ``metric`` chooses the figure that is written in."""
+    xs = grid.axis(0)
+    ys = grid.axis(1)
+    phases = len({phase for _, phase in grid.maps})
+    across = phases if phases > 1 else min(2, len(grid.maps))
+    down = -(-len(grid.maps) // across)
+    cell = min(1.3, 9 / len(xs))
+    size = (max(7.0, across * (1 + cell * len(xs))), 1.2 + down * (0.9 + 0.7 * cell * len(ys)))
+    figure = _Picture(size, layout="constrained")
+    every = [row for cells in grid.maps.values() for row in cells.values()]
+    widest = max(0.5, *(abs(heat_map.log_speedup(row)) for row in every))
+    rests = [rest for rest, _ in grid.maps]
+    ordered = sorted(grid.maps.items(), key=lambda item: rests.index(item[0][0]))
+    for at, ((rest, phase), cells) in enumerate(ordered, 1):
+        axes = figure.add_subplot(down, across, at)
+        shades = [[heat_map.log_speedup(cells.get((x, y))) for x in xs] for y in ys]
+        axes.imshow(shades, cmap="RdBu", vmin=-1.6 * widest, vmax=1.6 * widest, aspect="auto")
+        for (x, y), row in cells.items():
+            rate = series.figure_of(row, "throughput", set())
+            parts = {
+                "speedup": heat_map.speedup_text(row),
+                "time": text.seconds(row.seconds or 0),
+                "throughput": text.figures(rate[0] if rate else 0),
+            }
+            words = parts[metric] if metric else f"{parts['speedup']}\n{parts['time']}"
+            axes.text(
+                xs.index(x), ys.index(y), words, ha="center", va="center", fontsize=max(4, 9 * cell)
+            )
+        axes.set_xticks(range(len(xs)), map(str, xs))
+        axes.set_yticks(range(len(ys)), map(str, ys))
+        axes.set(xlabel=grid.across, ylabel=grid.down, title=_literal(f"{phase} {rest}".strip()))
+    note = "blue is faster than the base, red slower; ? marks an unsure speedup"
+    figure.supxlabel(f"{series.y_name(every, metric)}; {note}" if metric else note, fontsize=8)
+    return figure
+
+
+def draw(document: Document, metric: str | None = None) -> Figure:
+    if metric is not None:
+        series.y_name([], metric)  # refuses an unknown one
+    several = len({row.workload for row in document.rows}) > 1
+    if several or document.kind == "compare":
+        figure = _dots(document, metric or ("speedup" if document.kind == "compare" else "time"))
+    elif (
+        not metric and scaling.applies(document.rows) and (charts := scaling.charts(document.rows))
+    ):
+        figure = _against_latency(charts)
+    else:
+        maps = heat_map.find(document)
+        figure = _heat_maps(maps, metric) if maps else _curves(document, metric)
+    first = document.rows[0]
+    name = str(document.request.get("target", "")) if several else first.workload
+    machine = document.environments[first.environment].machine
+    figure.suptitle(f"{_literal(name)} on {_literal(machine.model)}, {shape(machine)}")
+    return figure
+
+
+def _against_latency(charts: list[Chart]) -> Figure:
+    figure = _Picture((max(7.0, 4.1 * len(charts)), 4.2), layout="constrained")
+    for chart, axes in zip(charts, figure.subplots(1, len(charts), squeeze=False)[0], strict=True):
+        for name, own in chart.lines.items():
+            axes.plot(
+                [dot.x for dot in own], [dot.y for dot in own], marker="o", label=_literal(name)
+            )
+            for dot in own:
+                words = _literal(dot.note.rpartition(": ")[0])
+                axes.annotate(
+                    words,
+                    (dot.x, dot.y),
+                    (0, 6),
+                    textcoords="offset points",
+                    fontsize=7,
+                    ha="center",
+                )
+        axes.margins(0.2)
+        axes.set(
+            title=_literal(chart.title), xlabel=chart.x_name, ylabel=chart.y_name, xlim=0, ylim=0
+        )
+        axes.grid(alpha=0.25)
+        axes.legend(frameon=False, fontsize=8)
+    return figure
+
+
+def _dots(document: Document, metric: str) -> Figure:
+    every = dots.chosen(document, metric)
+    shown = every[: dots.MOST_ROWS]
+    figure = _Picture((9, 1.5 + 0.19 * len(shown)), layout="constrained")
+    axes = figure.add_subplot()
+    rows = [row for _, row in shown]
+    dots.draw(axes, rows, [_literal(name) for name, _ in shown], metric)
+    part = f"; {len(shown)} of {len(every)} rows" if len(shown) < len(every) else ""
+    axes.set_xlabel(f"{series.y_name(rows, metric)}, with 95% intervals{part}")
+    return figure
+
+
+def _curves(document: Document, metric: str | None) -> Figure:
+    layers = [
+        series.curves(document, name) for name in ([metric] if metric else ["time", "speedup"])
+    ]
+    layers = [layer for layer in layers if layer.panels]
+    if not layers:
+        raise InputError(f"there is nothing to draw: no row of the result has a {metric or 'time'}")
+    phases = list(layers[0].panels)[:_MOST_PANELS]
+    names = list(dict.fromkeys(name for panel in layers[0].panels.values() for name in panel))
+    figure = _Picture((max(7.0, 4.1 * len(phases)), 1.1 + 2.9 * len(layers)), layout="constrained")
+    grid = figure.subplots(len(layers), len(phases), squeeze=False)
+    for layer, line in zip(layers, grid, strict=True):
+        for phase, axes in zip(phases, line, strict=True):
+            _panel(axes, layer, phase, names)
+        line[0].set_ylabel(_literal(layer.y_name))
+    for phase, top, bottom in zip(phases, grid[0], grid[-1], strict=True):
+        top.set_title(_literal(phase))
+        if bottom is not top and layers[0].x_name:  # a point may have a time and no speedup
+            bottom.sharex(top)
+        bottom.set_xlabel(_literal(layers[0].x_name or ""))
+    if layers[0].x_name is not None:
+        entries = {
+            label: handle
+            for axes in grid[0]
+            for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
+        }
+        note = "bands are 95% intervals; a hollow point had one pair of processes, and so has none"
+        figure.legend(
+            list(entries.values())[:24],
+            list(entries)[:24],
+            loc="outside lower center",
+            ncols=4,
+            frameon=False,
+            title=note,
+            title_fontsize=8,
+        )
+    return figure
+
+
+def _check_path(path: files.StrPath) -> str:
+    """The picture format that a file's name asks for."""
+    kind = Path(path).suffix.lower().lstrip(".")
+    if kind not in FORMATS:
+        raise InputError(f"cannot draw to {path}: its name must end in .png, .svg or .pdf")
+    files.check_writable(path)
+    return kind
+
+
+def save(document: Document, path: files.StrPath, metric: str | None = None) -> Figure:
+    kind = _check_path(path)
+    figure = draw(document, metric)
+    files.write(path, _encoded(figure, kind))
+    return figure

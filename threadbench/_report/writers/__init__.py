@@ -1,0 +1,1 @@
+"""Each format that a report can be written in."""

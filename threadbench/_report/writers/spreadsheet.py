@@ -1,0 +1,62 @@
+"""Rows as CSV, in seconds and bytes, with a column for each parameter, knob and metric."""
+
+from __future__ import annotations
+
+import csv
+import io
+from collections.abc import Iterator, Mapping
+
+from msgspec.structs import asdict
+
+from threadbench._records.cells import as_text
+from threadbench._records.schema import Document, Row
+from threadbench._settings.values import spell
+from threadbench._stats.ratios import Speedup
+
+_OF_ROW = ("id", "workload", "phase", "backend", "device", "label", "variant", "status", "reason")
+_OF_SPEEDUP = ("speedup", "low", "high", "verdict", "pairs", "paired", "baseline")
+_COLUMNS = (
+    "file",
+    "created",
+    "commit",
+    "host",
+    "machine",
+    *_OF_ROW,
+    "seconds",
+    "peak_bytes",
+    *_OF_SPEEDUP,
+)
+
+
+def _speedup(speedup: Speedup | None, prefix: str = "") -> dict[str, object]:
+    known = asdict(speedup) | {"speedup": speedup.ratio} if speedup else {}
+    return {prefix + name: known[name] for name in _OF_SPEEDUP if known}
+
+
+def _fields(row: Row) -> Iterator[tuple[str, object]]:
+    yield from ((name, getattr(row, name)) for name in (*_OF_ROW, "seconds", "peak_bytes"))
+    yield from _speedup(row.speedup).items()
+    yield from ((f"params.{name}", value) for name, value in row.params.items())
+    yield from ((f"settings.{name}", spell(value)) for name, value in row.settings.items())
+    for name, metric in row.metrics.items():
+        yield f"metrics.{name}", metric.value
+        yield from _speedup(metric.speedup, f"metrics.{name}.").items()
+
+
+def write(results: Mapping[str, Document]) -> str:
+    lines = []
+    for name, document in results.items():
+        for row in document.rows:
+            place = document.environments[row.environment]
+            about = zip(
+                _COLUMNS,
+                (name, document.created, place.commit, place.host, place.machine.model),
+                strict=False,
+            )
+            lines.append({key: as_text(value) for key, value in (*about, *_fields(row))})
+    further = sorted({key for line in lines for key in line}.difference(_COLUMNS))
+    buffer = io.StringIO()
+    writer = csv.DictWriter(buffer, [*_COLUMNS, *further])
+    writer.writeheader()
+    writer.writerows(lines)
+    return buffer.getvalue()

@@ -1,0 +1,70 @@
+"""Every runtime, and what is asked of them all together."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping
+from functools import lru_cache
+from importlib import import_module
+from typing import Any
+
+from .._machine.budget import allowed_cpus
+from .runtime import Runtime
+
+# Each is a file here and its class. Of two that know a file or want a variable, the first has it.
+_LISTED = (
+    "torch.Torch",
+    "openblas.OpenBlas",
+    "blis.Blis",
+    "mkl.Mkl",
+    "flexiblas.FlexiBlas",
+    "openmp.OpenMp",
+    "numba.Numba",
+    "numba.Tbb",
+    "onnxruntime.OnnxRuntime",
+    "jax.Jax",
+    "tensorflow.TensorFlow",
+    "others.Accelerate",
+    "others.NumExpr",
+)
+
+
+def one_of(listed: str, package: str | None) -> Any:
+    """An object of the class that a catalogue lists."""
+    file, name = listed.split(".")
+    return getattr(import_module(f".{file}", package), name)()
+
+
+RUNTIMES: tuple[Runtime, ...] = tuple(one_of(each, __package__) for each in _LISTED)
+
+
+def runtime_of(library: str) -> Runtime:
+    """The runtime of a pool. For a name that none knows, one of which nothing is known."""
+    return next((each for each in RUNTIMES if each.has(library)), Runtime())
+
+
+@lru_cache(maxsize=4096)
+def pool_in(path: str) -> str | None:
+    """The name of the pool whose threads start in a file, as another process can see it."""
+    for runtime in RUNTIMES:
+        if runtime.threads_file and re.search(runtime.threads_file, path):
+            return runtime.pool_name(path)
+    return None
+
+
+def count_variables(
+    counts: Mapping[str, int], environ: Mapping[str, str], libraries: Collection[str]
+) -> dict[str, str]:
+    """What to add to ``environ`` for the thread counts of a program that loads ``libraries``."""
+    variables: dict[str, int] = {}
+    for runtime in RUNTIMES:
+        for name, knob in runtime.count_variables.items():
+            if knob in counts and runtime.takes_variables(libraries):
+                variables.setdefault(name, counts[knob])
+    for runtime in RUNTIMES:
+        if runtime.follows in variables and runtime.is_among(libraries):
+            inherited = environ.get(runtime.follows, "")
+            stock = int(inherited) if inherited.isdecimal() else len(allowed_cpus())
+            for name in runtime.count_variables.keys() - environ.keys():
+                variables.setdefault(name, stock)  # or another pool's count would change it too
+    return {name: str(count) for name, count in variables.items()}

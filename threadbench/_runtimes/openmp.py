@@ -1,0 +1,113 @@
+"""OpenMP runtimes other than torch's: GNU's, Intel's and LLVM's."""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+from collections.abc import Collection, Mapping
+
+from .native import NativePool, SharedLibrary, bundle_of
+from .pool import Pool
+from .reading import Reading
+from .runtime import COUNT, Conflict, Runtime, Syntax, number_in
+
+# GNU OpenMP has no other way to tell its wait policy than to print it as it loads.
+SHOW_BANNER = {"OMP_DISPLAY_ENV": "verbose"}
+_BANNER = r"(?s)\n?OPENMP DISPLAY ENVIRONMENT BEGIN.*?OPENMP DISPLAY ENVIRONMENT END\n"
+_SPINS_FOR_EVER = 10**10
+
+
+def without_banner(text: str) -> str:
+    return re.sub(_BANNER, "", text)
+
+
+def _idle_in_banner() -> str | None:
+    """From this process's standard error, where that is a file that can be read."""
+    try:
+        printed = os.pread(2, 1 << 20, 0) if stat.S_ISREG(os.fstat(2).st_mode) else b""
+    except OSError:
+        return None
+    spins = [int(count) for count in re.findall(rb"GOMP_SPINCOUNT = '([0-9]+)'", printed)]
+    if not spins:
+        return None
+    return "sleep" if not max(spins) else "spin" if min(spins) >= _SPINS_FOR_EVER else "default"
+
+
+class OpenMpPool(NativePool):
+    """One OpenMP runtime. Each calling thread has its own count."""
+
+    getter = "omp_get_max_threads"
+    setter = "omp_set_num_threads"
+
+    def idle(self) -> list[Reading]:
+        if blocktime := self.file.function("kmp_get_blocktime"):
+            policy = {0: "sleep", 2**31 - 1: "spin"}.get(blocktime(), "default")
+            return [Reading(self.library, "wait", policy)]
+        return [Reading(self.library, "wait", _idle_in_banner())]
+
+
+class OpenMp(Runtime):
+    """Its pools are named after their files, such as ``libgomp (scikit_learn)``."""
+
+    name = "openmp"
+    knob = "openmp"
+    knob_help = "Threads of each OpenMP runtime that torch does not use"
+    files = ("libgomp", "libiomp", "libomp")
+    threads_file = r"/lib[gi]?omp5?[-.][^/]*$"
+
+    variables = r"(?!KMP_DUPLICATE_LIB_OK)(G?OMP|KMP)_\w+"  # libraries set that one as they load
+    count_variables = {"OMP_NUM_THREADS": knob}
+    # GOMP_SPINCOUNT and KMP_BLOCKTIME overrule the policy, so a user's values must be replaced.
+    idle_variables = {
+        "sleep": {"OMP_WAIT_POLICY": "PASSIVE", "GOMP_SPINCOUNT": "0", "KMP_BLOCKTIME": "0"},
+        "spin": {
+            "OMP_WAIT_POLICY": "ACTIVE",
+            "GOMP_SPINCOUNT": "infinite",
+            "KMP_BLOCKTIME": "infinite",
+        },
+    }
+    syntax = {
+        "OMP_NUM_THREADS": Syntax(rf"{COUNT.pattern}(\s*,\s*{COUNT.pattern})*", COUNT.words),
+        "OMP_THREAD_LIMIT": COUNT,
+        "OMP_WAIT_POLICY": Syntax("active|passive", "ACTIVE or PASSIVE"),
+        "OMP_DYNAMIC": Syntax("true|false", "true or false"),
+        "OMP_PROC_BIND": Syntax(
+            r"true|false|((master|primary|close|spread)\s*,?\s*)+", "true, false, close or spread"
+        ),
+        "GOMP_SPINCOUNT": Syntax("infinite|infinity|[0-9]+[kmgt]?", "a number or INFINITE"),
+    }
+
+    def in_library(self, library: SharedLibrary) -> Pool | None:
+        if not library.function(OpenMpPool.getter):
+            return None
+        pool = OpenMpPool(self.pool_name(library.path), self.knob, library)
+        pool.hangs_after_fork = pool.library.startswith("libgomp")
+        return pool
+
+    def has(self, library: str) -> bool:
+        return library.startswith(self.files)
+
+    def pool_name(self, path: str) -> str:
+        return next(filter(os.path.basename(path).startswith, self.files)) + bundle_of(path)
+
+    def is_apart_from(self, libraries: Collection[str]) -> bool:
+        return "torch" not in libraries  # which reads the same variable
+
+    def spins(self, environ: Mapping[str, str]) -> bool:
+        is_passive = environ.get("OMP_WAIT_POLICY", "").lower() == "passive"
+        return not is_passive and environ.get("GOMP_SPINCOUNT") != "0"
+
+    def conflicts(self, environ: Mapping[str, str], libraries: Collection[str]) -> list[Conflict]:
+        conflicts = []
+        most = number_in(environ, "OMP_THREAD_LIMIT")
+        if most and (number_in(environ, "OMP_NUM_THREADS") or 0) > most:
+            conflicts.append(Conflict("OMP_THREAD_LIMIT", "OMP_NUM_THREADS", "OpenMP"))
+        policy = environ.get("OMP_WAIT_POLICY", "").lower()
+        spins = environ.get("GOMP_SPINCOUNT")
+        if spins and policy == ("active" if spins == "0" else "passive"):
+            conflicts.append(Conflict("GOMP_SPINCOUNT", "OMP_WAIT_POLICY", "GNU OpenMP"))
+        return conflicts
+
+
+OPENMP = OpenMp()

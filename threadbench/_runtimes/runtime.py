@@ -1,0 +1,105 @@
+"""What there is to know of a library that starts threads."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping
+from enum import Enum
+from typing import Any, NamedTuple
+
+from .native import SharedLibrary, bundle_of
+from .pool import Pool
+
+
+class Sizing(Enum):
+    """When a runtime's thread count can be set."""
+
+    LIVE = "live"
+    START_UP = "start-up"  # once, from a variable
+    PER_OBJECT = "per object"  # as each session or connection is made
+
+
+class Syntax(NamedTuple):
+    """What a variable may hold: as a pattern, and in words."""
+
+    pattern: str
+    words: str
+
+
+class Conflict(NamedTuple):
+    """Two variables that disagree, and the library that follows the first."""
+
+    winner: str
+    loser: str
+    follower: str
+
+
+COUNT = Syntax(r"0*[1-9][0-9]{0,8}", "a whole number from 1")
+
+
+def number_in(environ: Mapping[str, str], name: str) -> int | None:
+    value = environ.get(name, "").partition(",")[0].strip()
+    return int(value) if re.fullmatch(COUNT.pattern, value) else None
+
+
+def counts_differ(environ: Mapping[str, str], first: str, second: str) -> bool:
+    counts = {number_in(environ, first), number_in(environ, second)}
+    return len(counts) == 2 and None not in counts
+
+
+class Runtime:
+    """A library that starts threads. A subclass states only what it has.
+
+    A runtime is a kind of library, and a ``Pool`` is one copy of it that a process has loaded.
+    """
+
+    name: str  # its pools' names begin with this
+    knob = ""  # the knob that counts its threads
+    knob_help = ""  # given by the one runtime that declares that knob
+    sizing = Sizing.LIVE
+    distribution = ""  # the installed package whose version results record
+
+    package = ""  # the module that ``in_package`` is given, once the program has imported it
+    files: tuple[str, ...] = ()  # how the files that ``in_library`` is given are named
+    threads_file = ""  # a pattern for the path of the file whose code its threads start in
+    has_pool = True  # False if its threads can be recognised, and no more
+
+    variables = ""  # a pattern for the others that it obeys, which results record too
+    count_variables: Mapping[str, str] = {}  # each with the knob whose count it carries
+    follows = ""  # another runtime's count variable, which it obeys where its own is not set
+    idle_variables: Mapping[str, Mapping[str, str]] = {}  # for each value of the knob ``wait``
+    kernel_variables: tuple[str, ...] = ()  # those that force an instruction set
+    syntax: Mapping[str, Syntax | None] = {}  # None: a real variable, though it looks misspelled
+
+    def in_package(self, module: Any) -> Pool | None:
+        """Its pool. None while the package is still loading: it is then asked again."""
+        return None
+
+    def in_library(self, library: SharedLibrary) -> Pool | None:
+        return None
+
+    def has(self, library: str) -> bool:
+        """Whether a pool of this name is one of its own."""
+        return library.startswith(self.name)
+
+    def is_among(self, libraries: Collection[str]) -> bool:
+        return any(map(self.has, libraries))
+
+    def pool_name(self, path: str) -> str:
+        """What the pool in a file is called, such as ``openblas (numpy)``."""
+        return self.name + bundle_of(path)
+
+    def takes_variables(self, libraries: Collection[str]) -> bool:
+        """Whether its count variables are set for a program that loads these libraries."""
+        return True
+
+    def is_apart_from(self, libraries: Collection[str]) -> bool:
+        """Whether variables can size it without sizing one of these libraries."""
+        return True
+
+    def spins(self, environ: Mapping[str, str]) -> bool:
+        """Whether its idle threads stay on the CPU."""
+        return False
+
+    def conflicts(self, environ: Mapping[str, str], libraries: Collection[str]) -> list[Conflict]:
+        return []

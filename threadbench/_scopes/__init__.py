@@ -1,0 +1,1 @@
+"""Settings for a stretch of a running program: limit, share and the parallel helpers."""

@@ -1,0 +1,171 @@
+"""Each thread's stack of open scopes. They may close in any order."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from itertools import count, product
+from typing import Any
+
+from .._runtimes import registry
+from .._runtimes.catalogue import RUNTIMES
+from .._runtimes.loaded import ImportWatcher
+from .._runtimes.pool import Control, lock
+from .._settings.catalogue import KNOBS
+
+
+class OpenScope:
+    """One opening of a scope."""
+
+    __slots__ = ("ceiling", "saved", "stack", "threads", "wanted", "within")
+
+    def __init__(
+        self,
+        wanted: dict[str, Any],
+        threads: int | None = None,
+        ceiling: int | None = None,
+        within: tuple[int, ...] | None = None,
+    ) -> None:
+        self.wanted = wanted  # knob -> value
+        self.threads = threads  # how many threads parallel work inside may use in all
+        self.ceiling = ceiling  # what no scope inside may go above
+        self.within = within  # the CPUs that no scope inside may leave
+        self.saved: dict[Control, Any] = {}
+        self.stack: Stack | None = None
+
+
+class Stack:
+    """The scopes that one thread has open, the innermost last."""
+
+    def __init__(self) -> None:
+        self.owner = next(_owners)
+        self.entries: list[OpenScope] = []
+        self._applying = False  # applying a limit may itself load a library, as numba does
+
+    def innermost(self, name: str) -> Any:
+        for entry in reversed(self.entries):
+            if (value := getattr(entry, name)) is not None:
+                return value
+        return None
+
+    def push(self, entry: OpenScope) -> None:
+        """Open a scope. Only the stack's own thread may."""
+        registry.refresh()
+        if self.entries:
+            self.catch_up()
+        entry.stack = self
+        entry.saved = {}
+        self.entries.append(entry)
+        wanted = entry.wanted
+        saved = entry.saved
+        owner = self.owner
+        controls = tuple(registry.controls)
+        self._applying = True
+        try:
+            for control in controls:
+                if control.knob in wanted:
+                    saved[control] = control.swap(wanted[control.knob], owner)
+        except BaseException:
+            self.pop(entry)
+            raise
+        finally:
+            self._applying = False
+        if len(registry.controls) != len(controls):
+            self.catch_up()
+
+    def pop(self, entry: OpenScope) -> None:
+        """Close a scope. Another thread can give back only what is process-wide."""
+        own = self is getattr(_local, "stack", None)
+        with lock:
+            position = self.entries.index(entry)
+            del self.entries[position]
+            later = self.entries[position:]
+            for control, saved in reversed(entry.saved.items()):
+                for heir in later:
+                    if control in heir.saved:  # it stays in force, and will restore in our place
+                        heir.saved[control] = saved
+                        break
+                else:
+                    if own or control.process_wide:
+                        control.restore(saved, self.owner)
+            entry.stack = None
+
+    def catch_up(self) -> None:
+        """Apply the open scopes to pools that were loaded after they opened."""
+        own = self is getattr(_local, "stack", None)
+        with lock:
+            if self._applying:
+                return
+            if own:
+                self._applying = True
+            try:
+                for entry, control in product(self.entries, registry.controls):
+                    due = control.knob in entry.wanted and control not in entry.saved
+                    if due and (own or control.process_wide):
+                        entry.saved[control] = control.swap(entry.wanted[control.knob], self.owner)
+            finally:
+                if own:
+                    self._applying = False
+
+    def abandon(self) -> None:
+        """Give back the claims of a thread that is gone."""
+        with lock:
+            _stacks.pop(self.owner, None)
+            for entry in self.entries[::-1]:
+                self.pop(entry)
+
+
+class _Lifetime:
+    """Lives in a thread's local storage, and so is finalized when the thread ends."""
+
+    def __init__(self, stack: Stack) -> None:
+        self._stack = stack
+        self._finalizing = sys.is_finalizing
+
+    def __del__(self) -> None:
+        if not self._finalizing():
+            self._stack.abandon()
+
+
+_owners = count()
+_local = threading.local()
+_stacks: dict[int, Stack] = {}
+
+
+def own_stack() -> Stack:
+    try:
+        stack: Stack = _local.stack
+    except AttributeError:
+        stack = _local.stack = Stack()
+        _local.lifetime = _Lifetime(stack)
+        with lock:
+            _stacks[stack.owner] = stack
+            if _watcher not in sys.meta_path:
+                sys.meta_path.insert(0, _watcher)
+    return stack
+
+
+def catch_up() -> None:
+    """Bring libraries that have been loaded lately under every thread's open scopes."""
+    registry.refresh()
+    for stack in tuple(_stacks.values()):
+        stack.catch_up()
+
+
+def _forget_other_threads() -> None:
+    for stack in tuple(_stacks.values()):
+        if stack is not getattr(_local, "stack", None):
+            stack.abandon()
+
+
+def _may_bring_a_pool(module: str, is_compiled: bool) -> bool:
+    is_likely = is_compiled or module in _PACKAGES
+    return is_likely and any(stack.entries for stack in tuple(_stacks.values()))
+
+
+_PACKAGES = {runtime.package for runtime in RUNTIMES}
+_watcher = ImportWatcher(_may_bring_a_pool, catch_up)
+registry.controls[:0] = [knob.control for knob in KNOBS.values() if knob.control]
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_other_threads)

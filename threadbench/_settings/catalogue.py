@@ -1,0 +1,66 @@
+"""Every knob. The flags, ``Settings``, the search and profiles all come from here."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from .._runtimes import registry
+from .._runtimes.catalogue import RUNTIMES, one_of
+from .._runtimes.reading import Reading
+from .knob import Kind, Knob
+from .knobs.model import ModelKnob
+from .knobs.threads import ThreadCount
+
+# Each is a file of ``knobs`` and its class. A runtime declares the knob that counts its threads.
+_LISTED = (
+    "affinity.Affinity",
+    "inter_op.InterOp",
+    "wait.Wait",
+    "heap.Heap",
+    "huge_pages.HugePages",
+    "allocator.Allocator",
+    "model.MemoryFormat",
+    "model.Conv",
+    "model.Linear",
+    "model.Fuse",
+    "batch.Workers",
+    "batch.MicroBatch",
+    "execution.Execution",
+    "scaling.Instances",
+    "scaling.Ranks",
+    "scaling.Nodes",
+)
+
+_THREAD_COUNTS = [ThreadCount(runtime) for runtime in RUNTIMES if runtime.knob_help]
+_OTHERS = [one_of(each, f"{__package__}.knobs") for each in _LISTED]
+
+KNOBS: dict[str, Knob] = {knob.name: knob for knob in (*_THREAD_COUNTS, *_OTHERS)}
+POOL_KNOBS = tuple(knob.name for knob in _THREAD_COUNTS if knob.kind == "live")
+BESIDE_TORCH = tuple(knob.name for knob in _THREAD_COUNTS if knob.name != "intra_op")
+THREAD_KNOBS = (*(knob.name for knob in _THREAD_COUNTS), "inter_op")
+MODEL_KNOBS = tuple(name for name, knob in KNOBS.items() if isinstance(knob, ModelKnob))
+
+# The first release's knobs. Any later one leaves its name to a user's parameter or placeholder,
+# which may be older than it, so this list never grows.
+RESERVED = (
+    *("intra_op", "blas", "openmp", "numba", "affinity", "inter_op", "wait", "heap", "huge_pages"),
+    *("allocator", "memory_format", "conv", "workers", "micro_batch", "execution"),
+    *("instances", "ranks", "nodes"),
+)
+
+
+def of_kind(kind: Kind) -> tuple[str, ...]:
+    return tuple(name for name, knob in KNOBS.items() if knob.kind == kind)
+
+
+def read_back() -> list[Reading]:
+    """What ``current`` shows of this process."""
+    readings = [each for pool in registry.pools() for each in pool.observe()]
+    knobs = (KNOBS[name] for name in (*of_kind("start-up"), *of_kind("live")))
+    return readings + [each for knob in knobs if knob.is_current for each in knob.read_back()]
+
+
+def read_back_also(asked: Iterable[str]) -> list[Reading]:
+    """Readings of those of these knobs that ``read_back`` leaves out."""
+    knobs = (KNOBS[name] for name in asked if name not in THREAD_KNOBS)
+    return [each for knob in knobs if not knob.is_current for each in knob.read_back()]

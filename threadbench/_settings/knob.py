@@ -1,0 +1,144 @@
+"""What there is to know of a knob."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from .._errors import InputError, unknown
+from .._runtimes.pool import Control
+from .._runtimes.reading import PoolInfo, Reading
+from .values import MAX_THREADS, count, export_line, spell, switch
+
+if TYPE_CHECKING:
+    from .._machine.identity import Machine
+
+Kind = Literal["live", "start-up", "workload", "scaling"]
+
+
+class Situation(NamedTuple):
+    """The machine and the target that a search is for."""
+
+    machine: Machine
+    pools: Sequence[PoolInfo]
+    offered: Mapping[str, tuple[Any, ...]]  # the workload's knobs. () stands for any count
+    batch: int | None = None
+    inter_op: int | None = None  # the stock count, if the target uses that pool
+    thorough: bool = False  # there is time for the knobs that seldom win
+
+
+class Candidates(NamedTuple):
+    """The values that are worth trying, and the one among them that stands for stock."""
+
+    values: tuple[Any, ...] = ()
+    stock: Any = None
+
+    @classmethod
+    def counts(cls, values: Iterable[int], stock: int) -> Candidates:
+        return cls(tuple(sorted({*values, stock})), stock)
+
+    @classmethod
+    def beside_stock(cls, *values: Any) -> Candidates:
+        return cls((None, *values))
+
+
+def ladder(most: int, *also: int) -> tuple[int, ...]:
+    """1, 2, 3, 4, 6, 8, 12 and so on, ending at ``most``."""
+    steps = {base << shift for base in (1, 3) for shift in range(most.bit_length())}
+    return tuple(sorted(count for count in {*steps, *also, most} if 0 < count <= most))
+
+
+class Knob:
+    """One setting: its values, its candidates, how it is applied and read back, and its advice.
+
+    As it stands its values are words, and a search tries them all. A subclass states what differs.
+    """
+
+    name: str
+    kind: Kind
+    help: str
+    choices: tuple[Any, ...] = ()
+    as_stock: Any = None  # a choice that asks for what happens anyway, and so is not searched
+    likely: Any = None  # a choice that often wins, and so is among the first guesses
+    needs = ""  # what a target that does not offer it lacks
+
+    control: Control | None = None  # what a scope sets a live knob with
+    variable_names = ""  # a pattern for the variables that bear on it, which results record
+
+    @property
+    def usage(self) -> str:
+        return "|".join(map(spell, self.choices))
+
+    def parse(self, value: Any) -> Any:
+        """The checked value, from Python or from text."""
+        if not isinstance(value, str) or value not in self.choices:
+            raise unknown(f"{self.name} value", value, self.choices)
+        return value
+
+    def check_here(self, value: Any) -> None:
+        """Raise InputError if this machine cannot have a value."""
+
+    def candidates(self, situation: Situation) -> Candidates:
+        choices = situation.offered.get(self.name, self.choices)
+        return Candidates.beside_stock(*(each for each in choices if each != self.as_stock))
+
+    def variables(self, value: Any, environ: Mapping[str, str]) -> dict[str, str]:
+        """What to add to ``environ`` for a new process to have a start-up knob."""
+        return {}
+
+    @property
+    def is_injected(self) -> bool:
+        """Whether it takes code inside a program to apply it: a scope, or else ``start``."""
+        return self.kind == "live"
+
+    def start(self, value: Any) -> None:
+        """Apply a start-up knob that has no variable, as a process begins."""
+
+    def read_back(self) -> list[Reading]:
+        """From how this process behaves, never from its variables. A workload reads its own."""
+        return []
+
+    @property
+    def is_current(self) -> bool:
+        """Whether ``current`` shows it. Reading the others back takes time or memory."""
+        return self.kind == "live"
+
+    def took_effect(self, asked: Any, read: Any) -> bool:
+        """May raise Unsupported, where the target leaves no room for what was asked."""
+        return bool(read == asked)
+
+    def advice(self, value: Any) -> str:
+        """What would apply a value that a scope cannot."""
+        if self.kind == "workload":
+            settings = f"tb.Settings({self.name}={value!r})"
+            return f"run the model as `tb.Model(module, inputs, loss).step({settings})`"
+        line = export_line(self.variables(value, {}))
+        return f"it is read at start-up, so run `{line}` before Python starts"
+
+    def not_applied(self, value: Any) -> str:
+        try:
+            self.check_here(value)
+            remedy = self.advice(value)
+        except InputError as error:
+            remedy = str(error)
+        return f"{self.name}={spell(value)} was not applied: {remedy}"
+
+
+class Count(Knob):
+    """A knob whose values are whole numbers."""
+
+    most = MAX_THREADS
+    usage = "N"
+
+    def parse(self, value: Any) -> int:
+        return count(self.name, value, self.most)
+
+
+class Switch(Knob):
+    """A knob that is on or off."""
+
+    choices = (True, False)
+    as_stock = False
+
+    def parse(self, value: Any) -> bool:
+        return switch(self.name, value)

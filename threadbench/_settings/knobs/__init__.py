@@ -1,0 +1,1 @@
+"""The knobs' declarations. docs/architecture.md shows how to add one."""

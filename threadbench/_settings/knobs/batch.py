@@ -1,0 +1,44 @@
+"""The knobs that split a batch."""
+
+from __future__ import annotations
+
+from ..._errors import Unsupported
+from ..knob import Candidates, Count, Situation, ladder
+
+_NEEDS = "that needs independent_samples=True, and no batch norm in training"
+_LARGEST_BATCH = 512  # taken for a workload that does not say
+
+
+class Workers(Count):
+    """The parts run at once."""
+
+    name = "workers"
+    kind = "workload"
+    help = "Threads that split the batch among them"
+    needs = _NEEDS
+
+    def candidates(self, situation: Situation) -> Candidates:
+        budget = situation.machine.cpu_budget
+        return Candidates.counts(ladder(min(budget, situation.batch or budget)), 1)
+
+    def took_effect(self, asked: int, read: int) -> bool:
+        if read != asked:
+            raise Unsupported(f"workers={asked} needs {asked} samples at a time or more")
+        return True
+
+
+class MicroBatch(Count):
+    """The parts run one after another."""
+
+    name = "micro_batch"
+    kind = "workload"
+    help = "Samples processed at a time"
+    needs = _NEEDS
+    most = 2**31
+
+    def candidates(self, situation: Situation) -> Candidates:
+        batch = situation.batch or _LARGEST_BATCH
+        return Candidates.counts((2**power for power in range(9) if 2**power < batch), batch)
+
+    def took_effect(self, asked: int, read: int) -> bool:
+        return read <= asked

@@ -1,0 +1,19 @@
+"""The knob ``execution``."""
+
+from __future__ import annotations
+
+from ..._runtimes.onnxruntime import session_line
+from ..knob import Knob
+
+
+class Execution(Knob):
+    """An option of ONNX Runtime's session."""
+
+    name = "execution"
+    kind = "workload"
+    help = "How ONNX Runtime runs branches"
+    choices = ("sequential", "parallel")
+    needs = "that is for --backend onnxruntime"
+
+    def advice(self, value: str) -> str:
+        return f"make the session with `{session_line({self.name: value})}`"

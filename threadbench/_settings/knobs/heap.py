@@ -1,0 +1,64 @@
+"""The knob ``heap``."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Mapping
+
+from ..._runtimes.reading import Reading
+from ..knob import Candidates, Knob, Situation
+from .allocator import loaded_allocator
+
+_PROBE_BYTES = 64 << 20  # above any threshold at which glibc stops using mmap by itself
+
+
+class _MallocInfo(ctypes.Structure):
+    """glibc's mallinfo2: ten sizes, of which the heap's and that of mapped blocks are wanted."""
+
+    _fields_ = (
+        ("arena", ctypes.c_size_t),
+        ("counts", ctypes.c_size_t * 3),
+        ("hblkhd", ctypes.c_size_t),
+        ("rest", ctypes.c_size_t * 5),
+    )
+
+
+def _behaviour() -> str | None:
+    """Whether malloc holds on to a large block once it is freed. The block is never touched."""
+    libc = ctypes.CDLL(None)
+    if not hasattr(libc, "mallinfo2") or loaded_allocator() != "system":
+        return None
+    libc.mallinfo2.restype = _MallocInfo
+    libc.malloc.restype = ctypes.c_void_p
+    # Larger than all that is free, or a heap that returns memory could serve it from a hole.
+    block = libc.malloc(ctypes.c_size_t(_PROBE_BYTES + libc.mallinfo2().rest[3]))
+    holding = libc.mallinfo2()
+    libc.free(ctypes.c_void_p(block))
+    after = libc.mallinfo2()
+    kept = after.arena + after.hblkhd >= holding.arena + holding.hblkhd
+    return ("keep" if kept else "return") if block else None
+
+
+class Heap(Knob):
+    """Keeping freed memory spares a page fault for every 4 KB of each large array."""
+
+    name = "heap"
+    kind = "start-up"
+    help = "What malloc does with freed memory"
+    choices = ("keep", "return")
+    likely = "keep"
+    variable_names = r"MALLOC_\w+|GLIBC_TUNABLES"
+
+    def candidates(self, situation: Situation) -> Candidates:
+        import platform
+
+        return (
+            Candidates.beside_stock("keep") if platform.libc_ver()[0] == "glibc" else Candidates()
+        )
+
+    def variables(self, value: str, environ: Mapping[str, str]) -> dict[str, str]:
+        mapped_blocks, spare_bytes = (0, 2**40) if value == "keep" else (65536, 2**17)
+        return {"MALLOC_MMAP_MAX_": str(mapped_blocks), "MALLOC_TRIM_THRESHOLD_": str(spare_bytes)}
+
+    def read_back(self) -> list[Reading]:
+        return [Reading("malloc", self.name, _behaviour())]

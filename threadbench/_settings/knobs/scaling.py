@@ -1,0 +1,41 @@
+"""The knobs that run several processes at once."""
+
+from __future__ import annotations
+
+from ..knob import Candidates, Count, Situation, ladder
+
+
+class Copies(Count):
+    """A number of processes, which the engine starts."""
+
+    kind = "scaling"
+
+    def candidates(self, situation: Situation) -> Candidates:
+        budget = situation.machine.cpu_budget
+        return Candidates.counts((n for n in ladder(budget) if budget % n <= budget // 8), 1)
+
+    def advice(self, value: int) -> str:
+        return f"start {value} processes, each inside `with tb.share({value}, index)`"
+
+
+class Instances(Copies):
+    """Copies that know nothing of each other."""
+
+    name = "instances"
+    help = "Pinned copies that share the CPUs and run at once"
+    needs = "that needs a function or a workload, not a command"
+
+
+class Ranks(Copies):
+    """Copies that average their gradients."""
+
+    name = "ranks"
+    help = "Processes of a data-parallel training, on each node"
+    needs = "that needs the step of a tb.Model with a loss"
+
+
+class Nodes(Ranks):
+    """The ranks again, on each of several machines."""
+
+    name = "nodes"
+    help = "Slurm nodes that those processes run on"

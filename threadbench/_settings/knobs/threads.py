@@ -1,0 +1,43 @@
+"""The knob that counts a runtime's threads."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from ..._runtimes import registry
+from ..._runtimes.reading import Reading
+from ..._runtimes.runtime import Runtime, Sizing
+from ..knob import Candidates, Count, Situation, ladder
+
+
+class ThreadCount(Count):
+    """Made from the runtime that declares it. It sizes the pools of all that name it."""
+
+    is_current = False  # the pools speak for themselves
+
+    def __init__(self, runtime: Runtime) -> None:
+        self.name = runtime.knob
+        self.help = runtime.knob_help
+        self.kind = "start-up" if runtime.sizing is Sizing.START_UP else "live"
+        self._runtime = runtime
+
+    def candidates(self, situation: Situation) -> Candidates:
+        pools = [each for each in situation.pools if each.knob == self.name]
+        if not pools:
+            return Candidates()
+        machine = situation.machine
+        cores = machine.cpu_budget // (machine.threads_per_core or 1)
+        landmarks = cores, cores // machine.numa_nodes, cores // (machine.sockets or 1)
+        most = min(machine.cpu_budget, *(each.maximum or machine.cpu_budget for each in pools))
+        return Candidates.counts(ladder(most, *landmarks), max(each.threads for each in pools))
+
+    def variables(self, value: int, environ: Mapping[str, str]) -> dict[str, str]:
+        return dict.fromkeys(self._runtime.count_variables, str(value))
+
+    @property
+    def is_injected(self) -> bool:
+        return not self._runtime.count_variables
+
+    def read_back(self) -> list[Reading]:
+        pools = (each for each in registry.pools() if each.knob == self.name)
+        return [reading for pool in pools for reading in pool.observe()]

@@ -1,0 +1,1 @@
+"""Running a study as Slurm jobs: submit, follow and merge."""

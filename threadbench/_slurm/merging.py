@@ -1,0 +1,75 @@
+"""One result from those of several jobs. Each row keeps the environment that measured it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from threadbench._records.schema import Document, Environment, Row
+from threadbench._records.verdicts import with_corrections
+
+
+def _prefixed(row: Row, prefix: str) -> Row:
+    metrics = {
+        name: replace(
+            each,
+            speedup=each.speedup and replace(each.speedup, baseline=prefix + each.speedup.baseline),
+        )
+        for name, each in row.metrics.items()
+    }
+    speedup = row.speedup and replace(row.speedup, baseline=prefix + row.speedup.baseline)
+    return replace(row, id=prefix + row.id, speedup=speedup, metrics=metrics)
+
+
+def _order(row: Row, listed: dict[str, list[object]]) -> list[int]:
+    """Where a row would stand had one job measured them all."""
+    if listed:
+        return [
+            own.index(row.params[n]) if row.params.get(n) in own else 0 for n, own in listed.items()
+        ]
+    return [int(part) for part in row.id[1:].split(".")[:2] if part.isdecimal()]
+
+
+def merged(into: Document, parts: Sequence[Document]) -> Document:
+    """A later row replaces an earlier one with its id. A sweep's ids are each job's own."""
+    places: list[Environment] = []
+    rows: dict[str, Row] = {}
+    for number, part in enumerate(parts, 1):
+        for row in part.rows:
+            if (place := part.environments[row.environment]) not in places:
+                places.append(place)
+            row = replace(row, environment=f"e{places.index(place) + 1}")
+            row = _prefixed(row, f"j{number}.") if into.kind == "sweep" else row
+            rows[row.id] = row
+    listed = into.request.get("params", {}) if into.kind == "sweep" else {}
+    ordered = sorted(rows.values(), key=lambda row: _order(row, listed))
+    return replace(
+        into,
+        # A comparison's jobs have allowed for each other's rows, and a tune has one verdict.
+        rows=with_corrections(ordered) if into.kind in ("sweep", "run") else ordered,
+        trials=[trial for part in parts for trial in part.trials],
+        environments={f"e{number}": place for number, place in enumerate(places, 1)},
+        warnings=list(dict.fromkeys(warning for part in parts for warning in part.warnings)),
+    )
+
+
+def merged_tuning(into: Document, searches: Sequence[Document], final: Document | None) -> Document:
+    """The job that confirmed gives the rows. Trials count only if they were in its study."""
+    into = merged(into, [final] if final else [])
+    tuning = final.tuning if final else None
+    own = [
+        each
+        for each in searches
+        if not tuning or (each.tuning and each.tuning.study == tuning.study)
+    ]
+    unlike = ["Some jobs ran on other hardware, so their trials were not used."]
+    warnings = into.warnings + (unlike if len(own) < len(searches) else [])
+    won = [
+        (row.settings, row.params)
+        for row in into.rows
+        if row.label == "tuned" and tuning and tuning.gains
+    ]
+    trials = [trial for each in own for trial in each.trials] + into.trials
+    trials = [replace(each, winner=(each.settings, each.params) in won) for each in trials]
+    return replace(into, tuning=tuning, trials=trials, warnings=warnings)

@@ -1,0 +1,95 @@
+"""Submitting jobs through submitit, and asking Slurm about them."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from threadbench._errors import InputError, require
+from threadbench._measure.worker.srun import ask_slurm
+from threadbench._records.cluster import Cluster
+
+_WARNING_SECONDS = 20  # before its time is up, a job is told to save what it has
+
+
+def queued() -> set[str]:
+    """This user's jobs that wait or run. submitit would ask sacct, which many clusters lack."""
+    return set(
+        ask_slurm("squeue", "--noheader", "--array", f"--user={os.getuid()}", "--format=%i").split()
+    )
+
+
+class Submitter:
+    """Submits jobs through submitit.
+
+    With ``nodes``, a job starts its own steps, and so is no step itself.
+    """
+
+    def __init__(self, cluster: Cluster, minutes: int, nodes: int) -> None:
+        require("--on slurm", "slurm", "submitit")
+        if not (shutil.which("sbatch") and shutil.which("srun")):
+            raise InputError("there is no Slurm here: sbatch and srun were not found")
+        cpus = f"--cpus-per-task={cluster.cpus}" if cluster.cpus else "--cpu-bind=none"
+        memory = f"{cluster.memory}M" if cluster.memory else "0" if cluster.exclusive else None
+        self._parameters = {
+            "job_name": "threadbench",
+            "wckey": None,
+            "partition": cluster.partition,
+            "account": cluster.account,
+            "qos": cluster.qos,
+            "constraint": cluster.constraint,
+            "time": minutes,
+            "signal_delay_s": _WARNING_SECONDS,
+            "nodes": nodes or 1,
+            "cpus_per_task": cluster.cpus,
+            "mem": memory,
+            "gres": cluster.gpus and f"gpu:{cluster.gpus}",
+            "exclusive": cluster.exclusive or None,
+            "stderr_to_stdout": True,
+            "use_srun": not nodes,
+            "srun_args": [cpus],
+        }
+
+    def _executor(self, folder: Path, **more: Any) -> Any:
+        import submitit
+
+        if set(str(folder)) & set("%\\\n"):
+            raise InputError(
+                f"Slurm would misread the path {folder}: use one with no % or backslash"
+            )
+        executor = submitit.SlurmExecutor(folder)
+        executor.update_parameters(**self._parameters, **more)
+        return executor
+
+    def script(self, folder: Path, jobs: int) -> str:
+        executor = self._executor(folder)
+        executor.parameters["map_count"] = jobs if jobs > 1 else None
+        # submitit has no public way to show what it would submit.
+        return str(executor._make_submission_file_text(executor._submitit_command_str, ""))
+
+    def check(self, folder: Path) -> None:
+        """Have Slurm say now whether it would refuse the job."""
+        ask_slurm("sbatch", "--test-only", given=self.script(folder, 1))
+
+    def submit(
+        self, folder: Path, calls: Sequence[Callable[[], None]], after: Sequence[str] = ()
+    ) -> list[str]:
+        """Their ids. Several become one array. They start once the jobs ``after`` have ended."""
+        import submitit
+
+        executor = self._executor(
+            folder, dependency=":".join(["afterany", *after]) if after else None
+        )
+        configuration = {k: v for k, v in os.environ.items() if k.startswith("SLURM_CONF")}
+        try:
+            # Inside an allocation, its variables would leak into the new jobs.
+            with submitit.helpers.clean_env():
+                os.environ.update(configuration)
+                return (
+                    [str(job.job_id) for job in executor.submit_array(list(calls))] if calls else []
+                )
+        except submitit.core.utils.FailedJobError as error:
+            raise InputError(f"sbatch says: {str(error).strip()[:400]}") from None

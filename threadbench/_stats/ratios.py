@@ -1,0 +1,108 @@
+"""Paired speedups, their intervals and their verdicts."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+
+THRESHOLD = 0.05  # a smaller difference is not called one
+ALPHA = 0.05
+CHANGED = ("faster", "slower")
+WIDEST = 50.0  # in log units: keeps an interval from two wild pairs finite
+
+
+Verdict = Literal["faster", "slower", "same", "unsure"]
+
+Positive = Annotated[float, Meta(gt=0)]
+
+
+class Speedup(Struct, frozen=True, kw_only=True):
+    """How many times better a side is than its baseline, with the 95% interval."""
+
+    baseline: str
+    paired: bool = True
+    pairs: Annotated[int, Meta(ge=1)]
+    ratio: Positive
+    low: Positive | None = None
+    high: Positive | None = None
+    verdict: Verdict
+
+
+def _t_quantile(pairs: int) -> float:
+    from scipy.special import stdtrit  # scipy.stats takes five times as long to import
+
+    return float(stdtrit(pairs - 1, 1 - ALPHA / 2))
+
+
+def verdict(
+    ratio: float, low: float | None, high: float | None, threshold: float = THRESHOLD
+) -> Verdict:
+    edge = 1 + threshold
+    if low is None or high is None:
+        return "unsure"
+    if ratio > edge and low > 1:
+        return "faster"
+    if ratio < 1 / edge and high < 1:
+        return "slower"
+    return "same" if low > 1 / edge and high < edge else "unsure"
+
+
+def interval(logs: Sequence[float]) -> tuple[float, float | None, float | None]:
+    """The geometric mean of independent figures given as logs, and its 95% interval."""
+    mean = statistics.fmean(logs)
+    if len(logs) < 2:
+        return math.exp(mean), None, None
+    margin = min(WIDEST, _t_quantile(len(logs)) * statistics.stdev(logs) / len(logs) ** 0.5)
+    return math.exp(mean), math.exp(mean - margin), math.exp(mean + margin)
+
+
+def paired(baseline_id: str, baseline: Sequence[float], other: Sequence[float]) -> Speedup:
+    """How many times smaller ``other`` is, from one figure for each process of each pair."""
+    logs = [math.log(first / second) for first, second in zip(baseline, other, strict=False)]
+    return of_logs(baseline_id, logs)
+
+
+def of_logs(baseline_id: str, logs: Sequence[float]) -> Speedup:
+    ratio, low, high = interval(logs)
+    return Speedup(
+        baseline=baseline_id,
+        pairs=len(logs),
+        ratio=ratio,
+        low=low,
+        high=high,
+        verdict=verdict(ratio, low, high),
+    )
+
+
+def p_value(speedup: Speedup) -> float:
+    """The chance of a ratio this far from 1 with no true difference."""
+    from scipy.special import stdtr
+
+    if speedup.low is None or speedup.high is None:
+        return 1.0
+    error = math.log(speedup.high / speedup.low) / 2 / _t_quantile(speedup.pairs)
+    distance = abs(math.log(speedup.ratio))
+    return float(2 * stdtr(speedup.pairs - 1, -distance / error)) if error else float(not distance)
+
+
+def discoveries(chances: Sequence[float]) -> list[bool]:
+    """Which p-values pass Benjamini and Hochberg's control of false discoveries."""
+    ranked = enumerate(sorted(chances), 1)
+    cut = max((p for rank, p in ranked if p <= ALPHA * rank / len(chances)), default=-1.0)
+    return [chance <= cut for chance in chances]
+
+
+def corrected(speedups: Sequence[Speedup]) -> list[Speedup]:
+    """The verdicts, with a difference that is no discovery among them all made ``unsure``."""
+    passed = iter(discoveries([p_value(each) for each in speedups if each.low is not None]))
+    judged = []
+    for each in speedups:
+        alone = verdict(each.ratio, each.low, each.high)
+        doubted = each.low is not None and not next(passed) and alone in CHANGED
+        judged.append(replace(each, verdict="unsure" if doubted else alone))
+    return judged

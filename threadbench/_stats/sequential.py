@@ -1,0 +1,101 @@
+"""Verdicts that stay valid however often they are looked at, and whenever sampling stops.
+
+The evidence against "no difference" is a t-test's likelihood ratio, averaged over a normal prior on
+the effect size. With no true difference it is a martingale, so the chance that it ever reaches
+1/α is at most α. Its reciprocal goes into Benjamini and Hochberg's rule in place of a p-value,
+which then holds under any dependence between the rows. That is exact for normal noise, and a
+simulation in the tests checks it for heavy tails and trimming.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+from threadbench._stats import ratios
+from threadbench._stats.ratios import Speedup
+
+FEWEST_PAIRS = 3  # fewer can rule nothing out
+HUGE = 2.0  # a ratio beyond this has to repeat itself
+_REPEATS = 2
+_PRECISION = 0.1  # of the prior: it expects an effect of about three times the pairs' spread
+_LEAST_SPREAD = 1e-3  # pairs that agree better than this, as memory does, do so by rounding
+_PAIRS_FOR_A_TRIM = 8  # for about so many pairs, the highest and the lowest are set aside
+
+
+class _Trimmed(NamedTuple):
+    """Log ratios in summary, less the wildest."""
+
+    mean: float
+    variance: float
+    pairs: int
+
+
+def _trimmed(logs: Sequence[float]) -> _Trimmed:
+    """Yuen's trimmed mean, with the variance and count that make a t-test on it come out right.
+
+    On a busy machine a pair is now and then off by a large factor, and would hide any real change.
+    """
+    ordered = sorted(logs)
+    cut = (len(logs) + 1) // _PAIRS_FOR_A_TRIM
+    kept = ordered[cut : len(ordered) - cut]
+    winsorised = [*kept, *[kept[0], kept[-1]] * cut]
+    centre = fmean(winsorised)
+    variance = sum((each - centre) ** 2 for each in winsorised) / len(kept)
+    return _Trimmed(fmean(kept), max(_LEAST_SPREAD**2, variance), len(kept))
+
+
+def chance(logs: Sequence[float]) -> float:
+    """One over the evidence that the logs' true centre is not 0."""
+    mean, variance, n = _trimmed(logs)
+    explained = n / (n + _PRECISION) * mean**2 / (mean**2 + variance)
+    return float(math.sqrt(1 + n / _PRECISION) * (1 - explained) ** (n / 2))
+
+
+def margin(logs: Sequence[float]) -> float | None:
+    """How far from the logs' centre a true one can be before ``chance`` falls below α."""
+    _, variance, n = _trimmed(logs)
+    if n < FEWEST_PAIRS:
+        return None
+    unexplained = (ratios.ALPHA**2 / (1 + n / _PRECISION)) ** (1 / n)
+    share = (1 - unexplained) * (n + _PRECISION) / n
+    return min(ratios.WIDEST, math.sqrt(variance * share / (1 - share)))
+
+
+def _repeated(logs: Sequence[float]) -> bool:
+    """Whether the last pairs bear out a difference that those before them had already shown."""
+    before = logs[:-_REPEATS]
+    after = logs[-_REPEATS:]
+    if len(before) < FEWEST_PAIRS or chance(before) > ratios.ALPHA:
+        return False
+    return all(each / _trimmed(before).mean > 0.5 for each in after)
+
+
+def judged(
+    rows: Sequence[tuple[str, Sequence[float]]], threshold: float, jobs: int = 1
+) -> list[Speedup]:
+    """A speedup for each baseline's id and log ratios, corrected for the number of them.
+
+    If ``jobs`` share a comparison, each one's rows get that share of the allowance for error.
+    """
+    speedups = []
+    passed = ratios.discoveries([jobs * chance(logs) for _, logs in rows])
+    for (baseline, logs), discovered in zip(rows, passed, strict=True):
+        mean = _trimmed(logs).mean
+        reach = margin(logs)
+        low, high = (None, None) if reach is None else map(math.exp, (mean - reach, mean + reach))
+        verdict = ratios.verdict(math.exp(mean), low, high, threshold)
+        believed = discovered and (abs(mean) < math.log(HUGE) or _repeated(logs))
+        speedups.append(
+            Speedup(
+                baseline=baseline,
+                pairs=len(logs),
+                ratio=math.exp(mean),
+                low=low,
+                high=high,
+                verdict="unsure" if verdict in ratios.CHANGED and not believed else verdict,
+            )
+        )
+    return speedups

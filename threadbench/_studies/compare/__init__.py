@@ -1,0 +1,1 @@
+"""``compare``: two sides, sampled until every row is clear."""

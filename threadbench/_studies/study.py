@@ -1,0 +1,98 @@
+"""What every measuring command has: its options, its result, and a way to be run in parts."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
+
+from threadbench._records.files import StrPath
+from threadbench._records.schema import Missing
+from threadbench._report.progress import Progress
+from threadbench._settings.ranges import duration
+from threadbench._settings.values import count
+from threadbench._studies.recorder import Recorder
+
+T = TypeVar("T")
+_FINISHING_SECONDS = 2.5  # the command's own starting up, drawing and printing
+
+
+def point_key(params: Mapping[str, object], phase: str) -> str:
+    return f"{params!r} {phase}"
+
+
+@dataclass(frozen=True)
+class Part:
+    """One job's share of a study. A tune's last job, which confirms, has ``count`` as its index."""
+
+    index: int
+    count: int
+    folder: Path
+    done: frozenset[str] = frozenset()  # row ids and point keys that earlier attempts finished
+
+    def own(self, items: Sequence[T]) -> list[T]:
+        return list(items[self.index :: self.count])
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options that every measuring command has."""
+
+    budget: float | None  # the time for measuring
+    timeout: float | None
+    seed: int
+    out: StrPath | None
+    resume: bool
+    is_command: bool  # the command saves its result even without ``out``
+    part: Part | None = None
+
+    @classmethod
+    def parse(
+        cls,
+        budget: float | str | None,
+        timeout: float | str | None,
+        seed: int,
+        out: StrPath | None,
+        resume: bool,
+        is_command: bool = False,
+    ) -> Request:
+        seconds = duration("budget", budget)
+        if seconds and is_command:
+            seconds -= min(_FINISHING_SECONDS, seconds / 4)
+        seed = count("seed", seed, 2**32 - 1, least=0)
+        return cls(seconds, duration("timeout", timeout), seed, out, resume, is_command)
+
+
+class Study(ABC):
+    """Checks a request as it is made. Nothing is measured before ``run``."""
+
+    slurm: Mapping[str, str] = {}  # what a suite asks of Slurm
+
+    def __init__(self, kind: str, name: str, request: Request) -> None:
+        self.request = request
+        self.default_path = Path(f"{name}-{kind}.json")
+        default = self.default_path if request.is_command else None
+        self.recorder = Recorder(kind, request.out, request.resume, default)
+
+    @abstractmethod
+    def run(self, progress: Progress, dry_run: bool) -> None: ...
+
+    @abstractmethod
+    def parts(self, most: int) -> int:
+        """Check the parameters and begin the result. Returns how many jobs can share the work."""
+
+    def _note_late_start(self, asked: list[Missing]) -> None:
+        if not self.recorder.resumed:
+            self.recorder.expect(asked)
+        self.recorder.warn("The budget ended before the first measurement.")
+
+    def nodes(self) -> int:
+        """How many nodes a job needs, if it is to start ranks on them."""
+        return 0
+
+    def become(self, part: Part, out: Path) -> None:
+        """In a job, turn a copy of the study into that job's part of it."""
+        self.request = replace(self.request, out=out, resume=False, part=part)
+        self.recorder = Recorder(self.recorder.document.kind, out, resume=False)

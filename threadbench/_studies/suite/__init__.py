@@ -1,0 +1,1 @@
+"""``run``: every benchmark of a suite."""

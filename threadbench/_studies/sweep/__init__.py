@@ -1,0 +1,1 @@
+"""``sweep``: planned in ``plan``, then run in ``run``."""

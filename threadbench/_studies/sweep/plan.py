@@ -1,0 +1,171 @@
+"""From what a sweep was asked for to its cases, each with a forecast. Nothing here gives a row."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from threadbench._builtin import backends
+from threadbench._errors import InputError
+from threadbench._machine.identity import Gpu
+from threadbench._measure.engine import Engine
+from threadbench._measure.forecast import Cost, Forecast, Params, is_size
+from threadbench._measure.messages import MeasureError, Task, Turn
+from threadbench._measure.turns import LONG_CALL
+from threadbench._report.progress import Progress
+from threadbench._runtimes.reading import PoolInfo
+from threadbench._settings.catalogue import POOL_KNOBS
+from threadbench._studies import survey
+from threadbench._studies.axes import Axes, chosen_phases
+from threadbench._studies.recorder import Recorder
+from threadbench._studies.study import Part, point_key
+from threadbench._studies.sweep.cases import JobPlan, SweepCase
+from threadbench._workloads.jobs import JobInfo
+
+NO_GPU = "No CUDA baseline: torch sees no GPU."
+
+
+@dataclass(frozen=True)
+class SweepRequest:
+    """What the user asked a sweep for."""
+
+    axes: Axes
+    phases: list[str] | None
+    devices: list[str] | None
+    backends: list[str | None]
+    tune: bool
+
+
+def _own_share(points: list[Params], part: Part | None) -> tuple[list[Params], slice]:
+    """A Slurm job's points, and its part of each one's grid beyond the baseline."""
+    if part and part.count > len(points):
+        share, at = divmod(part.index, len(points))
+        return [points[at]], slice(share, None, part.count // len(points))
+    return part.own(points) if part else points, slice(None)
+
+
+def _check_knobs(engine: Engine, asked: SweepRequest, infos: Mapping[str, JobInfo]) -> None:
+    several = asked.backends if len(asked.backends) > 1 else []
+    if several and not all(info.is_model for info in infos.values()):
+        raise InputError(f"{engine.target.name} has no backends: only a tb.Model has")
+    served = {
+        f"{job} {name}": own
+        for job, info in infos.items()
+        for name in several or [None]
+        if (own := backends.adapted(name, info))
+    }
+    asked.axes.check_offered(served, engine.target)
+
+
+def _choose_devices(
+    engine: Engine, recorder: Recorder, devices: list[str] | None, infos: Mapping[str, JobInfo]
+) -> tuple[list[str], tuple[Gpu, ...]]:
+    asked = [name for name in devices or () if name != "cpu"]
+    if (gpus := survey.gpus(engine, asked, infos)) is None:
+        return ["cpu"], ()
+    if devices is None and not gpus:
+        recorder.warn(NO_GPU)
+    return devices or (["cpu", "cuda"] if gpus else ["cpu"]), gpus
+
+
+def _probe(engine: Engine, axes: Axes, job: JobPlan, cases: list[SweepCase]) -> list[PoolInfo]:
+    """Time stock where it is small, and one step along each axis but the batch.
+
+    A model's time may be mostly a fixed cost, so while its calls are short the batch is raised
+    towards the smallest that was asked for. Not on a backend, which would compile for each.
+    """
+    probes = [job.small]
+    for name, values in axes.params.items():
+        sizes = sorted(filter(is_size, values))
+        if len(sizes) > 2 and not (name == "batch" and job.info.sample_bytes):
+            probes.append(job.small | {name: sizes[1]})
+    pools: list[PoolInfo] = []
+    device = "cpu" if "cpu" in job.devices else job.devices[0]
+    for params in probes:
+        try:
+            measurement = engine.measure(
+                survey.SEARCH_STOCK, Task(params, job.name, device=device), Turn()
+            )
+            pools = engine.runner(survey.SEARCH_STOCK).pools()
+        except MeasureError as error:
+            for case in cases:
+                if case.job is job and case.params == params:
+                    case.stock_error = error
+        else:
+            cost = Cost(measurement.call_seconds, measurement.peak_bytes)
+            job.forecast.note("stock" if device == "cpu" else device, params, cost, None)
+            batch = params.get("batch", 0)
+            least = min(axes.params.get("batch", [0]))
+            is_line = params == job.small | {"batch": batch} and not engine.backend
+            if is_line and 0 < 4 * batch <= least and cost.seconds < LONG_CALL:
+                larger = params | {"batch": 4 * batch}
+                # A probe is not worth the risk that its forecast of memory is low.
+                if job.forecast.cost("stock", larger).peak_bytes < engine.room() / 2:
+                    probes.append(larger)
+    return pools
+
+
+def _clipped(recorder: Recorder, axes: Axes, pools: list[PoolInfo]) -> Axes:
+    """The axes without counts that a runtime cannot have."""
+    knobs = dict(axes.knobs)
+    budget = recorder.machine.cpu_budget
+    for name in knobs.keys() & {*POOL_KNOBS, "workers", "instances", "ranks"}:
+        for each in pools:
+            if (
+                each.knob == name
+                and each.maximum
+                and max(n or 0 for n in knobs[name]) > each.maximum
+            ):
+                knobs[name] = list(dict.fromkeys(n and min(n, each.maximum) for n in knobs[name]))
+                recorder.warn(f"{name} stops at {each.maximum}, the maximum of {each.library}.")
+        if max(n or 0 for n in knobs[name]) > budget:
+            recorder.warn(f"{name} above {budget} oversubscribes the CPU budget.")
+    return replace(axes, knobs=knobs)
+
+
+def cases_for(
+    asked: SweepRequest, engine: Engine, recorder: Recorder, part: Part | None, progress: Progress
+) -> list[SweepCase]:
+    """Those that have no rows yet."""
+    points, of_grid = _own_share(asked.axes.points(), part)
+    try:
+        small, infos = survey.job_infos(engine, points)
+    except MeasureError as error:
+        recorder.put_failure(engine.target.name, points[0], error.reason)
+        return []
+    phases = chosen_phases(asked.phases, infos)
+    _check_knobs(engine, asked, {job: infos[job] for job in phases})
+    devices, gpus = _choose_devices(engine, recorder, asked.devices, infos)
+    jobs = [
+        JobPlan(
+            name,
+            phases[name],
+            infos[name],
+            Forecast(infos[name]),
+            grid=[],
+            devices=devices,
+            small=small,
+            backends=asked.backends if len(asked.backends) > 1 else [],
+            largest_batch=max(asked.axes.params.get("batch", [1])),
+            is_searched=asked.tune and "cpu" in devices,
+        )
+        for name in phases
+    ]
+    done = {point_key(row.params, row.phase) for row in recorder.document.rows}
+    done |= part.done if part else set()
+    ids = recorder.new_ids()
+    every = (SweepCase(engine.target.name, params, job, ids) for params in points for job in jobs)
+    cases = [case for case in every if case.key not in done]
+
+    pools: list[PoolInfo] = []
+    for job in jobs:
+        progress.doing(f"timing {job.name} for the plan")
+        pools = _probe(engine, asked.axes, job, cases) or pools
+    recorder.describe(pools, gpus)
+    baseline, *others = _clipped(recorder, asked.axes, pools).grid()
+    for job in jobs:
+        job.grid = [baseline, *others[of_grid]]
+    if not cases:
+        recorder.expect([])
+        recorder.finish()
+    return cases

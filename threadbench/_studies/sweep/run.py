@@ -1,0 +1,184 @@
+"""Running a sweep's cases, one pair of processes at a time, for as long as there is time."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Sequence
+from statistics import median
+
+from threadbench._measure import allot
+from threadbench._measure.engine import Engine
+from threadbench._measure.forecast import Params
+from threadbench._measure.messages import MeasureError, Turn
+from threadbench._measure.turns import TURN_SECONDS, Pace, slot
+from threadbench._report.progress import Progress
+from threadbench._studies.case import CaseRun
+from threadbench._studies.recorder import Recorder
+from threadbench._studies.sweep import searches
+from threadbench._studies.sweep.cases import SweepCase
+
+_SEARCH_SHARE = 0.3  # of a budget, for all searches together
+_PLANNING_SHARE = 0.02  # of the time may go into making the forecasts anew
+
+
+class SweepRun(CaseRun[SweepCase]):
+    """Shares a sweep's time among its cases.
+
+    The first case that is short of its share of the pairs gets one, after a search if due.
+    """
+
+    def __init__(
+        self,
+        cases: Sequence[SweepCase],
+        engine: Engine,
+        recorder: Recorder,
+        seed: int,
+        progress: Progress,
+    ) -> None:
+        super().__init__(cases, engine, recorder, seed, progress)
+        jobs = {case.job.name: case.job for case in cases}
+        self._searches = {
+            name: searches.JobSearches(job, engine, recorder, seed)
+            for name, job in jobs.items()
+            if job.is_searched
+        }
+        self._search_left = _SEARCH_SHARE * engine.time_left()
+        self._search_most = min(searches.SECONDS, self._search_left / (len(jobs) + 0.5))
+        self._searched: set[SweepCase] = set()
+        self._shown: set[SweepCase] = set()
+        self._overheads: dict[str, list[float]] = {}  # of each job's pairs, beyond their forecasts
+        self._costs = dict.fromkeys(cases, 0.0)
+        self._refresh_at = self._searching = 0.0
+        self._room = engine.room()
+
+    def _refresh(self, case: SweepCase, room: float) -> None:
+        """Forecast a pair anew, with the overhead that pairs have had so far."""
+        if case.pairs:
+            case.learn()
+        else:
+            own = self._searches.get(case.job.name)
+            case.choose_sides(own.sides(case.params, room) if own else [])
+        forecast = case.expected_seconds(self._engine, self._room)
+        overhead = median(self._overheads.get(case.job.name, [0.0])[-6:])
+        self._costs[case] = forecast and max(forecast / 2, forecast + overhead)
+
+    def _allowance(self, case: SweepCase) -> float:
+        """The time that a search may take. Each job's first is kept its share."""
+        others = (own for name, own in self._searches.items() if name != case.job.name)
+        waiting = sum(not own.has_run for own in others)
+        return min(self._search_most, self._search_left - waiting * self._search_most)
+
+    def _search_due(self, case: SweepCase) -> Params | None:
+        own = self._searches.get(case.job.name)
+        return (
+            own.due(case.params, self._allowance(case))
+            if own and case not in self._searched
+            else None
+        )
+
+    def _search_seconds(self) -> float:
+        """How long the searches still to come are expected to take."""
+        expected: dict[tuple[str, int], float] = {}
+        for case in self._cases:
+            if (at := self._search_due(case)) is not None:
+                # Roughly: points less than two doublings apart share a search.
+                key = case.job.name, int(math.log2(at.get("batch", 1))) // 2
+                seconds = self._searches[case.job.name].expected_seconds(at, self._allowance(case))
+                expected.setdefault(key, seconds)
+        return min(sum(expected.values()), max(0.0, self._search_left))
+
+    def _schedule(self) -> tuple[list[int], float]:
+        """How many pairs each case should end up with, and the seconds that remain until then."""
+        engine = self._engine
+        started = time.monotonic()
+        if started >= self._refresh_at:
+            self._room = engine.room()
+            for case in self._cases:
+                self._refresh(case, self._room)
+            self._searching = self._search_seconds()
+            self._refresh_at = started + (time.monotonic() - started) / _PLANNING_SHARE
+        costs = list(self._costs.values())
+        done = [case.pairs for case in self._cases]
+        sides = max((case.sides for case in self._cases), key=len)
+        further_sides = min(3, len(sides) - 1)  # which start together with the first
+        start = engine.patience.start_seconds * (1 + 0.3 * further_sides)
+        first = sides[0].task
+        lacking = (
+            n for n in range(allot.MOST_PAIRS) if not engine.has_worker(slot(n, 0, first), first)
+        )
+        ready = next(lacking, allot.MOST_PAIRS)
+        if engine.time_left() < math.inf:
+            pairs = allot.within(engine.time_left() - self._searching, costs, done, start, ready)
+        else:
+            pairs = [
+                case.pairs if case in self._shown else allot.without_budget(cost)
+                for case, cost in self._costs.items()
+            ]
+        for at, case in enumerate(self._cases):
+            if not case.running(self._room):
+                pairs[at] = max(1, case.pairs)  # one turn records why its rows have no figures
+        left = sum(max(0, n - d) * cost for n, d, cost in zip(pairs, done, costs, strict=True))
+        return pairs, left + self._searching + start * max(0, max(pairs) - ready)
+
+    def show_plan(self) -> None:
+        pairs, seconds = self._schedule()
+        self.record()
+        planned = {
+            (repr(case.params), phase): number
+            for case, number in zip(self._cases, pairs, strict=True)
+            for phase in case.job.phases
+        }
+        self._progress.plan(self._recorder.document, planned, seconds, self._room)
+
+    def _search(self, case: SweepCase, left: float) -> bool:
+        """Search before a case's first pair, if one is due."""
+        params = None if case.pairs or case.stock_error else self._search_due(case)
+        self._searched.add(case)
+        if params is None:
+            return False
+        started = time.monotonic()
+
+        def say(stage: str) -> None:
+            self._progress.doing(f"{case.title}, {stage}", left + started - time.monotonic())
+
+        try:
+            self._searches[case.job.name].search(params, self._allowance(case), say)
+        except MeasureError as error:
+            case.stock_error = error if params == case.params else None
+        self._search_left -= time.monotonic() - started
+        self._recorder.save()
+        self._refresh_at = 0.0
+        return True
+
+    def due(self) -> Sequence[SweepCase]:
+        pairs, left = self._schedule()
+        due = [case for case, n in zip(self._cases, pairs, strict=True) if n > case.pairs][:1]
+        for case in self._cases:
+            if case.pairs and case not in due and case not in self._shown:
+                self._shown.add(case)
+                self._progress.rows(
+                    [r for r in self._recorder.document.rows if r.id in case.ids.values()]
+                )
+        for case in due:
+            if self._search(case, left):
+                return self.due()
+            self._progress.doing(f"{case.title}, pair {case.pairs + 1}", left)
+        return due
+
+    def take(self, case: SweepCase) -> None:
+        self._refresh(case, self._engine.room())
+        case.take_pair(
+            self._engine, case.pairs, self._seed, Pace(Turn(TURN_SECONDS, case.warm_params()))
+        )
+        if not any(side.error and side.error.status == "failed" for side in case.sides):
+            overhead = case.pair_seconds - case.expected_seconds(self._engine, self._room)
+            self._overheads.setdefault(case.job.name, []).append(overhead)
+        self._refresh(case, self._room)
+        self._recorder.put(case.every_row())
+
+    def record(self) -> None:
+        self._recorder.expect(
+            [each for case in self._cases if not case.pairs for each in case.missing()]
+        )
+        self._recorder.finish()

@@ -1,0 +1,147 @@
+"""``sweep``: curves over parameters and knobs, with stock, tuned and CUDA side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import product
+from typing import Any
+
+from threadbench._builtin import backends
+from threadbench._builtin.registry import resolve
+from threadbench._measure.engine import Engine
+from threadbench._measure.messages import OutOfTime
+from threadbench._records.files import StrPath
+from threadbench._records.schema import Missing
+from threadbench._report.progress import Progress
+from threadbench._studies import axes, survey
+from threadbench._studies.result import Result, keeping_partial
+from threadbench._studies.study import Request, Study
+from threadbench._studies.sweep.cases import SweepCase
+from threadbench._studies.sweep.plan import SweepRequest, cases_for
+from threadbench._studies.sweep.run import SweepRun
+from threadbench._workloads.command import Command
+
+_FEWEST_IN_A_SHARE = 3  # settings of a grid, as each job measures the baseline again
+
+
+class Sweep(Study):
+    """Curves: each job at each point, over a grid of knobs or against a search's winner."""
+
+    def __init__(
+        self,
+        target: str | Callable[..., Any] | Sequence[str],
+        given: Sequence[Mapping[str, Any] | None],
+        knobs: Mapping[str, Any],
+        request: Request,
+        *,
+        phase: Any,
+        device: Any,
+        backend: Any,
+        tune: bool,
+    ) -> None:
+        self.target = resolve(target)
+        parsed = axes.Axes.parse(self.target, *given, as_knobs=knobs)
+        parsed.check_together()
+        phases = axes.names("phase", phase) or (["step"] if "ranks" in parsed.knobs else None)
+        devices = axes.device_names(device)
+        names = axes.backend_names(backend)
+        self._asked = SweepRequest(parsed, phases, devices, names, tune and len(names) == 1)
+        super().__init__("sweep", self.target.short_name, request)
+
+    def nodes(self) -> int:
+        return self._asked.axes.nodes
+
+    def parts(self, most: int) -> int:
+        """One for each point. With jobs to spare, a point's grid is shared out as well."""
+        with Engine(self.target, None, self.request.timeout) as engine:
+            self._begin(engine)
+        points = len(self._asked.axes.points())
+        others = len(self._asked.axes.grid()) - 1
+        shares = 1 if self.nodes() else min(most // points, others // _FEWEST_IN_A_SHARE)
+        return points * shares if shares > 1 else min(most, points)
+
+    def run(self, progress: Progress, dry_run: bool) -> None:
+        request = self.request
+        only = self._asked.backends[0] if len(self._asked.backends) == 1 else None
+        with Engine(self.target, request.budget, request.timeout, only) as engine, progress:
+            if cases := self._plan(engine, progress):
+                run = SweepRun(cases, engine, self.recorder, request.seed, progress)
+                run.show_plan()
+                if not dry_run:
+                    run.run()
+            if not dry_run and self.recorder.document.request:
+                self.recorder.save()
+
+    def _plan(self, engine: Engine, progress: Progress) -> list[SweepCase]:
+        progress.doing("loading the workload")
+        try:
+            self._begin(engine)
+            if self.recorder.document.complete:
+                return []
+            return cases_for(self._asked, engine, self.recorder, self.request.part, progress)
+        except OutOfTime:
+            every = product(self._asked.axes.points(), self._asked.phases or ["all"])
+            self._note_late_start([Missing(params, phase) for params, phase in every])
+            return []
+
+    def _begin(self, engine: Engine) -> None:
+        typed = self._asked.axes.typed(survey.signature(engine))
+        asked = self._asked = replace(
+            self._asked, axes=typed, tune=self._asked.tune and not typed.knobs
+        )
+        self.recorder.begin(
+            {
+                "target": self.target.name,
+                "command": isinstance(self.target, Command),
+                "fingerprint": self.target.fingerprint(),
+                "params": typed.params,
+                "knobs": typed.knobs,
+                "phases": asked.phases,
+                "devices": asked.devices,
+                "backends": [name or backends.TORCH for name in asked.backends],
+                "tune": asked.tune,
+                "seed": self.request.seed,
+            }
+        )
+
+
+def sweep(
+    target: str | Callable[..., Any] | Sequence[str],
+    *,
+    batch: Any = None,
+    params: Mapping[str, Any] | None = None,
+    phase: str | Sequence[str] | None = None,
+    device: str | Sequence[str] | None = None,
+    backend: str | Sequence[str] | None = None,
+    tune: bool = True,
+    budget: float | str | None = None,
+    timeout: float | str | None = None,
+    seed: int = 0,
+    out: StrPath | None = None,
+    resume: bool = False,
+    dry_run: bool = False,
+    progress: bool = True,
+    **knobs: Any,
+) -> Result:
+    """Measure ``target`` at each combination of parameters: stock against tuned, or over knobs.
+
+    ``target`` is a built-in name, ``"file.py:function"``, a function, or a command as a list. Each
+    parameter and knob takes a value, a list, or a range such as ``"1..256"``. Giving any knob,
+    or several backends, makes that an axis in place of the search.
+    With ``out`` the result is saved as it grows.
+    """
+    axes.check_keywords(knobs)
+    study = Sweep(
+        target,
+        ({"batch": batch}, params),
+        knobs,
+        Request.parse(budget, timeout, seed, out, resume),
+        phase=phase,
+        device=device,
+        backend=backend,
+        tune=tune,
+    )
+    with keeping_partial(study.recorder, study.default_path):
+        study.run(Progress(progress), dry_run)
+    return Result(study.recorder.document)

@@ -1,0 +1,1 @@
+"""``tune``: a search, and the proof of its winner."""

@@ -1,0 +1,127 @@
+"""What ``tune`` measures: its objective, within its limits, and the pairs that confirm it."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from threadbench._measure.engine import Engine
+from threadbench._measure.forecast import Params
+from threadbench._measure.messages import MeasureError, Measurement, Task, Turn
+from threadbench._measure.turns import Pace, Side
+from threadbench._measure.watch import over_limit
+from threadbench._report.progress import Progress
+from threadbench._search.space import Point
+from threadbench._search.tuner import Outcome, OutcomePair
+from threadbench._settings.settings import copies
+from threadbench._settings.values import spell_all
+from threadbench._studies.case import Case
+from threadbench._studies.subject import TargetSubject
+from threadbench._studies.tune.objective import Check, Objective
+from threadbench._workloads.jobs import JobInfo
+
+_TURN_SECONDS = 0.25
+_TAIL_TURN_SECONDS = 1.0
+_CLEAR_LOSER = 0.85  # of the cut-off: a function that is this slow gets no second turn
+_STARTING_SECONDS = 0.3  # how much a short command's time may vary for no reason
+
+
+class Confirmation(Case):
+    """Stock against the winner."""
+
+    def row_id(self, phase: str, index: int) -> str:
+        return f"r{index + 1}"
+
+
+class Goal(NamedTuple):
+    """What is made small, and what a winner has to keep to."""
+
+    objective: Objective
+    check: Check | None
+    most_bytes: float
+
+
+class TuneSubject(TargetSubject):
+    """A target, run for a tune's goal. ``params`` are those of stock."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        job: str,
+        info: JobInfo,
+        params: Params,
+        goal: Goal,
+        seed: int,
+        progress: Progress,
+    ) -> None:
+        super().__init__(engine, job, info.phases[-1], params, own=params)
+        self.goal = goal
+        self.confirmation = Confirmation("", engine.target.name, info, [])
+        self._seed = seed
+        self._progress = progress
+
+    def time_left(self) -> float:
+        return self.engine.time_left()
+
+    def _stock_seconds(self) -> float:
+        return self.stock[-1].call_seconds if self.stock else 0.0
+
+    def _least_value(self, cut_off: float) -> float | None:
+        return cut_off if self.goal.objective.name == "time" else None
+
+    def _turn(self, point: Point, stage: str, cut_off: float | None) -> Turn:
+        self._progress.doing(f"{stage}: {spell_all(point) or 'stock'}")
+        objective = self.goal.objective.name
+        if cut_off is not None and objective != "time":  # then a slower run may be the better one
+            cut_off = 4 * self._stock_seconds() * copies(self.task(point).settings)
+        if cut_off is not None and not self.engine.is_resident():
+            cut_off += _STARTING_SECONDS
+        return Turn(
+            _TAIL_TURN_SECONDS if objective == "tail" else _TURN_SECONDS,
+            each_call=objective == "tail",
+            cut_off=cut_off,
+            most_bytes=self.goal.most_bytes if point else math.inf,
+        )
+
+    def _measure(self, slot: Hashable, task: Task, turn: Turn) -> Measurement:
+        first = self.engine.measure(slot, task, turn, self._stock_seconds())
+        worth_repeating = min(1.0, _CLEAR_LOSER * (turn.cut_off or math.inf))
+        if not self.engine.is_resident() or first.call_seconds > worth_repeating:
+            return first
+        return first + self.engine.measure(slot, task, turn, self._stock_seconds())
+
+    def _outcome(self, measurement: Measurement, point: Point, cost: float) -> Outcome:
+        objective, check, most_bytes = self.goal
+        if point and measurement.peak_bytes > most_bytes:
+            raise over_limit(measurement.peak_bytes)
+        if check:
+            check(measurement.output)
+        value = objective.cost(objective.figure(measurement, self.phase))
+        return Outcome(
+            "ok", value, measurement.call_seconds, cost, None, measurement.peak_bytes or None
+        )
+
+    def _of_side(self, side: Side, point: Point, cost: float) -> Outcome:
+        try:
+            if side.error:
+                raise side.error
+            return self._outcome(side.measurements[-1], point, cost)
+        except MeasureError as error:
+            side.error = error
+            return Outcome("failed", None, 0.0, cost, error.reason)
+
+    def confirm(self, point: Point, pair: int) -> OutcomePair:
+        self._progress.doing(f"confirming {spell_all(point)}, pair {pair + 1}")
+        case = self.confirmation
+        if not pair:
+            tasks = {"stock": self.task({}), "tuned": self.task(point)}
+            case.sides = [Side(label, task, self._stock_seconds()) for label, task in tasks.items()]
+        self.engine.retire()
+        is_tail = self.goal.objective.name == "tail"
+        pace = Pace(Turn(_TAIL_TURN_SECONDS / 2, each_call=True)) if is_tail else Pace()
+        started = time.monotonic()
+        case.take_pair(self.engine, pair, self._seed, pace)
+        cost = (time.monotonic() - started) / 2
+        return self._of_side(case.sides[0], {}, cost), self._of_side(case.sides[1], point, cost)
