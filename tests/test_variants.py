@@ -17,6 +17,7 @@ from threadbench.kernels import _shape
 from threadbench.kernels._native import (
     convolution,
     library,
+    one_row,
     operands,
     pixels,
     plans,
@@ -307,3 +308,15 @@ def test_products(sizes, views, scales, threads):
     with forced(threads):
         products.multiply(a, b, out, alpha, beta)
     close(torch.tensor(out), torch.tensor(expected))
+
+
+@given(st.integers(1, 150), st.integers(1, 150), st.booleans(), st.booleans(), THREADS)
+def test_one_row(inputs, outputs, is_transposed, has_bias, threads):
+    generator = torch.Generator().manual_seed(0)
+    x = torch.randn(1, 1, inputs, generator=generator)
+    weight = torch.randn(outputs, inputs, generator=generator)
+    bias = torch.randn(outputs, generator=generator) if has_bias else None
+    expected = functional.linear(x.double(), weight.double(), bias.double() if has_bias else None)
+    with forced(threads):
+        stored = weight.t().contiguous() if is_transposed else weight
+        close(one_row.multiply(x, stored, bias, is_transposed), expected)

@@ -85,6 +85,7 @@ static i64 run(i64 kernel, const void *job, const Team *team) {
     case 4: return finishing(job, team);
     case 5: return unpooling(job, team);
     case 6: return interleaving(job, team);
+    case 7: return one_row(job, team);
     default: return packed_size(job);
     }
 }

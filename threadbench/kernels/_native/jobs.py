@@ -125,3 +125,12 @@ class Interleaving(Structure):
     """A job for ``interleaving``."""
 
     _fields_ = (*_fields(c_void_p, "input output"), *_fields(c_int64, "count channels pixels"))
+
+
+class OneRow(Structure):
+    """A job for ``one_row``."""
+
+    _fields_ = (
+        *_fields(c_void_p, "input weight bias output"),
+        *_fields(c_int64, "inputs outputs is_transposed block"),
+    )

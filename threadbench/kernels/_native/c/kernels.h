@@ -96,6 +96,15 @@ typedef struct {
     i64 blocks; /* how many blocks each matrix's rows are cut into */
 } Products;
 
+/* One row times a contiguous weight, plus a bias if there is one. */
+typedef struct {
+    const float *input, *weight, *bias;
+    float *output;
+    i64 inputs, outputs;
+    i64 is_transposed; /* whether the weight has a row for each input */
+    i64 block;         /* the outputs in a piece */
+} OneRow;
+
 /* Finish contiguous images that are there already. The sizes are those of the input. */
 typedef struct {
     const float *input;
@@ -125,6 +134,7 @@ EXPORT i64 winograd(const Convolution *job, const Team *team);
 EXPORT i64 im2col(const Convolution *job, const Team *team);
 EXPORT i64 filter_gradient(const FilterGradient *job, const Team *team);
 EXPORT i64 products(const Products *job, const Team *team);
+EXPORT i64 one_row(const OneRow *job, const Team *team);
 EXPORT i64 finishing(const Finishing *job, const Team *team);
 EXPORT i64 unpooling(const Unpooling *job, const Team *team);
 EXPORT i64 interleaving(const Interleaving *job, const Team *team);
