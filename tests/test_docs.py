@@ -38,6 +38,7 @@ def readers_project():
     docs = TESTS.parent / "docs"
     for name in ("train.py", "solve.py", "old.py", "new.py"):
         script(f"{blocks(docs / 'sweeps.md', 'python')[0]}\nprint('loss 0.5 at 9 it/s')", name)
+    script("import torch\nfor _ in range(60): torch.nn.Linear(2, 2)(torch.ones(2))", "torch_job.py")
     script("def old(n=1): ...\ndef new(n=1): ...\ndef solve(): ...", "bench.py")
     script(blocks(docs / "suites.md", "yaml")[0], "suite.yaml")
     script("format = 1\n[settings]\nblas = 1", "threadbench.toml")

@@ -298,7 +298,8 @@ def test_built_in_networks_in_inference(name):
 
 def offered(function):
     model = tb.Model(Written(function), torch.randn(2, 8, 6, 6), torch.sum)
-    return [set(job.info().knobs) - {"memory_format"} for job in model_jobs(model).values()]
+    for_any_model = {"memory_format", "compile", "precision"}
+    return [set(job.info().knobs) - for_any_model for job in model_jobs(model).values()]
 
 
 def test_a_knob_is_offered_only_where_it_can_act():

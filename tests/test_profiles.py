@@ -31,7 +31,7 @@ def test_every_released_format_opens_whole(path):
 def test_exec_applies_every_kind_of_knob_and_keeps_the_users_sitecustomize():
     write(
         "[settings]\nintra_op = 1\ninter_op = 1\n"
-        'heap = "keep"\naffinity = "compact"\nconv = "direct"'
+        'heap = "keep"\naffinity = "compact"\nmicro_batch = 4'
     )
     Path("site").mkdir()
     script("print('own hook')", "site/sitecustomize.py")
@@ -47,7 +47,7 @@ def test_exec_applies_every_kind_of_knob_and_keeps_the_users_sitecustomize():
     assert done.stdout.splitlines()[:2] == ["own hook"] * 2, done.stderr
     *found, caught = json.loads(done.stdout.splitlines()[-1])
     assert found == [1, 1, 1]
-    assert "conv=direct was not applied" in done.stderr and not any(
+    assert "micro_batch=4 was not applied" in done.stderr and not any(
         "heap" in each for each in caught
     )
 
@@ -73,14 +73,11 @@ def test_a_profile_from_a_larger_machine_warns_and_never_oversubscribes():
 
 def test_use_is_a_scope_that_names_what_it_cannot_apply():
     pool._warned.clear()
-    write(
-        '[settings]\nblas = 1\nwait = "sleep"\nmemory_format = "channels_last"\n'
-        "[params]\nloaders = 3"
-    )
+    write('[settings]\nblas = 1\nwait = "sleep"\nmicro_batch = 4\n[params]\nloaders = 3')
     with pytest.warns(RuntimeWarning) as caught, tb.use() as profile:
         assert counts() == (STOCK[0], 1) and profile.params == {"loaders": 3}
     assert "export OMP_WAIT_POLICY=PASSIVE" in str(caught[0].message)
-    assert "torch.channels_last" in str(caught[1].message)
+    assert "tb.Settings(micro_batch=4)" in str(caught[1].message)
     with warnings.catch_warnings(action="error"):
         assert tb.use(tb.Settings(intra_op=3))(counts)() == (3, STOCK[1])
     assert counts() == STOCK

@@ -1,19 +1,21 @@
-"""``autotune``: tuning the live knobs inside a running loop."""
+"""``autotune``: tuning the live knobs and the model knobs inside a running loop."""
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from time import perf_counter
 from typing import Any, Generic, Self, TypeVar
 
+from threadbench._launch import models
 from threadbench._runtimes import registry
-from threadbench._scopes.live import live
 from threadbench._scopes.parallel import available_threads
 from threadbench._scopes.rest import LONGEST_SPIN, let_pools_rest
 from threadbench._scopes.scope import Scope
 from threadbench._scopes.step_tuner import StepTuner, UnevenSteps
+from threadbench._settings.catalogue import KNOBS
 from threadbench._settings.settings import Settings, from_mapping, values
 from threadbench._settings.values import spell_all
 
@@ -21,8 +23,8 @@ T = TypeVar("T")
 _WARM_UP_STEPS = 3
 
 
-def _candidates() -> list[Settings]:
-    """Stock, then the few changes that most often win with the pools that are loaded."""
+def _thread_counts() -> list[dict[str, int]]:
+    """The few changes that most often win with the pools that are loaded."""
     stock = {pool.knob: pool.get() for pool in registry.pools()}
     budget = available_threads()
     wanted = [dict.fromkeys(stock, budget), dict.fromkeys(stock, 1)]
@@ -35,8 +37,16 @@ def _candidates() -> list[Settings]:
             for knob in sorted(stock, key="intra_op".__ne__)[:1]
         }
         wanted.append(dict.fromkeys(stock, 1) | first)
-    changes = ({k: count for k, count in each.items() if count < stock[k]} for each in wanted)
-    return list(dict.fromkeys([Settings(), *(from_mapping(each) for each in changes)]))
+    return [{k: count for k, count in each.items() if count < stock[k]} for each in wanted]
+
+
+def _candidates(offered: Mapping[str, Sequence[Any]]) -> list[Settings]:
+    """Stock first. ``offered`` has the model knobs that can act on the loop's models."""
+    fastest = {name: KNOBS[name].likely for name in offered if KNOBS[name].likely is not None}
+    counts = _thread_counts()
+    changes = [*counts, fastest, fastest | {"linear": None}]
+    changes += [fastest | each for each in counts if "intra_op" not in each]
+    return list(dict.fromkeys([Settings(), *map(from_mapping, changes)]))
 
 
 def _log(message: str) -> None:
@@ -57,6 +67,7 @@ class Autotuned(Generic[T]):
         self._candidates: list[Settings] = []
         self._tuner: StepTuner | None = None
         self._steps = 0
+        self._offered: dict[str, list[Any]] = {}
         self._open: dict[object, Scope] = {}  # for each loop that is running
         self._closed = False
         self.settings: Settings | None = None  # the winner, once there is one
@@ -89,7 +100,7 @@ class Autotuned(Generic[T]):
         if scope := self._open.pop(loop, None):
             scope.__exit__()
         if settings is not None and not self._closed:
-            self._open[loop] = live(settings).__enter__()
+            self._open[loop] = models.WithModels(settings).__enter__()
 
     def __iter__(self) -> Iterator[T]:
         # The loader starts its workers outside any scope, so that a trial does not stick to them.
@@ -112,13 +123,17 @@ class Autotuned(Generic[T]):
         counts = False  # an epoch's first step also starts the loader
         started = perf_counter()
         for item in items:
-            yield item
+            is_warming_up = self._tuner is None and not self._closed
+            with models.surveying(self._offered) if is_warming_up else contextlib.nullcontext():
+                yield item
             seconds = perf_counter() - started
             self._steps += 1
             if self._closed or self.settings is not None:
                 return
             if self._tuner is None and self._steps >= _WARM_UP_STEPS:
-                self._candidates = _candidates()  # by now the loop's libraries are loaded
+                self._candidates = _candidates(
+                    self._offered
+                )  # by now the loop's libraries are loaded
                 self._tuner = StepTuner(len(self._candidates), UnevenSteps(self._seed))
             elif self._tuner and counts:
                 self._tuner.note(seconds)
@@ -145,7 +160,7 @@ class Autotuned(Generic[T]):
 
 
 def autotune(loader: Iterable[T], *, seed: int = 0) -> Autotuned[T]:
-    """Wrap a loader, so that the loop over it finds its own best thread counts and keeps them.
+    """Wrap a loader, so that the loop over it finds its own best settings and keeps them.
 
     Make it once and iterate it each epoch. The items are the loader's, in its order. Settings hold
     only while a loop runs. ``settings`` is the winner once there is one.

@@ -17,7 +17,7 @@ from threadbench._machine.budget import cpu_budget
 from threadbench._records import profile as profiles
 from threadbench._runtimes.onnxruntime import session_line
 from threadbench._runtimes.pinning import pinning
-from threadbench._settings.catalogue import KNOBS, THREAD_KNOBS
+from threadbench._settings.catalogue import KNOBS, MODEL_KNOBS, THREAD_KNOBS
 from threadbench._settings.settings import Settings, from_mapping, values
 
 _USUAL_LIBRARIES = ("torch", "openblas")  # assumed for a profile that names none
@@ -73,6 +73,7 @@ def prepare(
     notes += [
         KNOBS[knob].not_applied(value)
         for knob, value in values(settings, "workload", "scaling").items()
+        if knob not in MODEL_KNOBS
     ]
     if settings.openmp and settings.intra_op not in (None, settings.openmp):
         notes.append(

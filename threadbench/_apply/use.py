@@ -8,12 +8,11 @@ from typing import Any
 
 from threadbench._apply.fitting import fitted
 from threadbench._launch.inside import injected_knobs
+from threadbench._launch.models import WithModels
 from threadbench._records import profile as profiles
 from threadbench._records.files import StrPath
 from threadbench._runtimes.pool import warn_once
-from threadbench._scopes.live import live_knobs
-from threadbench._scopes.scope import Limit
-from threadbench._settings.catalogue import KNOBS
+from threadbench._settings.catalogue import KNOBS, MODEL_KNOBS
 from threadbench._settings.knob import Knob
 from threadbench._settings.settings import Settings, values
 
@@ -28,11 +27,11 @@ def _in_effect(knob: Knob, value: Any) -> bool:
     return knob.variables(value, {}).items() <= os.environ.items()
 
 
-class Applied(Limit):
+class Applied(WithModels):
     """The scope of a profile. ``settings`` has all its knobs, and ``params`` the user's own."""
 
     def __init__(self, settings: Settings, params: dict[str, Any]) -> None:
-        super().__init__(*live_knobs(settings))
+        super().__init__(settings)
         self.settings = settings
         self.params = params
 
@@ -40,8 +39,9 @@ class Applied(Limit):
 def use(profile: StrPath | Settings = profiles.DEFAULT_PATH) -> Applied:
     """Apply a tuned profile, or a ``Settings``, in a ``with`` block or a decorated function.
 
-    A start-up knob that this process was not started with, and any workload knob, gives a warning
-    with the line that would apply it.
+    The model knobs act on every torch model that is called meanwhile. A start-up knob that this
+    process was not started with, or one that splits a batch, gives a warning with the line that
+    would apply it.
     """
     params: dict[str, Any] = {}
     if isinstance(profile, Settings):
@@ -54,6 +54,6 @@ def use(profile: StrPath | Settings = profiles.DEFAULT_PATH) -> Applied:
             warnings.warn(f"threadbench: {note}", RuntimeWarning, stacklevel=2)
     for name, value in values(settings, "start-up", "workload", "scaling").items():
         knob = KNOBS[name]
-        if knob.kind != "start-up" or not _in_effect(knob, value):
+        if name not in MODEL_KNOBS and not (knob.kind == "start-up" and _in_effect(knob, value)):
             warn_once(knob.not_applied(value))
     return Applied(settings, params)

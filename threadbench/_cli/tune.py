@@ -46,12 +46,20 @@ def command(
         str | None, option("--check", "REGEX", "What this captures must match stock's.")
     ] = None,
     rtol: Annotated[
-        float, option("--rtol", "X", "How far numbers may differ in --check; 1e-4 by default.")
-    ] = 1e-4,
+        float | None,
+        option(
+            "--rtol",
+            "X",
+            "How far numbers may differ: in --check, 1e-4 by default, and under precision, 0.05.",
+        ),
+    ] = None,
     max_memory: Annotated[
         str | None, option("--max-memory", "SIZE", "A trial above this, such as 8GB, cannot win.")
     ] = None,
     trials: Annotated[int, option("--trials", "N", "At most this many; 30 by default.")] = 30,
+    steps: Annotated[
+        int | None, option("--steps", "N", "Judge a torch command on its first N steps.")
+    ] = None,
     save_profile: Annotated[
         Path | None,
         option("--save-profile", "FILE", "By default threadbench.toml, numbered if that exists."),
@@ -77,6 +85,7 @@ def command(
     from threadbench._records import files, profile
     from threadbench._settings.ranges import assignments
     from threadbench._studies.study import Request
+    from threadbench._studies.tune.accuracy import RTOL
     from threadbench._studies.tune.study import Tune
 
     if save_profile and out and save_profile.resolve() == out.resolve():
@@ -93,9 +102,10 @@ def command(
         metric=metric,
         higher_is_better=higher_is_better,
         check=check,
-        rtol=rtol,
+        rtol=RTOL if rtol is None else rtol,
         max_memory=max_memory,
         trials=trials,
+        steps=steps,
     )
     ending = finish.run(tune, dry_run, on, slurm)
     document = tune.recorder.document

@@ -28,14 +28,21 @@ def execute(argv: list[str], profile: str | os.PathLike[str] | None) -> None:
 
 
 def watch(argv: list[str], as_json: bool) -> int:
+    import tempfile
+
     from threadbench._doctor.foreground import Foreground
+    from threadbench._launch.program import SAMPLES_VARIABLE, with_injection
 
-    program = Foreground(argv, output_to_stderr=as_json)
-    # These load while the program starts, not before.
-    from threadbench._doctor import diagnosis, report
-    from threadbench._doctor.observer import observe
+    with tempfile.TemporaryDirectory(prefix="threadbench-", ignore_cleanup_errors=True) as folder:
+        environ = with_injection(os.environ) | {SAMPLES_VARIABLE: folder}
+        program = Foreground(argv, environ, output_to_stderr=as_json)
+        # These load while the program starts, not before.
+        from threadbench._doctor import diagnosis, report
+        from threadbench._doctor.observer import observe
+        from threadbench._doctor.torch_time import TorchTime
 
-    seen = observe(program)
+        seen = observe(program)
+        seen.torch_time = TorchTime.read(folder)
     findings = diagnosis.of_program(seen)
     facts = diagnosis.facts(seen)
     if as_json:

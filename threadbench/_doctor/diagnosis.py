@@ -10,13 +10,16 @@ from threadbench._doctor.findings import (
     binding,
     crowding,
     kernels,
+    models,
     page_faults,
     pools,
     throttling,
     variables,
 )
 from threadbench._doctor.observer import FEWEST_SAMPLES, Observation
+from threadbench._machine import procfs
 from threadbench._records.schema import Environment
+from threadbench._settings.knobs.model import Precision
 from threadbench._settings.variables import relevant
 
 
@@ -32,17 +35,24 @@ def of_set_up(environment: Environment, affinity: list[int] | None) -> list[Find
     ]
 
 
+def _cpu_words() -> list[str]:
+    """The first CPU's vendor and flags are among them."""
+    return procfs.read("/proc/cpuinfo").partition("\n\n")[0].split()
+
+
 def of_program(seen: Observation) -> list[Finding]:
     return [
         *crowding.check(seen),
         *throttling.check(seen),
         *page_faults.check(seen),
         *variables.check(relevant(os.environ), seen.pools),
+        *(models.check(seen.torch_time, "GenuineIntel" in _cpu_words()) if seen.torch_time else ()),
     ]
 
 
 def facts(seen: Observation) -> dict[str, Any]:
     samples = seen.moments.total()
+    time = seen.torch_time
     return {
         "seconds": seen.seconds,
         "cpu_seconds": seen.cpu_seconds,
@@ -56,4 +66,7 @@ def facts(seen: Observation) -> dict[str, Any]:
         "page_faults": seen.page_faults,
         "fault_seconds": seen.fault_seconds,
         "too_short": samples < FEWEST_SAMPLES,
+        "torch_seconds": time and time.seconds,
+        "on_gpu": bool(time and time.on_gpu),
+        "precision": Precision.hint(_cpu_words()) if time and not time.on_gpu else None,
     }

@@ -7,6 +7,7 @@ import resource
 import signal
 import sys
 import time
+from collections.abc import Mapping
 
 from threadbench._errors import InputError
 from threadbench._launch.program import IGNORED_BY_PYTHON, cannot_run
@@ -25,7 +26,9 @@ _FROM_KERNEL = 0x80  # SI_KERNEL
 class Foreground:
     """A running program that has our streams, and gets our signals."""
 
-    def __init__(self, argv: list[str], output_to_stderr: bool = False) -> None:
+    def __init__(
+        self, argv: list[str], environ: Mapping[str, str], output_to_stderr: bool = False
+    ) -> None:
         if sys.platform != "linux":
             raise InputError("watching a program needs Linux's /proc")
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*_PASSED_ON, signal.SIGCHLD})
@@ -34,7 +37,7 @@ class Foreground:
             self.pid = os.posix_spawnp(
                 argv[0] or " ",
                 argv,
-                os.environ,
+                environ,
                 file_actions=[(os.POSIX_SPAWN_DUP2, 2, 1)] if output_to_stderr else [],
                 setsigmask=mask,
                 setsigdef=IGNORED_BY_PYTHON,

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from threadbench._doctor.foreground import Foreground
 from threadbench._doctor.owners import Family, owner
+from threadbench._doctor.torch_time import TorchTime
 from threadbench._machine import cgroup, procfs
 from threadbench._machine.budget import Budget, cpu_budget
 from threadbench._runtimes.catalogue import pool_in
@@ -52,6 +53,7 @@ class Observation:
     fault_seconds: float = 0.0  # an estimate for the repeated ones
     periods: int = 0
     throttled_periods: int = 0
+    torch_time: TorchTime | None = None
 
     @property
     def throttled_share(self) -> float:

@@ -7,9 +7,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from threadbench._doctor.finding import Finding
+from threadbench._doctor.findings.models import KNOBS_FOR
 from threadbench._report import text
-from threadbench._report.page import Code, Page, Section
+from threadbench._report.page import Block, Code, Page, Section, Table
 from threadbench._report.writers import plain
+
+_SHOWN_SHARE = 0.005
 
 
 def _watched(facts: dict[str, Any]) -> list[str]:
@@ -27,6 +30,24 @@ def _watched(facts: dict[str, Any]) -> list[str]:
     ]
 
 
+def _torch_time(facts: dict[str, Any]) -> list[Section]:
+    if not facts["torch_seconds"]:
+        return []
+    total = sum(facts["torch_seconds"].values())
+    knobs = {} if facts["on_gpu"] else KNOBS_FOR
+    lines = [
+        [activity, f"{seconds / total:.0%}", knobs.get(activity, "")]
+        for activity, seconds in facts["torch_seconds"].items()
+        if seconds >= _SHOWN_SHARE * total
+    ]
+    heading = [f"the {text.seconds(total, 2)} of its steps", "share", "knobs to try"]
+    blocks: list[Block] = [Table(heading, lines, {0, 2})]
+    if facts["fault_seconds"] >= _SHOWN_SHARE * total:
+        faults = text.seconds(facts["fault_seconds"], 2)
+        blocks.append(f"Page faults that heap=keep would spare took about {faults} of CPU time.")
+    return [Section("", [*blocks, *filter(None, [facts["precision"]])])]
+
+
 def _section(number: int, finding: Finding) -> Section:
     lines = [f" Evidence: {finding.evidence}", f" Fix:      {finding.fix}"]
     lines += [f" Or:       {finding.otherwise}"] if finding.otherwise else []
@@ -36,6 +57,7 @@ def _section(number: int, finding: Finding) -> Section:
 def as_text(findings: Sequence[Finding], facts: dict[str, Any] | None = None) -> str:
     verdict = text.plural(len(findings), "finding") if findings else "nothing found"
     sections = [_section(number, finding) for number, finding in enumerate(findings, 1)]
+    sections[:0] = _torch_time(facts) if facts else []
     if findings and facts:
         advice = "To measure what a fix gives, and keep the best: threadbench tune -- COMMAND"
         sections.append(Section("", [advice]))

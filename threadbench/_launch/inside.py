@@ -32,9 +32,9 @@ def start(knobs: Mapping[str, Any]) -> None:
         limit(**live).__enter__()
 
 
-def injected_knobs() -> dict[str, Any]:
+def injected_knobs(variable: str = KNOBS_VARIABLE) -> dict[str, Any]:
     """Those that this process was started with."""
-    pairs = (each.split("=") for each in os.environ.get(KNOBS_VARIABLE, "").split())
+    pairs = (each.split("=") for each in os.environ.get(variable, "").split())
     return {name: KNOBS[name].parse(value) for name, value in pairs}
 
 

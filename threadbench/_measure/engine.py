@@ -54,7 +54,7 @@ class Engine:
         self.backend = backend
         self.patience = Patience(budget, timeout)
         self.starting_seconds = 0.0  # spent in ``start_together`` so far
-        self._commands: dict[Target, Runner] = {}
+        self._commands: dict[Target, CommandRunner] = {}
         self._workers: dict[_Key, Runner] = {}  # the one used longest ago comes first
 
     def __enter__(self) -> Self:
@@ -98,9 +98,9 @@ class Engine:
 
     def is_resident(self, task: Task = STOCK_TASK) -> bool:
         """See ``Runner``."""
-        return self._command_runner(task) is None
+        return self.command_runner(task) is None
 
-    def _command_runner(self, task: Task) -> Runner | None:
+    def command_runner(self, task: Task = STOCK_TASK) -> CommandRunner | None:
         """It holds no process, so it serves every slot, and is kept with what it has learnt."""
         target = self.target_of(task)
         if not isinstance(target, Command):
@@ -109,8 +109,8 @@ class Engine:
 
     def runner(self, slot: Hashable, task: Task = STOCK_TASK, needed: float = 0.0) -> Runner:
         """What would run a task, with room for the ``needed`` bytes."""
-        if runner := self._command_runner(task):
-            return runner
+        if for_command := self.command_runner(task):
+            return for_command
         if self.time_left() <= 0:
             raise OutOfTime
         key = self._key(slot, task)

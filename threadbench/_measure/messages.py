@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 from statistics import median
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
+from threadbench._launch.orders import Order
+from threadbench._measure.command.steps import StepLogs
 from threadbench._records.schema import Metric
 from threadbench._runtimes.reading import Reading
 from threadbench._settings.settings import Settings
@@ -61,6 +63,16 @@ class Turn:
     cpu: int | None = None  # where work that uses one thread starts
     cut_off: float | None = None  # give up once a call has taken this long
     most_bytes: float = math.inf  # or has grown past this
+    has_steps: bool = False  # a command's torch program logs its steps
+    order: Order | None = None  # and is stopped once it has carried this out
+
+
+class CommandFacts(NamedTuple):
+    """What only a command's run has."""
+
+    printed: str  # on standard output
+    steps: StepLogs
+    has_ended: bool
 
 
 @dataclass(frozen=True)
@@ -76,6 +88,7 @@ class Measurement:
     carried_bytes: int = 0  # of the peak, what earlier tasks left in the process
     metrics: dict[str, Metric] = field(default_factory=dict)  # the job's own
     rates: dict[str, list[float]] = field(default_factory=dict)  # calls a second, of all copies
+    command: CommandFacts | None = None
 
     def throughput(self, phase: str) -> float:
         """Items a second, or calls where the job counts no items."""

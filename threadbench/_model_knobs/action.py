@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from .._runtimes.reading import Reading
+from .reach import Reach
 from .router import Route, Router
 
 
@@ -21,6 +22,10 @@ class Action(ABC):
 
     def __init__(self, value: Any) -> None:
         self.value = value
+        self.reach = Reach()
+
+    def join(self, actions: Mapping[str, Action]) -> None:  # noqa: B027  (most knobs do not)
+        """Learn which other knobs are set."""
 
     def convert(self, module: torch.nn.Module) -> None:  # noqa: B027  (most knobs do not)
         """Change a module before it is run."""

@@ -16,6 +16,7 @@ from .._runtimes.reading import Reading
 from .._settings.catalogue import MODEL_KNOBS
 from ..kernels import _kept
 from .action import Action
+from .compile import CompileAction
 from .router import Route, Router
 
 
@@ -28,12 +29,14 @@ def _action(knob: str) -> type[Action]:
 class ModelKnobs:
     """Those among some knobs that act on a module.
 
-    ``convert`` the module once. Then call it inside ``routing``, on inputs from ``feed``.
+    ``convert`` the module once. Then ``run`` it on inputs from ``feed``.
     """
 
     def __init__(self, knobs: Mapping[str, Any]) -> None:
         self.actions = {name: _action(name)(knobs[name]) for name in MODEL_KNOBS if name in knobs}
-        self._routes: dict[Any, Route] = {
+        for action in self.actions.values():
+            action.join(self.actions)
+        self.routes: dict[Any, Route] = {
             function: action.call
             for action in self.actions.values()
             for function in action.functions
@@ -54,12 +57,29 @@ class ModelKnobs:
         is_fed = any(type(action).feed is not Action.feed for action in self.actions.values())
         return tree_map_only(Tensor, self._fed, inputs) if is_fed else inputs
 
-    def routing(self) -> contextlib.AbstractContextManager[Any]:
-        """The context for one pass in one thread."""
+    def router(self) -> Router:
+        """For one pass in one thread."""
         for action in self.actions.values():
-            if router := action.mode(self.actions, self._routes):
+            if router := action.mode(self.actions, self.routes):
                 return router
-        return Router(self._routes) if self._routes else contextlib.nullcontext()
+        return Router(self.routes)
+
+    def routing(self) -> contextlib.AbstractContextManager[Any]:
+        router = self.router()
+        return contextlib.nullcontext() if router.is_idle else router
+
+    def run(self, module: torch.nn.Module, args: Any, kwargs: dict[str, Any]) -> Any:
+        """One pass."""
+        if self.compiler:
+            return self.compiler.run(module, module.__call__, args, kwargs)
+        with self.routing():
+            return module(*args, **kwargs)
+
+    @property
+    def compiler(self) -> CompileAction | None:
+        """Compiled code has its own kernels, so with it no call is routed."""
+        action = self.actions.get("compile")
+        return action if isinstance(action, CompileAction) and action.value else None
 
     def read_back(self, module: torch.nn.Module) -> list[Reading]:
         """The knobs as they took effect in the passes so far."""

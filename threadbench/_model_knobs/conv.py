@@ -20,6 +20,7 @@ from ..kernels._native import library
 from ..kernels._shape import Shape
 from .action import Action
 from .eligibility import is_ordinary, is_unobserved
+from .reach import layer_of
 
 AXES = {torch.conv1d: 1, torch.conv2d: 2, torch.conv3d: 3}
 STOCK = "stock"
@@ -90,6 +91,8 @@ class ConvAction(Action):
             trained = torch.is_grad_enabled() and call.weight.requires_grad
             algorithm = algorithm_for(self.value, call.shape, call.x.dtype, trained)
         self.ran[algorithm.name if algorithm else STOCK] += 1
+        is_served = algorithm and (algorithm.name == self.value or algorithm.engine == "compiled")
+        self.reach.note(layer_of(args[1] if len(args) > 1 else kwargs["weight"]), bool(is_served))
         if call is None or algorithm is None:
             return None
         self._engines.add(algorithm.engine)

@@ -12,6 +12,11 @@ from ..kernels._native.operands import is_plain
 from .tripwires import Unfilled
 
 _ORDINARY = (Tensor, torch.nn.Parameter, Unfilled)
+_PROPERTIES = ("shape", "ndim", "dtype", "device", "requires_grad", "is_cuda", "is_cpu")
+READS_NO_VALUES = {
+    *(getattr(Tensor, name).__get__ for name in _PROPERTIES),
+    *(Tensor.dim, Tensor.size, Tensor.numel, Tensor.is_floating_point),
+}
 
 
 def is_ordinary(tensor: Any) -> bool:

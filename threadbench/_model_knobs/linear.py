@@ -13,13 +13,17 @@ import torch
 from torch import Tensor
 
 from ..kernels import _kept
+from ..kernels._native import library, one_row
 from ..kernels._native.autograd import is_first_order, needs_gradient
 from .action import Action
 from .eligibility import is_float32, is_unobserved, saves_plainly
+from .reach import layer_of
 
 # With an unpacked weight far larger than the cache, it is quicker to pack a few rows instead.
 _FEW_ROWS = range(2, 65)
 _LARGE_WEIGHT = 1 << 23
+_CALLS_THAT_REPAY = 128  # for copying a weight out of its checkpoint, and then packing it
+_ONE_ROW_CALLS_THAT_REPAY = 1024  # for one row, packing gains only a tenth
 _USUAL_ROWS = 8  # oneDNN asks, and then packs alike for any number but one
 
 
@@ -73,7 +77,11 @@ def onednn_serves(call: Dense) -> bool:
     )
 
 
-def _pointwise(left: Tensor, right: Tensor, bias: Tensor | None) -> Any:
+def pack(weight: Tensor) -> Any:
+    return torch.ops.mkldnn._reorder_linear_weight(weight.detach().contiguous(), _USUAL_ROWS)
+
+
+def pointwise(left: Tensor, right: Tensor, bias: Tensor | None) -> Any:
     bias = None if bias is None else bias.contiguous()
     return torch.ops.mkldnn._linear_pointwise.default(left, right, bias, "none", [], "")
 
@@ -81,7 +89,7 @@ def _pointwise(left: Tensor, right: Tensor, bias: Tensor | None) -> Any:
 def _product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Any:
     """``left @ right.T + bias``. oneDNN is quick only if ``right`` has no gaps."""
     has_gaps = not (right.is_contiguous() or right.t().is_contiguous())
-    return _pointwise(left, right.contiguous() if has_gaps else right, bias)
+    return pointwise(left, right.contiguous() if has_gaps else right, bias)
 
 
 def _forward(x: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
@@ -123,13 +131,18 @@ def on_onednn(call: Dense) -> Any:
     def weight() -> Tensor:  # a view that was held would count as another way to write to it
         return parameter.t() if is_transposed else parameter
 
-    def pack() -> Any:
-        return torch.ops.mkldnn._reorder_linear_weight(weight().detach().contiguous(), _USUAL_ROWS)
-
     if needs_gradient(x, parameter, bias):
         return OnednnLinear.apply(x, weight(), bias)  # type: ignore[no-untyped-call]
-    packed = _kept.packed(parameter, ("onednn", is_transposed), pack)
-    return _forward(x, weight(), bias) if packed is None else _pointwise(x, packed, bias)
+    is_one_row = one_row.serves(x, parameter, bias) and library.is_available()
+    calls = _ONE_ROW_CALLS_THAT_REPAY if is_one_row else _CALLS_THAT_REPAY
+    form = "onednn", is_transposed
+    packed = _kept.packed(parameter, form, lambda: pack(weight()), moved_at_call=calls)
+    if packed is not None:
+        return pointwise(x, packed, bias)
+    # Asking for a weight's address would drop the other forms in which it is kept.
+    if is_one_row and not torch._C._is_cow_tensor(parameter):  # type: ignore[attr-defined]
+        return one_row.multiply(x, parameter, bias, is_transposed)
+    return _forward(x, weight(), bias)
 
 
 class LinearAction(Action):
@@ -150,8 +163,12 @@ class LinearAction(Action):
         is_served = onednn_serves(call)
         is_routed = is_served and self.value == "onednn"
         self._onednn_could |= is_served
-        self._ran.add("onednn" if is_routed else "blas")
+        self.note(call, "onednn" if is_routed else "blas")
         return on_onednn(call) if is_routed else None
+
+    def note(self, call: Dense, engine: str) -> None:
+        self._ran.add(engine)
+        self.reach.note(layer_of(call.weight), engine == self.value)
 
     def read_back(self, module: torch.nn.Module) -> Any:
         return "onednn" if "onednn" in self._ran else "blas" if self._ran else "none"

@@ -16,9 +16,33 @@ Route = Callable[[Any, Any, dict[str, Any]], Any]  # from a function, its args a
 class Router(TorchFunctionMode):
     """Acts in the calling thread only, while it is entered."""
 
+    is_threadbench = True  # another copy of the package, loaded by ``exec``, has another class
+
     def __init__(self, routes: Mapping[Any, Route]) -> None:
         super().__init__()
         self._routes = routes
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._routes
+
+    def start(self) -> None:
+        """Before the first call."""
+
+    def settle(self) -> None:
+        """Do the work that has been put off."""
+
+    def stop(self) -> None:
+        """After the last call."""
+
+    def __enter__(self) -> Router:
+        self.start()
+        super().__enter__()  # type: ignore[no-untyped-call]
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        super().__exit__(*exception)  # type: ignore[no-untyped-call]
+        self.stop()
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if torch.compiler.is_compiling():  # that part of the model has its own kernels

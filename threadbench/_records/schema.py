@@ -14,6 +14,11 @@ from threadbench._stats.ratios import Positive, Speedup
 MEMORY = "peak_memory"  # the metric that a comparison judges beside time
 THROUGHPUT = "throughput"  # judged beside time where a side has several copies
 COMPILE = "compile"  # the metric for the time that a first call took beyond a later one
+ERROR = "error"  # the metric for how far a model's outputs are from stock's
+GRADIENT_ERROR = "gradient_error"
+STEPS_PHASE = "steps"  # of a command that is judged on its steps
+STEP_NAMES = {"optimizer": "optimizer step", "call": "model call"}
+WHOLE_RUN = "whole_run"  # the metric for a command's whole time, where the rows are for its steps
 Scalar = bool | int | float | str | None
 
 
@@ -25,6 +30,11 @@ class Metric(Struct, frozen=True, omit_defaults=True):
     better: Literal["higher", "lower"]
     samples: list[float] | None = None  # one for each process, where the metric is judged
     speedup: Speedup | None = None
+
+
+def error_metrics(outputs: float, gradients: float | None) -> dict[str, Metric]:
+    errors = {ERROR: outputs, GRADIENT_ERROR: gradients}
+    return {name: Metric(each, "", "lower") for name, each in errors.items() if each is not None}
 
 
 class Row(Struct, frozen=True, kw_only=True):
@@ -66,6 +76,7 @@ class Trial(Struct, frozen=True, kw_only=True):
     ratio: Positive | None = None
     peak_bytes: int | None = None
     winner: bool = False
+    error: float | None = None  # of the models' outputs, where they were checked
 
 
 class KnobGain(Struct, frozen=True, kw_only=True):
@@ -90,6 +101,10 @@ class Tuning(Struct, frozen=True, kw_only=True):
     gains: list[KnobGain] = []
     dropped: list[str] = []
     stock_seconds: list[float] = []  # of every process that ran stock, in the search too
+    steps: int | None = None  # how many of a command's steps it was judged on
+    step_kind: Literal["optimizer", "call"] | None = None
+    searched: bool = True  # False if the budget or the limit on trials left first guesses untried
+    seconds_wanted: float | None = None  # a budget that would have done, if this one did not
 
 
 class Missing(Struct, frozen=True):

@@ -10,7 +10,7 @@ from typing import Any
 
 from .._runtimes import registry
 from .._runtimes.catalogue import RUNTIMES
-from .._runtimes.loaded import ImportWatcher
+from .._runtimes.imports import ImportWatcher
 from .._runtimes.pool import Control, lock
 from .._settings.catalogue import KNOBS
 

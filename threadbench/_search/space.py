@@ -77,6 +77,7 @@ class Space:
             or ("inter_op" in point and "execution" in self and "execution" not in point)
             or workers > point.get("micro_batch", workers)
             or ("allocator" in point and "heap" in point)
+            or (point.get("compile") and any(k in point for k in MODEL_KNOBS if k != "compile"))
         )
 
 
@@ -96,6 +97,8 @@ def narrowed(space: Space, chosen: Mapping[str, Sequence[Any]], params: Mapping[
     stocks = {each.name: each.stock for each in space.dimensions} | dict(params)
     for name, values in chosen.items():
         stock = stocks.get(name)
+        if name not in params and KNOBS[name].only_when_named:
+            values = [None, *(each for each in values if each != KNOBS[name].as_stock)]
         distinct = dict.fromkeys(stock if value is None else value for value in values)
         dimension = Dimension(name, tuple(distinct), stock)
         if dimension.is_ordered:
@@ -109,12 +112,53 @@ def only_threads(point: Point) -> bool:
     return bool(point) and all(name in THREAD_KNOBS for name in point)
 
 
+_FASTEST = {name: knob.likely for name, knob in KNOBS.items() if knob.likely is not None}
+_MEMORY = {name: value for name, value in _FASTEST.items() if name not in MODEL_KNOBS}
+
+
+def _distinct_points(space: Space, wanted: Sequence[Mapping[str, Any]]) -> list[Point]:
+    points = [space.point(each) for each in wanted]
+    return [each for at, each in enumerate(points) if each and each not in points[:at]]
+
+
+def _ours(space: Space, wanted: Mapping[str, Any]) -> Point:
+    return {name: value for name, value in wanted.items() if name not in space.own}
+
+
+def _named_guesses(space: Space) -> list[Point]:
+    """For the knobs that the user has asked to have tried, with and without our own kernels."""
+    named = (each for each in space.dimensions if each.name not in space.own)
+    values = [
+        {each.name: value}
+        for each in named
+        if KNOBS[each.name].only_when_named
+        for value in filter(None, each.values)
+    ]
+    layout = _MEMORY | {"memory_format": "channels_last"}
+    others = [_FASTEST, layout, _MEMORY] if "compile" in space else [_FASTEST, layout]
+    return [_ours(space, base) | each for base in others for each in values]
+
+
+def program_guesses(space: Space, machine: Machine, is_live: bool) -> list[Point]:
+    """For a command, in which models may be all of the work or a part of it.
+
+    Where trials share a run, they also share the start-up knobs that most often win.
+    """
+    fastest = _ours(space, _FASTEST)
+    memory = _ours(space, _MEMORY) if is_live else {}
+    if not (is_live or any(name in space for name in MODEL_KNOBS)):
+        return guesses(space, machine)
+    plain = [memory | each for each in guesses(space.without(MODEL_KNOBS), machine)]
+    first = [*_named_guesses(space), fastest, fastest | _ours(space, {"linear": None})]
+    return _distinct_points(space, [*first, *(fastest | each for each in plain[:1]), *plain])
+
+
 def guesses(space: Space, machine: Machine) -> list[Point]:
     """Points that often win, the likeliest first."""
     budget = machine.cpu_budget
     cores = max(1, budget // (machine.threads_per_core or 1))
-    fastest = {name: knob.likely for name, knob in KNOBS.items() if knob.likely is not None}
-    memory = {name: value for name, value in fastest.items() if name not in MODEL_KNOBS}
+    fastest = _FASTEST
+    memory = _MEMORY
     layout = memory | {"memory_format": "channels_last"}
     # Pools that take turns spin against each other, and those under a user's pool multiply.
     one_pool = {"blas": 1, "openmp": 1, "intra_op": cores}
@@ -147,9 +191,8 @@ def guesses(space: Space, machine: Machine) -> list[Point]:
     if "instances" in space:
         counts = (cores, cores // 4, machine.numa_nodes)
         wanted[1:1] = [each | {"instances": n} for n in counts if n > 1 for each in (fastest, {})]
-    ours = [{name: v for name, v in each.items() if name not in space.own} for each in wanted]
+    ours = _named_guesses(space) + [_ours(space, each) for each in wanted]
     # Of the user's knobs nothing is known, so each is tried at its far end.
     own = (each for each in space.dimensions if each.name in space.own)
     ours += [{each.name: each.values[0 if each.values[-1] == each.stock else -1]} for each in own]
-    points = [space.point(each) for each in ours]
-    return [each for at, each in enumerate(points) if each and each not in points[:at]]
+    return _distinct_points(space, ours)

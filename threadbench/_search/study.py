@@ -164,6 +164,10 @@ class Search:
     def first_point(self) -> Point | None:
         return self._tried[0][0] if self._tried else None
 
+    def has_tried_the_guesses(self) -> bool:
+        tried = [point for point, _, _ in self._tried]
+        return all(each in tried for each in self._guesses if self.space.is_sensible(each))
+
     def is_guess(self, point: Point) -> bool:
         return point in self._guesses
 

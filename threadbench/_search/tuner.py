@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import fmean, median, stdev
 from typing import Literal, Protocol
 
@@ -24,10 +24,11 @@ FEWEST_PAIRS = 4
 MOST_PAIRS = 10  # for the confirmation
 _PATIENCE = 8  # trials with no better point that end a search of 100 points; 4 times that of 100²
 _CUT_OFF = 1.5  # times the best run so far
-_NEW_REFERENCE = 1.25  # a point this much better than the reference replaces it: it is cheaper
+_USUAL_TRIALS = 12
 _WORTH_A_KNOB = 1.01
 _PROGRESS = 1.03  # a smaller step does not count as a better point for the patience
 _KNOB_PAIRS = 8
+_MOST_EXTRA_PAIRS = 2
 
 
 @dataclass(frozen=True)
@@ -38,12 +39,21 @@ class Effort:
     close: float  # leaders within this of the best are measured again, in turns
     finalists: int
     run_offs: int
-    proves: bool  # whether time is kept for ``conclude``
+    proof_pairs: float  # that time is kept for
+    # A point this much better than the reference replaces it: it is cheaper.
+    new_reference: float = 1.25
+    pairs_to_drop: int = 1  # on fewer, a knob is kept
+
+    @property
+    def proves(self) -> bool:
+        return self.proof_pairs > 0
 
 
-THOROUGH = Effort(search_share=0.5, close=1.12, finalists=4, run_offs=4, proves=True)
+THOROUGH = Effort(search_share=0.5, close=1.12, finalists=4, run_offs=4, proof_pairs=4.5)
+# Its trials are short and noisy, and going back to stock or a fresh pair costs a program's start.
+IN_STEPS = replace(THOROUGH, proof_pairs=3.4, new_reference=1.0, pairs_to_drop=3)
 # Its few trials are short and so noisy, and its winner is proved by the sweep's own rows.
-BRIEF = Effort(search_share=0.75, close=1.6, finalists=3, run_offs=3, proves=False)
+BRIEF = Effort(search_share=0.75, close=1.6, finalists=3, run_offs=3, proof_pairs=0)
 
 
 @dataclass(frozen=True)
@@ -56,6 +66,7 @@ class Outcome:
     cost: float  # the time that getting this took
     reason: str | None = None
     peak_bytes: int | None = None
+    error: float | None = None  # of a model's outputs
 
 
 OutcomePair = tuple[Outcome, Outcome]
@@ -72,6 +83,14 @@ class Subject(Protocol):
         """Measure a point. A run with a new ``fresh`` number is made in a new process."""
 
     def time_left(self) -> float: ...
+
+
+class Starts(Protocol):
+    """The time that starting a subject's program takes, where its outcomes leave that out."""
+
+    def seconds_before(self, point: Point) -> float: ...
+
+    def pair_seconds(self, best: Outcome) -> float: ...
 
 
 @dataclass
@@ -123,7 +142,11 @@ class Tuner:
         stock: Sequence[Outcome],
         must_change: bool = False,
         effort: Effort = THOROUGH,
+        starts: Starts | None = None,
     ) -> None:
+        self._starts = starts
+        self._is_confirming = False
+        self.is_short_of_time = False
         self._subject = subject
         self._search = search
         self._must_change = must_change
@@ -133,10 +156,31 @@ class Tuner:
         self._reference_value = 1.0  # its objective over stock's
         self._recent = [each.value for each in stock if each.value]  # the reference's last runs
 
-    def _spare(self) -> float:
-        """The time that is left once the confirmation has been paid for."""
-        pairs = FEWEST_PAIRS + 0.5 if self._effort.proves else 0
-        return self._subject.time_left() - pairs * (self._stock.cost + self._best.cost)
+    def _pair_seconds(self) -> float:
+        if self._starts and not self._is_confirming:
+            return self._starts.pair_seconds(self._best)
+        return self._stock.cost + self._best.cost
+
+    def _waits(self, *points: Point) -> float:
+        return sum(map(self._starts.seconds_before, points)) if self._starts else 0.0
+
+    def _spare(self, *points: Point) -> float:
+        """The time that is left once the confirmation and these points' starts are paid for."""
+        waits = self._waits(*points)
+        # With each trial after the first, one more pair is worth more than one more start.
+        more = min(max(0, len(self._search) - 1), _MOST_EXTRA_PAIRS) if waits else 0
+        pairs = self._effort.proof_pairs + more
+        return self._subject.time_left() - pairs * self._pair_seconds() - waits
+
+    def seconds_wanted(self) -> float:
+        """What a usual search and its confirmation would take."""
+        pair = self._pair_seconds()
+        trial = pair / (6 if self._starts else 2)
+        return (1 + 2 * _USUAL_TRIALS) * trial + (FEWEST_PAIRS + 1) * pair
+
+    def _can_go_back(self, point: Point) -> bool:
+        """To the reference, before a trial of this point."""
+        return not self._starts or self._spare(self._reference, point) > 3 * self._best.cost
 
     def explore(
         self,
@@ -155,10 +199,11 @@ class Tuner:
         stop_at = seconds * (1 - self._effort.search_share) if seconds < math.inf else 0
         best = min((1 / speedup for _, speedup in search.leaders()), default=1.0)
         while own > 0 and len(search) < trials and (point := search.ask()) is not None:
-            out_of_time = self._spare() < 2 * self._best.cost or subject.time_left() < stop_at
+            out_of_time = self._spare(point) < 2 * self._best.cost or subject.time_left() < stop_at
+            self.is_short_of_time = out_of_time and len(search) > 0
             if len(search) and (out_of_time or (stale >= patience and not search.is_guess(point))):
                 break
-            if since_reference >= 3:
+            if since_reference >= 3 and self._can_go_back(point):
                 again = subject.run(self._reference, "reference")
                 self._recent += [again.value] if again.status == "ok" and again.value else []
                 since_reference = 0
@@ -175,7 +220,7 @@ class Tuner:
                     stale = 0 if value * _PROGRESS < best else stale
                     best = value
                     self._best = outcome
-                if value * _NEW_REFERENCE < self._reference_value:
+                if value * self._effort.new_reference < self._reference_value:
                     self._reference = point
                     self._reference_value = value
                     self._recent = [outcome.value]
@@ -185,6 +230,8 @@ class Tuner:
         """The best of the leaders, after a run-off in turns if they are close."""
         effort = self._effort
         leaders = self._search.leaders(even_if_slower=self._must_change)
+        if self._starts and not leaders:  # stock's steps may be from a quicker minute
+            leaders = self._search.leaders(even_if_slower=True)[:1]
         if not effort.proves:  # on so little evidence the likeliest guess deserves a second look
             leaders[1:] = sorted(leaders[1:], key=lambda each: each[0] != self._search.first_point)
         # Each one's log costs, the search's own estimate being the first.
@@ -195,7 +242,8 @@ class Tuner:
         }
         for turn in range(effort.run_offs):
             rounds_in_hand = 4 + 2 * turn if effort.proves else 1
-            if len(logs) < 2 or self._spare() < rounds_in_hand * len(logs) * self._best.cost:
+            spare = self._spare(*(leaders[at][0] for at in logs))
+            if len(logs) < 2 or spare < rounds_in_hand * len(logs) * self._best.cost:
                 break
             for at in sorted(logs, reverse=bool(turn % 2)):
                 cut_off = 2 * _CUT_OFF * self._best.seconds
@@ -217,7 +265,7 @@ class Tuner:
             return left, kept
 
         def is_enough(pairs: list[OutcomePair]) -> bool:
-            if len(pairs) == _KNOB_PAIRS or self._spare() < 3 * self._best.cost:
+            if len(pairs) == _KNOB_PAIRS or self._spare(point, without) < 3 * self._best.cost:
                 return True
             return not all(map(_has_ratio, pairs)) or _is_weighed(_logs(pairs))
 
@@ -232,13 +280,18 @@ class Tuner:
         logs = _logs(pairs)
         ratio, low, high = ratios.interval(logs)
         earned = math.log(ratio) > max(_standard_error(logs), math.log(_WORTH_A_KNOB))
+        if not earned and len(pairs) < self._effort.pairs_to_drop:
+            return KnobGain(knob=knob, reason="there was too little time to try without it")
         return KnobGain(knob=knob, ratio=ratio, low=low, high=high) if earned else None
 
     def _simplified(self, point: Point) -> Conclusion:
         """Drop knobs one at a time, so that of two which do the same job one stays."""
         conclusion = Conclusion(point)
         space = self._search.space
-        for knob in self._search.least_useful_first(point):
+        knobs = self._search.least_useful_first(point)
+        # Those that need no new start come first.
+        knobs.sort(key=lambda knob: self._waits({k: v for k, v in point.items() if k != knob}))
+        for knob in knobs:
             without = space.point({k: v for k, v in conclusion.candidate.items() if k != knob})
             if without == conclusion.candidate or knob in without:
                 conclusion.gains.append(KnobGain(knob=knob, reason="it was fixed"))
@@ -255,6 +308,7 @@ class Tuner:
         def take(pair: int) -> OutcomePair:
             outcomes = fresh_pair(conclusion.candidate, pair)
             self._stock, self._best = outcomes
+            self._is_confirming = True
             return outcomes
 
         def is_enough(pairs: list[OutcomePair]) -> bool:

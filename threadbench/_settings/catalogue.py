@@ -8,7 +8,7 @@ from .._runtimes import registry
 from .._runtimes.catalogue import RUNTIMES, one_of
 from .._runtimes.reading import Reading
 from .knob import Kind, Knob
-from .knobs.model import ModelKnob
+from .knobs.model import ModelKnob, in_program
 from .knobs.threads import ThreadCount
 
 # Each is a file of ``knobs`` and its class. A runtime declares the knob that counts its threads.
@@ -23,6 +23,8 @@ _LISTED = (
     "model.Conv",
     "model.Linear",
     "model.Fuse",
+    "model.Compile",
+    "model.Precision",
     "batch.Workers",
     "batch.MicroBatch",
     "execution.Execution",
@@ -57,7 +59,8 @@ def read_back() -> list[Reading]:
     """What ``current`` shows of this process."""
     readings = [each for pool in registry.pools() for each in pool.observe()]
     knobs = (KNOBS[name] for name in (*of_kind("start-up"), *of_kind("live")))
-    return readings + [each for knob in knobs if knob.is_current for each in knob.read_back()]
+    readings += [each for knob in knobs if knob.is_current for each in knob.read_back()]
+    return readings + in_program()
 
 
 def read_back_also(asked: Iterable[str]) -> list[Reading]:

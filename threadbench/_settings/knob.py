@@ -60,6 +60,7 @@ class Knob:
     choices: tuple[Any, ...] = ()
     as_stock: Any = None  # a choice that asks for what happens anyway, and so is not searched
     likely: Any = None  # a choice that often wins, and so is among the first guesses
+    only_when_named = False  # a search then weighs it against stock, and otherwise leaves it out
     needs = ""  # what a target that does not offer it lacks
 
     control: Control | None = None  # what a scope sets a live knob with
@@ -79,6 +80,8 @@ class Knob:
         """Raise InputError if this machine cannot have a value."""
 
     def candidates(self, situation: Situation) -> Candidates:
+        if self.only_when_named:
+            return Candidates()
         choices = situation.offered.get(self.name, self.choices)
         return Candidates.beside_stock(*(each for each in choices if each != self.as_stock))
 

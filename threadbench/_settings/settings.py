@@ -41,6 +41,8 @@ class Settings:
     conv: str | None = None
     linear: str | None = None
     fuse: bool | None = None
+    compile: bool | None = None
+    precision: str | None = None
     workers: int | None = None
     micro_batch: int | None = None
     execution: str | None = None

@@ -13,7 +13,7 @@ from threadbench._builtin import backends
 from threadbench._errors import InputError, shown, unknown
 from threadbench._measure.forecast import Params, is_size
 from threadbench._measure.worker import srun
-from threadbench._settings.catalogue import KNOBS, RESERVED
+from threadbench._settings.catalogue import KNOBS, MODEL_KNOBS, RESERVED
 from threadbench._settings.knob import Knob
 from threadbench._settings.ranges import expand
 from threadbench._settings.settings import Settings
@@ -153,6 +153,8 @@ def _how_to_offer(knob: Knob, infos: Mapping[str, JobInfo], target: Target) -> s
         return f"it cannot act on {backend}"
     if knob.kind == "scaling" or knob.name == "execution":
         return knob.needs
+    if isinstance(target, Command) and knob.name in MODEL_KNOBS:
+        return "it needs a check of the outputs, which only tune makes"
     if isinstance(target, Command):
         return f"put {{{knob.name}}} in the command, where it takes such a value"
     if any(info.is_model for info in infos.values()):

@@ -58,6 +58,7 @@ class TargetSubject(ABC):
             seconds=outcome.seconds if outcome.status == "ok" else None,
             ratio=value and 1 / value,
             peak_bytes=outcome.peak_bytes,
+            error=outcome.error,
         )
 
     @abstractmethod

@@ -33,10 +33,11 @@ class JobInfo:
     ignores: tuple[str, ...] = ("ranks",)  # knobs, other than workload ones, that cannot act on it
     unused: tuple[str, ...] = ()  # knobs of pools that are loaded, and that it never calls on
     backend: str | None = None  # if it is not eager torch
+    takes: tuple[str, ...] = ()  # knobs that can be named, though only a run shows if they act
 
     def lacks(self, settings: Settings) -> list[str]:
         """The knobs that are set and that it does not offer."""
-        absent = values(settings, "workload").keys() - self.knobs.keys()
+        absent = values(settings, "workload").keys() - {*self.knobs, *self.takes}
         return [name for name in values(settings) if name in absent or name in self.ignores]
 
 

@@ -19,6 +19,7 @@ from torch.utils._pytree import tree_map_only
 
 from threadbench._errors import InputError, Unsupported
 from threadbench._model_knobs.applied import ModelKnobs, offered
+from threadbench._records.schema import Metric, error_metrics
 from threadbench._runtimes.reading import Reading
 from threadbench._settings.settings import Settings, values
 from threadbench._workloads.device import Device
@@ -75,6 +76,7 @@ class ModelJob(Job):
     def __init__(self, model: Model, training: bool) -> None:
         self.model = model
         self.training = training
+        self._errors: dict[str, Metric] = {}
         self.phases = ("backward", "step") if training else ("forward",)
 
     def info(self) -> JobInfo:
@@ -158,6 +160,7 @@ class ModelJob(Job):
             self._passes = Passes(self._wrapped(model, settings, device), settings, self.training)
             self._passes.wait = device.wait
             with contextlib.nullcontext() if self.training else evaluating(module):
+                self._errors = self._checked() if settings.precision else {}
                 yield
         finally:
             vars(self).pop("_passes", None)
@@ -166,6 +169,16 @@ class ModelJob(Job):
             for weight, stride in strides:  # the module may serve other settings next
                 if weight.stride() != stride:
                     weight.data = weight.new_empty_strided(weight.shape, stride).copy_(weight.data)
+
+    def _checked(self) -> dict[str, Metric]:
+        with torch.set_grad_enabled(self.training):
+            errors = self._passes.errors()
+        if errors is None:
+            raise Unsupported("precision needs a check of the outputs, and stock's are not steady")
+        return error_metrics(*errors)
+
+    def finish_turn(self) -> dict[str, Metric]:
+        return self._errors
 
     def prime(self) -> None:
         if not self.training:

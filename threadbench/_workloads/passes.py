@@ -13,7 +13,9 @@ from torch import Tensor
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from threadbench._errors import InputError
+from threadbench._model_knobs import replay
 from threadbench._model_knobs.applied import ModelKnobs
+from threadbench._model_knobs.replay import Errors
 from threadbench._runtimes.reading import Reading
 from threadbench._scopes.parallel import Allowance, fan_out
 from threadbench._settings.catalogue import POOL_KNOBS
@@ -29,10 +31,15 @@ def batch_size(model: ModelParts) -> int:
     return next((len(tensor) for tensor in tensors(model.inputs) if tensor.dim()), 1)
 
 
-def call(module: torch.nn.Module, inputs: Any) -> Any:
+def arguments(inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
     if isinstance(inputs, dict):
-        return module(**inputs)
-    return module(*inputs) if isinstance(inputs, tuple) else module(inputs)
+        return (), inputs
+    return inputs if isinstance(inputs, tuple) else (inputs,), {}
+
+
+def call(module: torch.nn.Module, inputs: Any) -> Any:
+    args, kwargs = arguments(inputs)
+    return module(*args, **kwargs)
 
 
 def why_not_split(model: ModelParts, training: bool) -> str | None:
@@ -101,14 +108,21 @@ class Passes:
         counts = {knob: getattr(self.settings, knob) or each for knob in POOL_KNOBS}
         return fan_out(function, parts, len(parts), Allowance(counts, each))
 
-    def output(self, part: slice) -> Any:
+    def _cut(self, part: slice) -> Any:
         def cut(tensor: Tensor) -> Tensor:
             return tensor[part] if tensor.dim() and len(tensor) == self.batch else tensor
 
         inputs = self.model.inputs
-        inputs = self.knobs.feed(tree_map_only(Tensor, cut, inputs) if self._split else inputs)
-        with self.knobs.routing():
-            return call(self.model.module, inputs)
+        return tree_map_only(Tensor, cut, inputs) if self._split else inputs
+
+    def output(self, part: slice) -> Any:
+        inputs = self.knobs.feed(self._cut(part))
+        return self.knobs.run(self.model.module, *arguments(inputs))
+
+    def errors(self) -> Errors | None:
+        """How far the first part's outputs and gradients are from stock's."""
+        args, kwargs = arguments(self._cut(self._rounds[0][0]))
+        return replay.errors(self.model.module, args, kwargs, ModelKnobs({}).run, self.knobs.run)
 
     def _loss(self, output: Any, part: slice) -> Tensor:
         """A loss whose gradient is this part's share of the whole batch's.

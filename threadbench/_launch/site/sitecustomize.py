@@ -19,13 +19,26 @@ if TYPE_CHECKING:
 
 _FOLDER = os.path.dirname(__file__)
 _PRIVATE_NAME = "_threadbench"
+_FOR_TORCH = ("THREADBENCH_MODELS", "THREADBENCH_STEPS", "THREADBENCH_SAMPLES")
 
 
-def _inside() -> Any:
+def _ours(name: str) -> Any:
     if _PRIVATE_NAME not in sys.modules:
         package = sys.modules[_PRIVATE_NAME] = type(sys)(_PRIVATE_NAME)
         package.__path__ = [os.path.dirname(os.path.dirname(_FOLDER))]
-    return import_module(_PRIVATE_NAME + "._launch.inside")
+    return import_module(f"{_PRIVATE_NAME}.{name}")
+
+
+def _inside() -> Any:
+    return _ours("_launch.inside")
+
+
+def _with_torch(torch: Any) -> None:
+    try:
+        _ours("_launch.with_torch").start(torch)
+    except Exception as error:  # noqa: BLE001  (the program's import must not fail)
+        if asked := os.environ.get("THREADBENCH_MODELS"):
+            sys.stderr.write(f"threadbench: {asked} was not applied: {error}\n")
 
 
 def _apply() -> None:
@@ -58,6 +71,8 @@ def _run_the_hidden_one() -> None:
 if __name__ == "sitecustomize":
     if "THREADBENCH_APPLY" in os.environ:
         _apply()
+    if any(name in os.environ for name in _FOR_TORCH):
+        _ours("_runtimes.imports").when_imported("torch", _with_torch)
     if "THREADBENCH_REPORTS" in os.environ:
         atexit.register(_report, time.time())
     _run_the_hidden_one()

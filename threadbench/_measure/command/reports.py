@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Collection, Sequence
+from dataclasses import astuple
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,14 @@ from threadbench._launch.inside import Report
 from threadbench._machine.budget import allowed_cpus
 from threadbench._runtimes.catalogue import runtime_of
 from threadbench._runtimes.reading import PoolInfo, Reading
+from threadbench._settings.catalogue import MODEL_KNOBS
+from threadbench._settings.knobs.model import NOT_REACHED
 
 
-def read_all(folder: str) -> list[Report]:
+def read_all(folder: Path) -> list[Report]:
     """In the order that the processes started."""
     reports = []
-    for path in Path(folder).iterdir():
+    for path in folder.iterdir():
         with contextlib.suppress(EOFError, ValueError):  # it was killed as it wrote
             reports.append(Report.read(path))
     return sorted(reports, key=lambda report: report.started)
@@ -37,12 +40,21 @@ def pools(reports: Sequence[Report], mapped: Collection[str]) -> list[PoolInfo]:
     return [by_name[name] for name in _settable(by_name)]
 
 
-def readings(reports: Sequence[Report]) -> list[Reading]:
-    """Where several processes have a library, the first speaks for it."""
+def readings(
+    reports: Sequence[Report], logged: Sequence[Reading], asked: Collection[str]
+) -> list[Reading]:
+    """Where several processes have a library, the first speaks for it.
+
+    A model knob has taken effect if it has in any process, and has not if none had a model.
+    """
     values: dict[tuple[str | None, str], Any] = {}
-    for library, knob, value in (each for report in reports for each in report.readings):
-        if values.get((library, knob)) is None:
+    reported = (each for report in reports for each in report.readings)
+    for library, knob, value in (*reported, *map(astuple, logged)):
+        if values.get((library, knob)) in (None, NOT_REACHED):
             values[library, knob] = value
+    for knob in MODEL_KNOBS if reports else ():
+        if knob in asked:
+            values.setdefault(("model", knob), NOT_REACHED)
     sized = {(name, knob) for report in reports for name, knob, _ in report.pools}
     settable = _settable({name for name, _ in sized})
     return [

@@ -2,55 +2,30 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
-import os
-import resource
-import subprocess
-import tempfile
-import threading
-import time
-from collections.abc import Iterator
 from dataclasses import replace
-from itertools import count
 from typing import Any
 
 from threadbench._launch import inside, launch
-from threadbench._launch.program import cannot_run, filled
-from threadbench._machine import memory, procfs
+from threadbench._launch.program import filled, with_injection
+from threadbench._machine import memory
 from threadbench._machine.budget import allowed_cpus
 from threadbench._machine.identity import Gpu
 from threadbench._measure.command import reports
-from threadbench._measure.group import Group, ending, last_words, tail
-from threadbench._measure.messages import MeasureError, Measurement, Task, Turn
+from threadbench._measure.command.run import CommandRun
+from threadbench._measure.messages import CommandFacts, Measurement, Task, Turn
 from threadbench._measure.runner import Runner
 from threadbench._measure.verify import own_code, verified
-from threadbench._measure.watch import Patience, Watch
-from threadbench._runtimes.catalogue import pool_in
-from threadbench._runtimes.openmp import SHOW_BANNER, without_banner
+from threadbench._measure.watch import Limits, Patience
+from threadbench._runtimes.openmp import SHOW_BANNER
 from threadbench._runtimes.reading import PoolInfo
+from threadbench._settings.catalogue import MODEL_KNOBS
 from threadbench._settings.settings import Settings, values
 from threadbench._workloads.command import Command
 from threadbench._workloads.jobs import PLAIN_PHASE, JobInfo
 from threadbench._workloads.signature import Parameter, Signature
 from threadbench._workloads.target import Target
-
-MAX_OUTPUT_BYTES = 8 << 20  # of each stream, the end is kept
-_FIRST_RUN_POLL = 0.05  # while its libraries are unknown, a program is looked at more often
-
-
-@contextlib.contextmanager
-def _thread_pinned(cpus: tuple[int, ...]) -> Iterator[None]:
-    """A new process inherits the mask of the thread that starts it."""
-    if not hasattr(os, "sched_setaffinity"):
-        yield
-        return
-    before = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, cpus)
-    try:
-        yield
-    finally:
-        os.sched_setaffinity(0, before)
+from threadbench.kernels._native import library
 
 
 class CommandRunner(Runner):
@@ -77,7 +52,9 @@ class CommandRunner(Runner):
         return Signature({name: Parameter() for name in self._command.placeholders})
 
     def jobs(self, params: dict[str, Any]) -> dict[str, JobInfo]:
-        return {PLAIN_PHASE: JobInfo((PLAIN_PHASE,), ignores=("instances", "ranks"))}
+        """Only ``tune`` checks a program's outputs, so only it takes ``precision``."""
+        named = tuple(name for name in MODEL_KNOBS if name != "precision")
+        return {PLAIN_PHASE: JobInfo((PLAIN_PHASE,), ignores=("instances", "ranks"), takes=named)}
 
     def pools(self) -> list[PoolInfo]:
         return self._pools or []
@@ -91,87 +68,58 @@ class CommandRunner(Runner):
     def private_bytes(self) -> int:
         return 0
 
-    def _environment(self, settings: Settings, folder: str) -> dict[str, str]:
+    def _environment(self, settings: Settings) -> dict[str, str]:
         checkout = self._command.checkout
         environ = launch.environment(settings, [pool.library for pool in self.pools()])
-        environ = launch.with_injection(checkout.environment(environ) if checkout else environ)
+        environ = with_injection(checkout.environment(environ) if checkout else environ)
+        environ |= library.whereabouts()
         environ |= SHOW_BANNER if settings.wait else {}
         asked = [*values(settings), inside.ORIGINS] if checkout else values(settings)
-        return environ | {inside.REPORTS_VARIABLE: folder, inside.ASKED_VARIABLE: " ".join(asked)}
+        return environ | {inside.ASKED_VARIABLE: " ".join(asked)}
+
+    def run_of(self, task: Task, has_steps: bool) -> CommandRun:
+        """With ``has_steps``, a torch program logs its steps and takes orders."""
+        checkout = self._command.checkout
+        return CommandRun(
+            filled(self._command.argv, task.params),
+            self._environment(task.settings),
+            launch.cpus(task.settings) or allowed_cpus(),
+            checkout.folder if checkout else None,
+            has_steps,
+            looks=self._pools is None,
+        )
+
+    def limits(self, turn: Turn, expected: float = 0.0) -> Limits:
+        limits = self._patience.limits(expected or None)  # a program may rightly wait for long
+        return replace(limits, most_bytes=turn.most_bytes, cut_off=turn.cut_off or math.inf)
 
     def measure(self, task: Task, turn: Turn, expected: float = 0.0) -> Measurement:
-        limits = self._patience.limits(expected or None)  # a program may rightly wait for long
-        limits = replace(limits, most_bytes=turn.most_bytes, cut_off=turn.cut_off or math.inf)
-        pinned = launch.cpus(task.settings)
-        checkout = self._command.checkout
-        argv = filled(self._command.argv, task.params)
-        with (
-            tempfile.TemporaryDirectory(prefix="threadbench-") as folder,
-            tempfile.TemporaryFile() as out,
-            tempfile.TemporaryFile() as errors,
-        ):
-            environ = self._environment(task.settings, folder)
-            streams = {"stdin": subprocess.DEVNULL, "stdout": out, "stderr": errors}
-            try:
-                with _thread_pinned(pinned or allowed_cpus()):
-                    started = time.perf_counter()
-                    group = Group(argv, environ, cwd=checkout and checkout.folder, **streams)
-            except OSError as error:
-                raise cannot_run(argv[0], error) from None
-            ended, usage, peak, mapped = self._wait(group, Watch(group, limits))
-            printed = tail(out, MAX_OUTPUT_BYTES)
-            complaints = without_banner(tail(errors, MAX_OUTPUT_BYTES))
-            said = reports.read_all(folder)
-        if status := group.status():
-            raise MeasureError(
-                "failed", f"the command {ending(status)}{last_words(complaints or printed)}"
-            )
+        with self.run_of(task, turn.has_steps) as run:
+            run.go(turn.order, self.limits(turn, expected))
+            return self.measurement(run, task.settings)
+
+    def measurement(self, run: CommandRun, settings: Settings) -> Measurement:
+        """Of a run so far, which is to have these settings by now."""
+        said = run.reports()
         if self._pools is None:
-            self._pools = reports.pools(said, mapped)
+            self._pools = reports.pools(said, run.mapped)
             self._inter_op = next((report.inter_op for report in said if report.inter_op), None)
-        observed = reports.readings(said)
-        if checkout:
+        observed = reports.readings(said, run.steps.readings(), values(settings))
+        if checkout := self._command.checkout:
             observed.append(
                 own_code(checkout, [each for report in said for each in report.origins])
             )
+        usage = run.usage
         # The kernel's figure starts from the size of the process that spawned the command.
-        own = usage.ru_maxrss * 1024 if usage.ru_maxrss * 1024 > memory.lifetime_peak() else 0
-        reporting = sum(report.seconds for report in said if report.pid == group.process.pid)
+        own = usage.ru_maxrss * 1024 if usage else 0
+        own = own if own > memory.lifetime_peak() else 0
+        printed = run.printed()
+        complaints = run.complaints()
         return Measurement(
-            {PLAIN_PHASE: [ended - started - reporting]},
-            [max(1e-6, usage.ru_utime + usage.ru_stime)],
-            max(peak, own, *(report.peak_bytes for report in said)),
-            verified(task.settings, observed, pinned),
+            {PLAIN_PHASE: [run.seconds(said)]},
+            [max(1e-6, usage.ru_utime + usage.ru_stime)] if usage else [],
+            max(run.peak_bytes, own, *(report.peak_bytes for report in said)),
+            verified(settings, observed, launch.cpus(settings)),
             output=f"{printed}\n{complaints}" if complaints else printed,
+            command=CommandFacts(printed, run.steps, has_ended=usage is not None),
         )
-
-    def _wait(
-        self, group: Group, watch: Watch
-    ) -> tuple[float, resource.struct_rusage, int, set[str]]:
-        """When the command ended, what it used, and the pools seen in its memory maps."""
-        ends: list[tuple[float, resource.struct_rusage]] = []
-
-        def reap() -> None:  # in a thread, so that the end is timed exactly and not by polling
-            with contextlib.suppress(ChildProcessError):
-                _, status, usage = os.wait4(group.process.pid, 0)
-                ends.append((time.perf_counter(), usage))
-                group.process.returncode = os.waitstatus_to_exitcode(status)
-
-        reaper = threading.Thread(target=reap, daemon=True)
-        mapped = set[str]()
-        reaper.start()
-        try:
-            for polls in count():
-                first = self._pools is None
-                reaper.join(
-                    min(watch.patience(), _FIRST_RUN_POLL * (1 + polls / 10) if first else 1)
-                )
-                if not reaper.is_alive():
-                    break
-                watch.check()
-                for member in group.members(fresh=True) if first and polls < 100 else ():
-                    paths = (path for _, _, path in procfs.code_ranges(member.pid))
-                    mapped.update(filter(None, map(pool_in, paths)))
-        finally:
-            group.kill()
-        return *ends[0], watch.peak_bytes, mapped

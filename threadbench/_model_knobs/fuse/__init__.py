@@ -32,13 +32,17 @@ class _FusingRouter(Router):
         self._conv = conv
         self._fuser = fuser
 
-    def __enter__(self) -> Router:
-        self._fuser.start()
-        super().__enter__()  # type: ignore[no-untyped-call]
-        return self
+    @property
+    def is_idle(self) -> bool:
+        return False
 
-    def __exit__(self, *exception: Any) -> None:
-        super().__exit__(*exception)  # type: ignore[no-untyped-call]
+    def start(self) -> None:
+        self._fuser.start()
+
+    def settle(self) -> None:
+        self._fuser.fill_all()
+
+    def stop(self) -> None:
         self._fuser.stop()
 
     def _convolve(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -67,7 +71,7 @@ class FuseAction(Action):
             return None
         conv = actions.get("conv", self._own_conv)
         assert isinstance(conv, ConvAction)
-        return _FusingRouter(routes, conv, Fuser(self.fused))
+        return _FusingRouter(routes, conv, Fuser(self.fused, self.reach))
 
     def read_back(self, module: torch.nn.Module) -> Any:
         return bool(self.fused)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 
 from torch import Tensor
 
@@ -37,7 +37,10 @@ class Link:
 class Chain:
     """Starts from a compiled convolution that has not run, or from images that will be there."""
 
-    def __init__(self, start: Tensor, deferred: tuple[ConvCall, Call] | None = None) -> None:
+    def __init__(
+        self, start: Tensor, layer: Hashable, deferred: tuple[ConvCall, Call] | None = None
+    ) -> None:
+        self.layer = layer
         self._deferred = deferred
         self._source = None if deferred else start.data
         self.links = [Link(None, start)]

@@ -14,18 +14,14 @@ from ...kernels._native import team
 from ...kernels._native.autograd import Call, needs_gradient, unfilled_output
 from ...kernels._native.operands import LAST
 from .. import conv, tripwires
-from ..eligibility import is_float32, is_unobserved, saves_plainly
+from ..eligibility import READS_NO_VALUES, is_float32, is_unobserved, saves_plainly
+from ..reach import Reach, layer_of
 from ..router import Route
 from . import steps
 from .chain import Chain
 from .steps import Application
 
 _BATCH_NORM = torch.nn.functional.batch_norm
-_PROPERTIES = ("shape", "ndim", "dtype", "device", "requires_grad", "is_cuda", "is_cpu")
-_READS_NO_VALUES = {
-    *(getattr(Tensor, name).__get__ for name in _PROPERTIES),
-    *(Tensor.dim, Tensor.size, Tensor.numel, Tensor.is_floating_point),
-}
 # Each kernel empties the caches, and Python is several times slower after that. So tasks wait to
 # run together, until their outputs take this much memory.
 MOST_QUEUED_BYTES = 64 << 20
@@ -34,8 +30,9 @@ MOST_QUEUED_BYTES = 64 << 20
 class Fuser:
     """What one forward pass in one thread has put off. ``fused`` counts the steps that it fused."""
 
-    def __init__(self, fused: Counter[type[steps.Step]]) -> None:
+    def __init__(self, fused: Counter[type[steps.Step]], reach: Reach) -> None:
         self._fused = fused
+        self._reach = reach
         self._open: list[Chain] = []
         self._tasks: list[team.KernelTask] = []  # of the chains that are closed, in order
         self._queued: list[Tensor] = []  # what those fill
@@ -52,7 +49,7 @@ class Fuser:
 
     def intercept(self, convolve: Route, run: Route, function: Any, args: Any, kwargs: Any) -> Any:
         """``run`` gets what is not put off, and a convolution for which ``convolve`` gives None."""
-        if function in _READS_NO_VALUES and type(args[0]) is tripwires.Unfilled:
+        if function in READS_NO_VALUES and type(args[0]) is tripwires.Unfilled:
             with torch._C.DisableTorchFunctionSubclass():
                 return function(*args, **kwargs)
         was_raised = self._tripwire.lower()
@@ -66,7 +63,7 @@ class Fuser:
                     output = self._deferred_step(steps.READINGS[function](*args, **kwargs))
             if output is not None:
                 return output
-            if function not in _READS_NO_VALUES:
+            if function not in READS_NO_VALUES:
                 self.fill_all()
             return run(function, args, kwargs)
         finally:
@@ -82,7 +79,7 @@ class Fuser:
         if can_fuse and algorithm.engine == "compiled":
             node = Call(algorithm.convolve.kernel, shape)
             output = unfilled_output(node, x, weight, bias)
-            self._open.append(Chain(output, (call, node)))
+            self._open.append(Chain(output, layer_of(weight), (call, node)))
             tripwires.mark(output, self.fill_all)
             return output
         self._run_tasks()
@@ -90,7 +87,7 @@ class Fuser:
             return call.by(algorithm)
         output = algorithm.convolve(x.contiguous(memory_format=LAST), weight, bias, shape)
         if output.is_contiguous(memory_format=LAST) and not output._is_view():
-            self._open.append(Chain(output))
+            self._open.append(Chain(output, layer_of(weight)))
         return output
 
     def _deferred_step(self, readings: list[Application]) -> Tensor | None:
@@ -108,16 +105,17 @@ class Fuser:
         step, images, _ = application
         for chain in self._open:
             if chain.ends_with(images) and steps.can_follow(step, chain.steps):
-                if not _is_fusable(application):
+                if not is_fusable(application):
                     return None
                 if isinstance(step, steps.Add):
                     self._close_chain_of(step.other)
                 return chain if chain in self._open else None
-        is_start = isinstance(step, steps.Norm) and is_float32(images)
-        if not (is_start and images.is_contiguous(memory_format=LAST) and _is_fusable(application)):
+        if not (isinstance(step, steps.Norm) and is_float32(images)):
+            return None
+        if not (images.is_contiguous(memory_format=LAST) and is_fusable(application)):
             return None
         self._close_chain_of(images)
-        self._open.append(Chain(images))
+        self._open.append(Chain(images, id(step.mean)))
         return self._open[-1]
 
     def _close_chain_of(self, tensor: Tensor) -> None:
@@ -128,6 +126,7 @@ class Fuser:
 
     def _close(self, chain: Chain) -> None:
         self._open.remove(chain)
+        self._reach.note(chain.layer, bool(chain.steps))
         with torch._C._AutoDispatchBelowAutograd():
             tasks, tensors = chain.close(self._fused)
         self._tasks += tasks
@@ -157,7 +156,7 @@ class Fuser:
                 self._run_tasks()
 
 
-def _is_fusable(application: Application) -> bool:
+def is_fusable(application: Application) -> bool:
     step, images, _ = application
     if not step.fits(images):
         return False

@@ -5,7 +5,7 @@ from __future__ import annotations
 from threadbench._records.schema import Document
 from threadbench._report import machine, scaling, tables, text
 from threadbench._report.page import Page, Section
-from threadbench._report.pages import charts, comparison, notes, paste, tuning_report
+from threadbench._report.pages import charts, comparison, model_knobs, notes, paste, tuning_report
 from threadbench._report.pages.conclusion import conclusion
 
 
@@ -24,6 +24,7 @@ def page(document: Document, with_charts: bool = False) -> Page:
         sections += [
             Section("", [tuning_report.table(document, tuning)]),
             Section("", tuning_report.gains(tuning)),
+            Section("", model_knobs.blocks(document, tuning)),
             Section("", paste.as_blocks(tuning_report.recipes(document, tuning))),
         ]
     elif document.rows and document.kind != "tune":

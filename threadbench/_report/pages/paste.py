@@ -33,6 +33,11 @@ def first_lines(settings: Settings, backend: str | None) -> list[str]:
     return [inter_op_line(settings.inter_op)] if settings.inter_op and for_torch else []
 
 
+def use_line(settings: Settings) -> str:
+    """The scope that applies the live knobs and the model knobs to a program's own models."""
+    return f"with tb.use(tb.Settings({_keywords(settings, 'live', 'workload')})): ..."
+
+
 def python_line(settings: Settings, phase: str, backend: str | None) -> str | None:
     """The call that applies the live, workload and scaling knobs."""
     live = _keywords(settings, "live")
@@ -81,7 +86,10 @@ def sweep_lines(document: Document) -> list[str]:
         start = first_lines(settings, row.backend)
         if exports:
             start.insert(0, export_line(exports))
-        call = python_line(settings, row.phase, row.backend) if libraries is None else None
+        if libraries is None:
+            call = python_line(settings, row.phase, row.backend)
+        else:
+            call = use_line(settings) if values(settings, "workload") else None
         groups.setdefault("\n".join(start), {}).setdefault(call or "", []).append(row)
     if not groups:
         return []

@@ -10,11 +10,19 @@ from typing import Any
 
 from threadbench._machine.sysfs import format_cpus
 from threadbench._records.profile import judged
-from threadbench._records.schema import Document, KnobGain, Row, Trial, Tuning
+from threadbench._records.schema import (
+    STEP_NAMES,
+    WHOLE_RUN,
+    Document,
+    KnobGain,
+    Row,
+    Trial,
+    Tuning,
+)
 from threadbench._report import tables, text
 from threadbench._report.page import Block, Table
 from threadbench._report.pages import paste
-from threadbench._settings.settings import from_mapping
+from threadbench._settings.settings import from_mapping, values
 from threadbench._settings.values import export_line, spell, spell_all
 from threadbench._settings.variables import backend_variables
 from threadbench._stats.ratios import THRESHOLD
@@ -63,6 +71,16 @@ def trial_line(number: int, point: dict[str, Any], trial: Trial) -> str:
     return f"  trial {number}: {spell_all(point)}: {outcome}"
 
 
+def _steps(tuning: Tuning) -> str:
+    return text.plural(tuning.steps or 0, STEP_NAMES[tuning.step_kind or "call"])
+
+
+def _wanted(tuning: Tuning | None) -> str:
+    if not (tuning and tuning.seconds_wanted):
+        return ""
+    return f" About {text.plural(math.ceil(tuning.seconds_wanted / 60), 'minute')} would do."
+
+
 def conclusion(document: Document) -> str:
     name = document.request.get("target", "The run")
     tuning = document.tuning
@@ -72,7 +90,7 @@ def conclusion(document: Document) -> str:
     if any(row.label == "stock" and row.status == "failed" for row in document.rows):
         return f"{name}: stock does not run, so there is nothing to tune."
     if tuning is None or not document.complete:
-        return f"{name}: stopped after {trials}, before anything was confirmed."
+        return f"{name}: stopped after {trials}, before anything was confirmed.{_wanted(tuning)}"
     runs = tuning.stock_seconds if tuning.objective == "time" else []
     if tuning.confirmed and tuned and speedup and runs and max(runs) > _ERRATIC * min(runs):
         # A rerun may well meet none of the slow runs, so they must not make the headline.
@@ -83,12 +101,22 @@ def conclusion(document: Document) -> str:
             f" Stock is erratic, from {text.seconds(min(runs), 2)} to {text.seconds(max(runs), 2)},"
             f" so {speedup.pairs} fresh pairs gave {text.with_interval(speedup)}."
         )
+    whole_run = tuned and WHOLE_RUN in tuned.metrics and tuned.metrics[WHOLE_RUN].speedup
     if tuning.confirmed and speedup:
+        where = f" in {_steps(tuning)}" if tuning.steps else ""
+        whole = f" With its start-up it is {text.with_interval(whole_run)}." if whole_run else ""
         return (
             f"{name}: {text.with_interval(speedup)}"
-            f" {_OBJECTIVES.get(tuning.objective, 'better')},"
-            f" confirmed on {speedup.pairs} fresh pairs after {trials}."
+            f" {_OBJECTIVES.get(tuning.objective, 'better')}{where},"
+            f" confirmed on {speedup.pairs} fresh pairs after {trials}.{whole}"
         )
+    if whole_run and whole_run.verdict == "slower":
+        return (
+            f"{name}: the defaults stay, as the winner slows the whole run:"
+            f" {text.with_interval(whole_run)}."
+        )
+    if tuned and tuned.status == "failed":
+        return f"{name}: the defaults stay, as the winner of {trials} failed in a fresh run."
     if not tuning.gains and (document.rows[0].peak_bytes or 0) > (
         document.request.get("max_memory") or math.inf
     ):
@@ -98,11 +126,16 @@ def conclusion(document: Document) -> str:
             f"{name}: these are the best settings within the memory limit,"
             " and no faster than stock."
         )
+    if not tuning.searched and tuning.seconds_wanted:
+        few = "one trial" if len(document.trials) == 1 else trials
+        return f"{name}: the budget allowed {few}, and no gain was confirmed.{_wanted(tuning)}"
     if speedup and speedup.ratio > _PROMISING and (speedup.high or math.inf) > _PROMISING**2:
         return (
             f"{name}: the defaults stay. No gain was confirmed after {trials}, but the runs were"
             f" too uneven to rule one out: the winner gave {text.with_interval(speedup)}."
         )
+    if not tuning.searched:
+        return f"{name}: no gain was confirmed in the {trials} that --trials allowed."
     return f"{name}: the defaults are already best. No gain was confirmed after {trials}."
 
 
@@ -120,12 +153,23 @@ def table(document: Document, tuning: Tuning) -> Table:
             tables.time(row),
             figure,
             *tables.judgement(speedup),
+            text.metric(row.metrics[WHOLE_RUN]) if WHOLE_RUN in row.metrics else "",
             text.size(row.peak_bytes) if row.peak_bytes else "",
             spell_all(changed),
         ]
 
-    heading = ["", "time", tuning.objective, "gain [95%]", "(pairs)", "peak", "settings"]
-    return Table(heading, [line(row) for row in document.rows if row.status == "ok"], {0, 3, 4, 6})
+    timed = "steps" if tuning.steps else "time"
+    heading = [
+        "",
+        timed,
+        tuning.objective,
+        "gain [95%]",
+        "(pairs)",
+        "whole run",
+        "peak",
+        "settings",
+    ]
+    return Table(heading, [line(row) for row in document.rows if row.status == "ok"], {0, 3, 4, 7})
 
 
 def trials(document: Document) -> Table:
@@ -175,7 +219,10 @@ def recipes(document: Document, tuning: Tuning) -> list[str]:
     stock = document.rows[0]
     tuned = document.rows[-1]
     code = paste.first_lines(settings, stock.backend)
-    call = paste.python_line(settings, stock.phase, stock.backend)
+    if document.request.get("command") and values(settings, "workload"):
+        call: str | None = paste.use_line(settings)
+    else:
+        call = paste.python_line(settings, stock.phase, stock.backend)
     python = [*code, call] if call else list(code)
     at_start = paste.variables(settings) | backend_variables(settings, stock.backend)
     if python and at_start:

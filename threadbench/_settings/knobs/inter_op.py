@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..._runtimes.loaded import when_imported
+from ..._runtimes.imports import when_imported
 from ..._runtimes.reading import Reading
 from ..._runtimes.torch import fix_inter_op, inter_op_threads
 from ..knob import Candidates, Count, Situation

@@ -6,13 +6,40 @@ of the same name in ``_model_knobs``.
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Collection
+from typing import Any
+
+from ..._runtimes.reading import Reading
 from ..knob import Knob, Switch
+
+MODELS_VARIABLE = "THREADBENCH_MODELS"  # such as "conv=winograd fuse=on"
+NOT_REACHED = "none"  # what is read back of a knob that has acted on no layer
+READ_BACK = "threadbench_read_back"  # an attribute of what stands in for ``Module.__call__``
+_INSTRUCTIONS = {
+    "bf16": {"avx512_bf16", "amx_bf16", "bf16"},
+    "int8": {"avx512_vnni", "avx_vnni", "amx_int8", "i8mm", "asimddp"},
+}
 
 
 class ModelKnob(Knob):
     """A knob whose ``Action`` applies it to a module, and reads it back."""
 
     kind = "workload"
+    variable_names = MODELS_VARIABLE
+
+    def advice(self, value: Any) -> str:
+        return f"run the model inside `with tb.use(tb.Settings({self.name}={value!r}))`"
+
+
+def in_program() -> list[Reading]:
+    """The model knobs as they took effect on the program's own models.
+
+    The way to them leads through torch, since ``exec`` may have loaded another copy of this file.
+    """
+    modules = sys.modules.get("torch.nn.modules.module")
+    call = modules and vars(modules).get("Module") and modules.Module.__call__
+    return [Reading(**vars(each)) for each in getattr(call, READ_BACK, list)()]
 
 
 class MemoryFormat(ModelKnob):
@@ -24,10 +51,6 @@ class MemoryFormat(ModelKnob):
     as_stock = "contiguous"
     likely = "channels_last"
     needs = "it has no convolution"
-
-    def advice(self, value: str) -> str:
-        name = "channels_last" if value == "channels_last" else "contiguous_format"
-        return f"call `.to(memory_format=torch.{name})` on the model and its inputs"
 
 
 class Conv(ModelKnob):
@@ -55,6 +78,36 @@ class Fuse(ModelKnob, Switch):
     """It spares the passes through memory between a convolution and the next."""
 
     name = "fuse"
-    help = "Batch norm, skips, ReLU and pooling in one kernel"
+    help = "Batch norm, skips, ReLU and pooling in one kernel, and fused optimizers"
     likely = True
     needs = "that needs the compiled kernels, and a float32 convolution with a step to fuse"
+
+
+class Compile(ModelKnob, Switch):
+    """It costs minutes before the first step."""
+
+    name = "compile"
+    help = "torch.compile"
+    only_when_named = True
+    needs = "it has no model to compile"
+
+
+class Precision(ModelKnob):
+    """The one knob that changes the numbers, so using it is the user's choice."""
+
+    name = "precision"
+    help = "Fewer bits in dense layers and convolutions, which changes the numbers"
+    choices = ("bf16", "int8")
+    only_when_named = True
+    needs = "it has no float32 dense layer or convolution"
+
+    @staticmethod
+    def hint(simd: Collection[str]) -> str | None:
+        """One line, where the CPU has instructions for it."""
+        native = [name for name, flags in _INSTRUCTIONS.items() if flags.intersection(simd)]
+        if not native:
+            return None
+        return (
+            f"This CPU has {' and '.join(native)} instructions, which change the numbers:"
+            f" `tune --set precision={','.join(native)}` measures the gain and the error."
+        )

@@ -106,8 +106,6 @@ class Check:
     """
 
     def __init__(self, regex: str, rtol: float) -> None:
-        if not 0 <= rtol < 1:
-            raise InputError(f"--rtol {rtol} is not allowed: it must be from 0 to below 1")
         self._regex = _pattern("--check", regex)
         self._rtol = rtol
         self._expected: list[str] | None = None

@@ -23,17 +23,20 @@ from threadbench._records.schema import Trial, Tuning
 from threadbench._report import text
 from threadbench._report.pages import tuning_report
 from threadbench._report.progress import Progress
-from threadbench._search.space import Point, Space, guesses, narrowed
+from threadbench._search.space import Point, Space, narrowed
 from threadbench._search.study import Search
-from threadbench._search.tuner import TRIALS, Conclusion, Outcome, Tuner
+from threadbench._search.tuner import TRIALS, Conclusion, Outcome
+from threadbench._settings.catalogue import MODEL_KNOBS
 from threadbench._settings.ranges import size
 from threadbench._settings.values import count, spell
 from threadbench._studies import axes, survey
 from threadbench._studies.result import Result, keeping_partial
 from threadbench._studies.study import Request, Study
-from threadbench._studies.tune import verdict
-from threadbench._studies.tune.objective import Check, Misread, Objective
-from threadbench._studies.tune.subject import Goal, TuneSubject
+from threadbench._studies.tune import first_runs, verdict
+from threadbench._studies.tune.accuracy import RTOL, Tolerance
+from threadbench._studies.tune.objective import Check, Objective
+from threadbench._studies.tune.stretch import MAX_STEPS
+from threadbench._studies.tune.subject import Brief, Goal, TuneSubject
 from threadbench._workloads.command import Command
 from threadbench._workloads.jobs import PLAIN_PHASE, JobInfo
 from threadbench._workloads.signature import Signature
@@ -66,6 +69,7 @@ class Tune(Study):
         rtol: float,
         max_memory: int | str | None,
         trials: int,
+        steps: int | None = None,
     ) -> None:
         self.target = resolve(target)
         self._axes = axes.Axes.parse(self.target, *given, as_knobs=knobs)
@@ -87,9 +91,19 @@ class Tune(Study):
         parsed = Objective.parse(objective, metric, higher_is_better, self._is_command)
         if check is not None and not self._is_command:
             raise InputError("--check reads what a command prints: give one after --")
+        if not 0 <= rtol < 1:
+            raise InputError(f"--rtol {rtol} is not allowed: it must be from 0 to below 1")
+        self._steps = None if steps is None else count("steps", steps, MAX_STEPS)
+        if self._steps and not self._is_command:
+            raise InputError("--steps is for the loop of a command: give one after --")
+        if self._steps and (check is not None or parsed.name != "time"):
+            raise InputError(
+                "--steps times the steps and stops the command there:"
+                " leave out --check, --metric and --objective"
+            )
         output_check = None if check is None else Check(check, rtol)
         most_bytes = size("max-memory", max_memory)
-        self._goal = Goal(parsed, output_check, most_bytes or math.inf)
+        self._goal = Goal(parsed, output_check, most_bytes or math.inf, Tolerance.of(rtol))
         self._trials = count("trials", trials, MAX_TRIALS)
         self._described = {
             "target": self.target.name,
@@ -101,9 +115,10 @@ class Tune(Study):
             "metric": metric,
             "higher_is_better": higher_is_better,
             "check": check,
-            "rtol": rtol,
+            "rtol": float(rtol),
             "max_memory": most_bytes,
             "seed": request.seed,
+            "steps": self._steps,
         }
         super().__init__("tune", self.target.short_name, request)
 
@@ -115,7 +130,9 @@ class Tune(Study):
     def _begin(self, engine: Engine) -> tuple[Signature, axes.Axes]:
         signature = survey.signature(engine)
         asked = self._axes.typed(signature)
-        self.recorder.begin(self._described | {"params": asked.params, "knobs": asked.knobs})
+        tolerance = self._goal.tolerance.for_precision if "precision" in asked.knobs else None
+        given = {"params": asked.params, "knobs": asked.knobs, "tolerance": tolerance}
+        self.recorder.begin(self._described | given)
         return signature, asked
 
     def run(self, progress: Progress, dry_run: bool) -> None:
@@ -155,36 +172,27 @@ class Tune(Study):
         chosen = axes.chosen_phases([self._phase] if self._phase else None, infos)
         serving = self._goal.objective.name == "throughput"
         job = "step" if "step" in chosen and not serving else next(iter(chosen))
-        asked.check_offered({job: infos[job]}, self.target)
-        info = replace(infos[job], phases=chosen[job])
-        subject = TuneSubject(engine, job, info, params, self._goal, self.request.seed, progress)
-        if not (stock := self._run_stock(subject)):
+        info = replace(infos[job], takes=MODEL_KNOBS) if self._is_command else infos[job]
+        asked.check_offered({job: info}, self.target)
+        info = replace(info, phases=chosen[job])
+        brief = Brief(engine, job, info, params, self._goal, self.request.seed, progress)
+        subject, stock, info = (
+            first_runs.of_command(brief, asked, self._steps, self.request.budget)
+            if self._is_command
+            else first_runs.of_function(brief)
+        )
+        if reason := stock.reason:
+            recorder.put_failure(self.target.name, params, reason)
             return
         recorder.describe(engine.runner(survey.SEARCH_STOCK).pools())
         space = self._space(subject, info, asked)
         spelled = {each.name: [*map(spell, each.values)] for each in space.dimensions}
-        phase = None if subject.phase == PLAIN_PHASE else subject.phase
-        progress.say(tuning_report.plan(stock[-1].seconds, phase, spelled))
-        if self._is_command and not self.request.budget:
-            progress.say(tuning_report.duration(stock[-1].seconds, self._trials))
+        progress.say(tuning_report.plan(stock.seconds, subject.timed, spelled))
+        if subject.phase == PLAIN_PHASE and self._is_command and not self.request.budget:
+            progress.say(tuning_report.duration(stock.seconds, self._trials))
         if not dry_run:
-            self._tune(subject, space, stock, progress)
-
-    def _run_stock(self, subject: TuneSubject) -> list[Outcome]:
-        """Stock's first runs. A command's or backend's first is cold, and a check needs two."""
-        runs = [subject.run({}, "first run")]
-        affordable = subject.time_left() > 12 * runs[0].cost
-        if runs[0].status == "ok" and (
-            self._goal.check or self._backend or (self._is_command and affordable)
-        ):
-            runs.append(subject.run({}, "second run"))
-        reason = runs[-1].reason
-        if isinstance(subject.error, Misread):
-            hint = ": stock differs from itself, so raise --rtol or capture less"
-            raise InputError(f"{reason}{hint if len(runs) > 1 else ''}")
-        if reason:
-            self.recorder.put_failure(self.target.name, subject.params, reason)
-        return [] if reason else runs[-1:]
+            with contextlib.closing(subject):
+                self._tune(subject, space, [stock], progress)
 
     def _space(self, subject: TuneSubject, info: JobInfo, asked: axes.Axes) -> Space:
         if self._goal.objective.name == "throughput":
@@ -216,9 +224,8 @@ class Tune(Study):
         )
         part = self.request.part
         only_searches = part is not None and part.index < part.count
-        search = Search(
-            space, guesses(space, recorder.machine), self.request.seed, journal, only_searches
-        )
+        first = subject.guesses(space, recorder.machine)
+        search = Search(space, first, self.request.seed, journal, only_searches)
         others_have_searched = part and not only_searches and len(search)
         trials = 0 if others_have_searched else self._trials
         for trial in recorder.document.trials[len(search) :]:  # the journal was lost, or is behind
@@ -235,17 +242,22 @@ class Tune(Study):
         must_change = peak > self._goal.most_bytes
         if must_change:
             recorder.warn(f"Stock needs {text.size(peak)}, which is over the memory limit.")
-        tuner = Tuner(subject, search, stock, must_change)
+        tuner = subject.tuner(search, stock, must_change)
         if part and only_searches:
             tuner.explore(trials, record, own=math.ceil(trials / part.count))
             recorder.finish()
             return
         conclusion = Conclusion(finished=False)
+        is_unproved = False
         try:
             tuner.explore(trials, record)
             conclusion = tuner.conclude(subject.confirm)
+            is_unproved = not conclusion.finished
         finally:
+            is_short = tuner.is_short_of_time or is_unproved or subject.time_left() <= 0
+            wanted = tuner.seconds_wanted() if is_short else None
             verdict.record(recorder, subject, conclusion, must_change)
+            verdict.record_extent(recorder, search.has_tried_the_guesses(), wanted)
 
 
 def tune(
@@ -259,9 +271,10 @@ def tune(
     metric: str | None = None,
     higher_is_better: bool = False,
     check: str | None = None,
-    rtol: float = 1e-4,
+    rtol: float = RTOL,
     max_memory: int | str | None = None,
     trials: int = TRIALS,
+    steps: int | None = None,
     budget: float | str | None = None,
     timeout: float | str | None = None,
     seed: int = 0,
@@ -276,7 +289,8 @@ def tune(
 
     ``target`` is a built-in name, ``"file.py:function"``, a function, or a command as a list. A
     knob given one value is fixed, and given several is narrowed to them. A parameter given several
-    values is searched too. The winner is the result's ``settings``.
+    values is searched too. A torch command is judged on its steps, and ``steps`` says on how many.
+    The winner is the result's ``settings``.
     """
     axes.check_keywords(knobs)
     if save_profile is not None:
@@ -295,6 +309,7 @@ def tune(
         rtol=rtol,
         max_memory=max_memory,
         trials=trials,
+        steps=steps,
     )
     with keeping_partial(study.recorder, study.default_path):
         study.run(Progress(progress), dry_run)

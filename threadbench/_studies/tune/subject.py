@@ -7,20 +7,24 @@ import time
 from collections.abc import Hashable
 from typing import NamedTuple
 
+from threadbench._machine.identity import Machine
 from threadbench._measure.engine import Engine
 from threadbench._measure.forecast import Params
 from threadbench._measure.messages import MeasureError, Measurement, Task, Turn
 from threadbench._measure.turns import Pace, Side
 from threadbench._measure.watch import over_limit
+from threadbench._records.schema import ERROR, Metric
 from threadbench._report.progress import Progress
-from threadbench._search.space import Point
-from threadbench._search.tuner import Outcome, OutcomePair
+from threadbench._search.space import Point, Space, guesses
+from threadbench._search.study import Search
+from threadbench._search.tuner import Outcome, OutcomePair, Tuner
 from threadbench._settings.settings import copies
 from threadbench._settings.values import spell_all
 from threadbench._studies.case import Case
 from threadbench._studies.subject import TargetSubject
+from threadbench._studies.tune.accuracy import Tolerance
 from threadbench._studies.tune.objective import Check, Objective
-from threadbench._workloads.jobs import JobInfo
+from threadbench._workloads.jobs import PLAIN_PHASE, JobInfo
 
 _TURN_SECONDS = 0.25
 _TAIL_TURN_SECONDS = 1.0
@@ -41,21 +45,26 @@ class Goal(NamedTuple):
     objective: Objective
     check: Check | None
     most_bytes: float
+    tolerance: Tolerance
+
+
+class Brief(NamedTuple):
+    """What a tune is to run, and for what. ``params`` are those of stock."""
+
+    engine: Engine
+    job: str
+    info: JobInfo
+    params: Params
+    goal: Goal
+    seed: int
+    progress: Progress
 
 
 class TuneSubject(TargetSubject):
-    """A target, run for a tune's goal. ``params`` are those of stock."""
+    """A target, run for a tune's goal."""
 
-    def __init__(
-        self,
-        engine: Engine,
-        job: str,
-        info: JobInfo,
-        params: Params,
-        goal: Goal,
-        seed: int,
-        progress: Progress,
-    ) -> None:
+    def __init__(self, brief: Brief) -> None:
+        engine, job, info, params, goal, seed, progress = brief
         super().__init__(engine, job, info.phases[-1], params, own=params)
         self.goal = goal
         self.confirmation = Confirmation("", engine.target.name, info, [])
@@ -64,6 +73,30 @@ class TuneSubject(TargetSubject):
 
     def time_left(self) -> float:
         return self.engine.time_left()
+
+    @property
+    def timed(self) -> str | None:
+        """What a figure is the time of, unless that is simply a call."""
+        return None if self.phase == PLAIN_PHASE else self.phase
+
+    def guesses(self, space: Space, machine: Machine) -> list[Point]:
+        return guesses(space, machine)
+
+    def tuner(self, search: Search, stock: list[Outcome], must_change: bool) -> Tuner:
+        return Tuner(self, search, stock, must_change)
+
+    def close(self) -> None:
+        """End what it has kept running."""
+
+    def confirmed_stock(self) -> list[Measurement]:
+        return self.confirmation.sides[0].measurements if self.confirmation.sides else []
+
+    def stock_runs(self) -> list[Measurement]:
+        return self.stock + self.confirmed_stock()
+
+    def errors(self, measurement: Measurement, point: Point) -> dict[str, Metric]:
+        """Those of its models against stock's, as far as they have been checked."""
+        return measurement.metrics
 
     def _stock_seconds(self) -> float:
         return self.stock[-1].call_seconds if self.stock else 0.0
@@ -93,24 +126,48 @@ class TuneSubject(TargetSubject):
         return first + self.engine.measure(slot, task, turn, self._stock_seconds())
 
     def _outcome(self, measurement: Measurement, point: Point, cost: float) -> Outcome:
-        objective, check, most_bytes = self.goal
+        objective, check, most_bytes, tolerance = self.goal
         if point and measurement.peak_bytes > most_bytes:
             raise over_limit(measurement.peak_bytes)
         if check:
             check(measurement.output)
         value = objective.cost(objective.figure(measurement, self.phase))
+        errors = self.errors(measurement, point)
+        objection = tolerance.objection(errors, bool(self.task(point).settings.precision))
         return Outcome(
-            "ok", value, measurement.call_seconds, cost, None, measurement.peak_bytes or None
+            "failed" if objection else "ok",
+            value,
+            measurement.call_seconds,
+            cost,
+            objection,
+            measurement.peak_bytes or None,
+            errors[ERROR].value if ERROR in errors else None,
         )
 
     def _of_side(self, side: Side, point: Point, cost: float) -> Outcome:
         try:
             if side.error:
                 raise side.error
-            return self._outcome(side.measurements[-1], point, cost)
+            if not side.measurements:  # the other side has failed
+                return Outcome("failed", None, 0.0, cost)
+            outcome = self._outcome(side.measurements[-1], point, cost)
+            if outcome.reason:
+                raise MeasureError("failed", outcome.reason)
+            return outcome
         except MeasureError as error:
             side.error = error
             return Outcome("failed", None, 0.0, cost, error.reason)
+
+    def _before_confirming(self, task: Task) -> None:
+        """Once, with the winner's task."""
+
+    def _confirming_turn(self) -> Turn:
+        is_tail = self.goal.objective.name == "tail"
+        return Turn(_TAIL_TURN_SECONDS / 2, each_call=True) if is_tail else Pace().turn
+
+    def _take_pair(self, stock: Side, tuned: Side, pair: int) -> None:
+        self.engine.retire()
+        self.confirmation.take_pair(self.engine, pair, self._seed, Pace(self._confirming_turn()))
 
     def confirm(self, point: Point, pair: int) -> OutcomePair:
         self._progress.doing(f"confirming {spell_all(point)}, pair {pair + 1}")
@@ -118,10 +175,11 @@ class TuneSubject(TargetSubject):
         if not pair:
             tasks = {"stock": self.task({}), "tuned": self.task(point)}
             case.sides = [Side(label, task, self._stock_seconds()) for label, task in tasks.items()]
-        self.engine.retire()
-        is_tail = self.goal.objective.name == "tail"
-        pace = Pace(Turn(_TAIL_TURN_SECONDS / 2, each_call=True)) if is_tail else Pace()
+            try:
+                self._before_confirming(tasks["tuned"])
+            except MeasureError as error:
+                case.sides[1].error = error
         started = time.monotonic()
-        case.take_pair(self.engine, pair, self._seed, pace)
+        self._take_pair(case.sides[0], case.sides[1], pair)
         cost = (time.monotonic() - started) / 2
         return self._of_side(case.sides[0], {}, cost), self._of_side(case.sides[1], point, cost)

@@ -9,12 +9,16 @@ from msgspec.structs import replace
 
 from threadbench._measure.messages import MeasureError
 from threadbench._measure.turns import Side
-from threadbench._records.schema import Metric, Row
+from threadbench._records.schema import WHOLE_RUN, Metric, Row
+from threadbench._search.space import Point
 from threadbench._search.tuner import Conclusion
 from threadbench._settings.settings import stored
 from threadbench._stats import ratios
 from threadbench._studies.recorder import Recorder
+from threadbench._studies.tune.command import CommandSubject, model_knobs
+from threadbench._studies.tune.steps import StepSubject
 from threadbench._studies.tune.subject import TuneSubject
+from threadbench._workloads.jobs import PLAIN_PHASE
 
 
 def _unit(objective: str, row: Row) -> str:
@@ -46,24 +50,68 @@ def _with_objective(subject: TuneSubject, rows: list[Row], sides: list[Side]) ->
     return with_metric
 
 
+def _with_whole_run(subject: TuneSubject, rows: list[Row], sides: list[Side]) -> list[Row]:
+    """Rows for a command's steps get its whole time too, if every run was seen to end."""
+    runs = [[each.samples.get(PLAIN_PHASE) for each in side.measurements] for side in sides]
+    is_known = len(rows) == 2 and all(row.status == "ok" for row in rows) and all(map(all, runs))
+    if not (isinstance(subject, StepSubject) and is_known):
+        return rows
+    stock, tuned = ([samples[0] for samples in own if samples] for own in runs)
+    metrics = (
+        Metric(median(stock), "s", "lower", stock),
+        Metric(median(tuned), "s", "lower", tuned, ratios.paired(rows[0].id, stock, tuned)),
+    )
+    return [
+        replace(row, metrics=row.metrics | {WHOLE_RUN: metric})
+        for row, metric in zip(rows, metrics, strict=True)
+    ]
+
+
+def _with_errors(
+    recorder: Recorder, subject: TuneSubject, rows: list[Row], winner: Point
+) -> list[Row]:
+    """A command's check was made once, beside the runs that were timed."""
+    tuned = rows[-1]
+    if not (
+        isinstance(subject, CommandSubject) and tuned.label == "tuned" and tuned.status == "ok"
+    ):
+        return rows
+    settings = subject.task(winner).settings
+    errors = subject.checks.of(settings) or {}
+    if model_knobs(settings) and not errors:
+        recorder.warn(
+            "The models' outputs could not be checked against stock's,"
+            " as a call of theirs cannot be repeated with the same result."
+        )
+    return [*rows[:-1], replace(tuned, metrics=tuned.metrics | errors)]
+
+
 def record(
     recorder: Recorder, subject: TuneSubject, conclusion: Conclusion, must_change: bool
 ) -> None:
     """With ``must_change``, stock is over the memory limit, so a winner need not be faster."""
     case = subject.confirmation
-    stock_runs = subject.stock + (case.sides[0].measurements if case.sides else [])
+    stock_runs = (
+        subject.confirmed_stock() if isinstance(subject, StepSubject) else subject.stock_runs()
+    )
     if not case.sides:
-        case.sides = [Side("stock", subject.task({}), measurements=subject.stock[-1:])]
+        case.sides = [Side("stock", subject.task({}), measurements=subject.stock_runs()[-1:])]
         reason = "no trial kept within the limit" if must_change else "no trial beat stock"
         if conclusion.finished:
             case.sides.append(
                 Side("tuned", subject.task({}), error=MeasureError("skipped", reason))
             )
-    rows = case.rows(subject.phase)
-    recorder.put_judged(_with_objective(subject, rows, case.sides))
+    case.sides[0].measurements = case.sides[0].measurements or subject.stock_runs()[:1]
+    rows = _with_objective(subject, case.rows(subject.phase), case.sides)
+    rows = _with_whole_run(subject, rows, case.sides)
+    rows = _with_errors(recorder, subject, rows, conclusion.candidate)
+    whole_run = rows[-1].metrics.get(WHOLE_RUN)
+    is_slower = whole_run and whole_run.speedup and whole_run.speedup.verdict == "slower"
+    confirmed = conclusion.confirmed and not is_slower
+    recorder.put_judged(rows)
     recorder.finish(conclusion.finished)
 
-    is_good = conclusion.confirmed or (must_change and rows[-1].status == "ok")
+    is_good = confirmed or (must_change and rows[-1].status == "ok")
     kept = conclusion.finished and is_good
     task = subject.task(conclusion.candidate if kept else {})
     settings = stored(task.settings)
@@ -72,13 +120,23 @@ def record(
     assert recorder.document.tuning is not None
     tuning = replace(
         recorder.document.tuning,
-        confirmed=conclusion.confirmed,
+        confirmed=confirmed,
         settings=settings,
         params={k: v for k, v in task.params.items() if k in needed or v != subject.params[k]},
         gains=conclusion.gains if kept else [],
         dropped=conclusion.dropped,
         stock_seconds=[median(each.samples[subject.phase]) for each in stock_runs],
     )
+    if isinstance(subject, StepSubject):
+        stretch = subject.stretch
+        tuning = replace(tuning, steps=stretch.count - stretch.skipped, step_kind=stretch.kind)
     recorder.put_tuning(
         tuning, lambda t: kept and (t.settings, t.params) == (settings, task.params)
     )
+
+
+def record_extent(recorder: Recorder, searched: bool, seconds_wanted: float | None) -> None:
+    """How far the search got."""
+    assert recorder.document.tuning is not None
+    wanted = seconds_wanted and round(seconds_wanted)
+    recorder.put_tuning(replace(recorder.document.tuning, searched=searched, seconds_wanted=wanted))

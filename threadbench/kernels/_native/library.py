@@ -15,6 +15,7 @@ from ..._errors import unknown
 
 VARIABLE = "THREADBENCH_KERNELS"
 OFF = "off"
+_FOLDER_VARIABLE = "THREADBENCH_LIBRARIES"
 _ARCHITECTURES = ("x86_64", "AMD64", "aarch64", "arm64")
 _REINSTALL = (
     "install gcc or clang, then repeat the pip install"
@@ -60,9 +61,18 @@ class Absence:
 
 def _built() -> dict[str, Path]:
     # An editable install has the libraries in one of the package's folders, and this in another.
-    folders = sys.modules[__package__].__path__
+    # The copy of the package that is loaded inside a program has only this one, and is told.
+    is_injected = not __package__.startswith("threadbench.")
+    told = [os.environ[_FOLDER_VARIABLE]] if is_injected and _FOLDER_VARIABLE in os.environ else []
+    folders = [*told, *sys.modules[__package__].__path__]
     paths = ((name, Path(folder, f"lib{name}.so")) for name in VARIANTS for folder in folders)
     return {name: path for name, path in paths if path.is_file()}
+
+
+def whereabouts() -> dict[str, str]:
+    """The variable with which the package finds its libraries from inside another program."""
+    built = next(iter(_built().values()), None)
+    return {_FOLDER_VARIABLE: str(built.parent)} if built else {}
 
 
 def load(name: str) -> Library | Absence:

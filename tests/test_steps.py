@@ -1,0 +1,186 @@
+"""``tune`` on a torch program's steps, and on programs that do less than they should.
+
+The programs sleep where a setting is missing, so which is faster does not depend on the machine.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+from conftest import TESTS, cli, refused, script
+
+import threadbench as tb
+from threadbench._studies.tune.stretch import Stretch
+
+ONLY_LINEAR = [
+    word
+    for knob in ("intra_op", "blas", "affinity", "wait", "heap", "huge_pages", "allocator", "fuse")
+    for word in ("--set", f"{knob}=stock")
+]
+TRAINING = """
+    import itertools, os, sys, time, torch
+
+    with open("starts", "a") as starts:
+        print(os.getpid(), file=starts)
+    model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Dropout(), torch.nn.Linear(8, 1))
+    optimizer = torch.optim.SGD(model.parameters(), 0.01)
+    model(torch.ones(1, 8))
+    for step in range(int(sys.argv[1])):
+        output = model(torch.randn(4, 8))
+        time.sleep(0.02 if "Onednn" in output.grad_fn.name() else 0.06)
+        output.sum().backward()
+        optimizer.step()
+"""
+
+
+def tuned(*words):
+    done = cli("tune", "--out", "r.json", *words, timeout=280)
+    assert done.returncode == 0, done.stderr
+    return done.stdout, json.loads(Path("r.json").read_text())
+
+
+def test_an_endless_job_is_tuned_on_its_steps_with_its_gradients_checked():
+    command = ["--", sys.executable, script(TRAINING), "1000000000"]
+    printed, result = tuned("--steps", "9", *ONLY_LINEAR, *command)
+    assert "faster in 8 optimizer steps, confirmed" in printed and "start-up" not in printed
+    assert "Layers reached: linear 2 of 2" in printed and "in the gradients" in printed
+    assert "with tb.use(tb.Settings(linear='onednn'))" in printed
+    stock, winner = result["rows"]
+    assert stock["phase"] == "steps" and winner["metrics"]["gradient_error"]["value"] < 1e-4
+    assert tb.use().settings == tb.Settings(linear="onednn")
+    assert not any(map(psutil.pid_exists, map(int, Path("starts").read_text().split())))
+
+
+def test_trials_share_a_run_and_a_precision_wins_only_within_its_tolerance():
+    program = script("""
+        import os, socket, time, torch
+
+        only_one = socket.socket(socket.AF_UNIX)
+        only_one.bind("\\0" + os.getcwd()[-60:])
+        with open("starts", "a") as starts:
+            print(os.getpid(), file=starts)
+        model, x = torch.nn.Linear(64, 64), torch.randn(4, 64)
+        with torch.no_grad():
+            for step in range(30):
+                error = (model(x) - x @ model.weight.T - model.bias).abs().max()
+                time.sleep(0.005 if error > 1e-4 else 0.03)
+    """)
+    flags = ["--set", "precision=int8", "--rtol", "1e-4", "--trials", "2"]
+    printed, result = tuned(*flags, *ONLY_LINEAR, "--", sys.executable, program)
+    first = result["trials"][0]
+    assert first["settings"]["precision"] == "int8" and first["ratio"]
+    assert first["status"] == "failed" and 1e-4 < first["error"] < 0.05
+    assert "outputs differ from stock's" in first["reason"] and "precision  gain" in printed
+    assert "precision" not in result["tuning"]["settings"]
+
+
+def test_the_whole_run_is_reported_where_it_was_seen_to_end():
+    printed, result = tuned(*ONLY_LINEAR, "--", sys.executable, script(TRAINING), "12")
+    assert "in 12 optimizer steps" in printed and "With its start-up it is" in printed
+    stock, winner = result["rows"]
+    assert stock["metrics"]["whole_run"]["value"] > stock["seconds"]
+    assert winner["metrics"]["whole_run"]["speedup"]["pairs"] == winner["speedup"]["pairs"]
+
+
+@pytest.mark.parametrize(
+    "handler, reason",
+    [
+        ("traceback.print_exc()", "traceback"),
+        ("print('giving up:', repr(error))", "MemoryError"),
+        ("pass", "ended before stock's last line"),
+    ],
+)
+def test_a_program_that_catches_its_own_exception_cannot_win(handler, reason):
+    program = script(f"""
+        import os, time, traceback
+        try:
+            print("starting")
+            if "MALLOC_MMAP_MAX_" in os.environ:
+                raise MemoryError
+            time.sleep(0.2)
+            print("score 0.93")
+        except MemoryError as error:
+            {handler}
+    """)
+    _, result = tuned("--set", "heap=keep", "--trials", "1", "--", sys.executable, program)
+    (trial,) = result["trials"]
+    assert trial["status"] == "failed" and reason in trial["reason"]
+    assert result["tuning"]["settings"] == {}
+
+
+@pytest.mark.parametrize("flags", [[], ["--objective", "cpu"]])
+def test_a_run_with_fewer_steps_cannot_win(flags):
+    program = script("""
+        import os, time, torch
+        model = torch.nn.Linear(2, 2)
+        for step in range(2 if "MALLOC_MMAP_MAX_" in os.environ else 12):
+            model(torch.ones(2))
+            time.sleep(0.1)
+    """)
+    _, result = tuned("--heap", "keep", "--trials", "1", *flags, "--", sys.executable, program)
+    assert "2 model calls" in result["trials"][0]["reason"] and not result["tuning"]["settings"]
+
+
+def test_a_search_that_was_cut_short_does_not_call_the_defaults_best():
+    saved = json.loads((TESTS / "samples/tune-format-1.json").read_text())
+    saved["trials"] = saved["trials"][:1]
+    saved["rows"][1]["speedup"] |= {"ratio": 1, "low": 0.9, "high": 1.1}
+    saved["tuning"] |= {"confirmed": False, "settings": {}, "gains": [], "searched": False}
+    assert "that --trials allowed" in str(tb.load(script(json.dumps(saved), "result.json")))
+    saved["tuning"]["seconds_wanted"] = 400
+    printed = str(tb.load(script(json.dumps(saved), "result.json")))
+    assert "the budget allowed one trial" in printed and "About 7 minutes would do" in printed
+
+
+def test_a_short_budget_says_how_long_would_do():
+    printed, _ = tuned("--budget", "8s", "--wait", "stock,spin,sleep", "--", "sleep", "1.5")
+    assert "would do" in printed and "already best" not in printed
+
+
+def test_what_steps_and_model_knobs_cannot_do_is_refused():
+    plain = ["--", sys.executable, "-c", "pass"]
+    refused(cli("tune", "mlp", "--steps", "5"), "--steps is for the loop of a command")
+    refused(cli("tune", "--steps", "0", *plain), "steps")
+    refused(cli("tune", "--steps", "5", "--check", "x", *plain), "leave out --check")
+    refused(cli("sweep", "--precision", "bf16", *plain), "only tune")
+    assert "--steps found none" in cli("tune", "--steps", "5", *plain).stderr
+    assert "it called no torch model" in cli("tune", "--conv", "winograd", *plain).stderr
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 4, 19, 500])
+@pytest.mark.parametrize("seconds", [0.001, 0.3, 5])
+def test_trials_and_turns_keep_within_the_stretch(count, seconds):
+    stretch = Stretch("call", [seconds * (at + 1) for at in range(count)], True, 1, 1, True)
+    position = trials = 0
+    while steps := stretch.trial(position):
+        warm, until = steps
+        assert position <= warm < until <= count and (warm > 0 or count == 1)
+        position = until
+        trials += 1
+    assert trials >= 1
+    assert stretch.turns() == sorted(set(stretch.turns())) and stretch.turns()[-1] == count
+
+
+def test_the_doctor_says_where_a_torch_programs_time_goes():
+    program = script("""
+        import time, torch
+
+        class Slow(torch.utils.data.Dataset):
+            def __len__(self):
+                return 10 ** 6
+
+            def __getitem__(self, at):
+                time.sleep(0.2)
+                return torch.ones(64, 96, 96)
+
+        model = torch.nn.Conv2d(64, 64, 3)
+        for step, batch in zip(range(5), torch.utils.data.DataLoader(Slow())):
+            until = time.monotonic() + 0.3
+            while time.monotonic() < until:
+                model(batch)
+    """)
+    report = json.loads(cli("doctor", "--json", "--", sys.executable, program).stdout)
+    assert {"convolutions", "data-loading"} <= {each["cause"] for each in report["findings"]}
+    assert set(list(report["program"]["torch_seconds"])[:2]) == {"convolutions", "waiting for data"}

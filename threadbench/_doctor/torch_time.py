@@ -1,0 +1,37 @@
+"""Where a torch program's time went, as sampled inside it."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from threadbench._launch import sampler
+
+_FEWEST_SECONDS = 0.5
+FORWARD = (sampler.CONVOLUTIONS, sampler.DENSE, sampler.OTHER_LAYERS)
+
+
+@dataclass(frozen=True)
+class TorchTime:
+    """Seconds by activity, from the first step to the last, summed over the processes."""
+
+    seconds: dict[str, float]
+    on_gpu: bool
+
+    @classmethod
+    def read(cls, folder: str) -> TorchTime | None:
+        """None if the models ran too briefly to say. A loader's own workers do not count."""
+        seconds: Counter[str] = Counter()
+        on_gpu = False
+        for path in Path(folder).glob("*.json"):
+            said = json.loads(path.read_bytes())
+            if said["seconds"].keys() & FORWARD:
+                seconds.update(said["seconds"])
+                on_gpu |= said["on_gpu"]
+        is_enough = seconds.total() - seconds[sampler.OUTSIDE] >= _FEWEST_SECONDS
+        return cls(dict(seconds.most_common()), on_gpu) if is_enough else None
+
+    def share(self, *activities: str) -> float:
+        return sum(self.seconds.get(each, 0.0) for each in activities) / sum(self.seconds.values())

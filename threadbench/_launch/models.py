@@ -1,0 +1,85 @@
+"""The model knobs as a scope. It never imports torch, but waits for the program to."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+from .._runtimes import registry
+from .._runtimes.imports import when_imported
+from .._runtimes.pool import ProcessWide, lock
+from .._scopes.live import live_knobs
+from .._scopes.scope import Limit
+from .._scopes.stack import OpenScope, Stack
+from .._settings.catalogue import MODEL_KNOBS
+from .._settings.settings import Settings, values
+
+_MODELS = "models"  # a scope holds all its model knobs under this one name
+
+
+class _Models(ProcessWide):
+    """Every thread's models get the knobs. Where threads differ, the later claim holds."""
+
+    library = "torch's models"
+    knob = _MODELS
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._is_waiting = False
+
+    def remember(self) -> None:
+        """No module is changed, so there is nothing to return to."""
+
+    def settle(self) -> None:
+        if "torch" not in sys.modules:
+            if not self._is_waiting:
+                self._is_waiting = True
+                when_imported("torch", lambda torch: self.settle())
+            return
+        from .._model_knobs.program import hook
+        from .._model_knobs.program.knobs import ProgramKnobs
+
+        with lock:
+            knobs = {name: value for claim in self.claims.values() for name, value in claim.items()}
+            hook.treat(ProgramKnobs(knobs) if knobs else None)
+
+
+_control = _Models()
+
+
+class WithModels(Limit):
+    """A scope for the live knobs and the model knobs of some settings."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(*live_knobs(settings))
+        self._models = {name: v for name, v in values(settings).items() if name in MODEL_KNOBS}
+
+    def _entry(self, stack: Stack) -> OpenScope:
+        entry = super()._entry(stack)
+        if self._models:
+            with lock:
+                if _control not in registry.controls:
+                    registry.controls.append(_control)
+                outer = _control.claims.get(stack.owner, {})
+            entry.wanted = entry.wanted | {_MODELS: outer | self._models}
+        return entry
+
+
+@contextlib.contextmanager
+def surveying(offered: dict[str, list[Any]]) -> Iterator[None]:
+    """Adds to ``offered`` the model knobs that could have acted. None can where some already do."""
+    if "torch" not in sys.modules or _control.claims:
+        yield
+        return
+    from .._model_knobs.program import hook
+    from .._model_knobs.program.survey import Survey
+
+    survey = Survey()
+    hook.treat(survey)
+    try:
+        yield
+    finally:
+        _control.settle()
+        offered |= survey.offered()

@@ -1,0 +1,202 @@
+"""Inside a program that is being tuned: timing its steps, and pausing between them."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import json
+import os
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import astuple
+from typing import Any, TextIO
+
+import torch
+from torch.nn import Module
+from torch.nn.parallel import DistributedDataParallel
+from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
+
+from .._model_knobs import replay
+from .._model_knobs.program import hook
+from .._model_knobs.program.knobs import ProgramKnobs
+from .._model_knobs.program.survey import Survey
+from .._scopes.scope import Scope, limit
+from .._settings.catalogue import MODEL_KNOBS
+from ..kernels import _kept
+from . import inside
+from .orders import BELL, LEADER, LOG, ORDERS, Order, StepKind
+
+_BEFORE_TRAINING = 5.0  # seconds of inference that a program with an optimizer may start with
+_EARLY_STEPS = 4
+
+
+def _has_optimizer(kind: type = Optimizer) -> bool:
+    """torch marks a class's ``step`` when the first of the class is made."""
+    is_made = hasattr(getattr(kind, "step", None), "hooked")
+    return is_made or any(map(_has_optimizer, kind.__subclasses__()))
+
+
+def _batch_size(inputs: Iterable[Any]) -> int:
+    first = next((each for each in inputs if isinstance(each, torch.Tensor | Mapping)), None)
+    if isinstance(first, Mapping):
+        return _batch_size(first.values())
+    return first.size(0) if first is not None and first.dim() else 1
+
+
+class Tracker:
+    """Logs the end of each model call and optimizer step, on a clock that skips its own work."""
+
+    def __init__(self, folder: str) -> None:
+        self._folder = folder
+        self._survey: Survey | None = None
+        self._scope: Scope | None = None
+        self._knobs: dict[str, Any] = {}
+        self._sets_threads = False
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._log: int | None = None
+        self._orders: TextIO | None = None
+        self._order = Order()
+        self._zero = 0.0
+        self._counts: Counter[StepKind] = Counter()
+        self._samples = 0
+        self._is_due = False
+        self._checked: set[int] = set()
+        self._lock = threading.RLock()
+
+    def install(self) -> None:
+        set_num_threads = torch.set_num_threads
+
+        def noted(count: int) -> None:
+            self._sets_threads = True
+            set_num_threads(count)
+
+        torch.set_num_threads = noted  # type: ignore[assignment]
+        os.register_at_fork(after_in_child=self._start_afresh)
+        register_optimizer_step_post_hook(self._after_optimizer)
+        atexit.register(self._say_what_is_known)
+        hook.observe(self)
+
+    def _path(self, name: str) -> str:
+        return os.path.join(self._folder, name)
+
+    def _say(self, **facts: Any) -> None:
+        if self._log is not None:
+            os.write(self._log, json.dumps(facts).encode() + b"\n")
+
+    @contextlib.contextmanager
+    def _clock_stopped(self) -> Iterator[None]:
+        started = time.perf_counter()
+        try:
+            yield
+        finally:
+            self._zero += time.perf_counter() - started
+
+    def _begin(self) -> None:
+        self._log = os.open(self._path(f"{os.getpid()}{LOG}"), os.O_WRONLY | os.O_CREAT)
+        rank = os.environ.get("RANK")
+        pools_before = time.process_time() - time.thread_time()
+        self._say(rank=rank, began=time.time(), pools_before=pools_before)
+        if rank in (None, "0") and os.path.exists(self._path(ORDERS)):
+            with contextlib.suppress(FileExistsError):
+                os.symlink(str(os.getpid()), self._path(LEADER))
+                self._orders = open(self._path(ORDERS))  # noqa: SIM115  (for the process's life)
+                self._take_order()
+        self._zero = time.perf_counter()
+
+    def _take_order(self) -> None:
+        assert self._orders is not None
+        line = self._orders.readline()
+        if not line:  # whoever started this program is gone
+            os._exit(1)
+        self._order = Order(*json.loads(line))
+        self._is_due = False
+        if self._order.kind is None:
+            self._survey = Survey()
+            hook.treat(self._survey)
+        elif self._order.knobs is not None:
+            self._switch(self._order.knobs)
+
+    def _switch(self, knobs: dict[str, Any]) -> None:
+        if self._scope:
+            self._scope.__exit__()
+        live = {name: value for name, value in knobs.items() if name not in MODEL_KNOBS}
+        self._scope = limit(**live).__enter__()
+        hook.treat(ProgramKnobs(knobs) if len(live) < len(knobs) else None)
+        if any(knobs.get(name) != self._knobs.get(name) for name in ("intra_op", "precision")):
+            _kept.forget()  # the weights are packed in another way now
+        self._knobs = knobs
+        self._checked.clear()
+
+    def _say_what_is_known(self) -> None:
+        self._say(
+            offered=self._survey.offered() if self._survey else {},
+            readings=list(map(astuple, hook.read_back())),
+            sets_threads=self._sets_threads,
+        )
+
+    def _wait(self) -> None:
+        with self._clock_stopped():
+            started = time.perf_counter()
+            if self._order.reports:
+                self._say_what_is_known()
+                inside.write_report(0.0, time.time())
+            self._say(aside=time.perf_counter() - started)
+            with open(self._path(BELL), "wb") as bell:
+                bell.write(b"w")
+            self._take_order()
+
+    def _check(self, model: Module, args: Any, kwargs: dict[str, Any]) -> None:
+        self._checked.add(id(model))
+        started = time.perf_counter()
+        with self._clock_stopped():
+            own = model.module if isinstance(model, DistributedDataParallel) else model
+            errors = replay.errors(own, args, kwargs, hook.as_stock, hook.as_treated)
+        self._say(errors=errors, aside=time.perf_counter() - started)
+
+    def before(self, model: Module, args: Any, kwargs: dict[str, Any]) -> None:
+        if self._log is None:
+            with self._lock, contextlib.suppress(FileNotFoundError):  # it has outlived its run
+                if self._log is None:
+                    self._begin()
+        if self._is_due:
+            self._wait()
+        self._samples += _batch_size((*args, *kwargs.values()))
+        if self._order.checks and id(model) not in self._checked:
+            self._check(model, args, kwargs)
+
+    def after(self, model: Module) -> None:
+        self._step_ended("call")
+
+    def _after_optimizer(self, *_: Any) -> None:
+        if not torch.compiler.is_compiling():
+            self._step_ended("optimizer")
+
+    def _own_kind(self, seconds: float) -> StepKind:
+        if self._counts["optimizer"]:
+            return "optimizer"
+        may_train = torch.is_grad_enabled() or seconds < _BEFORE_TRAINING
+        return "optimizer" if may_train and _has_optimizer() else "call"
+
+    def _step_ended(self, kind: StepKind) -> None:
+        if self._log is None:
+            return
+        seconds = time.perf_counter() - self._zero
+        self._counts[kind] += 1
+        count = self._counts[kind]
+        self._say(**{kind: seconds}, samples=self._samples)
+        if threading.current_thread() is not threading.main_thread():
+            self._say(is_threaded=True)
+        if count < _EARLY_STEPS or count.bit_count() == 1:  # a worker may be killed at any time
+            self._say_what_is_known()
+        order = self._order
+        if count < order.until or seconds < order.seconds:
+            return
+        if order.kind == kind:
+            with self._lock:
+                self._wait()
+        elif order.kind is None and self._own_kind(seconds) == kind:
+            self._is_due = True

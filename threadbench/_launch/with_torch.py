@@ -1,0 +1,47 @@
+"""Inside a started process, once it has imported torch: all that waits for that."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+from typing import Any
+
+from .program import SAMPLES_VARIABLE
+
+_OLDEST_PYTHON = (3, 10)
+_OLDEST_TORCH = (2, 11)
+
+
+def _check_versions(torch: Any) -> None:
+    version = tuple(map(int, re.findall(r"\d+", torch.__version__)[:2]))
+    if sys.version_info < _OLDEST_PYTHON or version < _OLDEST_TORCH:
+        raise RuntimeError(
+            f"the model knobs need Python 3.10 and torch 2.11, and this is"
+            f" Python {sys.version.split()[0]} with torch {torch.__version__}"
+        )
+
+
+def start(torch: Any) -> None:
+    if folder := os.environ.get(SAMPLES_VARIABLE):
+        from . import sampler
+
+        sampler.start(folder)
+    if "THREADBENCH_MODELS" in os.environ or "THREADBENCH_STEPS" in os.environ:
+        _check_versions(torch)
+        _reach_models()
+
+
+def _reach_models() -> None:
+    from .._model_knobs.program import hook
+    from .._model_knobs.program.knobs import ProgramKnobs
+    from .._settings.knobs.model import MODELS_VARIABLE
+    from .inside import injected_knobs
+    from .orders import STEPS_VARIABLE
+
+    if knobs := injected_knobs(MODELS_VARIABLE):
+        hook.treat(ProgramKnobs(knobs))
+    if folder := os.environ.get(STEPS_VARIABLE):
+        from .tracker import Tracker
+
+        Tracker(folder).install()

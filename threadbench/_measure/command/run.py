@@ -1,0 +1,171 @@
+"""One run of a command. It can be told to wait between two steps, and is then suspended."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import resource
+import select
+import signal
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+from threadbench._launch import inside, orders
+from threadbench._launch.orders import Order
+from threadbench._launch.program import cannot_run
+from threadbench._machine import procfs
+from threadbench._measure.command import reports
+from threadbench._measure.command.steps import StepLogs
+from threadbench._measure.group import Group, ending, last_words, tail
+from threadbench._measure.messages import MeasureError
+from threadbench._measure.watch import Limits, Watch
+from threadbench._runtimes.catalogue import pool_in
+from threadbench._runtimes.openmp import without_banner
+
+MAX_OUTPUT_BYTES = 8 << 20  # of each stream, the end is kept
+_FIRST_POLL = 0.05  # while its libraries are unknown, a program is looked at more often
+_MOST_LOOKS = 100
+
+
+@contextlib.contextmanager
+def _thread_pinned(cpus: Sequence[int]) -> Iterator[None]:
+    """A new process inherits the mask of the thread that starts it."""
+    if not hasattr(os, "sched_setaffinity"):
+        yield
+        return
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, cpus)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
+
+
+class CommandRun:
+    """It starts at the first ``go``. With ``looks``, the pools in its memory maps are noted."""
+
+    def __init__(
+        self,
+        argv: Sequence[str],
+        environ: Mapping[str, str],
+        cpus: Sequence[int],
+        cwd: str | Path | None,
+        has_steps: bool,
+        looks: bool,
+    ) -> None:
+        self._argv = argv
+        self._cpus = cpus
+        self._cwd = cwd
+        self._looks_left = _MOST_LOOKS if looks else 0
+        self._closing = contextlib.ExitStack()
+        keep = self._closing.enter_context
+        self._folder = Path(keep(tempfile.TemporaryDirectory(prefix="threadbench-")))
+        self._printed = keep(tempfile.TemporaryFile())  # noqa: SIM115
+        self._complaints = keep(tempfile.TemporaryFile())  # noqa: SIM115
+        (self._folder / "reports").mkdir()
+        self._environ = {**environ, inside.REPORTS_VARIABLE: str(self._folder / "reports")}
+        if has_steps:
+            self._environ[orders.STEPS_VARIABLE] = str(self._folder)
+        self._bell = self._pipe(orders.BELL)
+        self._orders: int | None = None
+        self._group: Group | None = None
+        self._ended_at = 0.0
+        self._running_seconds = 0.0
+        self.steps = StepLogs(self._folder)
+        self.usage: resource.struct_rusage | None = None  # once it has ended
+        self.peak_bytes = 0
+        self.mapped: set[str] = set()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._closing.close()
+
+    def _pipe(self, name: str) -> int:
+        os.mkfifo(self._folder / name)
+        pipe = os.open(self._folder / name, os.O_RDWR)
+        self._closing.callback(os.close, pipe)
+        return pipe
+
+    def _start(self) -> Group:
+        streams = {"stdin": subprocess.DEVNULL, "stdout": self._printed, "stderr": self._complaints}
+        try:
+            with _thread_pinned(self._cpus):
+                group = Group(self._argv, self._environ, cwd=self._cwd, **streams)
+        except OSError as error:
+            raise cannot_run(self._argv[0], error) from None
+
+        def reap() -> None:  # in a thread, so that the end is timed exactly and not by polling
+            with contextlib.suppress(ChildProcessError):
+                _, status, usage = os.wait4(group.process.pid, 0)
+                self._ended_at = time.perf_counter()
+                group.process.returncode = os.waitstatus_to_exitcode(status)
+                self.usage = usage
+            os.write(self._bell, b"e")
+
+        reaper = threading.Thread(target=reap, daemon=True)
+        reaper.start()
+        self._closing.callback(reaper.join)
+        self._closing.callback(group.kill)
+        return group
+
+    def _look(self, group: Group) -> None:
+        self._looks_left -= 1
+        for member in group.members(fresh=True):
+            paths = (path for _, _, path in procfs.code_ranges(member.pid))
+            self.mapped.update(filter(None, map(pool_in, paths)))
+
+    def _wait(self, group: Group, watch: Watch) -> None:
+        while True:
+            pause = watch.patience()
+            if self._looks_left:
+                pause = min(pause, _FIRST_POLL * (1 + (_MOST_LOOKS - self._looks_left) / 10))
+            if select.select([self._bell], [], [], pause)[0]:
+                os.read(self._bell, 1)
+                return
+            watch.check()
+            if self._looks_left:
+                self._look(group)
+
+    def go(self, order: Order | None, limits: Limits) -> None:
+        """Let it run until it has carried out the order, or has ended. Failing is an error."""
+        if order:
+            self._orders = self._orders or self._pipe(orders.ORDERS)
+            os.write(self._orders, json.dumps(order).encode() + b"\n")
+        started = time.perf_counter()
+        group = self._group = self._group or self._start()
+        group.signal(signal.SIGCONT)
+        watch = Watch(group, limits)
+        self._wait(group, watch)
+        group.signal(signal.SIGSTOP)  # or a loader's workers would get ahead meanwhile
+        self._running_seconds += (self._ended_at or time.perf_counter()) - started
+        self.peak_bytes = max(self.peak_bytes, watch.peak_bytes)
+        self.steps.read_on()
+        if self.usage and (status := group.status()):
+            last = last_words(self.complaints() or self.printed())
+            raise MeasureError("failed", f"the command {ending(status)}{last}")
+
+    def printed(self) -> str:
+        return tail(self._printed, MAX_OUTPUT_BYTES)
+
+    def complaints(self) -> str:
+        return without_banner(tail(self._complaints, MAX_OUTPUT_BYTES))
+
+    def reports(self) -> list[inside.Report]:
+        return reports.read_all(self._folder / "reports")
+
+    def seconds(self, said: Sequence[inside.Report]) -> float:
+        """Its own time so far: not suspended, and not working for us."""
+        pid = self._group and self.usage and self._group.process.pid
+        reporting = sum(report.seconds for report in said if report.pid == pid)
+        return self._running_seconds - reporting - self.steps.leader.aside

@@ -1,0 +1,1 @@
+"""The model knobs on the models of a program that knows nothing of them."""

@@ -1,0 +1,66 @@
+"""What a tune has to say of the model knobs: how far they reached, and what they changed."""
+
+from __future__ import annotations
+
+from threadbench._records.schema import ERROR, GRADIENT_ERROR, Document, Row, Tuning
+from threadbench._report import text
+from threadbench._report.page import Block, Table
+from threadbench._settings.catalogue import MODEL_KNOBS
+from threadbench._settings.knobs.model import Precision
+
+_LAYERS = " layers"
+
+
+def _reach(tuned: Row) -> list[str]:
+    reached = [
+        f"{each.knob.removesuffix(_LAYERS)} {each.value}"
+        for each in tuned.observed
+        if each.knob.endswith(_LAYERS) and not each.value.endswith(" of 0")
+    ]
+    sentences = [f"Layers reached: {', '.join(reached)}."] if reached else []
+    if any(each.knob == "fused optimizer" for each in tuned.observed):
+        sentences.append("The optimizer's step is fused.")
+    return sentences
+
+
+def _errors(tuned: Row) -> list[str]:
+    names = {ERROR: "outputs", GRADIENT_ERROR: "gradients"}
+    errors = [
+        f"{tuned.metrics[name].value:.1g} in the {what}"
+        for name, what in names.items()
+        if name in tuned.metrics
+    ]
+    return [f"Relative error against stock: {', and '.join(errors)}."] if errors else []
+
+
+def _precisions(document: Document, tolerance: float) -> list[Block]:
+    """Each one's fastest trial, of those within the tolerance if there are any."""
+    checked = [each for each in document.trials if each.ratio and each.error is not None]
+    checked.sort(key=lambda trial: (trial.status == "ok", trial.ratio))
+    best = {trial.settings.get("precision"): trial for trial in checked}
+    lines = [
+        [
+            precision or "float32",
+            f"{text.figures(trial.ratio or 1, 2)}×",
+            f"{trial.error:.2g}",
+            trial.reason or "",
+        ]
+        for precision, trial in best.items()
+    ]
+    about = (
+        f"The best trial in each precision, where the outputs may differ by {tolerance:g} (--rtol):"
+    )
+    return [about, Table(["precision", "gain", "error", ""], lines, {0, 3})] if lines else []
+
+
+def blocks(document: Document, tuning: Tuning) -> list[Block]:
+    tuned = document.rows[-1]
+    sentences = _reach(tuned) + _errors(tuned) if tuning.gains else []
+    said: list[Block] = [" ".join(sentences)] if sentences else []
+    if tolerance := document.request.get("tolerance"):
+        return said + _precisions(document, tolerance)
+    has_models = tuned.backend == "torch" or any(
+        name in trial.settings for trial in document.trials for name in MODEL_KNOBS
+    )
+    hint = has_models and Precision.hint(document.environments["e1"].machine.simd)
+    return [*said, hint] if hint else said

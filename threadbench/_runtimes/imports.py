@@ -1,0 +1,59 @@
+"""Acting as soon as a program imports a package. It loads quickly, as every program waits."""
+
+from __future__ import annotations
+
+import _thread
+import sys
+from importlib.machinery import ExtensionFileLoader, ModuleSpec
+
+TYPE_CHECKING = False  # importing typing would delay every program
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+
+class ImportWatcher:
+    """An import hook that calls ``loaded`` after each import that ``wanted`` picks.
+
+    It finds no module itself. ``wanted`` is given a module's name, and whether it is compiled.
+    """
+
+    def __init__(self, wanted: Callable[[str, bool], bool], loaded: Callable[[], None]) -> None:
+        self._wanted = wanted
+        self._loaded = loaded
+        self._thread = _thread._local()
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if not self._wanted(name, True) or getattr(self._thread, "importing", False):
+            return None
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+            if spec is not None:
+                if spec.loader and self._wanted(name, type(spec.loader) is ExtensionFileLoader):
+                    self._follow(spec.loader)
+                return spec
+        return None
+
+    def _follow(self, loader: Any) -> None:
+        execute = loader.exec_module
+
+        def exec_module(module: Any) -> None:
+            vars(loader).pop("exec_module", None)
+            self._thread.importing = True
+            try:
+                execute(module)
+            finally:
+                self._thread.importing = False
+            self._loaded()
+
+        if not isinstance(loader, type):
+            loader.exec_module = exec_module
+
+
+def when_imported(package: str, act: Callable[[Any], None]) -> None:
+    """Call ``act`` with a package as soon as the program has it."""
+    if package in sys.modules:
+        act(sys.modules[package])
+    else:
+        watcher = ImportWatcher(lambda name, _: name == package, lambda: act(sys.modules[package]))
+        sys.meta_path.insert(0, watcher)

@@ -1,0 +1,110 @@
+"""The steps of a program on which it is judged, as stock's first run made them."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from threadbench._launch.orders import Order, StepKind
+from threadbench._measure.messages import Measurement
+
+MAX_STEPS = 10**7
+_FEWEST_STEPS = 3
+_SECONDS = (3.0, 20.0)  # of stock's steps, at the least and at the most
+_SHARE_OF_BUDGET = 1 / 20
+_SMALLEST_SHARE = 0.05  # of the whole run
+_LEAVING_SECONDS = 3.0  # what Python may take to exit
+_TRIAL_SECONDS = 0.8
+_TURN_SECONDS = 0.25
+_LONG_STEP = 0.5  # from here on, what a change of settings costs at first is small beside a step
+_WARM_UP_STEPS = 2  # weights are packed in the second
+
+
+def first_order(steps: int | None, budget: float | None) -> Order:
+    """That of stock's first run."""
+    if steps:
+        return Order(steps)
+    least, most = _SECONDS
+    seconds = min(most, max(least, budget * _SHARE_OF_BUDGET)) if budget else most
+    return Order(_FEWEST_STEPS, seconds=seconds)
+
+
+def span(ends: Sequence[float], after: int, until: int) -> float:
+    """The time of the steps that follow one step, up to another. They are counted from 1."""
+    return max(1e-9, ends[until - 1] - (ends[after - 1] if after else 0.0))
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """When each step ended, and what the program does around them."""
+
+    kind: StepKind
+    ends: Sequence[float]
+    is_whole: bool  # the program ends after them
+    start_seconds: float
+    end_seconds: float
+    is_alone: bool  # one thread of one process makes them, so they can be paused
+
+    @classmethod
+    def of(cls, first_run: Measurement, steps: int | None, cpus: int) -> Stretch | None:
+        """None if whole runs would judge the program better, and ``steps`` is not given."""
+        assert first_run.command is not None
+        logs = first_run.command.steps
+        ends = logs.leader.ends[logs.kind]
+        if not ends:
+            return None
+        is_whole = first_run.command.has_ended and len(ends) <= (steps or len(ends))
+        start = logs.start_seconds
+        end = max(0.0, first_run.call_seconds - start - ends[-1]) if is_whole else 0.0
+        is_threaded = bool(logs.said("is_threaded"))
+        stretch = cls(
+            logs.kind, ends[:steps], is_whole, start, end, logs.processes == 1 and not is_threaded
+        )
+        is_in_step = logs.processes == 1 or None not in logs.said("rank")
+        parallel_before = logs.leader.facts["pools_before"] / max(1, cpus - 1)
+        is_the_work = (
+            ends[-1] > _SMALLEST_SHARE * start
+            and parallel_before < max(1.0, ends[-1] / 2)
+            and end < max(_LEAVING_SECONDS, ends[-1] / 2)
+        )
+        suits = len(ends) >= _FEWEST_STEPS and is_in_step and not is_threaded and is_the_work
+        return stretch if steps or suits else None
+
+    @property
+    def count(self) -> int:
+        return len(self.ends)
+
+    @property
+    def skipped(self) -> int:
+        """A first step is slower than the rest, which matters only if the run is short."""
+        return int(not self.is_whole and self.count > 1)
+
+    @property
+    def seconds(self) -> float:
+        return span(self.ends, self.skipped, self.count)
+
+    def _step_after(self, step: int, seconds: float) -> int:
+        """The step by which so much more time has passed, or else the last."""
+        passed = self.ends[step - 1] if step else 0.0
+        return min(self.count, max(step, bisect_left(self.ends, passed + seconds)) + 1)
+
+    def trial(self, position: int) -> tuple[int, int] | None:
+        """The steps at which a trial's warm-up and its timing end, if enough of them are left."""
+        is_long = self.seconds > _LONG_STEP * self.count
+        warm = position + (int(position == 0) if is_long else _WARM_UP_STEPS)
+        if position == 0:
+            warm = min(warm, self.count - 1)
+        if warm >= self.count:
+            return None
+        wanted = min(_TRIAL_SECONDS, self.seconds / 4)
+        until = self._step_after(warm, wanted)
+        is_enough = position == 0 or span(self.ends, warm, until) > wanted / 2
+        return (warm, until) if is_enough else None
+
+    def turns(self) -> list[int]:
+        """The steps at which two runs that take turns change over. The last step is a turn."""
+        steps = [1]
+        while steps[-1] < self.count - 1:
+            steps.append(min(self.count - 1, self._step_after(steps[-1], _TURN_SECONDS)))
+        return sorted({*steps, self.count})
