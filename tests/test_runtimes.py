@@ -8,6 +8,7 @@ from importlib.util import find_spec
 
 import pytest
 from conftest import NATIVE, needs_cpus, python
+from pool_libraries import LIBRARIES
 
 import threadbench as tb
 from threadbench._runtimes.catalogue import RUNTIMES, pool_in, runtime_of
@@ -38,14 +39,16 @@ LOADING = {
     "jax": package("jax", "import jax.numpy; jax.numpy.ones(1).block_until_ready()"),
     "tensorflow": package("tensorflow"),
 }
-ONLY_KNOWN_OF = {"libtbb", "accelerate", "numexpr"}
+ONLY_KNOWN_OF = {"libtbb", "accelerate"}
+# test_pools.py counts the threads that work in these.
+AT_WORK = {runtime_of(each.pool).name for each in LIBRARIES.values()} - {"openmp"}
 
 
 def each_runtime(sizing=None):
     chosen = [
         each
         for each in RUNTIMES
-        if sizing is None or (each.sizing is sizing and each.name not in ONLY_KNOWN_OF)
+        if sizing is None or (each.sizing is sizing and each.name in LOADING)
     ]
     return pytest.mark.parametrize("runtime", chosen, ids=lambda runtime: runtime.name)
 
@@ -56,7 +59,7 @@ def loading(runtime):
 
 @each_runtime()
 def test_what_it_declares_reaches_the_knobs_and_the_records(runtime):
-    assert runtime.name in LOADING.keys() | ONLY_KNOWN_OF
+    assert runtime.name in LOADING.keys() | ONLY_KNOWN_OF | AT_WORK
     assert {runtime.knob, *runtime.count_variables.values()} - {""} <= KNOBS.keys()
     assert runtime.idle_variables.keys() <= set(KNOBS["wait"].choices)
     idle = {name: text for each in runtime.idle_variables.values() for name, text in each.items()}
@@ -134,7 +137,7 @@ def test_each_of_its_objects_has_its_own_count(runtime):
     printed = python(f"""
         {loading(runtime)}
         from onnxruntime.datasets import get_example
-        from threadbench._runtimes.onnxruntime import SizedSession
+        from threadbench._runtimes.onnx_sessions import SizedSession
         model = get_example("sigmoid.onnx")
         cpu = ["CPUExecutionProvider"]
         sessions = [SizedSession(model, {{"intra_op": n}}, cpu) for n in (3, 1)]

@@ -103,7 +103,8 @@ def test_a_new_thread_keeps_its_limit_through_torchs_lazy_set_up_and_loses_it_af
 def test_a_torch_limit_is_local_and_the_scope_says_what_is_not():
     with tb.limit(3) as scope:
         assert in_thread(counts) == (STOCK[0], 3)
-        assert sorted(scope.process_wide) == ["openblas (numpy)", "openblas (scipy)"]
+        assert {"openblas (numpy)", "openblas (scipy)"} <= {*scope.process_wide}
+        assert "torch" not in scope.process_wide
     assert tb.limit(intra_op=1).process_wide == ()
 
 

@@ -10,12 +10,14 @@ from time import perf_counter
 from typing import Any, Generic, Self, TypeVar
 
 from threadbench._launch import models
+from threadbench._launch.inside import unused_pools, working_pools
 from threadbench._runtimes import registry
+from threadbench._runtimes.census import idle_among
 from threadbench._scopes.parallel import available_threads
 from threadbench._scopes.rest import LONGEST_SPIN, let_pools_rest
 from threadbench._scopes.scope import Scope
 from threadbench._scopes.step_tuner import StepTuner, UnevenSteps
-from threadbench._settings.catalogue import KNOBS
+from threadbench._settings.catalogue import KNOBS, MATH_KNOBS
 from threadbench._settings.settings import Settings, from_mapping, values
 from threadbench._settings.values import spell_all
 
@@ -25,7 +27,10 @@ _WARM_UP_STEPS = 3
 
 def _thread_counts() -> list[dict[str, int]]:
     """The few changes that most often win with the pools that are loaded."""
-    stock = {pool.knob: pool.get() for pool in registry.pools()}
+    live = [each for each in registry.pools() if KNOBS[each.knob].kind == "live"]
+    idle = idle_among([pool.info() for pool in live], working_pools()) | set(unused_pools())
+    used = (pool for pool in live if pool.knob in MATH_KNOBS or pool.library not in idle)
+    stock = {pool.knob: pool.get() for pool in used}
     budget = available_threads()
     wanted = [dict.fromkeys(stock, budget), dict.fromkeys(stock, 1)]
     # One pool keeps its threads, or half of them, and the others stop competing with it.

@@ -15,12 +15,14 @@ from threadbench._launch.program import IGNORED_BY_PYTHON, cannot_run, filled
 from threadbench._machine import cpu_model, topology
 from threadbench._machine.budget import cpu_budget
 from threadbench._records import profile as profiles
-from threadbench._runtimes.onnxruntime import session_line
+from threadbench._runtimes.onnx_sessions import session_line
 from threadbench._runtimes.pinning import pinning
 from threadbench._settings.catalogue import KNOBS, MODEL_KNOBS, THREAD_KNOBS
 from threadbench._settings.settings import Settings, from_mapping, values
+from threadbench._settings.values import count
 
 _USUAL_LIBRARIES = ("torch", "openblas")  # assumed for a profile that names none
+_OF_A_SESSION = {"intra_op", "inter_op", "execution"}
 
 
 def fitted(profile: profiles.Profile) -> tuple[Settings, list[str]]:
@@ -59,17 +61,37 @@ def fitted(profile: profiles.Profile) -> tuple[Settings, list[str]]:
         except InputError:
             notes.append(KNOBS[name].not_applied(knobs.pop(name)))
     settings = Settings(**knobs)
-    if "onnxruntime" in (profile.evidence.libraries or ()) and (line := session_line(knobs)):
+    libraries = profile.evidence.libraries or ()
+    is_of_backend = "onnxruntime" in libraries and "torch" not in libraries
+    if is_of_backend and knobs.keys() & _OF_A_SESSION and (line := session_line(knobs)):
         notes.append(f"ONNX Runtime takes its knobs only from its session's options: `{line}`")
     return settings, notes
 
 
+def _thread_limit(given: str, notes: list[str]) -> int:
+    """More threads than the host has CPUs may be meant, but not more than a job's part of it."""
+    budget = cpu_budget()
+    threads = budget.count if given == "auto" else count("--threads", given)
+    is_confined = budget.count < sum(len(core.cpus) for core in topology.local_cores())
+    if is_confined and threads > budget.count:
+        notes.append(f"--threads is cut from {threads} to {budget.count}, set by {budget.source}")
+        return budget.count
+    return threads
+
+
 def prepare(
-    profile: profiles.Profile, argv: list[str]
+    profile: profiles.Profile | None, argv: list[str], threads: str | None = None
 ) -> tuple[list[str], dict[str, str], Settings, list[str]]:
-    """A command's arguments, variables and settings under a profile, and notes for the user."""
-    settings, notes = fitted(profile)
-    libraries = profile.evidence.libraries or _USUAL_LIBRARIES
+    """A command's arguments, variables and settings, and notes for the user."""
+    settings, notes = fitted(profile) if profile else (Settings(), [])
+    libraries = (profile and profile.evidence.libraries) or _USUAL_LIBRARIES
+    params = profile.params if profile else {}
+    most = None if threads is None else _thread_limit(threads, notes)
+    if most:
+        counts = {
+            name: min(most, v) for name, v in values(settings).items() if name in THREAD_KNOBS
+        }
+        settings = from_mapping(values(settings) | counts)
     notes += [
         KNOBS[knob].not_applied(value)
         for knob, value in values(settings, "workload", "scaling").items()
@@ -81,13 +103,13 @@ def prepare(
             f" use `with tb.limit(openmp={settings.openmp})`"
         )
         settings = replace(settings, openmp=None)
-    for name, value in profile.params.items():
+    for name, value in params.items():
         if not any(f"{{{name}}}" in word for word in argv):
             notes.append(
                 f"{name}={value} was not applied: put {{{name}}} in the command,"
                 " or read tb.use().params"
             )
-    return filled(argv, profile.params), launch.environment(settings, libraries), settings, notes
+    return filled(argv, params), launch.environment(settings, libraries, most), settings, notes
 
 
 def become(argv: list[str], environ: dict[str, str], settings: Settings) -> NoReturn:

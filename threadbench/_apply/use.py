@@ -12,26 +12,26 @@ from threadbench._launch.models import WithModels
 from threadbench._records import profile as profiles
 from threadbench._records.files import StrPath
 from threadbench._runtimes.pool import warn_once
-from threadbench._settings.catalogue import KNOBS, MODEL_KNOBS
+from threadbench._settings.catalogue import KNOBS, MODEL_KNOBS, POOL_KNOBS
 from threadbench._settings.knob import Knob
 from threadbench._settings.settings import Settings, values
 
 
 def _in_effect(knob: Knob, value: Any) -> bool:
     """Whether this process was started with a knob: as read back, or else by its variables."""
+    if knob.is_injected and injected_knobs().get(knob.name) == value:
+        return True
     read = {each.value for each in knob.read_back()}
     if read and None not in read:
         return read == {value}
-    if knob.is_injected:
-        return bool(injected_knobs().get(knob.name) == value)
-    return knob.variables(value, {}).items() <= os.environ.items()
+    return not knob.is_injected and knob.variables(value, {}).items() <= os.environ.items()
 
 
 class Applied(WithModels):
     """The scope of a profile. ``settings`` has all its knobs, and ``params`` the user's own."""
 
     def __init__(self, settings: Settings, params: dict[str, Any]) -> None:
-        super().__init__(settings)
+        super().__init__(settings, is_watched=True)
         self.settings = settings
         self.params = params
 
@@ -54,6 +54,7 @@ def use(profile: StrPath | Settings = profiles.DEFAULT_PATH) -> Applied:
             warnings.warn(f"threadbench: {note}", RuntimeWarning, stacklevel=2)
     for name, value in values(settings, "start-up", "workload", "scaling").items():
         knob = KNOBS[name]
-        if name not in MODEL_KNOBS and not (knob.kind == "start-up" and _in_effect(knob, value)):
+        is_scoped = name in MODEL_KNOBS or name in POOL_KNOBS
+        if not is_scoped and not (knob.kind == "start-up" and _in_effect(knob, value)):
             warn_once(knob.not_applied(value))
     return Applied(settings, params)

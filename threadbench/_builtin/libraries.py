@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import Callable
 from importlib import import_module
 
@@ -12,9 +13,10 @@ from threadbench._workloads.api import workload
 
 @workload
 def installed() -> Callable[[], None]:
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # or importing reports home
     packages = (runtime.package for runtime in RUNTIMES if runtime.package)
     for name in ("numpy", "scipy.linalg", *packages):
         # One may raise ValueError for a bad variable, which the doctor is there to find.
-        with contextlib.suppress(ImportError, ValueError):
+        with contextlib.suppress(ImportError, OSError, ValueError):
             import_module(name)
     return lambda: None

@@ -18,11 +18,15 @@ def command(
     profile: Annotated[
         Path | None, option("--profile", "FILE", "By default threadbench.toml.")
     ] = None,
+    threads: Annotated[
+        str | None,
+        option("--threads", "N", "Hold every pool to N threads, or with auto to the CPU budget."),
+    ] = None,
 ) -> None:
-    """Run a command under a tuned profile."""
+    """Run a command under a tuned profile, or a limit on its threads."""
     from threadbench._cli.wrapping import execute
 
     given = options.trailing_command(context)
     if stray or not given:
         raise InputError("put the command after --, as in: threadbench exec -- python train.py")
-    execute(given, profile)
+    execute(given, profile, threads)

@@ -20,6 +20,8 @@ def _run() -> int:
             wrapping.execute(argv, None)
         case ["exec", "--profile", profile, "--", *argv] if argv:
             wrapping.execute(argv, profile)
+        case ["exec", "--threads", threads, "--", *argv] if argv:
+            wrapping.execute(argv, None, threads)
     gc.disable()  # what loads now stays to the end, so collecting it would be wasted time
     from threadbench._cli import app
 

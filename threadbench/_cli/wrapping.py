@@ -9,19 +9,22 @@ import sys
 from threadbench._errors import InputError
 
 
-def execute(argv: list[str], profile: str | os.PathLike[str] | None) -> None:
+def execute(
+    argv: list[str], profile: str | os.PathLike[str] | None, threads: str | None = None
+) -> None:
     gc.disable()  # this process is about to be replaced, so collecting would be wasted time
     from threadbench._apply import fitting
     from threadbench._records import profile as profiles
     from threadbench._report.text import printable
 
-    if profile is None and not profiles.DEFAULT_PATH.exists():
+    has_profile = profile is not None or profiles.DEFAULT_PATH.exists()
+    if not has_profile and threads is None:
         raise InputError(
-            f"there is no {profiles.DEFAULT_PATH} here: run threadbench tune, or give --profile"
+            f"there is no {profiles.DEFAULT_PATH} here:"
+            " run threadbench tune, or give --profile or --threads"
         )
-    argv, environ, settings, notes = fitting.prepare(
-        profiles.read(profile or profiles.DEFAULT_PATH), argv
-    )
+    read = profiles.read(profile or profiles.DEFAULT_PATH) if has_profile else None
+    argv, environ, settings, notes = fitting.prepare(read, argv, threads)
     for note in notes:
         print(f"threadbench: {printable(note)}", file=sys.stderr, flush=True)
     fitting.become(argv, environ, settings)
@@ -31,7 +34,8 @@ def watch(argv: list[str], as_json: bool) -> int:
     import tempfile
 
     from threadbench._doctor.foreground import Foreground
-    from threadbench._launch.program import SAMPLES_VARIABLE, with_injection
+    from threadbench._launch.program import SAMPLES_VARIABLE
+    from threadbench._runtimes.injection import with_injection
 
     with tempfile.TemporaryDirectory(prefix="threadbench-", ignore_cleanup_errors=True) as folder:
         environ = with_injection(os.environ) | {SAMPLES_VARIABLE: folder}

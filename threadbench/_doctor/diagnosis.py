@@ -10,6 +10,7 @@ from threadbench._doctor.findings import (
     binding,
     crowding,
     kernels,
+    locks,
     models,
     page_faults,
     pools,
@@ -41,8 +42,10 @@ def _cpu_words() -> list[str]:
 
 
 def of_program(seen: Observation) -> list[Finding]:
+    crowds = list(crowding.check(seen))
     return [
-        *crowding.check(seen),
+        *crowds,
+        *(each for each in locks.check(seen) if all(each.fix != other.fix for other in crowds)),
         *throttling.check(seen),
         *page_faults.check(seen),
         *variables.check(relevant(os.environ), seen.pools),

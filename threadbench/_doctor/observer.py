@@ -9,11 +9,13 @@ import time
 from collections import Counter
 from dataclasses import dataclass, field
 
+from threadbench._doctor.blas_locks import BlasLocks
 from threadbench._doctor.foreground import Foreground
-from threadbench._doctor.owners import Family, owner
+from threadbench._doctor.owners import OWN, Family, owner
 from threadbench._doctor.torch_time import TorchTime
 from threadbench._machine import cgroup, procfs
 from threadbench._machine.budget import Budget, cpu_budget
+from threadbench._machine.thread_starts import CodeMap
 from threadbench._runtimes.catalogue import pool_in
 
 _INTERVAL = 0.05
@@ -22,7 +24,8 @@ _OWN_SHARE = 0.01  # of one CPU: with many threads, samples come less often
 _RESIDENT_FIELD = 21
 # A cause is named once it shows this often. Pools spin briefly as they load, which is no trouble.
 FEWEST_SAMPLES = 6
-UNKNOWN = "unknown"
+_SMALLEST_SHARE = 0.15
+_MAP_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -54,10 +57,23 @@ class Observation:
     periods: int = 0
     throttled_periods: int = 0
     torch_time: TorchTime | None = None
+    locked_out: Counter[str] = field(default_factory=Counter)  # samples, by the lock's pool
+
+    def is_often(self, samples: int) -> bool:
+        return samples >= max(FEWEST_SAMPLES, _SMALLEST_SHARE * self.moments.total())
 
     @property
     def throttled_share(self) -> float:
         return self.throttled_periods / self.periods if self.periods else 0.0
+
+
+class _Libraries:
+    """Where a process's libraries lie. They are looked at again every few seconds."""
+
+    def __init__(self, pid: int) -> None:
+        self.code = CodeMap(pid)
+        self.locks = BlasLocks(pid)
+        self.good_until = time.monotonic() + _MAP_SECONDS
 
 
 class _Sampler:
@@ -67,31 +83,45 @@ class _Sampler:
         self._family = Family(pid)
         self._seen = seen
         self._owners: dict[int, str] = {}
-        self._mapped: dict[int, float] = {}  # when each process's libraries are next looked at
+        self._libraries: dict[int, _Libraries] = {}
         self.peak_pages: dict[int, int] = {}
 
-    def _libraries(self, pid: int) -> list[tuple[int, int, str]]:
-        ranges = procfs.code_ranges(pid)
-        self._seen.pools |= dict.fromkeys(filter(None, (pool_in(path) for *_, path in ranges)))
-        self._mapped[pid] = time.monotonic() + 2
-        return [each for each in ranges if pool_in(each[2])]
+    def _states(self, pid: int) -> dict[int, str]:
+        states = {}
+        for thread in procfs.threads(pid):
+            if fields := procfs.status(pid, thread):
+                states[thread] = fields[0]
+                pages = int(fields[_RESIDENT_FIELD])
+                self.peak_pages[pid] = max(pages, self.peak_pages.get(pid, 0))
+        return states
+
+    def _identify(self, pid: int, running: list[int]) -> None:
+        """OpenMP's threads may turn to another library, so they are named anew with the rest."""
+        is_due = pid not in self._libraries or time.monotonic() > self._libraries[pid].good_until
+        if is_due or any(thread not in self._owners for thread in running):
+            self._libraries[pid] = _Libraries(pid)
+            code = self._libraries[pid].code
+            self._seen.pools |= dict.fromkeys(filter(None, (pool_in(r[2]) for r in code.ranges)))
+            self._owners |= {thread: owner(code, pid, thread) for thread in running}
+
+    def _locks_awaited(self, pid: int, states: dict[int, str]) -> set[str]:
+        """A thread waits for the lock only while another of the program's holds it."""
+        own = [thread for thread in states if self._owners.get(thread) == OWN]
+        if len(own) < 2 or not any(states[thread] == "R" for thread in own):
+            return set()
+        asleep = (thread for thread in own if states[thread] == "S")
+        return set(filter(None, map(self._libraries[pid].locks.awaited_by, asleep)))
 
     def sample(self) -> None:
         members = self._family.members()
         processes = []
         cpus = set()
+        awaited = set()
         for pid in members:
-            running: list[int] = []
-            for thread in procfs.threads(pid):
-                if fields := procfs.status(pid, thread):
-                    if fields[0] == "R":
-                        running.append(thread)
-                    pages = int(fields[_RESIDENT_FIELD])
-                    self.peak_pages[pid] = max(pages, self.peak_pages.get(pid, 0))
-            strangers = [thread for thread in running if thread not in self._owners]
-            if strangers or time.monotonic() > self._mapped.get(pid, 0):
-                ranges = self._libraries(pid)
-                self._owners |= {each: owner(pid, each, ranges) or UNKNOWN for each in strangers}
+            states = self._states(pid)
+            running = [thread for thread, state in states.items() if state == "R"]
+            self._identify(pid, running)
+            awaited |= self._locks_awaited(pid, states)
             for thread in running:
                 with contextlib.suppress(OSError):
                     cpus |= os.sched_getaffinity(thread)
@@ -99,8 +129,10 @@ class _Sampler:
                 processes.append(
                     tuple(sorted(Counter(map(self._owners.__getitem__, running)).items()))
                 )
+        self._libraries = {pid: self._libraries[pid] for pid in members}
         self._seen.most_processes = max(self._seen.most_processes, len(members))
         self._seen.moments[Moment(tuple(sorted(processes)), len(cpus))] += 1
+        self._seen.locked_out.update(awaited)
 
 
 def _seconds_a_fault(pages: int = 1024) -> float:

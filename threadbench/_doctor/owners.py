@@ -1,22 +1,17 @@
-"""A program's processes, and the pool that started each of their threads."""
+"""A program's processes, and the library that each of their threads works for."""
 
 from __future__ import annotations
 
-import ctypes
 import os
-import platform
-import struct
 
 from threadbench._machine import procfs
-from threadbench._runtimes.catalogue import pool_in
-
-_GET_ROBUST_LIST = {"x86_64": 274, "aarch64": 100, "riscv64": 100, "ppc64le": 299, "s390x": 305}
-
-_THREAD_RECORD_BYTES = 1024
-
-_syscall = ctypes.CDLL(None).syscall
+from threadbench._machine.thread_starts import CodeMap
+from threadbench._runtimes.catalogue import pool_in, runtime_of
+from threadbench._runtimes.census import owner_in
+from threadbench._runtimes.openmp import OPENMP
 
 OWN = "the program"  # the owner of a thread that no pool started
+UNKNOWN = "unknown"  # that of a thread at which the system does not let a parent look
 
 
 class Family:
@@ -43,31 +38,22 @@ class Family:
         return sorted(self._members)
 
 
-def owner(pid: int, thread: int, ranges: list[tuple[int, int, str]]) -> str | None:
-    """The pool that started a thread, or None where the system does not let a parent look.
+def _borrower(code: CodeMap, thread: int, path: str) -> str | None:
+    """The library that an OpenMP thread was last seen to run, if that has no threads of its own."""
+    files = code.stack_files(thread)
+    called = files[files.index(path) :] if path in files else []
+    names = filter(None, map(pool_in, called))
+    return next((name for name in names if runtime_of(name).borrows_openmp), None)
 
-    Pools do not name their threads. But glibc's record of a thread holds the address of the
-    function that it started in, and the kernel knows where that record is: it also holds the
-    thread's list of robust mutexes. Reading it neither stops nor changes the program.
-    """
+
+def owner(code: CodeMap, pid: int, thread: int) -> str:
+    """Such as ``opencv``, or ``libgomp (lightgbm)``."""
     if thread == pid:
         return OWN
-    head = ctypes.c_size_t()
-    length = ctypes.c_size_t()
-    number = _GET_ROBUST_LIST.get(platform.machine())
-    if (
-        number is None
-        or _syscall(number, thread, ctypes.byref(head), ctypes.byref(length))
-        or not head.value
-    ):
-        return None
-    try:
-        with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
-            record = os.pread(memory.fileno(), _THREAD_RECORD_BYTES, head.value)
-    except (OSError, OverflowError):
-        return None
-    for (word,) in struct.iter_unpack("Q", record[: len(record) // 8 * 8]):
-        for start, end, path in ranges if word > 0xFFFF else ():
-            if start <= word < end and (name := pool_in(path)):
-                return name
-    return OWN
+    found = owner_in(code, thread)
+    if found is None:
+        return UNKNOWN
+    if found.pool and found.file and OPENMP.has(found.pool):
+        borrower = _borrower(code, thread, found.file)
+        return f"{found.pool.split()[0]} ({borrower})" if borrower else found.pool
+    return found.pool or OWN

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import marshal
 import os
 import sys
@@ -12,10 +13,13 @@ from typing import Any, NamedTuple
 
 from .._machine import memory
 from .._runtimes import registry
+from .._runtimes.dataloader import NAME as DATALOADER
+from .._runtimes.dataloader import loaders
+from .._runtimes.injection import KNOBS_VARIABLE, SURVEY_VARIABLE, THREADS_VARIABLE
+from .._runtimes.pool import AtMost
 from .._runtimes.torch import inter_op_threads, uses_inter_op
-from .._settings.catalogue import KNOBS, read_back, read_back_also
+from .._settings.catalogue import KNOBS, POOL_KNOBS, read_back, read_back_also
 
-KNOBS_VARIABLE = "THREADBENCH_APPLY"  # such as "inter_op=1"
 REPORTS_VARIABLE = "THREADBENCH_REPORTS"  # the folder to report into
 ASKED_VARIABLE = "THREADBENCH_READ"  # the knobs to read back
 ORIGINS = "origins"  # among those, asks for the loaded modules' files
@@ -23,13 +27,50 @@ ORIGINS = "origins"  # among those, asks for the loaded modules' files
 
 def start(knobs: Mapping[str, Any]) -> None:
     """Apply knobs for the rest of this process's life."""
-    live = {name: value for name, value in knobs.items() if KNOBS[name].kind == "live"}
-    for name in knobs.keys() - live.keys():
+    scoped = {
+        name: v for name, v in knobs.items() if name in POOL_KNOBS or KNOBS[name].kind == "live"
+    }
+    for name in knobs.keys() - scoped.keys():
         KNOBS[name].start(knobs[name])
-    if live:
-        from .._scopes.scope import limit
+    if scoped:
+        from .._scopes.live import live
+        from .._settings.settings import Settings
 
-        limit(**live).__enter__()
+        live(Settings(**scoped)).__enter__()
+
+
+def hold_threads() -> None:
+    """Lower every pool, for good, to the count that this process was started with."""
+    from .._scopes import stack
+    from .._scopes.scope import Limit, for_every_pool
+
+    threads = int(os.environ[THREADS_VARIABLE])
+    Limit(for_every_pool(AtMost(threads)), threads).__enter__()
+    atexit.register(stack.check, stack.own_stack().entries[-1])
+
+
+def find_pools() -> None:
+    registry.refresh(even_if_unchanged=True)
+
+
+def _pools() -> list[tuple[str, str, int]]:
+    of_loaders = [(DATALOADER, DATALOADER, loaders.workers)] if loaders.workers else []
+    return [(pool.library, pool.knob, pool.get()) for pool in registry.pools()] + of_loaders
+
+
+def unused_pools() -> list[str]:
+    """Those whose knobs a search should leave alone, by their own account."""
+    unused = [pool.library for pool in registry.pools() if pool.is_unused()]
+    return unused + [DATALOADER] * loaders.are_random()
+
+
+def working_pools() -> list[str] | None:
+    """Those whose threads have had a share of this process's time, if that can be known."""
+    from .._runtimes.census import this_process
+
+    this_process.count_work(os.getpid())
+    working = this_process.working()
+    return None if working is None else sorted(working)
 
 
 def injected_knobs(variable: str = KNOBS_VARIABLE) -> dict[str, Any]:
@@ -67,6 +108,8 @@ class Report(NamedTuple):
     inter_op: int | None
     origins: list[tuple[str, str]]
     pools: list[tuple[str, str, int]]  # each a library, its knob and its count
+    unused: list[str]
+    working: list[str] | None
     readings: list[tuple[str | None, str, Any]]
     seconds: float  # that making this report took
 
@@ -85,7 +128,9 @@ def write_report(started: float, ended: float) -> None:
         memory.kilobytes(Path("/proc/self/status"), "VmHWM") or 0,
         stock_inter_op(),
         origins() if ORIGINS in asked else [],
-        [(pool.library, pool.knob, pool.get()) for pool in registry.pools()],
+        _pools(),
+        unused_pools(),
+        working_pools() if SURVEY_VARIABLE in os.environ else None,
         [(each.library, each.knob, each.value) for each in readings],
         time.time() - ended,
     )

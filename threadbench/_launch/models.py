@@ -52,8 +52,8 @@ _control = _Models()
 class WithModels(Limit):
     """A scope for the live knobs and the model knobs of some settings."""
 
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(*live_knobs(settings))
+    def __init__(self, settings: Settings, is_watched: bool = False) -> None:
+        super().__init__(*live_knobs(settings), is_watched=is_watched)
         self._models = {name: v for name, v in values(settings).items() if name in MODEL_KNOBS}
 
     def _entry(self, stack: Stack) -> OpenScope:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import signal
 from collections.abc import Mapping, Sequence
@@ -12,13 +11,6 @@ from .._errors import InputError, shown
 
 IGNORED_BY_PYTHON = (signal.SIGPIPE, signal.SIGXFSZ)
 SAMPLES_VARIABLE = "THREADBENCH_SAMPLES"  # the folder into which a torch program is sampled
-_SITE = os.path.join(os.path.dirname(__file__), "site")
-
-
-def with_injection(environ: Mapping[str, str]) -> dict[str, str]:
-    """``environ``, with the folder whose sitecustomize every Python will run."""
-    rest = [each for each in environ.get("PYTHONPATH", "").split(os.pathsep) if each]
-    return {**environ, "PYTHONPATH": os.pathsep.join(dict.fromkeys([_SITE, *rest]))}
 
 
 def cannot_run(program: str, error: OSError) -> InputError:

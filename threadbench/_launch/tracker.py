@@ -22,8 +22,10 @@ from .._model_knobs import replay
 from .._model_knobs.program import hook
 from .._model_knobs.program.knobs import ProgramKnobs
 from .._model_knobs.program.survey import Survey
-from .._scopes.scope import Scope, limit
+from .._scopes.live import live
+from .._scopes.scope import Scope
 from .._settings.catalogue import MODEL_KNOBS
+from .._settings.settings import Settings
 from ..kernels import _kept
 from . import inside
 from .orders import BELL, LEADER, LOG, ORDERS, Order, StepKind
@@ -123,9 +125,8 @@ class Tracker:
     def _switch(self, knobs: dict[str, Any]) -> None:
         if self._scope:
             self._scope.__exit__()
-        live = {name: value for name, value in knobs.items() if name not in MODEL_KNOBS}
-        self._scope = limit(**live).__enter__()
-        hook.treat(ProgramKnobs(knobs) if len(live) < len(knobs) else None)
+        self._scope = live(Settings(**knobs)).__enter__()
+        hook.treat(ProgramKnobs(knobs) if knobs.keys() & MODEL_KNOBS else None)
         if any(knobs.get(name) != self._knobs.get(name) for name in ("intra_op", "precision")):
             _kept.forget()  # the weights are packed in another way now
         self._knobs = knobs

@@ -7,6 +7,7 @@ import re
 import sys
 from typing import Any
 
+from .._runtimes.injection import SURVEY_VARIABLE
 from .program import SAMPLES_VARIABLE
 
 _OLDEST_PYTHON = (3, 10)
@@ -27,6 +28,11 @@ def start(torch: Any) -> None:
         from . import sampler
 
         sampler.start(folder)
+    if SURVEY_VARIABLE in os.environ:
+        from .._runtimes.dataloader import loaders
+
+        loaders.folder = os.path.dirname(os.environ["THREADBENCH_REPORTS"])
+        loaders.install(torch)
     if "THREADBENCH_MODELS" in os.environ or "THREADBENCH_STEPS" in os.environ:
         _check_versions(torch)
         _reach_models()

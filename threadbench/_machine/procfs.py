@@ -5,6 +5,10 @@ from __future__ import annotations
 import os
 import re
 
+_FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC
+_FLAGS_FIELD = 6
+_TIME_FIELDS = slice(11, 13)
+
 
 def read(path: str) -> str:
     """A file of a process that may be gone by now."""
@@ -25,6 +29,19 @@ def threads(pid: int | str) -> list[int]:
 def status(pid: int, thread: int) -> list[str]:
     """The fields after the name: state, parent and so on. Empty if the thread is gone."""
     return read(f"/proc/{pid}/task/{thread}/stat").rpartition(")")[2].split()
+
+
+def is_fork() -> bool:
+    """Whether this process was forked, and has run no other program since."""
+    fields = status(os.getpid(), os.getpid())
+    return bool(fields and int(fields[_FLAGS_FIELD]) & _FORKED_WITHOUT_EXEC)
+
+
+def cpu_seconds(pid: int, thread: int) -> float:
+    """What a thread has used. A kernel without scheduler statistics counts in ticks."""
+    if exact := read(f"/proc/{pid}/task/{thread}/schedstat"):
+        return int(exact.split()[0]) / 1e9
+    return sum(map(int, status(pid, thread)[_TIME_FIELDS])) / os.sysconf("SC_CLK_TCK")
 
 
 def code_ranges(pid: int) -> list[tuple[int, int, str]]:

@@ -41,6 +41,9 @@ class Runner(Protocol):
     def pools(self) -> list[PoolInfo]:
         """Those that the target has loaded so far."""
 
+    def idle_pools(self) -> set[str]:
+        """The names of those among them that the calls so far have not used."""
+
     def inter_op(self) -> int | None:
         """The stock count of inter-op threads, if the calls so far show that it can matter."""
 

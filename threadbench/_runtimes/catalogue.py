@@ -20,12 +20,21 @@ _LISTED = (
     "flexiblas.FlexiBlas",
     "openmp.OpenMp",
     "numba.Numba",
-    "numba.Tbb",
     "onnxruntime.OnnxRuntime",
+    "openvino.OpenVino",
+    "opencv.OpenCv",
+    "numexpr.NumExpr",
+    "arrow.Arrow",
+    "polars.Polars",
+    "duckdb.DuckDb",
+    "rayon.Rayon",
+    "joblib.Joblib",
+    "lightgbm.LightGbm",
+    "xgboost.XgBoost",
+    "numba.Tbb",
     "jax.Jax",
     "tensorflow.TensorFlow",
     "others.Accelerate",
-    "others.NumExpr",
 )
 
 
@@ -60,7 +69,7 @@ def count_variables(
     for runtime in RUNTIMES:
         for name, knob in runtime.count_variables.items():
             if knob in counts and runtime.takes_variables(libraries):
-                variables.setdefault(name, counts[knob])
+                variables.setdefault(name, min(counts[knob], runtime.most_threads))
     for runtime in RUNTIMES:
         if runtime.follows in variables and runtime.is_among(libraries):
             inherited = environ.get(runtime.follows, "")

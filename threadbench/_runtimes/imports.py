@@ -24,27 +24,33 @@ class ImportWatcher:
         self._thread = _thread._local()
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if not self._wanted(name, True) or getattr(self._thread, "importing", False):
+        if not self._wanted(name, True):
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
             if spec is not None:
                 if spec.loader and self._wanted(name, type(spec.loader) is ExtensionFileLoader):
-                    self._follow(spec.loader)
+                    self._follow(name, spec.loader)
                 return spec
         return None
 
-    def _follow(self, loader: Any) -> None:
+    def execute(self, name: str, load: Callable[[], None]) -> None:
+        """Run a module's code."""
+        load()
+
+    def _follow(self, name: str, loader: Any) -> None:
         execute = loader.exec_module
 
         def exec_module(module: Any) -> None:
             vars(loader).pop("exec_module", None)
+            is_nested = getattr(self._thread, "importing", False)
             self._thread.importing = True
             try:
-                execute(module)
+                self.execute(name, lambda: execute(module))
             finally:
-                self._thread.importing = False
-            self._loaded()
+                self._thread.importing = is_nested
+            if not is_nested:
+                self._loaded()
 
         if not isinstance(loader, type):
             loader.exec_module = exec_module

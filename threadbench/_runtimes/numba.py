@@ -14,6 +14,7 @@ class NumbaPool(Pool):
     """Each calling thread has its own count, up to a maximum that is fixed at start-up."""
 
     library = knob = "numba"
+    own_call = "`numba.set_num_threads`"
 
     def __init__(self, numba: Any) -> None:
         self.numba = numba
@@ -29,7 +30,11 @@ class NumbaPool(Pool):
         # Asking numba would start its threads, which a program that forks later may not survive.
         return int(self.numba.get_num_threads()) if self._started() else self.maximum
 
+    def is_unused(self) -> bool:
+        return not self._started()
+
     def allowed(self, count: int) -> int:
+        count = super().allowed(count)
         if count > self.maximum:
             warn_once(
                 f"numba cannot run {count} threads: its maximum is {self.maximum};"

@@ -1,84 +1,96 @@
-"""ONNX Runtime, which reads no variable: each session has pools of its own."""
+"""ONNX Runtime, in which each session has a pool that is sized as the session is made."""
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from .._machine import procfs
-from .reading import PoolInfo, Reading
-from .runtime import Runtime, Sizing
+from .._machine import topology
+from .object_pools import ObjectPools
+from .patching import instances, intercept
+from .pool import Pool
+from .reading import Reading
+from .runtime import COUNT, Runtime, Sizing, number_in
 
-_POOLS = ("intra_op", "inter_op")
-_SPINNING = tuple(f"session.{pool}.allow_spinning" for pool in _POOLS)
+SPINNING = ("session.intra_op.allow_spinning", "session.inter_op.allow_spinning")
+_VARIABLE = "ORT_INTRA_OP_NUM_THREADS"
+
+
+def _wait_in(options: Any) -> str | None:
+    try:
+        return "spin" if options.get_session_config_entry(SPINNING[0]) == "1" else "sleep"
+    except RuntimeError:  # it is not set
+        return None
+
+
+class _Sessions(ObjectPools):
+    """A limit and the knob ``wait`` go into the options of each new one."""
+
+    library = knob = "onnxruntime"
+    kind_of_object = "session"
+    own_option = "options.intra_op_num_threads = {}"
+
+    def __init__(self, onnxruntime: Any, runtime: OnnxRuntime) -> None:
+        super().__init__()
+        self._onnxruntime = onnxruntime
+        self._runtime = runtime
+        self.version = getattr(onnxruntime, "__version__", None)
+        self._waits: set[str] = set()
+        for session in instances(onnxruntime.InferenceSession):
+            if options := getattr(session, "_sess_options", None):
+                self._note(session, options, options.intra_op_num_threads)
+        intercept(onnxruntime.InferenceSession, "_create_inference_session", self._create)
+
+    def _note(self, session: Any, options: Any, own_count: int) -> None:
+        self._waits.add(_wait_in(options) or "default")
+        self.note(session, options.intra_op_num_threads or self.size_by_default(), bool(own_count))
+
+    def _create(self, create: Callable[..., None], session: Any, *args: Any, **kwargs: Any) -> None:
+        options = session._sess_options or self._onnxruntime.SessionOptions()
+        intra = options.intra_op_num_threads
+        inter = options.inter_op_num_threads
+        if self._runtime.wait and _wait_in(options) is None:
+            for key in SPINNING:
+                options.add_session_config_entry(key, str(int(self._runtime.wait == "spin")))
+        # With a count it also stops pinning its threads to the host's cores.
+        options.intra_op_num_threads = intra or self.limit or 0
+        options.inter_op_num_threads = inter or self.limit or 0
+        session._sess_options = options
+        try:
+            create(session, *args, **kwargs)
+            self._note(session, options, intra)
+        finally:  # the session has a copy, and the program may use its own again
+            options.intra_op_num_threads = intra
+            options.inter_op_num_threads = inter
+
+    def size_by_default(self) -> int:
+        return number_in(os.environ, _VARIABLE) or len(topology.local_cores())
+
+    def idle(self) -> list[Reading]:
+        return [Reading(self.library, "wait", each) for each in sorted(self._waits)]
 
 
 class OnnxRuntime(Runtime):
-    """Measured as a backend."""
+    """Only its later releases read the variable."""
 
-    name = distribution = "onnxruntime"
+    name = knob = package = distribution = "onnxruntime"
+    knob_help = "Threads of each ONNX Runtime session"
     sizing = Sizing.PER_OBJECT
+    threads_file = r"/(onnxruntime_pybind11_state|libonnxruntime\.so)[^/]*$"
+    needs_code = needs_code_to_wait = True
+
+    count_variables = {_VARIABLE: knob}
+    syntax = {_VARIABLE: COUNT}
+
+    wait: str | None = None
+
+    def in_package(self, module: Any) -> Pool | None:
+        is_loaded = hasattr(module, "InferenceSession") and hasattr(module, "SessionOptions")
+        return _Sessions(module, self) if is_loaded else None
+
+    def set_wait(self, policy: str) -> None:
+        self.wait = policy
 
     def spins(self, environ: Mapping[str, str]) -> bool:
         return True
-
-
-def session_line(knobs: Mapping[str, Any]) -> str | None:
-    """The Python that makes a session's options, if any of these knobs is one."""
-    parts = [f"options.{pool}_num_threads = {knobs[pool]}" for pool in _POOLS if pool in knobs]
-    if "execution" in knobs:
-        mode = f"onnxruntime.ExecutionMode.ORT_{knobs['execution'].upper()}"
-        parts.append(f"options.execution_mode = {mode}")
-    for key in _SPINNING if "wait" in knobs else ():
-        parts.append(f"options.add_session_config_entry('{key}', '{int(knobs['wait'] == 'spin')}')")
-    return "; ".join(["options = onnxruntime.SessionOptions()", *parts]) if parts else None
-
-
-class SizedSession:
-    """A session made under some knobs, which it reads back from the threads that it started."""
-
-    def __init__(self, path: str, knobs: Mapping[str, Any], providers: Sequence[Any]) -> None:
-        onnxruntime = sys.modules["onnxruntime"]
-        self._version = onnxruntime.__version__
-        self._knobs = knobs
-        self._is_parallel = knobs.get("execution") == "parallel"
-        self._on_cpu = len(providers) == 1
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = knobs.get("intra_op", 0)
-        options.inter_op_num_threads = knobs.get("inter_op", 0)
-        if self._is_parallel:
-            options.execution_mode = onnxruntime.ExecutionMode.ORT_PARALLEL
-        for key in _SPINNING if "wait" in knobs else ():
-            options.add_session_config_entry(key, str(int(knobs["wait"] == "spin")))
-        before = procfs.thread_names()
-        self.session = onnxruntime.InferenceSession(path, options, providers)
-        self._started = len(procfs.thread_names().keys() - before.keys())
-
-    def _counts(self) -> tuple[int | None, int | None]:
-        """Intra-op and inter-op threads. Each pool counts the caller as one of its own."""
-        options = self.session.get_session_options()
-        intra = options.intra_op_num_threads
-        inter = options.inter_op_num_threads
-        if not self._on_cpu or not procfs.thread_names():
-            return intra or None, inter or None
-        if not self._is_parallel:
-            return self._started + 1, None
-        if not (intra or inter):
-            return (self._started // 2 + 1,) * 2
-        return (intra, self._started + 2 - intra) if intra else (self._started + 2 - inter, inter)
-
-    def observe(self) -> list[Reading]:
-        options = self.session.get_session_options()
-        values: dict[str, Any] = dict(zip(_POOLS, self._counts()))
-        values["execution"] = options.execution_mode.name.partition("_")[2].lower()
-        if "wait" in self._knobs:
-            spins = options.get_session_config_entry(_SPINNING[0]) == "1"
-            values["wait"] = "spin" if spins else "sleep"
-        if not (self._is_parallel or "inter_op" in self._knobs):
-            del values["inter_op"]
-        return [Reading(OnnxRuntime.name, knob, value) for knob, value in values.items()]
-
-    def pools(self) -> list[PoolInfo]:
-        count = self._counts()[0] or 1
-        return [PoolInfo(OnnxRuntime.name, knob, count, version=self._version) for knob in _POOLS]

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 
 from .native import NativePool, SharedLibrary
 from .openmp import OpenMpPool
-from .pool import Pool, ProcessWide
+from .pool import Pool, SharedPool
 from .reading import Reading
 from .runtime import COUNT, Conflict, Runtime, Syntax, counts_differ, number_in
 
@@ -15,28 +15,19 @@ _ON_OPENMP = 2  # as openblas_get_parallel says it
 _TIMEOUT = "OPENBLAS_THREAD_TIMEOUT"  # idle threads spin for 2 to this power of cycles
 
 
-class _OwnThreads(ProcessWide, NativePool):
+class _OwnThreads(SharedPool, NativePool):
     """OpenBLAS on its own threads, as in the wheels: one count for the process."""
 
     getter = "openblas_get_num_threads"
     setter = "openblas_set_num_threads"
 
     def __init__(self, name: str, knob: str, file: SharedLibrary) -> None:
-        ProcessWide.__init__(self)
+        SharedPool.__init__(self)
         NativePool.__init__(self, name, knob, file)
-        self._original = 0
         built_for = re.search("MAX_THREADS=([0-9]+)", file.text("openblas_get_config") or "")
+        self.get = self._get  # type: ignore[method-assign]  # every scope calls these
+        self.set = self._set  # type: ignore[method-assign]
         self.maximum = int(built_for[1]) if built_for else None
-
-    def remember(self) -> None:
-        self._original = self._get()
-
-    def settle(self) -> None:
-        if not self.claims:
-            if self._get() != self._original:
-                self._set(self._original)
-        elif (count := min(self.claims.values())) != self._get():
-            self.change(count)
 
     def idle(self) -> list[Reading]:
         timeout = self.file.function("openblas_thread_timeout")
@@ -53,6 +44,7 @@ class OpenBlas(Runtime):
     knob_help = "Threads of each BLAS that torch does not use"
     files = ("libopenblas", "libscipy_openblas")
     threads_file = r"/lib(scipy_)?openblas[^/]*$"
+    has_own_threads = True
 
     variables = r"(OPENBLAS|GOTO)_\w+"
     count_variables = {"OPENBLAS_NUM_THREADS": knob}

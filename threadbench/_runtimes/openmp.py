@@ -55,6 +55,7 @@ class OpenMp(Runtime):
     knob_help = "Threads of each OpenMP runtime that torch does not use"
     files = ("libgomp", "libiomp", "libomp")
     threads_file = r"/lib[gi]?omp5?[-.][^/]*$"
+    has_own_threads = True
 
     variables = r"(?!KMP_DUPLICATE_LIB_OK)(G?OMP|KMP)_\w+"  # libraries set that one as they load
     count_variables = {"OMP_NUM_THREADS": knob}

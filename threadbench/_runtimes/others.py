@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from .runtime import COUNT, Runtime, Sizing
+from .runtime import Runtime, Sizing
 
 
 class Accelerate(Runtime):
@@ -14,11 +14,3 @@ class Accelerate(Runtime):
     sizing = Sizing.START_UP
     variables = r"VECLIB_\w+"
     count_variables = {"VECLIB_MAXIMUM_THREADS": "blas"} if sys.platform == "darwin" else {}
-
-
-class NumExpr(Runtime):
-    """Its variables are recorded and checked."""
-
-    name = "numexpr"
-    variables = r"NUMEXPR_\w*THREAD\w*"
-    syntax = {"NUMEXPR_NUM_THREADS": COUNT, "NUMEXPR_MAX_THREADS": None}

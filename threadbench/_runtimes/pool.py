@@ -24,10 +24,15 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def warn_once(message: str) -> None:
-    if message not in _warned:
-        _warned.add(message)
+def warn_once(message: str, topic: str | None = None) -> None:
+    """Of the messages on one topic, only the first is given."""
+    if (topic or message) not in _warned:
+        _warned.add(topic or message)
         warnings.warn(f"threadbench: {message}", RuntimeWarning, stacklevel=2)
+
+
+class AtMost(int):
+    """A count that a pool is lowered to, and never raised to."""
 
 
 class Control(ABC):
@@ -44,6 +49,10 @@ class Control(ABC):
     @abstractmethod
     def restore(self, saved: Any, owner: int) -> None: ...
 
+    def complaint(self, wanted: Any) -> str | None:
+        """What the user must be told as a scope that wanted this value ends."""
+        return None
+
 
 class Pool(Control):
     """A thread pool whose size each calling thread has for itself."""
@@ -54,6 +63,7 @@ class Pool(Control):
     maximum: int | None = None
     hangs_after_fork = False  # GNU OpenMP waits for threads that the child does not have
     forked = False
+    own_call = "the call that sets it"  # with which a program overrules a limit
 
     @abstractmethod
     def get(self) -> int: ...
@@ -72,6 +82,20 @@ class Pool(Control):
         """Whether limiting ``other`` would write to one of this pool's own counts."""
         return False
 
+    def is_unused(self) -> bool:
+        """Whether it is known that its knob would have changed nothing so far."""
+        return False
+
+    def overruled(self, count: int, wanted: int, call: str) -> str:
+        return (
+            f"the program gave {self.library} {count} threads itself, over the limit of {wanted}:"
+            f" remove {call}, or make its count {wanted}"
+        )
+
+    def complaint(self, wanted: int) -> str | None:
+        count = self.get()
+        return self.overruled(count, wanted, self.own_call) if count > wanted else None
+
     def info(self) -> PoolInfo:
         about = self.maximum, self.process_wide, self.version, self.kernel, self.path
         return PoolInfo(self.library, self.knob, self.get(), *about)
@@ -83,7 +107,7 @@ class Pool(Control):
                 " start workers with the spawn method to use more"
             )
             return 1
-        return count
+        return min(int(count), self.get()) if type(count) is AtMost else count
 
     def change(self, count: int) -> None:
         self.set(count)
@@ -138,3 +162,32 @@ class ProcessWide(Control):
             elif self.claims.pop(owner, None) is None:
                 return
             self.settle()
+
+
+class SharedPool(ProcessWide, Pool):
+    """A pool with one size for the whole process. The smallest claim holds."""
+
+    stock = 0  # its size before the first claim
+
+    @property
+    def limit(self) -> int | None:
+        return min(self.claims.values(), default=None)
+
+    def swap(self, value: int, owner: int) -> Any:
+        is_plain = type(value) is int and not self.forked and value <= (self.maximum or value)
+        return ProcessWide.swap(self, value if is_plain else self.allowed(value), owner)
+
+    def remember(self) -> None:
+        self.stock = self.get()
+
+    def settle(self) -> None:
+        if not self.claims:
+            if self.get() != self.stock:
+                self.set(self.stock)
+        elif (count := min(self.claims.values())) != self.get():
+            self.change(count)
+
+    def note_own_count(self, count: int, call: str) -> None:
+        """The program has asked for this count itself, and gets it."""
+        if (limit := self.limit) and count > limit:
+            warn_once(self.overruled(count, limit, call), self.library)

@@ -13,9 +13,6 @@ from .loaded import Libraries
 from .native import SharedLibrary
 from .pool import Control, Pool, in_process, lock
 
-_FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC
-
-
 controls: list[Control] = []  # all that a scope sets: these pools, and the other live knobs
 every_pool: list[Pool] = []  # those that another one owns included
 _libraries = Libraries()
@@ -33,13 +30,17 @@ def _in_libraries() -> Iterator[Pool | None]:
 def _in_packages() -> Iterator[Pool]:
     for runtime in list(_awaited):
         module = sys.modules.get(runtime.package)
-        if module and (pool := runtime.in_package(module)):
-            _awaited.remove(runtime)
+        if module is None or runtime not in _awaited:
+            continue
+        _awaited.remove(runtime)  # making a pool may import something, and so come back here
+        if pool := runtime.in_package(module):
             yield pool
+        else:
+            _awaited.append(runtime)
 
 
-def refresh() -> None:
-    if not _libraries.grown():
+def refresh(even_if_unchanged: bool = False) -> None:
+    if not (_libraries.grown() or even_if_unchanged):
         return
     with lock:
         new = sorted(filter(None, _in_libraries()), key=lambda pool: pool.library)
@@ -57,8 +58,7 @@ def pools() -> list[Pool]:
 
 def was_forked() -> bool:
     """Whether this process is a fork, even one made before threadbench was imported."""
-    status = procfs.status(os.getpid(), os.getpid())
-    return _forked or (len(status) > 6 and bool(int(status[6]) & _FORKED_WITHOUT_EXEC))
+    return _forked or procfs.is_fork()
 
 
 def mark_forked() -> None:

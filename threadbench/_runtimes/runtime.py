@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from enum import Enum
 from typing import Any, NamedTuple
 
@@ -34,6 +35,7 @@ class Conflict(NamedTuple):
     follower: str
 
 
+MAX_COUNT = 10**9
 COUNT = Syntax(r"0*[1-9][0-9]{0,8}", "a whole number from 1")
 
 
@@ -57,12 +59,19 @@ class Runtime:
     knob = ""  # the knob that counts its threads
     knob_help = ""  # given by the one runtime that declares that knob
     sizing = Sizing.LIVE
+    is_outer = False  # its knob counts workers, each of which has the other pools
+    needs_code = False  # variables alone do not hold it to a count
+    needs_code_to_wait = False  # nor do they apply the knob ``wait``
+    most_threads = MAX_COUNT  # that its variables may ask for
     distribution = ""  # the installed package whose version results record
 
     package = ""  # the module that ``in_package`` is given, once the program has imported it
     files: tuple[str, ...] = ()  # how the files that ``in_library`` is given are named
     threads_file = ""  # a pattern for the path of the file whose code its threads start in
     has_pool = True  # False if its threads can be recognised, and no more
+    has_own_threads = False  # whenever it works in parallel, those threads do
+    borrows_openmp = False  # it has none, and runs on OpenMP's
+    caller_waits = False  # its threads take all callers' work from one queue
 
     variables = ""  # a pattern for the others that it obeys, which results record too
     count_variables: Mapping[str, str] = {}  # each with the knob whose count it carries
@@ -70,6 +79,10 @@ class Runtime:
     idle_variables: Mapping[str, Mapping[str, str]] = {}  # for each value of the knob ``wait``
     kernel_variables: tuple[str, ...] = ()  # those that force an instruction set
     syntax: Mapping[str, Syntax | None] = {}  # None: a real variable, though it looks misspelled
+
+    def importing(self, count: int) -> AbstractContextManager[Any]:
+        """What is in force while its package is imported inside a scope with this count."""
+        return nullcontext()
 
     def in_package(self, module: Any) -> Pool | None:
         """Its pool. None while the package is still loading: it is then asked again."""
@@ -96,6 +109,9 @@ class Runtime:
     def is_apart_from(self, libraries: Collection[str]) -> bool:
         """Whether variables can size it without sizing one of these libraries."""
         return True
+
+    def set_wait(self, policy: str) -> None:
+        """Apply the knob ``wait`` as a process starts, if it needs code for that."""
 
     def spins(self, environ: Mapping[str, str]) -> bool:
         """Whether its idle threads stay on the CPU."""

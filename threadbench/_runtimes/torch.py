@@ -27,6 +27,7 @@ class TorchPool(Pool):
     library = "torch"
     knob = "intra_op"
     hangs_after_fork = True
+    own_call = "`torch.set_num_threads`"
 
     def __init__(self, torch: Any) -> None:
         self.torch = torch
@@ -34,6 +35,8 @@ class TorchPool(Pool):
         self.path = str(Path(torch.__file__).parent)
         capability = getattr(getattr(torch.backends, "cpu", None), "get_cpu_capability", None)
         self.kernel = capability and capability()  # a user's torch may be too old to say
+        # This also runs torch's lazy set-up of a new thread, which would overwrite a limit later.
+        self._get: Callable[[], int] = torch.get_num_threads
         self._file: SharedLibrary | None = None
         for path in Path(self.path, "lib").glob("libtorch_cpu.*"):
             with contextlib.suppress(OSError):
@@ -52,8 +55,7 @@ class TorchPool(Pool):
         return self._file.address(other.setter) == other.file.address(other.setter)
 
     def get(self) -> int:
-        # This also runs torch's lazy set-up of a new thread, which would overwrite a limit later.
-        return int(self.torch.get_num_threads())
+        return self._get()
 
     def set(self, count: int) -> None:
         if self._set_openmp:
@@ -62,7 +64,7 @@ class TorchPool(Pool):
             self.torch.set_num_threads(count)
 
     def swap(self, value: int, owner: int) -> Any:
-        previous = self.get()
+        previous = self._get()
         count = self.allowed(value)
         self.set(count)
         return previous, self._set_mkl(count) if self._set_mkl else None
@@ -85,6 +87,7 @@ class Torch(Runtime):
     knob = "intra_op"
     knob_help = "Threads inside one torch operation, its MKL included"
     threads_file = r"/torch(/lib|\.libs)/lib([gi]?omp5?[-.]|openblas|mkl_)[^/]*$"
+    has_own_threads = True
 
     variables = r"(DNNL|ONEDNN)_\w+|ATEN_CPU_CAPABILITY"
     count_variables = {"OMP_NUM_THREADS": knob, "MKL_NUM_THREADS": knob}  # the second comes first

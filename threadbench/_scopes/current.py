@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import threading
 from typing import Any
 
+from .._runtimes.census import strays
 from .._runtimes.reading import Reading
 from .._settings.catalogue import read_back
 from . import stack
@@ -17,6 +19,9 @@ def readings() -> list[Reading]:
 def current() -> list[dict[str, Any]]:
     """The calling thread's settings as each loaded runtime reports them.
 
-    Each is a dict with ``library``, ``knob`` and ``value``.
+    Each is a dict with ``library``, ``knob`` and ``value``. Busy threads of no known pool come
+    last, under the file that started them.
     """
-    return [dict(vars(reading)) for reading in readings()]
+    scoped = {each.thread for each in stack.all_stacks()} | {threading.get_ident()}
+    excused = [each.native_id or 0 for each in threading.enumerate() if each.ident in scoped]
+    return [dict(vars(reading)) for reading in readings() + strays(excused)]

@@ -11,11 +11,11 @@ from .scope import Limit
 
 def live_knobs(settings: Settings) -> tuple[dict[str, int], None, dict[str, Any]]:
     """The arguments of a Limit for ``settings``."""
-    others = values(settings, "live")
-    counts = {knob: others.pop(knob) for knob in POOL_KNOBS if knob in others}
+    counts = {knob: value for knob, value in values(settings).items() if knob in POOL_KNOBS}
+    others = {knob: value for knob, value in values(settings, "live").items() if knob not in counts}
     return counts, None, others
 
 
 def live(settings: Settings) -> Limit:
-    """A scope for the live knobs of ``settings``."""
+    """A scope for the thread counts and the other live knobs of ``settings``."""
     return Limit(*live_knobs(settings))

@@ -15,7 +15,7 @@ from .._runtimes import registry
 from .._runtimes.torch import carry_modes
 from .._settings.catalogue import POOL_KNOBS
 from .._settings.values import count
-from .scope import Limit, Scope
+from .scope import Limit, Scope, for_every_pool
 from .share import whole
 from .stack import OpenScope, Stack, own_stack
 
@@ -123,4 +123,4 @@ def worker_init(worker_id: int | None = None, *, threads: int = 1) -> None:
     if registry.was_forked():
         registry.refresh()
         registry.mark_forked()
-    Limit(dict.fromkeys(POOL_KNOBS, threads), threads).__enter__()
+    Limit(for_every_pool(threads), threads).__enter__()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from .._errors import unknown
@@ -13,6 +14,7 @@ from .._runtimes.pool import lock, warn_once
 from .._settings.catalogue import KNOBS, POOL_KNOBS
 from .._settings.values import MAX_THREADS, count
 from . import decorate
+from .outsiders import watch
 from .stack import OpenScope, Stack, own_stack
 
 if TYPE_CHECKING:
@@ -38,15 +40,16 @@ class Scope(ABC):
         self._open.append(entry)
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def _take_own_opening(self) -> OpenScope:
+        """Or else the last: a generator that opened it in one thread is finished by another."""
         stack = own_stack()
+        entry = next((e for e in reversed(self._open) if e.stack is stack), self._open[-1])
+        self._open.remove(entry)
+        return entry
+
+    def __exit__(self, *exception: object) -> None:
         with lock:
-            for entry in reversed(self._open):
-                if entry.stack is stack:
-                    break
-            else:  # a generator that opened the scope in one thread is finished by another
-                entry = self._open[-1]
-            self._open.remove(entry)
+            entry = self._open.pop() if len(self._open) == 1 else self._take_own_opening()
         if entry.stack:
             entry.stack.pop(entry)
 
@@ -71,9 +74,14 @@ class Limit(Scope):
     """Values of live knobs. ``threads`` is how many parallel work inside may use in all."""
 
     def __init__(
-        self, counts: dict[str, int], threads: int | None, others: dict[str, Any] | None = None
+        self,
+        counts: dict[str, int],
+        threads: int | None,
+        others: dict[str, Any] | None = None,
+        is_watched: bool = False,
     ) -> None:
         self._open = []
+        self._is_watched = is_watched
         self._counts = counts
         self._threads = threads
         self._others = others
@@ -93,7 +101,15 @@ class Limit(Scope):
                     wanted["affinity"] = cpus
         if "openmp" in wanted and wanted["openmp"] != wanted.get("intra_op"):
             _warn_if_openmp_is_torchs()
-        return OpenScope(wanted, threads)
+        if self._is_watched:
+            watch()
+        return OpenScope(wanted, threads, None, None, self._is_watched)
+
+
+@lru_cache(maxsize=256, typed=True)
+def for_every_pool(threads: int) -> dict[str, int]:
+    """It is shared, so it must not be changed."""
+    return dict.fromkeys(POOL_KNOBS, threads)
 
 
 def _warn_if_openmp_is_torchs() -> None:
@@ -114,27 +130,31 @@ def limit(
 ) -> Scope:
     """Set thread counts inside a ``with`` block or a decorated function, and restore them after.
 
-    ``threads`` is the count for torch, every BLAS, OpenMP and numba; the keywords set them one by
-    one. ``affinity`` pins the process to CPU ids, or to one CPU a thread: ``"compact"`` fills a
-    NUMA node first, and ``"spread"`` takes from all nodes. A knob that cannot change in a running
-    process only warns, and says how it is set.
+    ``threads`` is the count for every pool: torch's, BLAS's, OpenCV's and so on. Keywords, named as
+    the knobs are, set them one by one. ``affinity`` pins the process to CPU ids, or to one CPU a
+    thread: ``"compact"`` fills a NUMA node first, and ``"spread"`` takes from all nodes. A knob
+    that cannot change in a running process only warns, and says how it is set.
     """
-    counts = {}
+    counts: dict[str, int] = {}
     if threads is not None:
         if type(threads) is not int or not 0 < threads <= MAX_THREADS:
             threads = count("threads", threads)
-        counts = dict.fromkeys(POOL_KNOBS, threads)
+        counts = for_every_pool(threads)
+        if intra_op is blas is openmp is numba is affinity is None and not too_late:
+            return Limit(counts, threads, None, True)
     for knob, value in ("intra_op", intra_op), ("blas", blas), ("openmp", openmp), ("numba", numba):
         if value is not None:
-            counts[knob] = count(knob, value)
+            counts = counts | {knob: count(knob, value)}
     others = {} if affinity is None else {"affinity": KNOBS["affinity"].parse(affinity)}
     for knob, value in too_late.items():
         if knob not in KNOBS:
             raise TypeError(str(unknown("knob", knob, KNOBS)))
         if value is None:
             continue
-        if KNOBS[knob].kind == "live":
-            (counts if knob in POOL_KNOBS else others)[knob] = KNOBS[knob].parse(value)
+        if knob in POOL_KNOBS:
+            counts = counts | {knob: KNOBS[knob].parse(value)}
+        elif KNOBS[knob].kind == "live":
+            others[knob] = KNOBS[knob].parse(value)
         else:
             warn_once(KNOBS[knob].not_applied(KNOBS[knob].parse(value)))
-    return Limit(counts, threads, others)
+    return Limit(counts, threads, others, True)

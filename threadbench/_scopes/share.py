@@ -7,16 +7,19 @@ from typing import Any
 
 from .._machine import topology
 from .._machine.budget import cpu_budget
+from .._runtimes.injection import THREADS_VARIABLE
 from .._runtimes.pinning import SUPPORTED, pinning
-from .._settings.catalogue import POOL_KNOBS
+from .._runtimes.runtime import number_in
 from .._settings.values import count
-from .scope import Scope
+from . import outsiders
+from .scope import Scope, for_every_pool
 from .stack import OpenScope, Stack
 
 
 def whole(stack: Stack) -> int:
-    """The CPUs that the calling thread has to share out: its own share, or the budget."""
-    return stack.innermost("ceiling") or cpu_budget(pinning.unpinned()).count
+    """The CPUs that the calling thread has to share out: its own share, or else the process's."""
+    own = stack.innermost("ceiling") or number_in(os.environ, THREADS_VARIABLE)
+    return own or cpu_budget(pinning.unpinned()).count
 
 
 class Share(Scope):
@@ -36,7 +39,8 @@ class Share(Scope):
             cores = topology.cores_within(topology.local_cores(), allowed)
             cpus = wanted["affinity"] = topology.portion(cores, self._workers, self._index)
             threads = min(threads, len(cpus))
-        return OpenScope(wanted | dict.fromkeys(POOL_KNOBS, threads), threads, threads, cpus)
+        outsiders.watch()
+        return OpenScope(wanted | for_every_pool(threads), threads, threads, cpus, is_watched=True)
 
 
 def share(workers: int, index: int | None = None) -> Scope:

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 import threading
+from collections.abc import Callable
 from itertools import count, product
 from typing import Any
 
 from .._runtimes import registry
 from .._runtimes.catalogue import RUNTIMES
 from .._runtimes.imports import ImportWatcher
-from .._runtimes.pool import Control, lock
+from .._runtimes.joblib import JoblibPool
+from .._runtimes.pool import Control, lock, warn_once
 from .._settings.catalogue import KNOBS
 
 
 class OpenScope:
     """One opening of a scope."""
 
-    __slots__ = ("ceiling", "saved", "stack", "threads", "wanted", "within")
+    __slots__ = ("ceiling", "is_watched", "saved", "stack", "threads", "wanted", "within")
 
     def __init__(
         self,
@@ -26,13 +29,22 @@ class OpenScope:
         threads: int | None = None,
         ceiling: int | None = None,
         within: tuple[int, ...] | None = None,
+        is_watched: bool = False,
     ) -> None:
         self.wanted = wanted  # knob -> value
         self.threads = threads  # how many threads parallel work inside may use in all
         self.ceiling = ceiling  # what no scope inside may go above
         self.within = within  # the CPUs that no scope inside may leave
+        self.is_watched = is_watched  # whether other threads that escape it get a warning
         self.saved: dict[Control, Any] = {}
         self.stack: Stack | None = None
+
+
+def check(entry: OpenScope) -> None:
+    """Warn of each pool that is not as an innermost scope of the calling thread wanted it."""
+    for control in tuple(entry.saved):
+        if complaint := control.complaint(entry.wanted[control.knob]):
+            warn_once(complaint, topic=control.library)
 
 
 class Stack:
@@ -40,6 +52,7 @@ class Stack:
 
     def __init__(self) -> None:
         self.owner = next(_owners)
+        self.thread = threading.get_ident()
         self.entries: list[OpenScope] = []
         self._applying = False  # applying a limit may itself load a library, as numba does
 
@@ -67,7 +80,7 @@ class Stack:
                 if control.knob in wanted:
                     saved[control] = control.swap(wanted[control.knob], owner)
         except BaseException:
-            self.pop(entry)
+            self._close(entry)
             raise
         finally:
             self._applying = False
@@ -75,7 +88,20 @@ class Stack:
             self.catch_up()
 
     def pop(self, entry: OpenScope) -> None:
-        """Close a scope. Another thread can give back only what is process-wide."""
+        """Close a scope. If it is the calling thread's innermost, say where it has not held."""
+        with lock:
+            if self.entries[-1] is not entry or self.thread != threading.get_ident():
+                return self._close(entry)
+            try:
+                check(entry)
+            finally:
+                self.entries.pop()
+                for control, saved in reversed(entry.saved.items()):
+                    control.restore(saved, self.owner)
+                entry.stack = None
+
+    def _close(self, entry: OpenScope) -> None:
+        """Close any scope. Another thread can give back only what is process-wide."""
         own = self is getattr(_local, "stack", None)
         with lock:
             position = self.entries.index(entry)
@@ -113,7 +139,7 @@ class Stack:
         with lock:
             _stacks.pop(self.owner, None)
             for entry in self.entries[::-1]:
-                self.pop(entry)
+                self._close(entry)
 
 
 class _Lifetime:
@@ -146,26 +172,50 @@ def own_stack() -> Stack:
     return stack
 
 
+def all_stacks() -> tuple[Stack, ...]:
+    return tuple(_stacks.values())
+
+
 def catch_up() -> None:
     """Bring libraries that have been loaded lately under every thread's open scopes."""
     registry.refresh()
-    for stack in tuple(_stacks.values()):
+    for stack in all_stacks():
         stack.catch_up()
 
 
 def _forget_other_threads() -> None:
-    for stack in tuple(_stacks.values()):
+    for stack in all_stacks():
         if stack is not getattr(_local, "stack", None):
             stack.abandon()
 
 
 def _may_bring_a_pool(module: str, is_compiled: bool) -> bool:
     is_likely = is_compiled or module in _PACKAGES
-    return is_likely and any(stack.entries for stack in tuple(_stacks.values()))
+    return is_likely and any(stack.entries for stack in all_stacks())
 
 
-_PACKAGES = {runtime.package for runtime in RUNTIMES}
-_watcher = ImportWatcher(_may_bring_a_pool, catch_up)
+def _after_import() -> None:
+    registry.refresh(even_if_unchanged=True)
+    catch_up()
+
+
+class _ScopedImports(ImportWatcher):
+    """A library that is sized as it loads gets the smallest count that any thread wants."""
+
+    def execute(self, name: str, load: Callable[[], None]) -> None:
+        runtime = _PACKAGES.get(name)
+        knob = runtime.knob if runtime else ""
+        own = (
+            [e.wanted[knob] for e in stack.entries if knob in e.wanted] for stack in all_stacks()
+        )
+        counts = [each[-1] for each in own if each]
+        with runtime.importing(min(counts)) if runtime and counts else contextlib.nullcontext():
+            load()
+
+
+_PACKAGES = {runtime.package: runtime for runtime in RUNTIMES}
+_watcher = _ScopedImports(_may_bring_a_pool, _after_import)
+JoblibPool.threads_in_all = staticmethod(lambda: own_stack().innermost("threads"))
 registry.controls[:0] = [knob.control for knob in KNOBS.values() if knob.control]
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_other_threads)

@@ -7,7 +7,16 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from threadbench._machine.identity import Machine
-from threadbench._settings.catalogue import KNOBS, MODEL_KNOBS, POOL_KNOBS, THREAD_KNOBS, of_kind
+from threadbench._settings.catalogue import (
+    INNER_KNOBS,
+    KNOBS,
+    MATH_KNOBS,
+    MODEL_KNOBS,
+    OUTER_KNOBS,
+    POOL_KNOBS,
+    THREAD_KNOBS,
+    of_kind,
+)
 from threadbench._settings.knob import Situation
 
 Point = dict[str, Any]  # only what differs from stock
@@ -61,7 +70,7 @@ class Space:
         """By what share of the budget the spinning pools outnumber it. They share one caller."""
         if point.get("wait") == "sleep" or "instances" in point:  # a share caps its pools
             return 0.0
-        pools = (each for each in self.dimensions if each.name in POOL_KNOBS)
+        pools = (each for each in self.dimensions if each.name in MATH_KNOBS)
         threads = 1 + sum((point.get(each.name, each.stock) or 1) - 1 for each in pools)
         return float(max(0, threads / self.cpu_budget - 1))
 
@@ -69,9 +78,12 @@ class Space:
         """False for a point that oversubscribes, or whose knobs cancel each other."""
         point = {name: value for name, value in point.items() if name not in self.own}
         workers = point.get("workers", 1)
+        outer = max(point.get(name, 1) for name in OUTER_KNOBS)
+        inner = max(point.get(name, 1) for name in INNER_KNOBS)
         share = self.cpu_budget // point.get("instances", 1)
         return not (
             (workers > 1 and workers * point.get("intra_op", 1) > share)
+            or (outer > 1 and inner > 1 and outer * inner > share)
             or ("instances" in point and any(point.get(k, 0) > share for k in THREAD_KNOBS))
             or ("instances" in point and "affinity" in point)
             or ("inter_op" in point and "execution" in self and "execution" not in point)
@@ -116,6 +128,10 @@ _FASTEST = {name: knob.likely for name, knob in KNOBS.items() if knob.likely is 
 _MEMORY = {name: value for name, value in _FASTEST.items() if name not in MODEL_KNOBS}
 
 
+def is_likely(name: str, value: Any) -> bool:
+    return name in _FASTEST and bool(_FASTEST[name] == value)
+
+
 def _distinct_points(space: Space, wanted: Sequence[Mapping[str, Any]]) -> list[Point]:
     points = [space.point(each) for each in wanted]
     return [each for at, each in enumerate(points) if each and each not in points[:at]]
@@ -137,6 +153,16 @@ def _named_guesses(space: Space) -> list[Point]:
     layout = _MEMORY | {"memory_format": "channels_last"}
     others = [_FASTEST, layout, _MEMORY] if "compile" in space else [_FASTEST, layout]
     return [_ours(space, base) | each for base in others for each in values]
+
+
+def _splits(space: Space, cores: int) -> list[Point]:
+    """Ways to share the cores between workers and the threads of each."""
+    outer = [name for name in OUTER_KNOBS if name in space and name not in space.own]
+    if not outer:
+        return []
+    counts = dict.fromkeys([cores, max(1, cores // 2), max(1, cores // 4)])
+    splits = [dict.fromkeys(outer, n) | dict.fromkeys(INNER_KNOBS, cores // n) for n in counts]
+    return [dict.fromkeys(outer, 1), *splits]
 
 
 def program_guesses(space: Space, machine: Machine, is_live: bool) -> list[Point]:
@@ -161,13 +187,13 @@ def guesses(space: Space, machine: Machine) -> list[Point]:
     memory = _MEMORY
     layout = memory | {"memory_format": "channels_last"}
     # Pools that take turns spin against each other, and those under a user's pool multiply.
-    one_pool = {"blas": 1, "openmp": 1, "intra_op": cores}
-    half = dict.fromkeys(POOL_KNOBS, max(1, cores // 2))
+    one_pool = dict.fromkeys(INNER_KNOBS, 1) | {"numba": None, "intra_op": cores}
+    half = dict.fromkeys(INNER_KNOBS, max(1, cores // 2))
     wanted: list[Mapping[str, Any]]
     if "memory_format" in space or "conv" in space:
         wanted = [fastest, layout, one_pool, half]
     else:
-        serial = dict.fromkeys(POOL_KNOBS, 1)
+        serial = dict.fromkeys(INNER_KNOBS, 1)
         wanted = [
             one_pool,
             one_pool | memory,
@@ -176,6 +202,7 @@ def guesses(space: Space, machine: Machine) -> list[Point]:
             memory,
             {"wait": "sleep"},
         ]
+    wanted[:0] = _splits(space, cores)
     if "linear" in space and "conv" in space:  # where MKL is at its best, oneDNN may lose
         wanted.insert(1, fastest | {"linear": None})
     elif "linear" in space:
@@ -185,7 +212,7 @@ def guesses(space: Space, machine: Machine) -> list[Point]:
     if "micro_batch" in space:
         wanted.append(fastest | {"micro_batch": max(4, cores)})
     if cores > 8:
-        wanted.append(fastest | dict.fromkeys(POOL_KNOBS, cores // 8))
+        wanted.append(fastest | dict.fromkeys(INNER_KNOBS, cores // 8))
     if "inter_op" in space:
         wanted.append({"intra_op": 1, "inter_op": cores, "execution": "parallel"})
     if "instances" in space:

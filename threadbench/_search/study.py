@@ -164,6 +164,11 @@ class Search:
     def first_point(self) -> Point | None:
         return self._tried[0][0] if self._tried else None
 
+    def best_trial(self) -> Point | None:
+        """The point with the best single figure, which the smoothing may rank lower."""
+        values = [(value, at) for at, (_, value, ok) in enumerate(self._tried) if ok and value]
+        return self._tried[min(values)[1]][0] if values else None
+
     def has_tried_the_guesses(self) -> bool:
         tried = [point for point, _, _ in self._tried]
         return all(each in tried for each in self._guesses if self.space.is_sensible(each))

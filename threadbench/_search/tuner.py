@@ -15,7 +15,7 @@ from msgspec import structs
 
 from threadbench._measure.pairs import pairs_until
 from threadbench._records.schema import KnobGain
-from threadbench._search.space import Point
+from threadbench._search.space import Point, is_likely
 from threadbench._search.study import Search
 from threadbench._stats import ratios
 
@@ -29,6 +29,9 @@ _WORTH_A_KNOB = 1.01
 _PROGRESS = 1.03  # a smaller step does not count as a better point for the patience
 _KNOB_PAIRS = 8
 _MOST_EXTRA_PAIRS = 2
+_DUEL_ROUNDS = 2
+_PLAIN_GAIN = 2.0
+_PAIRS_FOR_A_PLAIN_GAIN = 3.5
 
 
 @dataclass(frozen=True)
@@ -129,6 +132,13 @@ def _is_confirmed_or_not(logs: Sequence[float]) -> bool:
     return bool(is_narrow and ratios.p_value(speedup) < 0.002) or speedup.ratio < 1.02
 
 
+def _plainest(best: Point, close: Sequence[Point]) -> Point:
+    """One noisy trial is no reason for a knob that seldom wins, if a point without it is close."""
+    usual = {(name, value) for name, value in best.items() if is_likely(name, value)}
+    within = (each for each in close if usual <= each.items() <= best.items())
+    return min(within, key=len)
+
+
 class Tuner:
     """Runs the trials of a search, and picks the winner.
 
@@ -170,6 +180,8 @@ class Tuner:
         # With each trial after the first, one more pair is worth more than one more start.
         more = min(max(0, len(self._search) - 1), _MOST_EXTRA_PAIRS) if waits else 0
         pairs = self._effort.proof_pairs + more
+        if not self._starts and self._stock.cost > _PLAIN_GAIN * self._best.cost:
+            pairs = min(pairs, _PAIRS_FOR_A_PLAIN_GAIN)
         return self._subject.time_left() - pairs * self._pair_seconds() - waits
 
     def seconds_wanted(self) -> float:
@@ -252,7 +264,31 @@ class Tuner:
                 logs[at].append(math.log(value or math.inf))
             if turn and len(logs) > 2:
                 del logs[max(logs, key=lambda at: sum(logs[at]))]
-        return leaders[min(logs, key=lambda at: sum(logs[at]))][0] if logs else {}
+        if not logs:
+            return {}
+        best = leaders[min(logs, key=lambda at: sum(logs[at]))][0]
+        has_had_run_off = any(len(each) > 1 for each in logs.values())
+        if has_had_run_off or not effort.proves:
+            return best
+        best = _plainest(best, [leaders[at][0] for at in logs])
+        return best if self._starts else self._against_best_trial(best)
+
+    def _against_best_trial(self, leader: Point) -> Point:
+        """Among so few trials, one bad one misleads the smoothing."""
+        rival = self._search.best_trial()
+        if rival is None or leader.items() <= rival.items():
+            return leader
+        points = [rival, leader]
+        costs = [0.0, 0.0]
+        for turn in range(_DUEL_ROUNDS):
+            if self._spare() < len(points) * self._best.cost:
+                break
+            for at in sorted(range(len(points)), reverse=bool(turn % 2)):
+                outcome = self._subject.run(
+                    points[at], "run-off", 2 * _CUT_OFF * self._best.seconds
+                )
+                costs[at] += (outcome.status == "ok" and outcome.value) or math.inf
+        return rival if costs[0] <= costs[1] else leader
 
     def _gain(self, point: Point, without: Point, knob: str) -> KnobGain | None:
         """What a knob gives, or None if that is too little to keep it."""

@@ -15,6 +15,7 @@ from .knobs.threads import ThreadCount
 _LISTED = (
     "affinity.Affinity",
     "inter_op.InterOp",
+    "dataloader.DataLoader",
     "wait.Wait",
     "heap.Heap",
     "huge_pages.HugePages",
@@ -37,7 +38,11 @@ _THREAD_COUNTS = [ThreadCount(runtime) for runtime in RUNTIMES if runtime.knob_h
 _OTHERS = [one_of(each, f"{__package__}.knobs") for each in _LISTED]
 
 KNOBS: dict[str, Knob] = {knob.name: knob for knob in (*_THREAD_COUNTS, *_OTHERS)}
-POOL_KNOBS = tuple(knob.name for knob in _THREAD_COUNTS if knob.kind == "live")
+POOL_KNOBS = tuple(knob.name for knob in _THREAD_COUNTS)
+MATH_KNOBS = ("intra_op", "blas", "openmp", "numba")
+# These count workers, each of which has the other pools.
+OUTER_KNOBS = (*(runtime.knob for runtime in RUNTIMES if runtime.is_outer), "dataloader")
+INNER_KNOBS = tuple(name for name in POOL_KNOBS if name not in OUTER_KNOBS)
 BESIDE_TORCH = tuple(knob.name for knob in _THREAD_COUNTS if knob.name != "intra_op")
 THREAD_KNOBS = (*(knob.name for knob in _THREAD_COUNTS), "inter_op")
 MODEL_KNOBS = tuple(name for name, knob in KNOBS.items() if isinstance(knob, ModelKnob))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from .._errors import InputError, unknown
@@ -25,6 +25,7 @@ class Situation(NamedTuple):
     batch: int | None = None
     inter_op: int | None = None  # the stock count, if the target uses that pool
     thorough: bool = False  # there is time for the knobs that seldom win
+    idle: Collection[str] = ()  # the pools whose counts can change nothing, as they did no work
 
 
 class Candidates(NamedTuple):
@@ -93,6 +94,10 @@ class Knob:
     def is_injected(self) -> bool:
         """Whether it takes code inside a program to apply it: a scope, or else ``start``."""
         return self.kind == "live"
+
+    def needs_code(self, libraries: Collection[str]) -> bool:
+        """The same, for a program that loads these libraries."""
+        return self.is_injected
 
     def start(self, value: Any) -> None:
         """Apply a start-up knob that has no variable, as a process begins."""

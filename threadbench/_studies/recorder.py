@@ -18,9 +18,18 @@ from threadbench._records import files, result_file
 from threadbench._records.environment import local_environment
 from threadbench._records.schema import Document, Missing, Row, Trial, Tuning
 from threadbench._records.verdicts import with_corrections
+from threadbench._runtimes.catalogue import RUNTIMES
 from threadbench._runtimes.reading import PoolInfo
+from threadbench._settings.catalogue import RESERVED
 
 SET_UP = "set-up"
+# The first release, whose results name no kernels, did not record these variables.
+_RECORDED_LATER = {
+    name
+    for runtime in RUNTIMES
+    if runtime.knob and runtime.knob not in RESERVED
+    for name in (*runtime.count_variables, runtime.variables)
+}
 
 
 class Recorder:
@@ -100,7 +109,8 @@ class Recorder:
         # A newer threadbench or kernel may go on. Other libraries or variables change the stock.
         before = then.software | then.env
         after = now.software | now.env
-        for name in sorted((before.keys() | after.keys()) - {"threadbench", "os"}):
+        unrecorded = _RECORDED_LATER - before.keys() if then.kernels is None else set()
+        for name in sorted((before.keys() | after.keys()) - {"threadbench", "os", *unrecorded}):
             if before.get(name) != after.get(name):
                 return f"{name} was {before.get(name, 'unset')}, is {after.get(name, 'unset')}"
         return None

@@ -40,10 +40,15 @@ class TargetSubject(ABC):
 
     def space(self, recorder: Recorder, info: JobInfo, thorough: bool) -> Space:
         """The knobs worth trying, once stock has run."""
-        inter_op = self.engine.runner(survey.SEARCH_STOCK).inter_op()
-        batch = self.params.get("batch")
+        runner = self.engine.runner(survey.SEARCH_STOCK)
         situation = Situation(
-            recorder.machine, recorder.pools, info.knobs, batch, inter_op, thorough
+            recorder.machine,
+            recorder.pools,
+            info.knobs,
+            self.params.get("batch"),
+            runner.inter_op(),
+            thorough,
+            runner.idle_pools(),
         )
         return space_for(situation).without({*info.ignores, *info.unused, *self._own})
 

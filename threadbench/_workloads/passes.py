@@ -18,7 +18,7 @@ from threadbench._model_knobs.applied import ModelKnobs
 from threadbench._model_knobs.replay import Errors
 from threadbench._runtimes.reading import Reading
 from threadbench._scopes.parallel import Allowance, fan_out
-from threadbench._settings.catalogue import POOL_KNOBS
+from threadbench._settings.catalogue import MATH_KNOBS
 from threadbench._settings.settings import Settings, values
 from threadbench._workloads.model_parts import ModelParts
 
@@ -105,7 +105,7 @@ class Passes:
             return [function(parts[0])]
         # A thread count that is set is each worker's. Otherwise the workers share torch's.
         each = self.settings.intra_op or max(1, torch.get_num_threads() // len(parts))
-        counts = {knob: getattr(self.settings, knob) or each for knob in POOL_KNOBS}
+        counts = {knob: getattr(self.settings, knob) or each for knob in MATH_KNOBS}
         return fan_out(function, parts, len(parts), Allowance(counts, each))
 
     def _cut(self, part: slice) -> Any:

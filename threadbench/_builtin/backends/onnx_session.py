@@ -18,7 +18,8 @@ from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from threadbench._builtin.backends import agreement
 from threadbench._errors import Unsupported
-from threadbench._runtimes.onnxruntime import OnnxRuntime, SizedSession
+from threadbench._runtimes.onnx_sessions import SizedSession
+from threadbench._runtimes.onnxruntime import OnnxRuntime
 from threadbench._settings.settings import Settings, values
 from threadbench._workloads.passes import call, evaluating, tensors
 

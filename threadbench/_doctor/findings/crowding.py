@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import os
 from collections import Counter
 from collections.abc import Iterator
 
 from threadbench._doctor.finding import Finding, cap_line
-from threadbench._doctor.observer import FEWEST_SAMPLES, UNKNOWN, Moment, Observation
-from threadbench._doctor.owners import OWN
+from threadbench._doctor.observer import Moment, Observation
+from threadbench._doctor.owners import OWN, UNKNOWN
+from threadbench._machine.budget import BINDING_VARIABLES
 from threadbench._runtimes.catalogue import runtime_of
-
-_SMALLEST_SHARE = 0.15
+from threadbench._runtimes.runtime import Sizing
 
 _OVERLOAD = 1.2  # runnable threads for each CPU
+_OVERLOAD_OF_A_QUEUE = 2.5  # its threads do not spin, and a library may have two sets of them
 
 
 def _pools(moment: Moment) -> list[str]:
@@ -23,79 +25,124 @@ def _cause_of(moment: Moment, budget: int) -> str | None:
     """Why more threads wanted a CPU than could have one, if they did."""
     if moment.runnable <= _OVERLOAD * min(budget, moment.cpus or budget):
         return None
+    pools = _pools(moment)
+    is_a_queue = pools and all(runtime_of(pool).caller_waits for pool in pools)
+    if is_a_queue and len(moment.processes) == 1:  # its callers only hand work over
+        threads = sum(count for owner, count in moment.processes[0] if owner != OWN)
+        if threads <= _OVERLOAD_OF_A_QUEUE * min(budget, moment.cpus or budget):
+            return None
     if moment.cpus and moment.cpus < min(budget, moment.runnable):
         return "pinned"
-    pools = _pools(moment)
     if not pools:  # the program's own workers queue harmlessly, unless there are very many
         return "too-many-workers" if moment.runnable > 3 * budget else None
     if len(moment.processes) > 1:
         return "pools-in-processes"
-    if dict(moment.processes[0]).get(OWN, 0) > 1:
+    if dict(moment.processes[0]).get(OWN, 0) > 1 and not is_a_queue:
         return "pools-in-threads"
     return "competing-pools" if len(pools) > 1 else "over-budget"
 
 
-def _thread_finding(cause: str, moments: Counter[Moment], seen: Observation) -> Finding:
-    budget = seen.budget.count
-    samples = moments.total()
-    runnable = sum(moment.runnable * times for moment, times in moments.items()) / samples
-    busy = Counter(pool for moment in moments.elements() for pool in set(_pools(moment)))
-    pools = [pool for pool, times in busy.most_common() if times >= samples / 4]
-    if UNKNOWN in pools:  # the threads' owners could not be read, so every loaded pool is suspect
-        pools = list(seen.pools)
-    blas = [pool for pool in pools if runtime_of(pool).knob == "blas"]
-    names = " and ".join(pools) or "thread"
-    evidence = (
-        f"in {samples / seen.moments.total():.0%} of samples, {runnable:.1f} threads on average"
-        f" wanted the {budget} CPUs; {seen.involuntary_switches / seen.seconds:,.0f} involuntary"
-        " switches a second"
-    )
-    if cause == "pinned":
-        cpus = max(moment.cpus for moment in moments)
-        fix = "unset OMP_PROC_BIND OMP_PLACES GOMP_CPU_AFFINITY KMP_AFFINITY"
-        title = f"Threads are pinned to {cpus} of the {budget} CPUs, and queue there"
-        return Finding(
-            cause, title, evidence, fix, "remove the program's own taskset or sched_setaffinity"
+class _Crowd:
+    """The moments that had one cause. Each method makes that cause's finding."""
+
+    def __init__(self, moments: Counter[Moment], seen: Observation) -> None:
+        self._moments = moments
+        self._seen = seen
+        self._budget = seen.budget.count
+        samples = moments.total()
+        runnable = sum(moment.runnable * times for moment, times in moments.items()) / samples
+        busy = Counter(pool for moment in moments.elements() for pool in set(_pools(moment)))
+        self._pools = [pool for pool, times in busy.most_common() if times >= samples / 4]
+        if UNKNOWN in self._pools:  # the owners could not be read, so every loaded pool is suspect
+            self._pools = list(seen.pools)
+        self._blas = [pool for pool in self._pools if runtime_of(pool).knob == "blas"]
+        self._names = " and ".join(self._pools) or "thread"
+        self._evidence = (
+            f"in {samples / seen.moments.total():.0%} of samples, {runnable:.1f} threads on average"
+            f" wanted the {self._budget} CPUs; {seen.involuntary_switches / seen.seconds:,.0f}"
+            " involuntary switches a second"
         )
-    if cause == "too-many-workers":
-        fix = f"export PYTHON_CPU_COUNT={budget}  # pools' default size, from Python 3.13"
+
+    def _cap(self, threads: int, pools: list[str]) -> str:
+        return cap_line(threads, pools, self._seen.pools)
+
+    def pinned(self) -> Finding:
+        cpus = max(moment.cpus for moment in self._moments)
+        title = f"Threads are pinned to {cpus} of the {self._budget} CPUs, and queue there"
+        otherwise = "remove the program's own taskset or sched_setaffinity"
+        binding = [name for name in (*BINDING_VARIABLES, "KMP_AFFINITY") if name in os.environ]
+        if binding:
+            return Finding("pinned", title, self._evidence, f"unset {' '.join(binding)}", otherwise)
+        processes = max(len(moment.processes) for moment in self._moments)
+        fix = self._cap(max(1, cpus // processes), self._pools or list(self._seen.pools))
+        sized = f": {self._names} kept a size that is meant for more" if self._pools else ""
+        return Finding("pinned", title + sized, self._evidence, fix, otherwise)
+
+    def too_many_workers(self) -> Finding:
         return Finding(
-            cause,
+            "too-many-workers",
             "The program runs far more workers than it has CPUs",
-            evidence,
-            fix,
-            f"give its pool {budget} workers",
+            self._evidence,
+            f"export PYTHON_CPU_COUNT={self._budget}  # pools' default size, from Python 3.13",
+            f"give its pool {self._budget} workers",
         )
-    if cause == "pools-in-processes":
-        processes = max(len(moment.processes) for moment in moments)
-        title = (
+
+    def pools_in_processes(self) -> Finding:
+        sizes = Counter(len(moment.processes) for moment in self._moments.elements())
+        processes = sizes.most_common(1)[0][0]
+        return Finding(
+            "pools-in-processes",
             f"{processes} processes run at once,"
-            f" with {names} pools each sized for the whole machine"
+            f" with {self._names} pools each sized for the whole machine",
+            self._evidence,
+            self._cap(1 if self._blas else max(1, self._budget // processes), self._pools),
+            "Pool(initializer=tb.worker_init), or DataLoader(worker_init_fn=tb.worker_init)",
         )
-        code = "Pool(initializer=tb.worker_init), or DataLoader(worker_init_fn=tb.worker_init)"
+
+    def pools_in_threads(self) -> Finding:
+        # A scope cannot resize a session that is there already.
+        is_fixed = any(runtime_of(pool).sizing is not Sizing.LIVE for pool in self._pools)
         return Finding(
-            cause,
-            title,
-            evidence,
-            cap_line(1 if blas else max(1, budget // processes), blas or pools),
-            code,
+            "pools-in-threads",
+            f"Several of the program's threads call into {self._names},"
+            " which runs threads of its own",
+            self._evidence,
+            self._cap(1, self._pools),
+            "threadbench exec --threads 1 -- COMMAND"
+            if is_fixed
+            else "tb.parallel_map(function, items)",
         )
-    if cause == "pools-in-threads":
-        title = f"Several of the program's threads call into {names}, which runs threads of its own"
-        return Finding(
-            cause, title, evidence, cap_line(1, blas or pools), "tb.parallel_map(function, items)"
-        )
-    if cause == "competing-pools" or len(pools) > 1:
-        title = f"The {names} pools compete: one spins on the CPUs while the other works"
+
+    def competing_pools(self) -> Finding:
         return Finding(
             "competing-pools",
-            title,
-            evidence,
-            cap_line(1, blas or pools[1:]),
-            "with tb.limit(blas=1): ..." if blas else None,
+            f"The {self._names} pools compete: one spins on the CPUs while the other works",
+            self._evidence,
+            self._cap(1, self._blas or self._pools[1:] or self._pools),
+            "with tb.limit(blas=1): ..." if self._blas else None,
         )
-    title = f"The {names} pool has more threads than the budget, set by {seen.budget.source}"
-    return Finding(cause, title, evidence, cap_line(budget, pools), f"with tb.limit({budget}): ...")
+
+    def over_budget(self) -> Finding:
+        if len(self._pools) > 1:
+            return self.competing_pools()
+        source = self._seen.budget.source
+        return Finding(
+            "over-budget",
+            f"The {self._names} pool has more threads than the budget, set by {source}",
+            self._evidence,
+            self._cap(self._budget, self._pools),
+            f"threadbench exec --threads {self._budget} -- COMMAND",
+        )
+
+
+_FINDINGS = {
+    "pinned": _Crowd.pinned,
+    "too-many-workers": _Crowd.too_many_workers,
+    "pools-in-processes": _Crowd.pools_in_processes,
+    "pools-in-threads": _Crowd.pools_in_threads,
+    "competing-pools": _Crowd.competing_pools,
+    "over-budget": _Crowd.over_budget,
+}
 
 
 def check(seen: Observation) -> Iterator[Finding]:
@@ -103,7 +150,6 @@ def check(seen: Observation) -> Iterator[Finding]:
     for moment, times in seen.moments.items():
         if cause := _cause_of(moment, seen.budget.count):
             causes.setdefault(cause, Counter())[moment] = times
-    enough = max(FEWEST_SAMPLES, _SMALLEST_SHARE * seen.moments.total())
     for cause, moments in sorted(causes.items(), key=lambda item: -item[1].total()):
-        if moments.total() >= enough:
-            yield _thread_finding(cause, moments, seen)
+        if seen.is_often(moments.total()):
+            yield _FINDINGS[cause](_Crowd(moments, seen))

@@ -8,6 +8,7 @@ from threadbench._doctor.finding import Finding, cap_line
 from threadbench._records.schema import Environment
 from threadbench._report.text import plural
 from threadbench._runtimes.catalogue import runtime_of
+from threadbench._settings.catalogue import MATH_KNOBS
 
 
 def over_budget(environment: Environment) -> Iterator[Finding]:
@@ -26,7 +27,11 @@ def over_budget(environment: Environment) -> Iterator[Finding]:
 def spinning(environment: Environment) -> Iterator[Finding]:
     env = environment.env
     budget = environment.machine.cpu_budget
-    pools = [e for e in environment.runtimes if e.threads > 1 and runtime_of(e.library).spins(env)]
+    pools = [
+        pool
+        for pool in environment.runtimes
+        if pool.threads > 1 and pool.knob in MATH_KNOBS and runtime_of(pool.library).spins(env)
+    ]
     threads = 1 + sum(pool.threads - 1 for pool in pools)  # the calling thread is in each pool
     if len(pools) > 1 and threads > budget:
         blas = [pool.library for pool in pools if pool.knob == "blas"]

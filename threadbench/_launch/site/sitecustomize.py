@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 _FOLDER = os.path.dirname(__file__)
 _PRIVATE_NAME = "_threadbench"
-_FOR_TORCH = ("THREADBENCH_MODELS", "THREADBENCH_STEPS", "THREADBENCH_SAMPLES")
+_FOR_TORCH = [f"THREADBENCH_{each}" for each in ("MODELS", "STEPS", "SAMPLES", "SURVEY")]
 
 
 def _ours(name: str) -> Any:
@@ -49,6 +49,13 @@ def _apply() -> None:
         sys.stderr.write(f"threadbench: {asked} was not applied in this Python: {error}\n")
 
 
+def _hold_threads() -> None:
+    try:
+        _inside().hold_threads()
+    except (ImportError, SyntaxError, TypeError) as error:
+        sys.stderr.write(f"threadbench: only variables limit this Python's threads: {error}\n")
+
+
 def _report(started: float) -> None:
     ended = time.time()
     try:
@@ -71,6 +78,10 @@ def _run_the_hidden_one() -> None:
 if __name__ == "sitecustomize":
     if "THREADBENCH_APPLY" in os.environ:
         _apply()
+    if "THREADBENCH_THREADS" in os.environ:
+        _hold_threads()
+    for _name in os.environ.get("THREADBENCH_SURVEY", "").split():
+        _ours("_runtimes.imports").when_imported(_name, lambda _: _inside().find_pools())
     if any(name in os.environ for name in _FOR_TORCH):
         _ours("_runtimes.imports").when_imported("torch", _with_torch)
     if "THREADBENCH_REPORTS" in os.environ:

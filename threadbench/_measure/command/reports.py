@@ -11,6 +11,7 @@ from typing import Any
 from threadbench._launch.inside import Report
 from threadbench._machine.budget import allowed_cpus
 from threadbench._runtimes.catalogue import runtime_of
+from threadbench._runtimes.census import idle_among
 from threadbench._runtimes.reading import PoolInfo, Reading
 from threadbench._settings.catalogue import MODEL_KNOBS
 from threadbench._settings.knobs.model import NOT_REACHED
@@ -38,6 +39,17 @@ def pools(reports: Sequence[Report], mapped: Collection[str]) -> list[PoolInfo]:
     for name in sorted(name for name in mapped if runtime_of(name).has_pool):
         by_name.setdefault(name, PoolInfo(name, runtime_of(name).knob, len(allowed_cpus())))
     return [by_name[name] for name in _settable(by_name)]
+
+
+def idle(reports: Sequence[Report], loaded: Sequence[PoolInfo], seen: set[str] | None) -> set[str]:
+    """``seen`` has the pools that were seen at work from outside."""
+    accounts = [
+        each for each in (seen, *(report.working for report in reports)) if each is not None
+    ]
+    working = set().union(*accounts) if accounts else None
+    unused = {name for report in reports for name in report.unused}
+    used = {name for report in reports for name, _, _ in report.pools if name not in report.unused}
+    return idle_among(loaded, working) | (unused - used - (working or set()))
 
 
 def readings(

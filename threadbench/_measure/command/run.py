@@ -26,6 +26,7 @@ from threadbench._measure.group import Group, ending, last_words, tail
 from threadbench._measure.messages import MeasureError
 from threadbench._measure.watch import Limits, Watch
 from threadbench._runtimes.catalogue import pool_in
+from threadbench._runtimes.census import Census
 from threadbench._runtimes.openmp import without_banner
 
 MAX_OUTPUT_BYTES = 8 << 20  # of each stream, the end is kept
@@ -48,7 +49,7 @@ def _thread_pinned(cpus: Sequence[int]) -> Iterator[None]:
 
 
 class CommandRun:
-    """It starts at the first ``go``. With ``looks``, the pools in its memory maps are noted."""
+    """It starts at the first ``go``. With ``looks``, its pools and their work are noted."""
 
     def __init__(
         self,
@@ -81,6 +82,7 @@ class CommandRun:
         self.usage: resource.struct_rusage | None = None  # once it has ended
         self.peak_bytes = 0
         self.mapped: set[str] = set()
+        self.census = Census()
 
     def __enter__(self) -> Self:
         return self
@@ -124,6 +126,7 @@ class CommandRun:
         for member in group.members(fresh=True):
             paths = (path for _, _, path in procfs.code_ranges(member.pid))
             self.mapped.update(filter(None, map(pool_in, paths)))
+            self.census.count_work(member.pid)
 
     def _wait(self, group: Group, watch: Watch) -> None:
         while True:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from threadbench._launch import inside, launch
-from threadbench._launch.program import filled, with_injection
+from threadbench._launch.program import filled
 from threadbench._machine import memory
 from threadbench._machine.budget import allowed_cpus
 from threadbench._machine.identity import Gpu
@@ -17,8 +17,11 @@ from threadbench._measure.messages import CommandFacts, Measurement, Task, Turn
 from threadbench._measure.runner import Runner
 from threadbench._measure.verify import own_code, verified
 from threadbench._measure.watch import Limits, Patience
+from threadbench._runtimes.catalogue import RUNTIMES
+from threadbench._runtimes.injection import SURVEY_VARIABLE, with_injection
 from threadbench._runtimes.openmp import SHOW_BANNER
 from threadbench._runtimes.reading import PoolInfo
+from threadbench._runtimes.runtime import Sizing
 from threadbench._settings.catalogue import MODEL_KNOBS
 from threadbench._settings.settings import Settings, values
 from threadbench._workloads.command import Command
@@ -26,6 +29,9 @@ from threadbench._workloads.jobs import PLAIN_PHASE, JobInfo
 from threadbench._workloads.signature import Parameter, Signature
 from threadbench._workloads.target import Target
 from threadbench.kernels._native import library
+
+# Their workers and sessions may be gone by the end of a run.
+_SURVEYED = [each.package for each in RUNTIMES if each.is_outer or each.sizing is Sizing.PER_OBJECT]
 
 
 class CommandRunner(Runner):
@@ -38,6 +44,7 @@ class CommandRunner(Runner):
         self._command = command
         self._patience = patience
         self._pools: list[PoolInfo] | None = None  # known once it has run
+        self._idle: set[str] = set()
         self._inter_op: int | None = None
 
     def begin(self) -> None:
@@ -59,6 +66,9 @@ class CommandRunner(Runner):
     def pools(self) -> list[PoolInfo]:
         return self._pools or []
 
+    def idle_pools(self) -> set[str]:
+        return self._idle
+
     def inter_op(self) -> int | None:
         return self._inter_op
 
@@ -74,6 +84,7 @@ class CommandRunner(Runner):
         environ = with_injection(checkout.environment(environ) if checkout else environ)
         environ |= library.whereabouts()
         environ |= SHOW_BANNER if settings.wait else {}
+        environ |= {SURVEY_VARIABLE: " ".join(_SURVEYED)} if self._pools is None else {}
         asked = [*values(settings), inside.ORIGINS] if checkout else values(settings)
         return environ | {inside.ASKED_VARIABLE: " ".join(asked)}
 
@@ -103,6 +114,7 @@ class CommandRunner(Runner):
         said = run.reports()
         if self._pools is None:
             self._pools = reports.pools(said, run.mapped)
+            self._idle = reports.idle(said, self._pools, run.census.working())
             self._inter_op = next((report.inter_op for report in said if report.inter_op), None)
         observed = reports.readings(said, run.steps.readings(), values(settings))
         if checkout := self._command.checkout:

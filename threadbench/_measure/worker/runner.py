@@ -72,6 +72,9 @@ class FunctionRunner(Runner):
     def pools(self) -> list[PoolInfo]:
         return self._ask(FunctionTimer.pools)
 
+    def idle_pools(self) -> set[str]:
+        return self._ask(FunctionTimer.idle_pools)
+
     def inter_op(self) -> int | None:
         return self._ask(FunctionTimer.inter_op)
 

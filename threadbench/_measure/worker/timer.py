@@ -21,6 +21,7 @@ from threadbench._measure.verify import own_code, verified
 from threadbench._measure.worker import usage
 from threadbench._measure.worker.peers import InstancePeers, Peers, RankPeers
 from threadbench._records.environment import loaded_pools
+from threadbench._runtimes.census import idle_among
 from threadbench._runtimes.pinning import start_on
 from threadbench._runtimes.reading import PoolInfo, Reading
 from threadbench._scopes import current
@@ -106,6 +107,13 @@ class FunctionTimer:
 
     def pools(self) -> list[PoolInfo]:
         return [each for each in self._own_pools if each.knob != "inter_op"] or loaded_pools()
+
+    def idle_pools(self) -> set[str]:
+        """What child processes do cannot be seen from here."""
+        if self._own_pools:
+            return set()
+        working = None if usage.children().cpu_seconds else inside.working_pools()
+        return idle_among(self.pools(), working) | set(inside.unused_pools())
 
     def inter_op(self) -> int | None:
         if self._own_pools:
@@ -238,6 +246,7 @@ class FunctionTimer:
         self._own_pools = self._job.pools()
         # Beside a backend with pools of its own, torch is loaded only to check it.
         theirs = {each.knob for each in own} if self._own_pools else set()
+        theirs |= {each.library for each in self._own_pools}  # its knob for other programs
         readings = [each for each in current.readings() + self._readings if each.knob not in theirs]
         readings += own + self._device.observe() + self._peers.observe()
         pinned = next(

@@ -8,8 +8,9 @@ from typing import Any
 from threadbench._records.schema import Document, Row
 from threadbench._report import text
 from threadbench._report.page import Block, Code
-from threadbench._runtimes.onnxruntime import session_line
+from threadbench._runtimes.onnx_sessions import session_line
 from threadbench._settings.knob import Kind
+from threadbench._settings.knobs.dataloader import loader_line
 from threadbench._settings.knobs.inter_op import inter_op_line
 from threadbench._settings.settings import Settings, from_mapping, values
 from threadbench._settings.values import export_line
@@ -30,7 +31,8 @@ def _keywords(settings: Settings, *kinds: Kind) -> str:
 def first_lines(settings: Settings, backend: str | None) -> list[str]:
     """What Python must do before any other work."""
     for_torch = backend is None or backend.startswith("torch")
-    return [inter_op_line(settings.inter_op)] if settings.inter_op and for_torch else []
+    lines = [inter_op_line(settings.inter_op)] if settings.inter_op and for_torch else []
+    return lines + ([loader_line(settings.dataloader)] if settings.dataloader else [])
 
 
 def use_line(settings: Settings) -> str:

@@ -22,6 +22,8 @@ from threadbench._records.schema import (
 from threadbench._report import tables, text
 from threadbench._report.page import Block, Table
 from threadbench._report.pages import paste
+from threadbench._runtimes.onnx_sessions import session_line
+from threadbench._settings.catalogue import KNOBS, POOL_KNOBS
 from threadbench._settings.settings import from_mapping, values
 from threadbench._settings.values import export_line, spell, spell_all
 from threadbench._settings.variables import backend_variables
@@ -218,7 +220,10 @@ def recipes(document: Document, tuning: Tuning) -> list[str]:
     environment = document.environments["e1"]
     stock = document.rows[0]
     tuned = document.rows[-1]
+    libraries = [each.library for each in environment.runtimes]
     code = paste.first_lines(settings, stock.backend)
+    if settings.wait and KNOBS["wait"].needs_code(libraries) and stock.backend != "onnxruntime":
+        code += filter(None, [session_line({"wait": settings.wait})])
     if document.request.get("command") and values(settings, "workload"):
         call: str | None = paste.use_line(settings)
     else:
@@ -228,7 +233,7 @@ def recipes(document: Document, tuning: Tuning) -> list[str]:
     if python and at_start:
         python.insert(0, f"# first, in the shell: {export_line(at_start)}")
     ways = {"shell": [], "Python": python}
-    if variables := paste.variables(settings, [each.library for each in environment.runtimes]):
+    if variables := paste.variables(settings, libraries):
         quoted = (
             f"{k}={v if shlex.quote(v) == v else json.dumps(v)}" for k, v in variables.items()
         )
@@ -246,7 +251,10 @@ def recipes(document: Document, tuning: Tuning) -> list[str]:
         for name, own in ways.items()
         for at, line in enumerate(own)
     ]
-    only_python = code or (call and not (call.startswith("with tb.limit") and call.endswith("...")))
+    is_plain_limit = call and call.startswith("with tb.limit") and call.endswith("...")
+    counts = values(settings, "live").keys() & POOL_KNOBS
+    needs_scope = any(KNOBS[name].needs_code(libraries) for name in counts)
+    only_python = code or needs_scope or (call and not is_plain_limit)
     return [
         "To apply it by hand"
         + (" (some knobs have no variable, and need the Python):" if only_python else ":"),

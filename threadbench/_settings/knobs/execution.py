@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ..._runtimes.onnxruntime import session_line
+from ..._runtimes.onnx_sessions import session_line
 from ..knob import Knob
 
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from ..._runtimes import registry
+from ..._runtimes.catalogue import RUNTIMES
 from ..._runtimes.reading import Reading
 from ..._runtimes.runtime import Runtime, Sizing
 from ..knob import Candidates, Count, Situation, ladder
@@ -18,12 +19,12 @@ class ThreadCount(Count):
     def __init__(self, runtime: Runtime) -> None:
         self.name = runtime.knob
         self.help = runtime.knob_help
-        self.kind = "start-up" if runtime.sizing is Sizing.START_UP else "live"
+        self.kind = "live" if runtime.sizing is Sizing.LIVE else "start-up"
         self._runtime = runtime
 
     def candidates(self, situation: Situation) -> Candidates:
         pools = [each for each in situation.pools if each.knob == self.name]
-        if not pools:
+        if all(each.library in situation.idle for each in pools):
             return Candidates()
         machine = situation.machine
         cores = machine.cpu_budget // (machine.threads_per_core or 1)
@@ -36,7 +37,11 @@ class ThreadCount(Count):
 
     @property
     def is_injected(self) -> bool:
-        return not self._runtime.count_variables
+        return self._runtime.needs_code or not self._runtime.count_variables
+
+    def needs_code(self, libraries: Collection[str]) -> bool:
+        own = (each for each in RUNTIMES if each.knob == self.name and each.needs_code)
+        return self.is_injected or any(each.is_among(libraries) for each in own)
 
     def read_back(self) -> list[Reading]:
         pools = (each for each in registry.pools() if each.knob == self.name)

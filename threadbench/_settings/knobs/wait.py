@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from ..._runtimes import registry
 from ..._runtimes.catalogue import RUNTIMES, runtime_of
+from ..._runtimes.imports import when_imported
 from ..._runtimes.reading import Reading
 from ..knob import Candidates, Knob, Situation
+
+_SET_BY_CODE = [runtime for runtime in RUNTIMES if runtime.needs_code_to_wait]
 
 
 class Wait(Knob):
@@ -25,6 +28,14 @@ class Wait(Knob):
     def variables(self, value: str, environ: Mapping[str, str]) -> dict[str, str]:
         each = (runtime.idle_variables.get(value, {}) for runtime in RUNTIMES)
         return {name: text for variables in each for name, text in variables.items()}
+
+    def needs_code(self, libraries: Collection[str]) -> bool:
+        return any(runtime.is_among(libraries) for runtime in _SET_BY_CODE)
+
+    def start(self, value: str) -> None:
+        for runtime in _SET_BY_CODE:
+            runtime.set_wait(value)
+            when_imported(runtime.package, lambda _: registry.refresh(even_if_unchanged=True))
 
     def read_back(self) -> list[Reading]:
         registry.refresh()

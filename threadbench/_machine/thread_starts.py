@@ -1,0 +1,77 @@
+"""The files in whose code a process's threads started.
+
+Few pools name their threads. But glibc's record of a thread holds the address of the function that
+it started in, and the kernel knows where that record is: it also holds the thread's list of robust
+mutexes. Reading it neither stops nor changes the program.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import struct
+from bisect import bisect_right
+
+from . import procfs
+
+_GET_ROBUST_LIST = {"x86_64": 274, "aarch64": 100, "riscv64": 100, "ppc64le": 299, "s390x": 305}
+_RECORD_WORDS = 128
+_STACK_WORDS = 4096
+_WORD = 8
+_CPP_LIBRARIES = ("libstdc++", "libc++")
+
+_syscall = ctypes.CDLL(None).syscall
+
+
+def _record_of(thread: int) -> int | None:
+    head = ctypes.c_size_t()
+    length = ctypes.c_size_t()
+    number = _GET_ROBUST_LIST.get(os.uname().machine)
+    if number is None or _syscall(number, thread, ctypes.byref(head), ctypes.byref(length)):
+        return None
+    return head.value or None
+
+
+class CodeMap:
+    """Where each file's code lay in a process when this was made."""
+
+    def __init__(self, pid: int) -> None:
+        self._pid = pid
+        self.ranges = procfs.code_ranges(pid)
+        self._starts = [start for start, _, _ in self.ranges]
+
+    def words(self, address: int, count: int) -> list[int]:
+        """Empty where the system does not let us look."""
+        try:
+            with open(f"/proc/{self._pid}/mem", "rb", buffering=0) as memory:
+                read = os.pread(memory.fileno(), count * _WORD, address)
+        except (OSError, OverflowError):
+            return []
+        return list(struct.unpack_from(f"{len(read) // _WORD}Q", read))
+
+    def _file_at(self, address: int) -> str:
+        at = bisect_right(self._starts, address) - 1
+        return self.ranges[at][2] if at >= 0 and address < self.ranges[at][1] else ""
+
+    def _file_of_object(self, address: int) -> str:
+        """A ``std::thread`` gets its work as an object, whose third virtual function does it."""
+        table = self.words(address, 1)
+        functions = self.words(table[0] + 2 * _WORD, 1) if table else []
+        return self._file_at(functions[0]) if functions else ""
+
+    def start_files(self, thread: int) -> list[str] | None:
+        """The files that its record points into, or None if that cannot be read."""
+        record = _record_of(thread)
+        words = self.words(record, _RECORD_WORDS) if record else []
+        files = []
+        for word, argument in zip(words, words[1:]):
+            path = self._file_at(word)
+            is_cpp = os.path.basename(path).startswith(_CPP_LIBRARIES)
+            files.append((is_cpp and self._file_of_object(argument)) or path)
+        return list(filter(None, files)) if words else None
+
+    def stack_files(self, thread: int) -> list[str]:
+        """The files that its stack, which lies below its record, points into: outermost first."""
+        record = _record_of(thread)
+        words = self.words(record - _STACK_WORDS * _WORD, _STACK_WORDS) if record else []
+        return list(filter(None, map(self._file_at, reversed(words))))

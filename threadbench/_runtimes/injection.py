@@ -1,0 +1,18 @@
+"""The variables with which a new Python runs our code as it starts. It loads quickly."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+
+KNOBS_VARIABLE = "THREADBENCH_APPLY"  # such as "inter_op=1"
+THREADS_VARIABLE = "THREADBENCH_THREADS"  # no pool may have more
+# In a command's first run, the packages whose use is to be noted
+SURVEY_VARIABLE = "THREADBENCH_SURVEY"
+SITE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "_launch", "site")
+
+
+def with_injection(environ: Mapping[str, str]) -> dict[str, str]:
+    """``environ``, with the folder whose sitecustomize every Python will run."""
+    rest = [each for each in environ.get("PYTHONPATH", "").split(os.pathsep) if each]
+    return {**environ, "PYTHONPATH": os.pathsep.join(dict.fromkeys([SITE, *rest]))}

@@ -1,0 +1,53 @@
+"""numexpr's pool, which pandas' ``eval`` and ``query`` use too."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from .pool import Pool, SharedPool, warn_once
+from .runtime import COUNT, Runtime
+
+
+class _NumExprPool(SharedPool):
+    """Its maximum is fixed as it is imported."""
+
+    library = knob = "numexpr"
+    own_call = "`numexpr.set_num_threads`"
+
+    def __init__(self, numexpr: Any) -> None:
+        super().__init__()
+        self._numexpr = numexpr
+        self.version = getattr(numexpr, "__version__", None)
+        self.maximum: int = numexpr.MAX_THREADS
+
+    def get(self) -> int:
+        return int(self._numexpr.get_num_threads())
+
+    def set(self, count: int) -> None:
+        self._numexpr.set_num_threads(count)
+
+    def allowed(self, count: int) -> int:
+        count = super().allowed(count)
+        if count > self.maximum:
+            warn_once(
+                f"numexpr cannot run {count} threads: its maximum is {self.maximum};"
+                " set NUMEXPR_MAX_THREADS before Python starts to raise it"
+            )
+        return min(count, self.maximum)
+
+
+class NumExpr(Runtime):
+    """It sizes itself by the host, whatever the affinity."""
+
+    name = knob = package = "numexpr"
+    knob_help = "Threads of numexpr"
+    threads_file = r"/numexpr/interpreter[^/]*$"
+    has_own_threads = caller_waits = True
+    most_threads = 64
+
+    variables = r"NUMEXPR_\w*THREAD\w*"
+    count_variables = {"NUMEXPR_NUM_THREADS": knob}
+    syntax = {"NUMEXPR_NUM_THREADS": COUNT, "NUMEXPR_MAX_THREADS": None}
+
+    def in_package(self, module: Any) -> Pool | None:
+        return _NumExprPool(module) if hasattr(module, "nthreads") else None

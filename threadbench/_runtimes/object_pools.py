@@ -1,0 +1,61 @@
+"""Pools of which each session or model has its own, sized for good as that is made."""
+
+from __future__ import annotations
+
+import weakref
+from abc import abstractmethod
+from typing import Any
+
+from .pool import SharedPool, warn_once
+from .reading import Reading
+
+
+class ObjectPools(SharedPool):
+    """A limit sizes the objects that are made inside it, and names those that are older."""
+
+    kind_of_object: str
+    own_option: str  # the program's way to give one a count, with {} for that
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._sizes: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        self._largest_inside = 0  # of those made under the present limit, which may be gone
+        self._has_left_one_to_us = False
+
+    @abstractmethod
+    def size_by_default(self) -> int: ...
+
+    def note(self, made: Any, size: int, is_own_count: bool) -> None:
+        self._sizes[made] = size
+        self._largest_inside = max(self._largest_inside, size)
+        self._has_left_one_to_us |= not is_own_count
+        self.note_own_count(size, f"`{self.own_option.format(size)}`")
+
+    def get(self) -> int:
+        """The size of the next one."""
+        return self.limit or self.size_by_default()
+
+    def set(self, count: int) -> None:
+        """None can be resized."""
+
+    def observe(self) -> list[Reading]:
+        sizes = [*self._sizes.values(), self._largest_inside if self.claims else 0]
+        return [Reading(self.library, self.knob, max(sizes) or self.get())]
+
+    def is_unused(self) -> bool:
+        return not self._has_left_one_to_us
+
+    def remember(self) -> None:
+        self._largest_inside = 0
+
+    def settle(self) -> None:
+        if (limit := self.limit) and (largest := max(self._sizes.values(), default=0)) > limit:
+            warn_once(
+                f"{self.library} keeps {largest} threads in a {self.kind_of_object} that was made"
+                f" before the limit of {limit}: make it inside, or with"
+                f" `{self.own_option.format(limit)}`",
+                self.library,
+            )
+
+    def complaint(self, wanted: int) -> str | None:
+        return None
