@@ -140,7 +140,7 @@ def limit(
         if type(threads) is not int or not 0 < threads <= MAX_THREADS:
             threads = count("threads", threads)
         counts = for_every_pool(threads)
-        if intra_op is blas is openmp is numba is affinity is None and not too_late:
+        if intra_op is blas is openmp is numba is None and affinity is None and not too_late:
             return Limit(counts, threads, None, True)
     for knob, value in ("intra_op", intra_op), ("blas", blas), ("openmp", openmp), ("numba", numba):
         if value is not None:
