@@ -127,7 +127,7 @@ def test_exec_holds_it_in_a_child_of_the_command(name):
     assert done.stdout == "1\n" and "threadbench" not in done.stderr, done.stderr
 
 
-@each_library()
+@each_library(but=["xgboost", "numexpr"])  # one variable holds these, as it does OpenCV
 def test_a_profile_holds_it(name):
     library = LIBRARIES[name]
     evidence = f"[evidence]\nlibraries = {json.dumps([library.pool])}"

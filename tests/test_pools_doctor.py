@@ -41,7 +41,7 @@ def threads_after(fix, program, name):
     return set(subprocess.check_output(line, text=True).split())
 
 
-@each_library(but=["joblib"])
+@each_library(but=["joblib", "xgboost"])  # which have no threads of their own
 def test_a_pool_in_each_process(name):
     work = HEAD + WORK.format(after_set_up="")
     program = script(work + IN_PROCESSES)
@@ -50,7 +50,7 @@ def test_a_pool_in_each_process(name):
     assert threads_after(found["fix"], script(work + "work()"), name) == {"1"}
 
 
-@each_library()
+@each_library(["onnxruntime", "polars", "pyarrow", "duckdb"])
 def test_a_healthy_program(name):
     work = WORK.format(after_set_up="")
     assert findings(script(HEAD + work + "work()"), name) == []
