@@ -164,10 +164,11 @@ class Search:
     def first_point(self) -> Point | None:
         return self._tried[0][0] if self._tried else None
 
-    def best_trial(self) -> Point | None:
-        """The point with the best single figure, which the smoothing may rank lower."""
-        values = [(value, at) for at, (_, value, ok) in enumerate(self._tried) if ok and value]
-        return self._tried[min(values)[1]][0] if values else None
+    def best_trial(self, close: float) -> Point | None:
+        """By its own figure. Of close ones it is the earliest, as the likeliest come first."""
+        measured = [(point, value) for point, value, ok in self._tried if ok and value]
+        best = min((value for _, value in measured), default=0.0)
+        return next((point for point, value in measured if value <= close * best), None)
 
     def has_tried_the_guesses(self) -> bool:
         tried = [point for point, _, _ in self._tried]

@@ -275,7 +275,7 @@ class Tuner:
 
     def _against_best_trial(self, leader: Point) -> Point:
         """Among so few trials, one bad one misleads the smoothing."""
-        rival = self._search.best_trial()
+        rival = self._search.best_trial(self._effort.close)
         if rival is None or leader.items() <= rival.items():
             return leader
         points = [rival, leader]
@@ -288,7 +288,7 @@ class Tuner:
                     points[at], "run-off", 2 * _CUT_OFF * self._best.seconds
                 )
                 costs[at] += (outcome.status == "ok" and outcome.value) or math.inf
-        return rival if costs[0] <= costs[1] else leader
+        return rival if costs[0] <= self._effort.close * costs[1] else leader
 
     def _gain(self, point: Point, without: Point, knob: str) -> KnobGain | None:
         """What a knob gives, or None if that is too little to keep it."""
