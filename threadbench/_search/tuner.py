@@ -53,8 +53,9 @@ class Effort:
 
 
 THOROUGH = Effort(search_share=0.5, close=1.12, finalists=4, run_offs=4, proof_pairs=4.5)
-# Its trials are short and noisy, and going back to stock or a fresh pair costs a program's start.
-IN_STEPS = replace(THOROUGH, proof_pairs=3.4, new_reference=1.0, pairs_to_drop=3)
+# Going back to stock or a fresh pair costs a program's start. Its trials are too short and noisy
+# to be references: each one's luck would be taken for drift, and multiply the later ratios.
+IN_STEPS = replace(THOROUGH, proof_pairs=3.4, new_reference=math.inf, pairs_to_drop=3)
 # Its few trials are short and so noisy, and its winner is proved by the sweep's own rows.
 BRIEF = Effort(search_share=0.75, close=1.6, finalists=3, run_offs=3, proof_pairs=0)
 
@@ -190,10 +191,6 @@ class Tuner:
         trial = pair / (6 if self._starts else 2)
         return (1 + 2 * _USUAL_TRIALS) * trial + (FEWEST_PAIRS + 1) * pair
 
-    def _can_go_back(self, point: Point) -> bool:
-        """To the reference, before a trial of this point."""
-        return not self._starts or self._spare(self._reference, point) > 3 * self._best.cost
-
     def explore(
         self,
         trials: int,
@@ -215,7 +212,7 @@ class Tuner:
             self.is_short_of_time = out_of_time and len(search) > 0
             if len(search) and (out_of_time or (stale >= patience and not search.is_guess(point))):
                 break
-            if since_reference >= 3 and self._can_go_back(point):
+            if since_reference >= 3 and not self._starts:
                 again = subject.run(self._reference, "reference")
                 self._recent += [again.value] if again.status == "ok" and again.value else []
                 since_reference = 0
