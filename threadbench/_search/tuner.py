@@ -5,6 +5,7 @@ Nothing here starts a process or reads a clock, so it runs on a simulated machin
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,6 +14,7 @@ from typing import Literal, Protocol
 
 from msgspec import structs
 
+from threadbench._measure.messages import OutOfTime
 from threadbench._measure.pairs import pairs_until
 from threadbench._records.schema import KnobGain
 from threadbench._search.space import Point, is_likely
@@ -338,8 +340,11 @@ class Tuner:
         return conclusion
 
     def _confirm(self, conclusion: Conclusion, fresh_pair: FreshPair) -> None:
+        pairs: list[OutcomePair] = []
+
         def take(pair: int) -> OutcomePair:
             outcomes = fresh_pair(conclusion.candidate, pair)
+            pairs.append(outcomes)
             self._stock, self._best = outcomes
             self._is_confirming = True
             return outcomes
@@ -350,7 +355,8 @@ class Tuner:
                 return True
             return not all(map(_has_ratio, pairs)) or _is_confirmed_or_not(_logs(pairs))
 
-        pairs = pairs_until(is_enough, take)
+        with contextlib.suppress(OutOfTime):  # a slow last pair does not undo those before it
+            pairs_until(is_enough, take)
         if not all(map(_has_ratio, pairs)):
             return
         conclusion.finished = len(pairs) >= FEWEST_PAIRS - 1

@@ -35,20 +35,29 @@ def _errors(tuned: Row) -> list[str]:
 
 def _precisions(document: Document, tolerance: float) -> list[Block]:
     """Each one's fastest trial, of those within the tolerance if there are any."""
-    checked = [each for each in document.trials if each.ratio and each.error is not None]
+    checked = [
+        each
+        for each in document.trials
+        if each.ratio and (each.error is not None or "precision" not in each.settings)
+    ]
     checked.sort(key=lambda trial: (trial.status == "ok", trial.ratio))
     best = {trial.settings.get("precision"): trial for trial in checked}
+    confirmed = document.rows[-1].speedup
+    fastest = max((each.ratio or 1 for each in checked if each.status == "ok"), default=1.0)
+    scale = min(1.0, confirmed.ratio / fastest) if confirmed else 1.0  # trials lean high
     lines = [
         [
             precision or "float32",
-            f"{text.figures(trial.ratio or 1, 2)}×",
-            f"{trial.error:.2g}",
+            f"{text.figures(scale * (trial.ratio or 1), 2)}×",
+            "" if trial.error is None else f"{trial.error:.2g}",
             trial.reason or "",
         ]
         for precision, trial in best.items()
     ]
     about = (
-        f"The best trial in each precision, where the outputs may differ by {tolerance:g} (--rtol):"
+        "The best trial in each precision, unconfirmed"
+        f"{', and scaled down to the fresh pairs' if scale < 1 else ''}."
+        f" The outputs may differ by {tolerance:g} (--rtol):"
     )
     return [about, Table(["precision", "gain", "error", ""], lines, {0, 3})] if lines else []
 
