@@ -6,7 +6,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from .pool import Pool, in_process, warn_once
+from .pool import Pool, in_process
 from .runtime import COUNT, Runtime
 
 
@@ -34,13 +34,7 @@ class NumbaPool(Pool):
         return not self._started()
 
     def allowed(self, count: int) -> int:
-        count = super().allowed(count)
-        if count > self.maximum:
-            warn_once(
-                f"numba cannot run {count} threads: its maximum is {self.maximum};"
-                " set NUMBA_NUM_THREADS before Python starts to raise it"
-            )
-        return min(count, self.maximum)
+        return self.within_maximum(super().allowed(count), "NUMBA_NUM_THREADS")
 
     def set(self, count: int) -> None:
         if not self._started():

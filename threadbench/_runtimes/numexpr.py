@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .pool import Pool, SharedPool, warn_once
+from .pool import Pool, SharedPool
 from .runtime import COUNT, Runtime
 
 
@@ -27,13 +27,7 @@ class _NumExprPool(SharedPool):
         self._numexpr.set_num_threads(count)
 
     def allowed(self, count: int) -> int:
-        count = super().allowed(count)
-        if count > self.maximum:
-            warn_once(
-                f"numexpr cannot run {count} threads: its maximum is {self.maximum};"
-                " set NUMEXPR_MAX_THREADS before Python starts to raise it"
-            )
-        return min(count, self.maximum)
+        return self.within_maximum(super().allowed(count), "NUMEXPR_MAX_THREADS")
 
 
 class NumExpr(Runtime):

@@ -109,6 +109,16 @@ class Pool(Control):
             return 1
         return min(int(count), self.get()) if type(count) is AtMost else count
 
+    def within_maximum(self, count: int, variable: str) -> int:
+        """For a pool whose maximum that variable fixed at start-up."""
+        if self.maximum is None or count <= self.maximum:
+            return count
+        warn_once(
+            f"{self.library} cannot run {count} threads: its maximum is {self.maximum};"
+            f" set {variable} before Python starts to raise it"
+        )
+        return self.maximum
+
     def change(self, count: int) -> None:
         self.set(count)
         if count > 1 and (actual := self.get()) != count:

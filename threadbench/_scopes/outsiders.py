@@ -36,8 +36,7 @@ def _outermost() -> OpenScope | None:
 
 
 def _count_in(stack: Stack | None, knob: str) -> float:
-    entries = reversed(tuple(stack.entries)) if stack else ()
-    return next((entry.wanted[knob] for entry in entries if knob in entry.wanted), math.inf)
+    return (stack and stack.count_of(knob)) or math.inf
 
 
 class _Lookout:

@@ -62,6 +62,11 @@ class Stack:
                 return value
         return None
 
+    def count_of(self, knob: str) -> int | None:
+        """What the innermost scope that sets a knob gives it. Any thread may ask."""
+        entries = reversed(tuple(self.entries))
+        return next((entry.wanted[knob] for entry in entries if knob in entry.wanted), None)
+
     def push(self, entry: OpenScope) -> None:
         """Open a scope. Only the stack's own thread may."""
         registry.refresh()
@@ -205,10 +210,7 @@ class _ScopedImports(ImportWatcher):
     def execute(self, name: str, load: Callable[[], None]) -> None:
         runtime = _PACKAGES.get(name)
         knob = runtime.knob if runtime else ""
-        own = (
-            [e.wanted[knob] for e in stack.entries if knob in e.wanted] for stack in all_stacks()
-        )
-        counts = [each[-1] for each in own if each]
+        counts = [wanted for stack in all_stacks() if (wanted := stack.count_of(knob))]
         with runtime.importing(min(counts)) if runtime and counts else contextlib.nullcontext():
             load()
 

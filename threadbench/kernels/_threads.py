@@ -20,8 +20,7 @@ last_run = threading.local()  # the calling thread's last algorithm, engine and 
 
 def enclosing(knob: str) -> int | None:
     """The count that the caller's scopes give a knob, if they do."""
-    entries = reversed(own_stack().entries)
-    return next((entry.wanted[knob] for entry in entries if knob in entry.wanted), None)
+    return own_stack().count_of(knob)
 
 
 def budget() -> int:

@@ -65,13 +65,17 @@ _observer: Observer | None = None
 _is_installed = False
 
 
-def as_stock(module: Module, args: Any, kwargs: dict[str, Any]) -> Any:
-    place = _thread.place
-    _thread.place = _Place.DECIDED
+def _call_in(place: _Place, module: Module, args: Any, kwargs: dict[str, Any]) -> Any:
+    before = _thread.place
+    _thread.place = place
     try:
         return stock_call(module, *args, **kwargs)
     finally:
-        _thread.place = place
+        _thread.place = before
+
+
+def as_stock(module: Module, args: Any, kwargs: dict[str, Any]) -> Any:
+    return _call_in(_Place.DECIDED, module, args, kwargs)
 
 
 def _is_routed() -> bool:
@@ -88,12 +92,7 @@ def as_treated(module: Module, args: Any, kwargs: dict[str, Any]) -> Any:
     if run := treatment.runner(module, found):
         is_free = found.is_on_cpu and is_unobserved() and not _is_routed()
         return (run if is_free else as_stock)(module, args, kwargs)
-    place = _thread.place
-    _thread.place = _Place.OPEN
-    try:
-        return stock_call(module, *args, **kwargs)
-    finally:
-        _thread.place = place
+    return _call_in(_Place.OPEN, module, args, kwargs)
 
 
 def _call(module: Module, /, *args: Any, **kwargs: Any) -> Any:
