@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -37,6 +38,7 @@ def clean_place(tmp_path, monkeypatch):
     monkeypatch.delenv("LOCAL_RANK", raising=False)
     monkeypatch.setenv("CONDA_PREFIX", "")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path.parent / "cache"))
+    shutil.rmtree(tmp_path.parent / "cache/threadbench/winners", ignore_errors=True)
 
 
 def needs_cpus(count):

@@ -1,10 +1,16 @@
-"""A simulated noisy machine for compare."""
+"""A simulated noisy machine for compare and sweep."""
 
 import math
 import random
 from statistics import fmean, median
 
+from msgspec.structs import replace
+
+from threadbench._measure import allot
+from threadbench._measure.allot import standing
 from threadbench._measure.turns import order
+from threadbench._records.schema import Row
+from threadbench._records.verdicts import judged_together
 from threadbench._stats import ratios, sequential
 from threadbench._studies.compare.run import MOST_PAIRS
 
@@ -42,3 +48,47 @@ def coverage(truth, seeds, plain=False):
     """The share of final intervals that hold the truth, and the mean number of pairs."""
     found = [sampled([truth], random.Random(seed), plain)[0] for seed in range(seeds)]
     return fmean(s.low <= truth <= s.high for s in found), fmean(s.pairs for s in found)
+
+
+# How a simulated sweep's machine misbehaves, beside pairs that differ by 4%.
+TROUBLES = ("none", "drift", "stalls", "heavy tails", "noisier rows", "a lasting state", "all")
+
+
+def _sweeps_pair(trouble, rng, scale, seconds):
+    def has(name):
+        return trouble in (name, "all")
+
+    error = scale * 0.04 * (student(rng, 3) if has("heavy tails") else rng.gauss(0, 1))
+    if has("drift"):  # the longer the calls, the further the machine moves between the two
+        error += rng.gauss(0, 0.02 * seconds**0.25)
+    if has("stalls") and rng.random() < 0.08:
+        error += rng.choice((-1, 1)) * rng.expovariate(4)
+    return error
+
+
+def swept(trouble, rng):
+    """The speedups of a sweep whose true ratios are all 3, with the pairs that it would take."""
+    costs = [0.5 * 1.6**n for n in range(14)]
+    is_uneven = trouble in ("noisier rows", "all")
+    scales = [3 if is_uneven and rng.random() < 0.15 else 1 for _ in costs]
+    state = rng.gauss(0, 0.015) if trouble in ("a lasting state", "all") else 0
+    rows = []
+    for n, (cost, scale) in enumerate(zip(costs, scales, strict=True)):
+        plain = {"environment": "e1", "workload": "w", "params": {"n": n}, "phase": "run"}
+        times, own = [], []
+        while len(times) < allot.without_budget(standing(cost, len(times), own)):
+            times.append([3 * math.exp(state + _sweeps_pair(trouble, rng, scale, cost))])
+            stock = Row(id=f"s{n}", label="stock", status="ok", seconds=3, samples=times, **plain)
+            gain = ratios.of_logs(stock.id, [0.0])
+            tuned = replace(stock, id=f"t{n}", label="tuned", samples=[[1]] * len(times))
+            rows[2 * n :] = [stock, replace(tuned, speedup=gain)]
+            rows = judged_together(rows)
+            own = rows[2 * n :]
+    return [row.speedup for row in rows if row.speedup]
+
+
+def sweep_coverage(trouble, seeds):
+    """The share of intervals that hold the truth: of all rows, and of those with one pair."""
+    found = [each for seed in range(seeds) for each in swept(trouble, random.Random(seed))]
+    single = [each for each in found if each.pairs == 1]
+    return [fmean(each.low <= 3 <= each.high for each in own) for own in (found, single)]

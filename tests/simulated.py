@@ -8,10 +8,12 @@ import numpy as np
 
 from threadbench._machine.identity import Machine
 from threadbench._runtimes.reading import PoolInfo
-from threadbench._search.space import Dimension, Space, guesses
+from threadbench._search.guesses import guesses
+from threadbench._search.space import Dimension, Space, narrowed, space_for
 from threadbench._search.study import Search
 from threadbench._search.tuner import Outcome, Tuner
-from threadbench._settings.knob import ladder
+from threadbench._settings.catalogue import KNOBS, MODEL_KNOBS
+from threadbench._settings.knob import Situation, ladder
 
 NOISE = 0.02  # of one run, in log units
 DRIFT = 0.005  # the step of a random walk between runs
@@ -121,3 +123,84 @@ def tune(surface, seed, trials=30):
 
 def kept(conclusion):
     return conclusion.candidate if conclusion.confirmed else {}
+
+
+class EveryKnob(Surface):
+    """A program with a torch model and three other pools at work, and the real space for it.
+
+    The model knobs act on torch's part alone. The layout and fusing need each other, any of the
+    kernels may lose, and workers get past torch's serial part. The memory knobs do one job.
+    """
+
+    def __init__(self, cores, seed):
+        super().__init__(cores, seed)
+        rng = self.rng
+        self.others = {
+            knob: (rng.uniform(0, 0.3), rng.uniform(0.005, 0.2), cores ** rng.uniform(0.1, 1.1))
+            for knob in ("openmp", "numba")
+        }
+        self.kernels = {
+            ("conv", "winograd"): rng.uniform(0.5, 1.1),
+            ("conv", "direct"): rng.uniform(0.8, 1.3),
+            ("conv", "im2col"): rng.uniform(0.95, 1.6),
+            ("memory_format", "channels_last"): rng.uniform(0.8, 1.05),
+            ("linear", "onednn"): rng.uniform(0.85, 1.1),
+        }
+        self.fusing, self.splitting = rng.uniform(0.75, 1), rng.uniform(0, 0.3)
+        self.cached = rng.choice([4, 8, 16, 32]), rng.uniform(0, 0.05)
+        self.allocators = {"jemalloc": rng.uniform(0.7, 1.1), "tcmalloc": rng.uniform(0.7, 1.1)}
+        counts = {"intra_op": cores, "blas": 64, "openmp": cores, "numba": cores}
+        pools = [PoolInfo(knob, knob, count, maximum=count) for knob, count in counts.items()]
+        offered = {name: KNOBS[name].choices for name in MODEL_KNOBS}
+        offered |= {"workers": (), "micro_batch": ()}
+        space = space_for(Situation(self.machine, pools, offered, 64, cores, thorough=True))
+        self.space = narrowed(space, {"allocator": [None, *self.allocators]}, {})
+        self.stock = counts
+
+    def true(self, point):
+        def law(n, share, serial, best):
+            return share * (1 + serial * (n - 1) + (1 - serial) / best**2 * n * (n - 1)) / n
+
+        counts = {knob: point.get(knob, stock) for knob, stock in self.stock.items()}
+        workers = point.get("workers", 1)
+        each = point.get("intra_op", self.cores // workers)
+        counts["intra_op"] = each * workers
+        model = law(each, *self.pools[0]) * (1 + self.splitting * (workers - 1)) / workers
+        model *= math.prod(self.kernels.get(item, 1) for item in point.items())
+        if point.get("fuse"):
+            model *= self.fusing if "memory_format" in point else self.fusing**0.3
+        model *= 1 + self.cached[1] * abs(math.log2(point.get("micro_batch", 64) / self.cached[0]))
+        seconds = model + law(counts["blas"], *self.pools[1])
+        seconds += sum(law(counts[knob], *shape) for knob, shape in self.others.items())
+        if point.get("wait") == "sleep":
+            seconds *= 1 + self.waking * math.log2(2 * max(counts.values())) / 8
+        else:
+            spinning = 1 + sum(count - 1 for count in counts.values())
+            seconds *= 1 + self.contention * max(0, spinning - self.cores) / self.cores
+        if "affinity" in point and max(counts.values()) < self.cores:
+            seconds *= 1 + self.numa * (1 if point["affinity"] == "compact" else -0.5)
+        seconds *= self.allocators.get(point.get("allocator"), 1)
+        return seconds * math.prod(self.factors.get(item, 1) for item in point.items())
+
+    def regret(self, point):
+        """Against the best that changing one or two knobs at a time reaches, from many starts."""
+        if not hasattr(self, "best"):
+            rng = random.Random(0)
+            dimensions = self.space.dimensions
+            starts = ({d.name: rng.choice(d.values) for d in dimensions} for _ in range(400))
+            sensible = filter(self.space.is_sensible, map(self.space.point, starts))
+            ends = [self._descend(each, 1) for each in [{}, *itertools.islice(sensible, 8)]]
+            self.best = self.true(self._descend(min(ends, key=self.true), 2))
+        return self.true(point) / self.best - 1
+
+    def _descend(self, point, at_once):
+        while True:
+            near = (
+                self.space.point(point | dict(zip((d.name for d in some), values, strict=True)))
+                for some in itertools.combinations(self.space.dimensions, at_once)
+                for values in itertools.product(*(d.values for d in some))
+            )
+            best = min(filter(self.space.is_sensible, near), key=self.true)
+            if self.true(best) >= self.true(point):
+                return point
+            point = best

@@ -12,7 +12,8 @@ from threadbench._builtin.models import images
 from threadbench._model_knobs.applied import ModelKnobs
 from threadbench._runtimes.reading import Reading
 from threadbench._workloads.device import Device
-from threadbench._workloads.model_jobs import model_jobs, on_device
+from threadbench._workloads.model_jobs import model_jobs
+from threadbench._workloads.placing import on_device
 from threadbench.kernels import _shape, _winograd
 from threadbench.kernels._native import library
 

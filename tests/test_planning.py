@@ -9,23 +9,25 @@ from hypothesis import strategies as st
 from scipy import stats as reference
 
 from threadbench._measure import allot
+from threadbench._measure.allot import Standing
 from threadbench._measure.forecast import Cost, Forecast
 from threadbench._measure.turns import order
 from threadbench._records.schema import Metric, Row
-from threadbench._records.verdicts import with_corrections
+from threadbench._records.verdicts import judged_together
 from threadbench._report import text
 from threadbench._stats import ratios
 from threadbench._workloads.jobs import JobInfo
 
 
-def test_the_interval_is_that_of_a_paired_t_test_on_logs():
+def test_the_interval_is_a_paired_t_tests_with_room_for_a_lasting_state():
     stock, tuned = [2.0, 3.1, 2.4, 2.9], [1.1, 1.4, 1.3, 1.3]
     found = ratios.paired("r1", stock, tuned)
     expected = reference.ttest_rel([math.log(x) for x in stock], [math.log(x) for x in tuned])
-    assert [math.log(found.low), math.log(found.high)] == pytest.approx(
-        expected.confidence_interval()
-    )
-    assert ratios.p_value(found) == pytest.approx(expected.pvalue)
+    low, high = expected.confidence_interval()
+    wider = math.sqrt(1 + 0.1 * len(stock))
+    assert math.log(found.ratio) == pytest.approx((low + high) / 2)
+    assert math.log(found.high / found.low) == pytest.approx(wider * (high - low))
+    assert ratios.p_value(found) == pytest.approx(2 * reference.t.sf(expected.statistic / wider, 3))
 
 
 @pytest.mark.parametrize(
@@ -52,7 +54,7 @@ def simulated(rng, gain):
 def test_intervals_cover_the_truth_under_drift():
     rng = random.Random(0)
     found = [simulated(rng, 1.5) for _ in range(2000)]
-    assert 0.93 < sum(each.low < 1.5 < each.high for each in found) / 2000 < 0.97
+    assert 0.95 < sum(each.low < 1.5 < each.high for each in found) / 2000 < 0.99
 
 
 def test_many_rows_get_a_false_discovery_correction():
@@ -69,13 +71,13 @@ def test_many_rows_get_a_false_discovery_correction():
         Row(id="r2", status="ok", seconds=1, metrics={"throughput": rate}, **plain)
         for rate in (Metric(1, "calls/s", "higher", speedup=each) for each in alone)
     ]
-    judged = [row.metrics["throughput"].speedup for row in with_corrections(rows)]
+    judged = [row.metrics["throughput"].speedup for row in judged_together(rows)]
     assert judged == ratios.corrected(alone)
 
 
 def test_an_interval_is_shown_rounded_outwards():
     found = ratios.paired("r1", [2.0, 2.02, 2.04], [1, 1, 1])
-    assert text.with_interval(found) == "2.02× [1.97, 2.08]"
+    assert text.with_interval(found) == "2.02× [1.96, 2.08]"
     assert text.with_interval(ratios.paired("r1", [2.345], [1])) == "2.3×"
     assert text.with_interval(ratios.paired("r1", [1, 9], [1, 1])) == "3.0× [very wide]"
 
@@ -92,7 +94,7 @@ def test_no_side_goes_first_more_often(sides, seed):
 
 @given(st.lists(st.floats(0.1, 100), min_size=1, max_size=12), st.floats(0, 500))
 def test_a_plan_keeps_to_its_budget_and_favours_small_points(costs, seconds):
-    pairs = allot.within(seconds, costs, [0] * len(costs), start=3, started=0)
+    pairs = allot.within(seconds, [*map(Standing, costs)], start=3, started=0)
     assert (
         sum(n * cost for n, cost in zip(pairs, costs, strict=True)) + 3 * max(pairs)
         <= seconds + 1e-6
@@ -104,7 +106,19 @@ def test_a_plan_keeps_to_its_budget_and_favours_small_points(costs, seconds):
 
 
 def test_without_a_budget_long_points_get_fewer_pairs_but_never_none():
-    assert [allot.without_budget(cost) for cost in (1, 20, 30, 5000)] == [5, 3, 1, 1]
+    assert [allot.without_budget(Standing(cost)) for cost in (1, 3, 30, 5000)] == [5, 3, 1, 1]
+
+
+def test_without_a_budget_a_point_goes_on_until_it_has_an_interval_and_a_cheap_one_until_sure():
+    assert allot.without_budget(Standing(5000, 1)) == 2
+    assert allot.without_budget(Standing(5000, 1, has_intervals=True)) == 1
+    assert allot.without_budget(Standing(6, 1, has_intervals=True)) == 2
+    assert allot.without_budget(Standing(6, 1, has_intervals=True, is_sure=True)) == 1
+
+
+def test_under_a_budget_a_cheap_point_is_made_sure_before_a_dear_one_starts():
+    assert allot.within(4, [Standing(1, 3, True), Standing(4)], 0, 9)[1] == 0
+    assert allot.within(4, [Standing(1, 3, True, is_sure=True), Standing(4)], 0, 9) == [3, 1]
 
 
 def test_memory_is_forecast_from_the_samples_in_flight():

@@ -87,6 +87,6 @@ def test_a_comparison_judges_throughput_as_it_does_time():
 
 def test_what_cannot_be_scaled_is_refused():
     refused(cli("sweep", toy("nap"), "--ranks", "2", "--phase", "run"), "step of a tb.Model")
-    refused(cli("sweep", "--instances", "2", "--", "true"), "not a command")
+    refused(cli("tune", "--instances", "2", "--", "true"), "--objective throughput")
     refused(cli("sweep", "mlp", "--instances", "2", "--ranks", "2"), "one of the two")
     refused(cli("sweep", "mlp", "--nodes", "2"), "nodes needs ranks")

@@ -150,6 +150,15 @@ def test_ranks_on_two_nodes_through_srun(slurm):
     assert Path("gradient-2-0").read_text() == Path("gradient-2-1").read_text() == "1.5"
 
 
+def test_a_job_that_starts_its_own_steps_is_warned_of_its_time_limit(slurm):
+    words = ["sweep", toy("rank_checks"), "--nodes", "2", "--ranks", "1", "--on", "slurm"]
+    assert "#SBATCH --signal=B:USR2@" in cli(*words, "--dry-run").stdout
+    with subprocess.Popen([*COMMAND, *words], stdout=subprocess.PIPE, text=True) as process:
+        wait_for(Path("rank_checks-sweep.slurm/part-0-0000.json").exists)
+        subprocess.run(["scancel", "--batch", "--signal=USR2", *queue()], check=True)
+        assert "ran out of time" in process.communicate()[0]
+
+
 def test_a_dry_run_quotes_and_a_wrong_partition_is_refused_at_once(slurm):
     nasty = "a b'; $(touch ran)"
     done = cli(

@@ -11,6 +11,7 @@ import threadbench as tb
 from threadbench._builtin.registry import resolve
 from threadbench._measure import allot
 from threadbench._measure.engine import Engine
+from threadbench._report import text
 
 
 @pytest.fixture(autouse=True)
@@ -38,6 +39,21 @@ def test_the_search_finds_a_gain_and_fresh_pairs_confirm_it():
     trials = result.to_dict()["trials"]
     assert len({repr(trial["settings"]) for trial in trials}) == len(trials)
     assert "with tb.limit(blas=1)" in str(result) and "Thread counts alone" in str(result)
+    assert "thread counts: blas=1" in str(result) and len(result.plot().subfigs) == 2
+
+
+def test_a_winner_keeps_what_earns_its_place_and_starts_the_next_search(capsys):
+    result = tb.sweep(toy("likes_a_kept_heap"), params={"n": [1, 2]})
+    tuned = [row for row in result.rows if row["label"] == "tuned"]
+    assert all(row["settings"]["heap"] == "keep" for row in tuned)
+    (breakdown,) = result.to_dict()["breakdowns"]
+    assert {"heap": "keep"} in [each["settings"] for each in breakdown["additions"]]
+    assert "thread counts" in str(result) and "Where the gain comes from" in result.report("html")
+    printed = capsys.readouterr().err
+    assert all(f"{text.figures(row['speedup']['ratio'], 2)}×" in printed for row in tuned)
+
+    again = tb.tune(toy("likes_a_kept_heap"), trials=1, budget=2, progress=False)
+    assert again.to_dict()["trials"][0]["settings"] == tuned[0]["settings"]
 
 
 def test_it_says_so_when_nothing_beats_stock():
@@ -108,7 +124,7 @@ def test_a_gpu_row_is_synchronised_and_its_lack_of_memory_is_a_skip(monkeypatch)
     assert gpu["seconds"] >= 0.004  # queuing alone takes microseconds
     assert {"library": "cudnn", "knob": "tf32", "value": True} in gpu["observed"]
     assert (full["status"], full["reason"]) == ("skipped", "out of memory: CUDA out of memory")
-    assert "Pretend" in str(result) and "TF32" in str(result)
+    assert "Pretend" in str(result) and "(TF32)" in str(result)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -93,8 +93,10 @@ def test_nothing_is_lost_or_left_running(how):
     Path("calls.log").unlink()
     assert cli(*ARGUMENTS, "--resume").returncode == 0
     after = tb.load("run.json")
-    assert after.complete and after.rows[:2] == before.rows and len(after.rows) == 3
-    processes = {line for line in Path("calls.log").read_text().splitlines() if line[0] != "3"}
+    assert after.complete and after.rows[0] == before.rows[0] and len(after.rows) == 3
+    assert [len(row["samples"]) for row in after.rows] == [5] * 3
+    assert after.rows[1]["samples"][0] == before.rows[1]["samples"][0]
+    processes = {line for line in Path("calls.log").read_text().splitlines() if line[0] == "1"}
     assert len({line.split()[1] for line in processes}) <= 1  # the plan's probe, and no pair
 
     moved = after.to_dict()

@@ -47,6 +47,11 @@ def likes_workers(n: int = 1, workers: int = 1):
 
 
 @tb.workload
+def likes_a_kept_heap(n: int = 1):
+    return lambda: time.sleep(0.004 if "MALLOC_MMAP_MAX_" in os.environ else 0.02)
+
+
+@tb.workload
 def fights_back():
     import numpy  # noqa: F401
     import threadpoolctl
@@ -128,6 +133,20 @@ def on_pretend_gpu(n: int = 1, device: str = "cpu"):
         else:
             queue.append(0.004)
 
+    return run
+
+
+@tb.workload
+def on_small_gpu(device: str = "cpu"):
+    """It has room for one process's context, which lasts as long as the process."""
+    import fcntl
+
+    run = on_pretend_gpu(device=device)
+    try:
+        fcntl.flock(os.open("context", os.O_CREAT), fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        Path("was full").touch()
+        raise RuntimeError("CUDA error: out of memory") from None
     return run
 
 

@@ -9,6 +9,8 @@ from dataclasses import replace
 from itertools import takewhile
 from typing import NoReturn
 
+from msgspec import structs
+
 from threadbench._errors import InputError
 from threadbench._launch import launch
 from threadbench._launch.program import IGNORED_BY_PYTHON, cannot_run, filled
@@ -80,10 +82,25 @@ def _thread_limit(given: str, notes: list[str]) -> int:
 
 
 def prepare(
-    profile: profiles.Profile | None, argv: list[str], threads: str | None = None
-) -> tuple[list[str], dict[str, str], Settings, list[str]]:
-    """A command's arguments, variables and settings, and notes for the user."""
+    profile: profiles.Profile | None, argv: list[str], threads: str | None, instances: str | None
+) -> tuple[list[str], list[launch.Start], list[str]]:
+    """A command's arguments, how to start each copy of it, and notes for the user.
+
+    A profile's instances start only when asked for, as the command may start its own.
+    """
+    copies = None if instances is None else count("--instances", instances)
+    if profile and copies:
+        profile = structs.replace(profile, settings=profile.settings | {"instances": copies})
     settings, notes = fitted(profile) if profile else (Settings(), [])
+    if settings.instances and not copies:
+        notes.append(
+            f"instances={settings.instances} was not applied: add --instances {settings.instances}"
+        )
+    if copies and settings.affinity:
+        notes.append("affinity was not applied, as each instance has its own cores")
+    if copies and copies > cpu_budget().count:
+        raise InputError(f"--instances {copies} is above the CPU budget of {cpu_budget().count}")
+    settings = replace(settings, instances=copies)
     libraries = (profile and profile.evidence.libraries) or _USUAL_LIBRARIES
     params = profile.params if profile else {}
     most = None if threads is None else _thread_limit(threads, notes)
@@ -95,7 +112,7 @@ def prepare(
     notes += [
         KNOBS[knob].not_applied(value)
         for knob, value in values(settings, "workload", "scaling").items()
-        if knob not in MODEL_KNOBS
+        if knob not in (*MODEL_KNOBS, "instances")
     ]
     if settings.openmp and settings.intra_op not in (None, settings.openmp):
         notes.append(
@@ -109,16 +126,16 @@ def prepare(
                 f"{name}={value} was not applied: put {{{name}}} in the command,"
                 " or read tb.use().params"
             )
-    return filled(argv, params), launch.environment(settings, libraries, most), settings, notes
+    return filled(argv, params), launch.starts(settings, libraries, most), notes
 
 
-def become(argv: list[str], environ: dict[str, str], settings: Settings) -> NoReturn:
+def become(argv: list[str], start: launch.Start) -> NoReturn:
     """Replace this process with the command, which so has our streams, signals and exit status."""
-    if cpus := launch.cpus(settings):
-        os.sched_setaffinity(0, cpus)
+    if start.cpus:
+        os.sched_setaffinity(0, start.cpus)
     for number in IGNORED_BY_PYTHON:
         signal.signal(number, signal.SIG_DFL)
     try:
-        os.execvpe(argv[0] or " ", argv, environ)
+        os.execvpe(argv[0] or " ", argv, start.environ)
     except OSError as error:
         raise cannot_run(argv[0], error) from None

@@ -62,6 +62,7 @@ def command(
     given: options.Set = None,
     phase: options.Phase = None,
     backend: options.Backend = None,
+    device: options.Device = None,
     filters: options.Filter = None,
     threshold: Annotated[
         str, option("--threshold", "PERCENT", "The least change that counts; 5% by default.")
@@ -111,7 +112,7 @@ def command(
         changes=(a or None, b or None),
         git=git,
         build=build,
-        both=BothSides(params, given or (), filters or (), phase, backend),
+        both=BothSides(params, given or (), filters or (), phase, backend, device),
         threshold=threshold,
     )
     ending = finish.run(study, dry_run, on, slurm)

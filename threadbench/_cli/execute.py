@@ -22,6 +22,10 @@ def command(
         str | None,
         option("--threads", "N", "Hold every pool to N threads, or with auto to the CPU budget."),
     ] = None,
+    instances: Annotated[
+        str | None,
+        option("--instances", "N", "Run N copies, each on its own share of the cores and memory."),
+    ] = None,
 ) -> None:
     """Run a command under a tuned profile, or a limit on its threads."""
     from threadbench._cli.wrapping import execute
@@ -29,4 +33,4 @@ def command(
     given = options.trailing_command(context)
     if stray or not given:
         raise InputError("put the command after --, as in: threadbench exec -- python train.py")
-    execute(given, profile, threads)
+    execute(given, profile, threads, instances)

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import gc
-import os
 import signal
 import sys
 
-from threadbench._cli import wrapping
+from threadbench._cli import streams, wrapping
 from threadbench._errors import InputError
 
 
@@ -33,8 +32,7 @@ def _run() -> int:
 def main() -> None:
     # A scheduler's SIGTERM ends a run as cleanly as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    for stream in (sys.stdout, sys.stderr):  # a batch job's locale is often plain ASCII
-        stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+    streams.set_up()
     try:
         status = _run()
         sys.stdout.flush()
@@ -44,6 +42,11 @@ def main() -> None:
     except KeyboardInterrupt:
         status = 130
     except BrokenPipeError:  # as with `| head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        streams.abandon_output()
         status = 0
+    except OSError as error:  # such as a full disk
+        streams.abandon_output()
+        place = f": {error.filename}" if error.filename else ""
+        print(f"threadbench: {error.strerror or error}{place}", file=sys.stderr)
+        status = 2
     sys.exit(status)

@@ -38,6 +38,9 @@ Set = Annotated[
     list[str] | None, option("--set", "KEY=VALUES", "A parameter or a knob. May be repeated.")
 ]
 Phase = Annotated[str | None, option("--phase", "NAMES", "Only these, such as forward.")]
+Device = Annotated[
+    str | None, option("--device", "NAME", "Where a function or model runs: cpu, cuda or cuda:N.")
+]
 Backend = Annotated[
     str | None, option("--backend", "NAME", "torch, torch-compile, onnxruntime, jax or tensorflow.")
 ]

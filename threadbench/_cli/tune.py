@@ -27,6 +27,7 @@ def command(
     ] = None,
     phase: Annotated[str | None, option("--phase", "NAME", "By default a model's step.")] = None,
     backend: options.Backend = None,
+    device: options.Device = None,
     objective: Annotated[
         str,
         option(
@@ -106,6 +107,7 @@ def command(
         max_memory=max_memory,
         trials=trials,
         steps=steps,
+        device=device,
     )
     ending = finish.run(tune, dry_run, on, slurm)
     document = tune.recorder.document
@@ -117,6 +119,8 @@ def command(
             path = save_profile or files.unused(profile.DEFAULT_PATH)
             profile.write(path, profile.of(document))
             flag = "" if path == profile.DEFAULT_PATH else f"--profile {shlex.quote(str(path))} "
+            copies = document.tuning.settings.get("instances")
+            flag += f"--instances {copies} " if copies else ""
             program = tune.target.name if document.request["command"] else "COMMAND"
             how = f"threadbench exec {flag}-- {program}"
             remark = f": {how}" if document.tuning.gains else ", and is empty."

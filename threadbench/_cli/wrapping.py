@@ -5,35 +5,43 @@ from __future__ import annotations
 import gc
 import os
 import sys
+from typing import NoReturn
 
 from threadbench._errors import InputError
 
 
 def execute(
-    argv: list[str], profile: str | os.PathLike[str] | None, threads: str | None = None
-) -> None:
+    argv: list[str],
+    profile: str | os.PathLike[str] | None,
+    threads: str | None = None,
+    instances: str | None = None,
+) -> NoReturn:
     gc.disable()  # this process is about to be replaced, so collecting would be wasted time
     from threadbench._apply import fitting
     from threadbench._records import profile as profiles
     from threadbench._report.text import printable
 
     has_profile = profile is not None or profiles.DEFAULT_PATH.exists()
-    if not has_profile and threads is None:
+    if not has_profile and threads is None and instances is None:
         raise InputError(
             f"there is no {profiles.DEFAULT_PATH} here:"
-            " run threadbench tune, or give --profile or --threads"
+            " run threadbench tune, or give --profile, --threads or --instances"
         )
     read = profiles.read(profile or profiles.DEFAULT_PATH) if has_profile else None
-    argv, environ, settings, notes = fitting.prepare(read, argv, threads)
+    argv, starts, notes = fitting.prepare(read, argv, threads, instances)
     for note in notes:
         print(f"threadbench: {printable(note)}", file=sys.stderr, flush=True)
-    fitting.become(argv, environ, settings)
+    if instances is None:
+        fitting.become(argv, starts[0])
+    from threadbench._apply.instances import run
+
+    sys.exit(run(argv, starts))
 
 
 def watch(argv: list[str], as_json: bool) -> int:
     import tempfile
 
-    from threadbench._doctor.foreground import Foreground
+    from threadbench._launch.foreground import Foreground
     from threadbench._launch.program import SAMPLES_VARIABLE
     from threadbench._runtimes.injection import with_injection
 

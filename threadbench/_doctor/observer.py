@@ -10,9 +10,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from threadbench._doctor.blas_locks import BlasLocks
-from threadbench._doctor.foreground import Foreground
 from threadbench._doctor.owners import OWN, Family, owner
 from threadbench._doctor.torch_time import TorchTime
+from threadbench._launch.foreground import Foreground
 from threadbench._machine import cgroup, procfs
 from threadbench._machine.budget import Budget, cpu_budget
 from threadbench._machine.thread_starts import CodeMap

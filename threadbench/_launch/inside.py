@@ -53,9 +53,9 @@ def find_pools() -> None:
     registry.refresh(even_if_unchanged=True)
 
 
-def _pools() -> list[tuple[str, str, int]]:
-    of_loaders = [(DATALOADER, DATALOADER, loaders.workers)] if loaders.workers else []
-    return [(pool.library, pool.knob, pool.get()) for pool in registry.pools()] + of_loaders
+def _pools() -> list[tuple[str, str, int, int | None]]:
+    found = [(pool.library, pool.knob, pool.get(), pool.maximum) for pool in registry.pools()]
+    return found + ([(DATALOADER, DATALOADER, loaders.workers, None)] if loaders.workers else [])
 
 
 def unused_pools() -> list[str]:
@@ -107,7 +107,7 @@ class Report(NamedTuple):
     peak_bytes: int
     inter_op: int | None
     origins: list[tuple[str, str]]
-    pools: list[tuple[str, str, int]]  # each a library, its knob and its count
+    pools: list[tuple[str, str, int, int | None]]  # each a library, its knob, count and maximum
     unused: list[str]
     working: list[str] | None
     readings: list[tuple[str | None, str, Any]]

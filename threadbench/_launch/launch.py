@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection
+from typing import NamedTuple
 
+from .._machine import topology
+from .._machine.budget import cpu_budget
 from .._runtimes.catalogue import RUNTIMES
 from .._runtimes.injection import KNOBS_VARIABLE, THREADS_VARIABLE, with_injection
 from .._runtimes.pinning import pinning, resolve
@@ -13,6 +16,16 @@ from .._settings.knobs.model import MODELS_VARIABLE
 from .._settings.settings import Settings, values
 from .._settings.values import spell_all
 from .._settings.variables import startup_variables, thread_variables
+
+INSTANCE_VARIABLE = "THREADBENCH_INSTANCE"  # from 0
+INSTANCES_VARIABLE = "THREADBENCH_INSTANCES"
+
+
+class Start(NamedTuple):
+    """The variables of one copy of a program, and the CPUs to pin it to, if any."""
+
+    environ: dict[str, str]
+    cpus: tuple[int, ...] | None
 
 
 def _held_to(threads: int) -> dict[str, str]:
@@ -25,13 +38,9 @@ def _held_to(threads: int) -> dict[str, str]:
     return with_injection(os.environ | variables) | {THREADS_VARIABLE: str(threads)}
 
 
-def environment(
-    settings: Settings, libraries: Collection[str], threads: int | None = None
+def _environment(
+    settings: Settings, libraries: Collection[str], threads: int | None
 ) -> dict[str, str]:
-    """This process's variables, changed for a program that loads ``libraries``.
-
-    With ``threads``, no pool has more than that.
-    """
     environ = _held_to(threads) if threads else dict(os.environ)
     environ |= startup_variables(settings, environ)
     environ |= thread_variables(settings, environ, libraries)
@@ -48,9 +57,38 @@ def environment(
     return with_injection(environ) | spelled if spelled else environ
 
 
-def cpus(settings: Settings) -> tuple[int, ...] | None:
-    """The CPUs to pin the program to, if any."""
+def _largest_count(settings: Settings) -> int:
+    return max(getattr(settings, knob) or 0 for knob in POOL_KNOBS)
+
+
+def _alone(settings: Settings, libraries: Collection[str], threads: int | None) -> Start:
+    environ = _environment(settings, libraries, threads)
     if settings.affinity is None:
-        return None
-    threads = max(getattr(settings, knob) or 0 for knob in POOL_KNOBS)
-    return resolve(settings.affinity, threads or None, pinning.unpinned())
+        return Start(environ, None)
+    asked = _largest_count(settings)
+    keeps_torchs = "torch" in libraries and not settings.intra_op
+    cpus = resolve(settings.affinity, threads if keeps_torchs else asked, pinning.unpinned())
+    if cpus and not threads:  # some libraries count the host's CPUs, whatever they are pinned to
+        environ = with_injection(environ) | {THREADS_VARIABLE: str(max(asked, len(cpus)))}
+    return Start(environ, cpus)
+
+
+def starts(
+    settings: Settings, libraries: Collection[str], threads: int | None = None
+) -> list[Start]:
+    """One for each instance of a program that loads ``libraries``.
+
+    With ``threads``, no pool has more than that.
+    """
+    if not (copies := settings.instances):
+        return [_alone(settings, libraries, threads)]
+    budget = cpu_budget(pinning.unpinned())
+    cores = topology.cores_within(topology.local_cores(), budget.cpus)
+    found = []
+    for index in range(copies):
+        cpus = topology.portion(cores, copies, index)
+        share = min(max(1, budget.count // copies), len(cpus), threads or len(cpus))
+        environ = _environment(settings, libraries, max(share, _largest_count(settings)))
+        numbers = {INSTANCE_VARIABLE: str(index), INSTANCES_VARIABLE: str(copies)}
+        found.append(Start(environ | numbers, cpus))
+    return found

@@ -24,18 +24,24 @@ class Budget:
     cpus: tuple[int, ...]  # where threads may run; under a quota there are more than ``count``
 
 
+def on_this_node(name: str, environ: Mapping[str, str]) -> int | None:
+    """From a Slurm variable with a number for each node, such as 24(x2),8 for three."""
+    node = environ.get("SLURM_NODEID", "")
+    index = int(node) if node.isdecimal() else 0
+    for count, times in re.findall(r"([1-9][0-9]*)(?:\(x([0-9]+)\))?", environ.get(name, "")):
+        index -= int(times or 1)
+        if index < 0:
+            return int(count)
+    return None
+
+
 def _slurm(environ: Mapping[str, str]) -> tuple[int, str] | None:
     for name in ("SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE"):
         if re.fullmatch(r"[1-9][0-9]{0,5}", environ.get(name, "")):
             return int(environ[name]), f"Slurm ({name})"
-    node = environ.get("SLURM_NODEID", "")
-    index = int(node) if node.isdecimal() else 0
-    name = "SLURM_JOB_CPUS_PER_NODE"  # such as 24(x2),8 for three nodes
-    for count, times in re.findall(r"([1-9][0-9]*)(?:\(x([0-9]+)\))?", environ.get(name, "")):
-        index -= int(times or 1)
-        if index < 0:
-            return int(count), f"Slurm ({name})"
-    return None
+    name = "SLURM_JOB_CPUS_PER_NODE"
+    count = on_this_node(name, environ)
+    return (count, f"Slurm ({name})") if count else None
 
 
 def read_budget(

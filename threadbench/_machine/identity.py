@@ -65,6 +65,13 @@ class Machine:
     governor: str | None = None
     huge_pages: str | None = None
     gpus: tuple[Gpu, ...] = ()
+    allowed_cores: int | None = None  # those with an allowed CPU
+
+    @property
+    def usable_cores(self) -> int:
+        """How many threads can each have a core. A quota limits time, and leaves the cores."""
+        cores = self.allowed_cores or self.cores or self.cpus // (self.threads_per_core or 1)
+        return max(1, min(self.cpu_budget, cores))
 
     def likeness(self) -> dict[str, object]:
         """What two machines must have in common for their timings to be alike."""
@@ -142,6 +149,7 @@ def _describe(root: Path, cores: tuple[topology.Core, ...], allowed: budget.Budg
         budget_source=allowed.source,
         threads_per_core=max(len(core.cpus) for core in cores),
         allowed_cpus=sysfs.format_cpus(allowed.cpus),
+        allowed_cores=sum(not set(core.cpus).isdisjoint(allowed.cpus) for core in cores),
         first_core=sysfs.format_cpus(cores[0].cpus),
         nodes=nodes,
         core_types=types if len(types) > 1 else {},

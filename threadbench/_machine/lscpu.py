@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 
 from .._errors import InputError
@@ -10,6 +11,8 @@ from .identity import Cache, Machine, parse_size, simd_flags
 
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m")
 _KEY_LINE = re.compile(r"[\s>]*([A-Za-z][^:]{0,60}):\s*(.*)")
+_NODE = re.compile(r"NUMA node([0-9]+) CPU\(s\)")
+_ENGLISH = {"Architecture", "Model name", "Thread(s) per core", "Core(s) per socket", "Vendor ID"}
 
 
 def _entries(text: str) -> list[tuple[str, str]]:
@@ -45,12 +48,39 @@ def _caches(entries: list[tuple[str, str]]) -> tuple[Cache, ...]:
     return tuple(caches)
 
 
-def _cores(entries: list[tuple[str, str]], cpus: int, sockets: int | None) -> int:
-    threads = max(_numbers(entries, "Thread(s) per core"), default=1) or 1
-    stated = sum(_numbers(entries, "Core(s) per socket")) * (sockets or 0)
+def _cpu_list(value: str, as_mask: bool) -> tuple[int, ...]:
+    return sysfs.parse_mask(value) if as_mask or value[:2] == "0x" else sysfs.parse_cpus(value)
+
+
+def _check_language(entries: list[tuple[str, str]], source: str) -> None:
+    """Some translations keep ``CPU(s)``, and the rest would then be silently missed."""
+    keys = [key for key, _ in entries]
+    nodes = [key for key in keys if re.search("NUMA.*[0-9]|[0-9].*NUMA", key)]
+    is_english = len(keys) < 3 or not _ENGLISH.isdisjoint(keys)
+    if not (is_english and all(map(_NODE.fullmatch, nodes))):
+        raise InputError(f"{source} is not in English: give the output of `LC_ALL=C lscpu`")
+
+
+def _sockets(entries: list[tuple[str, str]]) -> int | None:
+    """With no firmware table for sockets, lscpu counts cores by cluster and guesses the rest."""
+    if _numbers(entries, "Core(s) per cluster"):
+        return None
+    if in_a_book := _numbers(entries, "Socket(s) per book"):  # IBM Z
+        above = _numbers(entries, "Book(s) per drawer", "Drawer(s)", "Book(s)")
+        return math.prod(in_a_book + above) or None
+    return max(_numbers(entries, "Socket(s)", "CPU socket(s)"), default=0) or None
+
+
+def _cores(cpus: int, threads: int | None, stated: int, all_online: bool) -> int | None:
+    """``stated`` is the cores a socket times the sockets, which may be those of a host."""
+    if threads == 1:
+        return cpus
+    if not threads or stated > cpus:
+        return None
     # Where only some cores have two threads, there are more cores than dividing would give.
-    all_online = _numbers(entries, "CPU(s)")[:1] == [cpus]
-    return stated if all_online and cpus // threads <= stated <= cpus else max(1, cpus // threads)
+    if stated * threads == cpus or (all_online and stated * threads > cpus):
+        return stated
+    return max(1, cpus // threads) if all_online else None
 
 
 def parse(text: str, source: str) -> Machine:
@@ -61,33 +91,39 @@ def parse(text: str, source: str) -> Machine:
         raise InputError(f"{source} has no 'CPU(s):' line: give the output of `LC_ALL=C lscpu`")
     if len(totals) > 1:
         raise InputError(f"{source} describes {len(totals)} machines: give one at a time")
+    _check_language(entries, source)
+    as_masks = "On-line CPU(s) mask" in first
     try:
-        cpus = len(sysfs.parse_cpus(first.get("On-line CPU(s) list", ""))) or totals[0]
-        nodes = {
-            match[1]: sysfs.format_cpus(sysfs.parse_cpus(value))
+        listed = first.get("On-line CPU(s) mask") or first.get("On-line CPU(s) list", "")
+        online = set(_cpu_list(listed, as_masks))
+        hosts_nodes = {
+            match[1]: set(_cpu_list(value, as_masks))
             for key, value in entries
-            if (match := re.fullmatch(r"NUMA node([0-9]+) CPU\(s\)", key)) and value
+            if (match := _NODE.fullmatch(key))
         }
     except ValueError as error:
         raise InputError(f"{source} has a damaged list of CPUs: {error}") from None
-    # With no firmware table for its sockets, lscpu counts cores by cluster and guesses the rest.
-    sockets = (
-        None
-        if "Core(s) per cluster" in first
-        else max(_numbers(entries, "Socket(s)", "CPU socket(s)"), default=None)
-    )
+    cpus = len(online) or totals[0]
+    # A container sees its own CPUs, and the host's nodes and sockets.
+    own_nodes = {node: own & (online or own) for node, own in hosts_nodes.items()}
+    nodes = {node: sysfs.format_cpus(own) for node, own in own_nodes.items() if own}
+    threads = max(_numbers(entries, "Thread(s) per core"), default=0) or None
+    sockets = _sockets(entries)
+    stated = sum(_numbers(entries, "Core(s) per socket")) * (sockets or 0)
+    if stated > cpus and sockets != 1:
+        sockets = None
     models = dict.fromkeys(
         " ".join(v.split()) for key, v in entries if key == "Model name" and v != "-"
     )
     return Machine(
         model=" + ".join(models) or first.get("Vendor ID") or "unknown CPU",
         cpus=cpus,
-        cores=_cores(entries, cpus, sockets),
+        cores=_cores(cpus, threads, stated, all_online=cpus == totals[0]),
         sockets=sockets,
         numa_nodes=len(nodes) or max(_numbers(entries, "NUMA node(s)"), default=1) or 1,
         cpu_budget=cpus,
         architecture=first.get("Architecture"),
-        threads_per_core=max(_numbers(entries, "Thread(s) per core"), default=None),
+        threads_per_core=threads,
         nodes=nodes,
         caches=_caches(entries),
         simd=simd_flags(first.get("Flags") or ("altivec" if "altivec" in "".join(models) else "")),

@@ -24,9 +24,13 @@ def kilobytes(path: Path, key: str) -> int | None:
     return int(words[0]) * 1024 if words and words[0].isdecimal() else None
 
 
+def peak_of(usage: resource.struct_rusage) -> int:
+    """In bytes, which only macOS counts it in."""
+    return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
 def lifetime_peak() -> int:
-    unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+    return peak_of(resource.getrusage(resource.RUSAGE_SELF))
 
 
 def peak() -> int:

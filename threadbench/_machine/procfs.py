@@ -31,10 +31,16 @@ def status(pid: int, thread: int) -> list[str]:
     return read(f"/proc/{pid}/task/{thread}/stat").rpartition(")")[2].split()
 
 
-def is_fork() -> bool:
-    """Whether this process was forked, and has run no other program since."""
-    fields = status(os.getpid(), os.getpid())
+def is_fork(pid: int) -> bool:
+    """Whether a process was forked, and has run no other program since."""
+    fields = status(pid, pid)
     return bool(fields and int(fields[_FLAGS_FIELD]) & _FORKED_WITHOUT_EXEC)
+
+
+def is_idle_fork_server(pid: int) -> bool:
+    """Whether it is multiprocessing's, and has started no thread that its children would lack."""
+    is_server = "multiprocessing.forkserver" in read(f"/proc/{pid}/cmdline")
+    return is_server and len(threads(pid)) == 1 and not is_fork(pid)
 
 
 def cpu_seconds(pid: int, thread: int) -> float:

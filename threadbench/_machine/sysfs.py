@@ -9,6 +9,7 @@ from pathlib import Path
 
 ROOT = Path("/")
 MAX_CPUS = 65536
+_RANGE = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9})(?::(?:([1-9][0-9]{0,5})/)?([1-9][0-9]{0,5}))?)?")
 
 
 def read(path: Path) -> str:
@@ -36,14 +37,29 @@ def fields(text: str) -> dict[str, str]:
 
 
 def parse_cpus(text: str) -> tuple[int, ...]:
-    """``0-2,8`` as (0, 1, 2, 8). Raises ValueError for anything else."""
+    """``0-2,8`` as (0, 1, 2, 8). Raises ValueError for anything else.
+
+    ``0-6:2`` is every second, as util-linux has it, and ``0-7:2/4`` two of each four, as Linux has.
+    """
     cpus: set[int] = set()
     for part in filter(None, "".join(text.split()).split(",")):
-        match = re.fullmatch(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", part)
+        match = _RANGE.fullmatch(part)
         if not match or not int(match[1]) <= int(match[2] or match[1]) < MAX_CPUS:
             raise ValueError(f"{part[:40]!r} is not a CPU id or range below {MAX_CPUS}")
-        cpus.update(range(int(match[1]), int(match[2] or match[1]) + 1))
+        ids = range(int(match[1]), int(match[2] or match[1]) + 1)
+        used = int(match[3] or 1)
+        group = int(match[4] or 1)
+        cpus.update(cpu for at, cpu in enumerate(ids) if at % group < used)
     return tuple(sorted(cpus))
+
+
+def parse_mask(text: str) -> tuple[int, ...]:
+    """A set of CPUs in hexadecimal, such as ``0x00ff`` or ``f,0000ffff``."""
+    digits = "".join(text.split()).replace(",", "") or "0"
+    if len(digits) > MAX_CPUS // 4 or not re.fullmatch("(0x)?[0-9a-fA-F]+", digits):
+        raise ValueError(f"{text[:40]!r} is not a mask of CPUs below {MAX_CPUS}")
+    mask = int(digits, 16)
+    return tuple(cpu for cpu in range(mask.bit_length()) if mask >> cpu & 1)
 
 
 def format_cpus(cpus: Iterable[int]) -> str:
@@ -59,5 +75,4 @@ def cpu_set(folder: Path, as_list: str, as_mask: str) -> tuple[int, ...]:
     """A set of CPUs from its list file or, on old kernels, its hexadecimal mask."""
     if text := read(folder / as_list):
         return parse_cpus(text)
-    mask = int(read(folder / as_mask).replace(",", "") or "0", 16)
-    return tuple(cpu for cpu in range(mask.bit_length()) if mask >> cpu & 1)
+    return parse_mask(read(folder / as_mask))

@@ -1,40 +1,83 @@
-"""Sharing time out among points: how many pairs of processes each one gets."""
+"""Sharing time out among points: how many pairs of processes each one gets, and in what order."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from typing import NamedTuple
+
+from threadbench._records.schema import THROUGHPUT, Row
 
 USUAL_PAIRS = 5
 MOST_PAIRS = 10
-_SECONDS_A_POINT = 40.0
-_INTERVAL_SECONDS = 25.0  # a pair up to this long is run three times, to give a useful interval
-# A point's first pair gives a ratio, and the next two an interval. The rest only narrow it.
-_RELUCTANCE = (1, 3, 3, 15, 15, *[40] * (MOST_PAIRS - 5))
+_PAIRS_TO_BE_SURE = 3  # as planned, until a point has been measured
+_SECONDS_A_POINT = 10.0
+_SECONDS_FOR_DOUBT = 30.0
+_NARROW = 1.35  # between the ends of an interval that needs no more pairs
+_FEWEST_FREEDOM = 2  # with less, an interval is too wide to say anything
+# What a pair's cost is multiplied by, to rank it: while its point is in doubt, and afterwards.
+_IN_DOUBT = (1, 1, 1.3, 2, 3, 4, 6, 8, 10, 12)
+_ONCE_SURE = (*[15] * USUAL_PAIRS, *[40] * (MOST_PAIRS - USUAL_PAIRS))
 
 
-def without_budget(pair_seconds: float) -> int:
-    fewest = 3 if pair_seconds <= _INTERVAL_SECONDS else 1
-    return max(fewest, min(USUAL_PAIRS, int(_SECONDS_A_POINT / max(pair_seconds, 1e-9))))
+class Standing(NamedTuple):
+    """What a pair of a point costs, and how far its pairs have brought it."""
+
+    cost: float
+    pairs: int = 0
+    has_intervals: bool = False
+    is_sure: bool = False
+
+    def reluctance(self, pair: int) -> float:
+        """The lower this is for a pair, the sooner it is taken."""
+        sure_after = self.pairs if self.is_sure else max(_PAIRS_TO_BE_SURE, self.pairs + 1)
+        return self.cost * (_IN_DOUBT if pair < max(2, sure_after) else _ONCE_SURE)[pair]
 
 
-def within(
-    seconds: float, costs: Sequence[float], done: Sequence[int], start: float, started: int
-) -> list[int]:
-    """The pairs that each point has once ``seconds`` are spent on the best value first.
+def standing(cost: float, pairs: int, rows: Sequence[Row]) -> Standing:
+    """``rows`` are the point's own. Where they have several copies, the throughput counts."""
+    rates = (row.metrics[THROUGHPUT].speedup for row in rows if THROUGHPUT in row.metrics)
+    gains = [*filter(None, rates)] or [row.speedup for row in rows if row.speedup]
+    return Standing(
+        cost,
+        pairs,
+        all((each.freedom or 0) >= _FEWEST_FREEDOM for each in gains),
+        bool(pairs)
+        and all(
+            each.verdict != "unsure" and (each.high or math.inf) < _NARROW * (each.low or 0)
+            for each in gains
+        ),
+    )
 
-    ``costs`` are for one pair, and ``done`` the pairs that each has already. The workers for the
-    first ``started`` pairs are running; those for each further one cost ``start`` seconds.
+
+def without_budget(point: Standing) -> int:
+    """A long point gets one pair if its neighbours' noise gives that an interval."""
+    cost = max(point.cost, 1e-9)
+    planned = max(1, min(USUAL_PAIRS, int(_SECONDS_A_POINT / cost)))
+    if point.pairs < planned:
+        return planned
+    most = 0 if point.is_sure else min(USUAL_PAIRS, int(_SECONDS_FOR_DOUBT / cost))
+    if not point.has_intervals:
+        most = max(most, _PAIRS_TO_BE_SURE)
+    return point.pairs + (point.pairs < most)
+
+
+def within(seconds: float, points: Sequence[Standing], start: float, started: int) -> list[int]:
+    """The pairs that each point has once ``seconds`` are spent. Cheap ones are made sure first.
+
+    The workers for the first ``started`` pairs are running; those for each further one cost
+    ``start`` seconds.
     """
-    pairs = list(done)
+    pairs = [point.pairs for point in points]
     steps = [
-        (cost * _RELUCTANCE[pair], pair, point)
-        for point, cost in enumerate(costs)
-        for pair in range(done[point], MOST_PAIRS)
+        (point.reluctance(pair), pair, at)
+        for at, point in enumerate(points)
+        for pair in range(point.pairs, MOST_PAIRS)
     ]
-    for _, pair, point in sorted(steps):
-        cost = costs[point] + (start if pair >= started else 0)
-        if pairs[point] == pair and cost <= seconds:
-            pairs[point] = pair + 1
+    for _, pair, at in sorted(steps):
+        cost = points[at].cost + (start if pair >= started else 0)
+        if pairs[at] == pair and cost <= seconds:
+            pairs[at] = pair + 1
             seconds = seconds - cost
             started = max(started, pair + 1)
     return pairs

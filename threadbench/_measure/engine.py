@@ -10,14 +10,23 @@ from typing import NamedTuple, Self
 
 from threadbench._machine import memory
 from threadbench._machine.budget import cpu_budget
+from threadbench._measure import open_files
 from threadbench._measure.command.runner import CommandRunner
-from threadbench._measure.messages import Launch, MeasureError, Measurement, OutOfTime, Task, Turn
+from threadbench._measure.messages import (
+    DoesNotFit,
+    Launch,
+    MeasureError,
+    Measurement,
+    OutOfTime,
+    Task,
+    Turn,
+)
 from threadbench._measure.runner import Runner
 from threadbench._measure.watch import RESERVE_BYTES, Patience
 from threadbench._measure.worker.runner import FunctionRunner
 from threadbench._runtimes.catalogue import runtime_of
 from threadbench._runtimes.runtime import Sizing
-from threadbench._settings.settings import Settings, values
+from threadbench._settings.settings import Settings, copies, values
 from threadbench._workloads.command import Command
 from threadbench._workloads.target import Target
 
@@ -56,6 +65,7 @@ class Engine:
         self.starting_seconds = 0.0  # spent in ``start_together`` so far
         self._commands: dict[Target, CommandRunner] = {}
         self._workers: dict[_Key, Runner] = {}  # the one used longest ago comes first
+        self._on_gpus: set[_Key] = set()
 
     def __enter__(self) -> Self:
         return self
@@ -122,6 +132,9 @@ class Engine:
             if runner:
                 self._workers[key] = runner
         if runner is None:
+            while self._workers and not open_files.make_room(copies(task.settings)):
+                self._workers.pop(next(iter(self._workers))).close()
+            open_files.require(copies(task.settings))
             runner = FunctionRunner(self.target_of(task), key.launch, self.patience)
             self._workers[key] = runner
         runner.select(self.target_of(task))
@@ -135,6 +148,8 @@ class Engine:
             if self.is_resident(task) and not self.has_worker(slot, task)
         }
         if len(lacking) < 2 or memory.available() < _ROOM_TO_START_TOGETHER:
+            return
+        if not open_files.make_room(sum(copies(key.launch.startup) for key in lacking)):
             return
         started = time.monotonic()
         self._make_room(0, 0)
@@ -169,7 +184,20 @@ class Engine:
         """One turn of a task, whose call is forecast to take ``seconds`` and ``needed`` bytes."""
         if self.time_left() <= 0:
             raise OutOfTime
-        return self.runner(slot, task, needed).measure(self._sent(task), turn, seconds)
+        if task.device == "cpu":
+            return self.runner(slot, task, needed).measure(self._sent(task), turn, seconds)
+        own = self._key(slot, task)
+        self._on_gpus.add(own)
+        try:
+            return self.runner(slot, task).measure(self._sent(task), turn, seconds)
+        except DoesNotFit:
+            # A suspended worker still holds its context, which takes some hundreds of megabytes.
+            others = self._on_gpus.intersection(self._workers) - {own}
+            if not others:
+                raise
+        for key in others:
+            self._workers.pop(key).close()
+        return self.runner(slot, task).measure(self._sent(task), turn, seconds)
 
     def release(self, slot: Hashable, task: Task) -> None:
         """Have a worker give back its task's memory while it waits for another."""

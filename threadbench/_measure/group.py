@@ -12,22 +12,33 @@ from typing import IO, Any
 
 import psutil
 
+from threadbench._machine import procfs
 from threadbench._runtimes.openmp import without_banner
 
 # Its input closes when this process ends, even by SIGKILL. A suspended worker could not notice.
-_GUARDIAN = 'read _; kill -s KILL -- "-$0"'
+_GUARDIAN = """read _
+kill -s KILL -- "-$0"
+for file in $(grep -ls "$1" /proc/[0-9]*/environ); do
+    file=${file#/proc/}
+    kill -s KILL "${file%/*}"
+done"""
 _RELIST_SECONDS = 1.0
 _SIGNAL_SECONDS = 1.0
 
 
 class Group:
-    """A process in a session of its own, with a guardian that kills it if we die."""
+    """A process in a session of its own, with a guardian that kills it if we die.
+
+    A descendant may leave the process group, and lose its parent. It is then known by a variable.
+    """
 
     def __init__(self, argv: Sequence[str], environ: Mapping[str, str], **options: Any) -> None:
         # In a session of its own it gets no Ctrl-C, and cannot be stopped for using the terminal.
-        self.process = subprocess.Popen(argv, env=environ, start_new_session=True, **options)
+        self._mark = f"THREADBENCH_GROUP_{os.urandom(8).hex()}"
+        marked = {**environ, self._mark: "1"}
+        self.process = subprocess.Popen(argv, env=marked, start_new_session=True, **options)
         self._guardian = subprocess.Popen(
-            ["/bin/sh", "-c", _GUARDIAN, str(self.process.pid)],
+            ["/bin/sh", "-c", _GUARDIAN, str(self.process.pid), self._mark],
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -39,14 +50,37 @@ class Group:
     def signal(self, number: int) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self.process.pid, number)
+        for member in self._members:
+            if member.pid == self.process.pid:
+                continue
+            with contextlib.suppress(psutil.Error, OSError):
+                if os.getpgid(member.pid) != self.process.pid:
+                    member.send_signal(number)
+
+    def _marked(self) -> list[psutil.Process]:
+        found = []
+        for pid in psutil.pids():
+            if self._mark in procfs.read(f"/proc/{pid}/environ"):
+                with contextlib.suppress(psutil.Error):
+                    found.append(psutil.Process(pid))
+        return found
 
     def members(self, fresh: bool = False) -> list[psutil.Process]:
         if fresh or time.monotonic() - self._listed > _RELIST_SECONDS:
             self._listed = time.monotonic()
-            with contextlib.suppress(psutil.Error):
-                leader = psutil.Process(self.process.pid)
-                self._members = [leader, *leader.children(recursive=True)]
+            family = self._members[:1]
+            if self.process.returncode is None:
+                with contextlib.suppress(psutil.Error):
+                    leader = psutil.Process(self.process.pid)
+                    family = [leader, *leader.children(recursive=True)]
+            earlier = filter(psutil.Process.is_running, self._members)
+            self._members = list(dict.fromkeys([*family, *earlier]))
         return self._members
+
+    def suspend(self) -> None:
+        """Along with any that have lost their parents."""
+        self._members = list(dict.fromkeys([*self.members(fresh=True), *self._marked()]))
+        self.signal(signal.SIGSTOP)
 
     def usage(self, fresh: bool = False) -> tuple[int, float]:
         """The group's resident bytes and CPU seconds."""
@@ -66,11 +100,14 @@ class Group:
         return self.process.returncode
 
     def kill(self) -> None:
-        strays = self.members(fresh=self.process.returncode is None)[1:]  # may have left the group
+        self.members(fresh=True)
         self.signal(signal.SIGKILL)
-        for stray in strays:
-            with contextlib.suppress(psutil.Error):
-                stray.kill()
+        killed: set[psutil.Process] = set()
+        while strays := set(self._marked()) - killed:  # which may be starting others meanwhile
+            killed |= strays
+            for stray in strays:
+                with contextlib.suppress(psutil.Error):
+                    stray.kill()
         self._guardian.kill()
         self._guardian.communicate()
         self.process.wait()

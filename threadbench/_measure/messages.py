@@ -134,6 +134,10 @@ class Died(MeasureError):
     """The worker's process ended."""
 
 
+class DoesNotFit(MeasureError):
+    """An allocation failed."""
+
+
 class CutOff(MeasureError):
     """A call ran past its turn's ``cut_off``."""
 

@@ -86,7 +86,8 @@ def rows_of(
     baseline: list[float] = []
     for index, side in enumerate(sides):
         fields: dict[str, object] = {"status": "ok"}
-        if side.error is not None:
+        # Where a later process found no room, those before it were measured all the same.
+        if side.error is not None and not (side.error.status == "skipped" and side.measurements):
             fields = {"status": side.error.status, "reason": side.error.reason}
         elif not side.measurements:
             continue

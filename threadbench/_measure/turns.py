@@ -54,7 +54,7 @@ def order(sides: int, turns: int, pair: int, seed: int) -> list[int]:
 def slot(pair: int, index: int, task: Task) -> Hashable:
     """The baseline never shares a process, nor do the CPU and a GPU."""
     if task.device != "cpu":
-        return pair, task.device
+        return pair, task.device, bool(index)
     return pair, index and 1 + (index - 1) % _SHARED_SLOTS
 
 

@@ -13,6 +13,7 @@ from threadbench._measure.messages import CutOff, MeasureError, OutOfTime
 LONGEST_CALL = 600.0  # a call is hung after this long, or 20 times its forecast if that is longer
 LONGEST_IDLE = 20.0  # or after this long without using the CPU, or 10 times its forecast
 POLL_SECONDS = 0.25
+_PAUSE_SECONDS = 4 * POLL_SECONDS
 RESERVE_BYTES = 200 << 20  # the run stops a call rather than leave the system less than this
 _IDLE_SHARE = 0.01  # of one CPU: below this a process is waiting, not working
 
@@ -60,9 +61,10 @@ class Watch:
     def __init__(self, group: Group, limits: Limits) -> None:
         self._group = group
         self._limits = limits
-        self._started = self._progressed = time.monotonic()
+        self._started = self._progressed = self._awake = time.monotonic()
         self._cpu_seconds = 0.0
         self.peak_bytes = 0
+        self.was_paused = False
 
     def patience(self) -> float:
         """How long to wait before the next ``check``."""
@@ -72,7 +74,17 @@ class Watch:
             0.001, min(POLL_SECONDS, limits.deadline - now, self._started + limits.cut_off - now)
         )
 
+    def notice_pause(self) -> None:
+        """Time for which this process was suspended, as by Ctrl-Z, is not held against the call."""
+        now = time.monotonic()
+        if (absence := now - self._awake) > _PAUSE_SECONDS:
+            self.was_paused = True
+            self._started += absence
+            self._progressed += absence
+        self._awake = now
+
     def check(self) -> None:
+        self.notice_pause()
         now = time.monotonic()
         limits = self._limits
         resident, cpu_seconds = self._group.usage()

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 from itertools import count
 from pathlib import Path
 
+import msgspec
 import webencodings
 
 from threadbench._errors import InputError
@@ -36,6 +38,16 @@ def check_format(path: StrPath, number: object, what: str) -> None:
         raise InputError(f"{path} is not {what}: it has no format number, such as format = 1")
     if number > FORMAT:
         raise InputError(f"{path} has format {number}, newer than {FORMAT}: upgrade threadbench")
+
+
+def storable(value: object) -> object:
+    """With U+FFFD for each byte of an argument or a file's name that was not UTF-8."""
+    try:
+        msgspec.json.encode(value)
+    except UnicodeEncodeError:
+        text = json.dumps(msgspec.to_builtins(value), ensure_ascii=False)
+        return json.loads(text.encode(errors="surrogateescape").decode(errors="replace"))
+    return value
 
 
 def _scratch(path: Path) -> Path:

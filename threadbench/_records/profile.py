@@ -135,4 +135,4 @@ def check_replaceable(path: files.StrPath) -> None:
 
 def write(path: files.StrPath, profile: Profile) -> None:
     check_replaceable(path)
-    files.write(path, msgspec.toml.encode(profile))
+    files.write(path, msgspec.toml.encode(files.storable(profile)))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 import msgspec
 
 from threadbench._errors import InputError
@@ -9,6 +11,7 @@ from threadbench._records import files
 from threadbench._records.schema import Document
 
 MAX_RESULT_BYTES = 256 << 20
+_OTHER_FORMATS = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".csv", ".html", ".htm", ".md")
 _WHAT = "a threadbench result"
 
 
@@ -27,7 +30,16 @@ def read(path: files.StrPath) -> Document:
 
 
 def encode(document: object) -> bytes:
-    return msgspec.json.encode(document) + b"\n"
+    return msgspec.json.encode(files.storable(document)) + b"\n"
+
+
+def check_name(path: files.StrPath) -> None:
+    named = Path(path)
+    if named.suffix.lower() in _OTHER_FORMATS:
+        raise InputError(
+            f"a result is JSON, so it cannot be saved as {named.name}: name it {named.stem}.json,"
+            " and make the picture or report from that with `threadbench plot` or `report`"
+        )
 
 
 def write(path: files.StrPath, document: Document) -> None:

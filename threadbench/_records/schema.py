@@ -90,6 +90,25 @@ class KnobGain(Struct, frozen=True, kw_only=True):
     reason: str | None = None  # why it was not measured
 
 
+class Addition(Struct, frozen=True, kw_only=True):
+    """What some settings gain when they are added to those before them."""
+
+    settings: dict[str, Any]
+    ratio: Positive
+    low: Positive | None = None
+    high: Positive | None = None
+
+
+class Breakdown(Struct, frozen=True, kw_only=True):
+    """A sweep's way from stock to the winner of one of its searches."""
+
+    params: dict[str, Scalar]
+    phase: str
+    rounds: int
+    additions: list[Addition]
+    dropped: dict[str, Any] = {}  # the settings that gave too little
+
+
 class Tuning(Struct, frozen=True, kw_only=True):
     """What ``tune`` concluded. The settings and parameters are those of the profile."""
 
@@ -148,6 +167,7 @@ class Document(Struct, frozen=True, kw_only=True):
     warnings: list[str] = []
     missing: list[Missing] = []
     trials: list[Trial] = []
+    breakdowns: list[Breakdown] = []
     tuning: Tuning | None = None
     environments: dict[str, Environment] = {}
     rows: list[Row] = field(default_factory=list)

@@ -2,27 +2,71 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from statistics import median
 
 from msgspec.structs import replace
 
 from threadbench._records.schema import THROUGHPUT, Row
-from threadbench._stats.ratios import Speedup, corrected
+from threadbench._stats import noise, ratios
+from threadbench._stats.ratios import Speedup
+
+_Logs = Callable[[Row, Row], list[float]]  # from a baseline and a row, one for each pair
 
 
 def with_metric_speedup(row: Row, name: str, speedup: Speedup) -> Row:
     return replace(row, metrics=row.metrics | {name: replace(row.metrics[name], speedup=speedup)})
 
 
-def with_corrections(rows: Sequence[Row]) -> list[Row]:
-    """Times are corrected among times, and throughputs among throughputs."""
-    times = iter(corrected([row.speedup for row in rows if row.speedup]))
-    judged = [replace(row, speedup=next(times)) if row.speedup else row for row in rows]
-    rates = {
-        at: speedup
-        for at, row in enumerate(rows)
-        if THROUGHPUT in row.metrics and (speedup := row.metrics[THROUGHPUT].speedup)
+def time_logs(baseline: Row, row: Row) -> list[float]:
+    return ratios.logs_of([*map(median, baseline.samples)], [*map(median, row.samples)])
+
+
+def _rate_logs(baseline: Row, row: Row) -> list[float]:
+    rates = (each.metrics[THROUGHPUT].samples or [] for each in (row, baseline))
+    return ratios.logs_of(*rates)
+
+
+def _series(row: Row) -> Hashable:
+    """Rows that differ only in their point and phase are taken to be about equally noisy."""
+    return row.environment, row.workload, row.label
+
+
+def _judged(rows: Sequence[Row], speedups: dict[int, Speedup], logs_of: _Logs) -> list[Speedup]:
+    """The speedups of the rows at these places, with shared noise and corrected verdicts."""
+    by_id = {row.id: row for row in rows}
+    logs = {
+        at: own
+        for at, each in speedups.items()
+        if each.baseline in by_id and (own := logs_of(by_id[each.baseline], rows[at]))
     }
-    for at, speedup in zip(rates, corrected(list(rates.values())), strict=True):
+    series: dict[Hashable, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for at in logs:
+        series[_series(rows[at])][repr(rows[at].params)].append(at)
+    shared = dict(speedups)
+    for points in series.values():
+        noises = {
+            point: noise.of_twins([noise.of_logs(logs[at]) for at in places])
+            for point, places in points.items()
+        }
+        for point, borrowed in noise.lent(noises).items():
+            for at in points[point]:
+                shared[at] = ratios.of_logs(speedups[at].baseline, logs[at], borrowed)
+    return ratios.corrected(list(shared.values()))
+
+
+def judged_together(rows: Sequence[Row]) -> list[Row]:
+    """Times are judged among times, and throughputs among throughputs."""
+    judged = list(rows)
+    times = {at: row.speedup for at, row in enumerate(rows) if row.speedup}
+    for at, speedup in zip(times, _judged(rows, times, time_logs), strict=True):
+        judged[at] = replace(judged[at], speedup=speedup)
+    rates = {
+        at: gain
+        for at, row in enumerate(rows)
+        if THROUGHPUT in row.metrics and (gain := row.metrics[THROUGHPUT].speedup)
+    }
+    for at, speedup in zip(rates, _judged(rows, rates, _rate_logs), strict=True):
         judged[at] = with_metric_speedup(judged[at], THROUGHPUT, speedup)
     return judged

@@ -117,11 +117,12 @@ class Progress:
         )
 
     def rows(self, rows: Sequence[Row]) -> None:
+        """Without their intervals, which later rows still bear on."""
         for phase in tables.phases(rows):
             own = [row for row in rows if row.phase == phase]
             cells = [
                 f"{row.label} {tables.time(row)}"
-                + (f" {text.with_interval(row.speedup)}" if row.speedup else "")
+                + (f" {text.figures(row.speedup.ratio, 2)}×" if row.speedup else "")
                 for row in own
             ]
             where = f"{phase} {spell_all(own[0].params)}".strip()

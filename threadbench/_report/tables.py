@@ -39,6 +39,21 @@ def time(row: Row | None) -> str:
     return text.seconds(row.seconds, 3 if sum(map(len, row.samples)) > 2 else 2)
 
 
+def precision(row: Row) -> str:
+    """Whether a GPU was allowed to round float32 products to TF32's 10 bits."""
+    states = [each.value for each in row.observed if each.knob == "tf32"]
+    return "" if not states else "TF32" if any(states) else "no TF32"
+
+
+def time_and_precision(row: Row | None) -> str:
+    return f"{time(row)} ({precision(row)})" if row and precision(row) else time(row)
+
+
+def _gpu_cell(row: Row | None) -> str:
+    gain = f" {text.ratio(row.speedup)}" if row and row.speedup else ""
+    return time_and_precision(row) + gain
+
+
 def _metric(row: Row | None, name: str) -> str:
     return text.figures(row.metrics[name].value) if row and name in row.metrics else ""
 
@@ -140,10 +155,7 @@ def _stock_against_tuned(document: Document) -> Table:
                     peaks(stock, tuned),
                     text.ratio(step.speedup) if step and step.speedup else "",
                     *_own_cells(best, extra),
-                    *(
-                        f"{time(r)} {text.ratio(r.speedup)}" if r and r.speedup else time(r)
-                        for r in on_gpus
-                    ),
+                    *map(_gpu_cell, on_gpus),
                 ]
             )
     return Table(heading, lines, left={0, len(names) + 3, len(names) + 4})
@@ -173,7 +185,7 @@ def row_by_row(rows: Sequence[Row]) -> Table:
             row.phase,
             *(spell(row.params.get(name)) for name in names),
             (row.label if labelled else "") + _caveat(row),
-            time(row),
+            time_and_precision(row),
             *judgement(row.speedup),
             *(_metric(row, name) for name in ("throughput", "gflops", "bandwidth")),
             peaks(row),

@@ -28,6 +28,7 @@ class Blis(Runtime):
     variables = r"BLIS_\w+"
     count_variables = {"BLIS_NUM_THREADS": knob}
     follows = "OMP_NUM_THREADS"
+    stock_threads = 1
     kernel_variables = ("BLIS_ARCH_TYPE",)
     syntax = {"BLIS_NUM_THREADS": COUNT}
 

@@ -8,6 +8,7 @@ from functools import lru_cache
 from importlib import import_module
 from typing import Any
 
+from .._machine import topology
 from .._machine.budget import allowed_cpus
 from .runtime import Runtime
 
@@ -73,7 +74,13 @@ def count_variables(
     for runtime in RUNTIMES:
         if runtime.follows in variables and runtime.is_among(libraries):
             inherited = environ.get(runtime.follows, "")
-            stock = int(inherited) if inherited.isdecimal() else len(allowed_cpus())
+            usual = runtime.stock_threads or len(allowed_cpus())
+            stock = int(inherited) if inherited.isdecimal() else usual
             for name in runtime.count_variables.keys() - environ.keys():
                 variables.setdefault(name, stock)  # or another pool's count would change it too
-    return {name: str(count) for name, count in variables.items()}
+    spelled = {name: str(count) for name, count in variables.items()}
+    cores = len(topology.cores_within(topology.local_cores(), allowed_cpus()))
+    for runtime in RUNTIMES:
+        if counts.get(runtime.knob, 0) > cores and runtime.is_among(libraries):
+            spelled.update(runtime.beyond_cores)
+    return spelled

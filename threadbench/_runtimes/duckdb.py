@@ -31,7 +31,7 @@ class _Databases(SharedPool):
         self._before: list[tuple[weakref.ref[Any], int]] = []  # to return to, the oldest first
         self._applied: int | None = None
         # Resizing joins a database's threads, and a fork has left its parent's behind.
-        self._is_inherited = procfs.is_fork() and len(procfs.threads("self")) == 1
+        self._is_inherited = procfs.is_fork(os.getpid()) and len(procfs.threads("self")) == 1
         if not self._is_inherited:
             self._connections.update(compiled_instances(duckdb.DuckDBPyConnection))
         os.register_at_fork(after_in_child=self._forget)

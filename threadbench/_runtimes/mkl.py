@@ -15,6 +15,19 @@ from .runtime import COUNT, Runtime
 _ON_GNU_OPENMP = 3  # MKL_THREADING_GNU
 
 
+def uncap(file: SharedLibrary, count: int) -> bool:
+    """MKL runs no more threads than cores while it is dynamic. Returns whether that was ended."""
+    is_capped = file.function(MklPool.getter)() < count
+    if is_capped and (set_dynamic := file.function("MKL_Set_Dynamic")):
+        set_dynamic(0)
+        return True
+    return False
+
+
+def cap_again(file: SharedLibrary) -> None:
+    file.function("MKL_Set_Dynamic")(1)
+
+
 class MklPool(NativePool):
     """Each calling thread may have a count of its own, or else follows the global one."""
 
@@ -22,9 +35,17 @@ class MklPool(NativePool):
     setter = "MKL_Set_Num_Threads_Local"
 
     def swap(self, value: int, owner: int) -> Any:
-        previous = self._set(0)  # zero, for the global count, has to be put back as zero
-        self.change(self.allowed(value))
-        return previous
+        count = self.allowed(value)
+        previous = self._set(count)  # zero, for the global count, has to be put back as zero
+        uncapped = self.get() < count and uncap(self.file, count)
+        self.change(count)
+        return previous, uncapped
+
+    def restore(self, saved: Any, owner: int) -> None:
+        previous, uncapped = saved
+        super().restore(previous, owner)
+        if uncapped:
+            cap_again(self.file)
 
 
 class Mkl(Runtime):
@@ -37,6 +58,7 @@ class Mkl(Runtime):
 
     variables = r"MKL_\w+"
     count_variables = {"MKL_NUM_THREADS": knob}
+    beyond_cores = {"MKL_DYNAMIC": "FALSE"}
     kernel_variables = ("MKL_ENABLE_INSTRUCTIONS", "MKL_CBWR")
     syntax = {"MKL_NUM_THREADS": COUNT, "MKL_DOMAIN_NUM_THREADS": None}
 

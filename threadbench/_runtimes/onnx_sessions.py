@@ -66,6 +66,8 @@ class SizedSession:
             values["wait"] = "spin" if spins else "sleep"
         if not (self._is_parallel or "inter_op" in self._knobs):
             del values["inter_op"]
+        if on_cuda := self.session.get_provider_options().get("CUDAExecutionProvider"):
+            values["tf32"] = on_cuda.get("use_tf32", "1") != "0"
         return [Reading(OnnxRuntime.name, knob, value) for knob, value in values.items()]
 
     def pools(self) -> list[PoolInfo]:

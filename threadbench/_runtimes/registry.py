@@ -58,12 +58,14 @@ def pools() -> list[Pool]:
 
 def was_forked() -> bool:
     """Whether this process is a fork, even one made before threadbench was imported."""
-    return _forked or procfs.is_fork()
+    return _forked or procfs.is_fork(os.getpid())
 
 
 def mark_forked() -> None:
     """Hold the pools that cannot survive a fork to one thread from now on."""
     global _forked
+    if procfs.is_idle_fork_server(os.getppid()):
+        return
     _forked = True
     for pool in in_process:
         pool.forked = pool.hangs_after_fork

@@ -76,6 +76,8 @@ class Runtime:
     variables = ""  # a pattern for the others that it obeys, which results record too
     count_variables: Mapping[str, str] = {}  # each with the knob whose count it carries
     follows = ""  # another runtime's count variable, which it obeys where its own is not set
+    stock_threads: int | None = None  # with no variable set, if that is not one for each CPU
+    beyond_cores: Mapping[str, str] = {}  # the variables that let it have more threads than cores
     idle_variables: Mapping[str, Mapping[str, str]] = {}  # for each value of the knob ``wait``
     kernel_variables: tuple[str, ...] = ()  # those that force an instruction set
     syntax: Mapping[str, Syntax | None] = {}  # None: a real variable, though it looks misspelled

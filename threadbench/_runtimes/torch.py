@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from .._machine import procfs
-from .mkl import MklPool
+from .mkl import Mkl, MklPool, cap_again, uncap
 from .native import SharedLibrary
 from .openmp import OPENMP, OpenMpPool
 from .pool import Pool
@@ -67,13 +67,17 @@ class TorchPool(Pool):
         previous = self._get()
         count = self.allowed(value)
         self.set(count)
-        return previous, self._set_mkl(count) if self._set_mkl else None
+        if not (self._set_mkl and self._file):
+            return previous, None, False
+        return previous, self._set_mkl(count), count > previous and uncap(self._file, count)
 
     def restore(self, saved: Any, owner: int) -> None:
-        openmp, mkl = (1, 1) if self.forked else saved
+        openmp, mkl, uncapped = (1, 1, False) if self.forked else saved
         self.set(openmp)
         if self._set_mkl:
             self._set_mkl(mkl)
+        if uncapped and self._file:
+            cap_again(self._file)
 
     def observe(self) -> list[Reading]:
         of_mkl = [Reading("mkl (torch)", self.knob, self._get_mkl())] if self._get_mkl else []
@@ -91,6 +95,7 @@ class Torch(Runtime):
 
     variables = r"(DNNL|ONEDNN)_\w+|ATEN_CPU_CAPABILITY"
     count_variables = {"OMP_NUM_THREADS": knob, "MKL_NUM_THREADS": knob}  # the second comes first
+    beyond_cores = Mkl.beyond_cores
     idle_variables = OPENMP.idle_variables
     kernel_variables = ("ATEN_CPU_CAPABILITY", "ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA")
 

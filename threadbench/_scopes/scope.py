@@ -8,9 +8,10 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from .._errors import unknown
+from .._machine.budget import cpu_budget
 from .._runtimes import registry
 from .._runtimes.pinning import pinning, resolve
-from .._runtimes.pool import lock, warn_once
+from .._runtimes.pool import AtMost, lock, warn_once
 from .._settings.catalogue import KNOBS, POOL_KNOBS
 from .._settings.values import MAX_THREADS, count
 from . import decorate
@@ -92,15 +93,15 @@ class Limit(Scope):
         if stack.entries and (ceiling := stack.innermost("ceiling")):
             wanted = {knob: min(value, ceiling) for knob, value in wanted.items()}
             threads = threads and min(threads, ceiling)
-        if self._others:
-            largest = max(wanted.values(), default=None)
-            wanted = wanted | self._others
-            if affinity := wanted.pop("affinity", None):
-                allowed = stack.innermost("within") or pinning.unpinned()
-                if cpus := resolve(affinity, largest, allowed):
-                    wanted["affinity"] = cpus
         if "openmp" in wanted and wanted["openmp"] != wanted.get("intra_op"):
             _warn_if_openmp_is_torchs()
+        if self._others:
+            counts = wanted
+            wanted = wanted | self._others
+            affinity = wanted.pop("affinity", None)
+            if affinity and (cpus := _cpus_for(affinity, counts, stack)):
+                wanted = for_every_pool(AtMost(len(cpus))) | wanted | {"affinity": cpus}
+                threads = threads or min(len(cpus), stack.innermost("threads") or len(cpus))
         if self._is_watched:
             watch()
         return OpenScope(wanted, threads, None, None, self._is_watched)
@@ -110,6 +111,18 @@ class Limit(Scope):
 def for_every_pool(threads: int) -> dict[str, int]:
     """It is shared, so it must not be changed."""
     return dict.fromkeys(POOL_KNOBS, threads)
+
+
+def _cpus_for(affinity: Any, counts: dict[str, int], stack: Stack) -> tuple[int, ...] | None:
+    """A placement has a CPU for each thread of the largest count, which may be torch's own."""
+    allowed = stack.innermost("within") or pinning.unpinned()
+    largest = max(counts.values(), default=0)
+    if largest and "intra_op" not in counts:
+        torchs = max(
+            (pool.get() for pool in registry.pools() if pool.knob == "intra_op"), default=0
+        )
+        largest = max(largest, min(torchs, cpu_budget(allowed).count))
+    return resolve(affinity, largest, allowed)
 
 
 def _warn_if_openmp_is_torchs() -> None:
@@ -132,8 +145,9 @@ def limit(
 
     ``threads`` is the count for every pool: torch's, BLAS's, OpenCV's and so on. Keywords, named as
     the knobs are, set them one by one. ``affinity`` pins the process to CPU ids, or to one CPU a
-    thread: ``"compact"`` fills a NUMA node first, and ``"spread"`` takes from all nodes. A knob
-    that cannot change in a running process only warns, and says how it is set.
+    thread: ``"compact"`` fills a NUMA node first, and ``"spread"`` takes from all nodes. Pools
+    with no count of their own are lowered to fit those CPUs. A knob that cannot change in a running
+    process only warns, and says how it is set.
     """
     counts: dict[str, int] = {}
     if threads is not None:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
 from .._machine import topology
-from .._machine.budget import cpu_budget
+from .._machine.budget import cpu_budget, on_this_node
 from .._runtimes.injection import THREADS_VARIABLE
 from .._runtimes.pinning import SUPPORTED, pinning
 from .._runtimes.runtime import number_in
@@ -43,17 +44,33 @@ class Share(Scope):
         return OpenScope(wanted | for_every_pool(threads), threads, threads, cpus, is_watched=True)
 
 
+def _is_only_slurm_task(environ: Mapping[str, str]) -> bool:
+    """A batch script runs once, however many tasks its job has room for."""
+    if environ.get("ENVIRONMENT") == "BATCH" and "SLURM_STEP_ID" not in environ:
+        return True
+    names = "SLURM_STEP_TASKS_PER_NODE", "SLURM_TASKS_PER_NODE"
+    counts = (*(on_this_node(name, environ) for name in names), number_in(environ, "SLURM_NTASKS"))
+    return next(filter(None, counts), None) == 1
+
+
+def _launchers_ranks(environ: Mapping[str, str]) -> dict[str, str | None]:
+    """A launcher that started one process here calls it 0, and all its workers inherit that."""
+    is_alone = {
+        "LOCAL_RANK": environ.get("LOCAL_WORLD_SIZE") == "1",
+        "SLURM_LOCALID": _is_only_slurm_task(environ),
+    }
+    return {name: environ.get(name) or None for name, alone in is_alone.items() if not alone}
+
+
 def share(workers: int, index: int | None = None) -> Scope:
     """Hold every pool to one of ``workers`` equal parts of the CPU budget.
 
-    With an ``index`` (by default ``LOCAL_RANK`` or ``SLURM_LOCALID``, if set) the process is also
-    pinned to that part's cores. No ``limit`` inside can go above the share.
+    With an ``index`` the process is also pinned to that part's cores. By default that is
+    ``LOCAL_RANK`` or ``SLURM_LOCALID``, where the launcher has started several processes on this
+    machine. No ``limit`` inside can go above the share.
     """
     workers = count("workers", workers)
-    sources = {"index": index} | {
-        n: os.environ.get(n) or None for n in ("LOCAL_RANK", "SLURM_LOCALID")
-    }
-    for name, value in sources.items():
+    for name, value in {"index": index, **_launchers_ranks(os.environ)}.items():
         if value is not None:
             return Share(workers, count(name, value, most=workers - 1, least=0))
     return Share(workers, None)

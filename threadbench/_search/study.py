@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,13 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, JournalStorage
 from optuna.trial import FrozenTrial, TrialState
 
+from threadbench._errors import InputError
 from threadbench._search import sampler
 from threadbench._search.space import Point, Space
 from threadbench._search.surrogate import Seen
 from threadbench._settings.values import spell
 
+_STATES = {"ok": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
 _NOTHING_LEFT = 0.0005  # an expected improvement that is not worth a trial
 
 
@@ -57,6 +60,7 @@ class Search:
         self._seed = seed
         self._sampler = _Chosen(seed)
         self._shared = shared
+        self._journal = journal
         self._claimed: optuna.Trial | None = None
         self._distributions: dict[str, BaseDistribution] = {
             each.name: CategoricalDistribution([_choice(value) for value in each.values])
@@ -71,17 +75,25 @@ class Search:
         verbosity = optuna.logging.get_verbosity()
         optuna.logging.set_verbosity(optuna.logging.WARNING)
         try:
-            self.study = optuna.create_study(
-                storage=storage,
-                sampler=self._sampler,
-                study_name="threadbench",
-                load_if_exists=True,
-            )
+            with self._writing():
+                self.study = optuna.create_study(
+                    storage=storage,
+                    sampler=self._sampler,
+                    study_name="threadbench",
+                    load_if_exists=True,
+                )
         finally:
             optuna.logging.set_verbosity(verbosity)
         for trial in () if shared else self.study.get_trials(False, [TrialState.RUNNING]):
             self.study.tell(trial.number, state=TrialState.FAIL)  # an earlier run stopped in it
         self._read()
+
+    @contextlib.contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise InputError(f"cannot write {self._journal}: {error.strerror}") from None
 
     def _read(self) -> None:
         trials = [
@@ -130,7 +142,8 @@ class Search:
         self._sampler.point = {
             each.name: _choice(point.get(each.name, each.stock)) for each in self.space.dimensions
         }
-        return self.study.ask(self._distributions)
+        with self._writing():
+            return self.study.ask(self._distributions)
 
     def ask(self) -> Point | None:
         """The next point, or None when nothing that is left promises anything."""
@@ -150,14 +163,10 @@ class Search:
         """Record a trial. A ``pruned`` one's value is a bound; neither it nor a failure can win."""
         trial = self._claimed or self._begin(point)
         self._claimed = None
-        for name, note in {"status": status, "value": value, **notes}.items():
-            trial.set_user_attr(name, note)
-        if status == "ok":
-            self.study.tell(trial, value)
-        else:
-            self.study.tell(
-                trial, state=TrialState.PRUNED if status == "pruned" else TrialState.FAIL
-            )
+        with self._writing():
+            for name, note in {"status": status, "value": value, **notes}.items():
+                trial.set_user_attr(name, note)
+            self.study.tell(trial, value if status == "ok" else None, _STATES[status])
         self._tried.append((point, value, status == "ok"))
 
     @property

@@ -17,9 +17,11 @@ from msgspec import structs
 from threadbench._measure.messages import OutOfTime
 from threadbench._measure.pairs import pairs_until
 from threadbench._records.schema import KnobGain
-from threadbench._search.space import Point, is_likely
+from threadbench._search.guesses import is_likely
+from threadbench._search.space import Point
 from threadbench._search.study import Search
-from threadbench._stats import ratios
+from threadbench._stats import noise, ratios
+from threadbench._stats.noise import Noise
 
 TRIALS = 30
 FEWEST_PAIRS = 4
@@ -27,7 +29,7 @@ MOST_PAIRS = 10  # for the confirmation
 _PATIENCE = 8  # trials with no better point that end a search of 100 points; 4 times that of 100²
 _CUT_OFF = 1.5  # times the best run so far
 _USUAL_TRIALS = 12
-_WORTH_A_KNOB = 1.01
+WORTH_A_KNOB = 1.01
 _PROGRESS = 1.03  # a smaller step does not count as a better point for the patience
 _KNOB_PAIRS = 8
 _MOST_EXTRA_PAIRS = 2
@@ -48,6 +50,8 @@ class Effort:
     # A point this much better than the reference replaces it: it is cheaper.
     new_reference: float = 1.25
     pairs_to_drop: int = 1  # on fewer, a knob is kept
+    fewest_trials: int = 1
+    lead: float = 1.0  # that another point needs over the first guess to win
 
     @property
     def proves(self) -> bool:
@@ -59,7 +63,9 @@ THOROUGH = Effort(search_share=0.5, close=1.12, finalists=4, run_offs=4, proof_p
 # to be references: each one's luck would be taken for drift, and multiply the later ratios.
 IN_STEPS = replace(THOROUGH, proof_pairs=3.4, new_reference=math.inf, pairs_to_drop=3)
 # Its few trials are short and so noisy, and its winner is proved by the sweep's own rows.
-BRIEF = Effort(search_share=0.75, close=1.6, finalists=3, run_offs=3, proof_pairs=0)
+BRIEF = Effort(
+    search_share=0.75, close=1.6, finalists=3, run_offs=3, proof_pairs=0, fewest_trials=2, lead=1.05
+)
 
 
 @dataclass(frozen=True)
@@ -108,6 +114,7 @@ class Conclusion:
     finished: bool = True  # False if the time ran out before the confirmation had enough pairs
     gains: list[KnobGain] = field(default_factory=list)
     dropped: list[str] = field(default_factory=list)
+    borrowed: Noise = noise.UNKNOWN  # by the confirmation, from the pairs that weighed the knobs
 
 
 def _has_ratio(pair: OutcomePair) -> bool:
@@ -123,14 +130,14 @@ def _standard_error(logs: Sequence[float]) -> float:
 
 
 def _is_weighed(logs: Sequence[float]) -> bool:
-    return len(logs) >= 3 and abs(fmean(logs) - math.log(_WORTH_A_KNOB)) > 2 * _standard_error(logs)
+    return len(logs) >= 3 and abs(fmean(logs) - math.log(WORTH_A_KNOB)) > 2 * _standard_error(logs)
 
 
-def _is_confirmed_or_not(logs: Sequence[float]) -> bool:
+def _is_confirmed_or_not(logs: Sequence[float], borrowed: Noise) -> bool:
     """Looking after every pair would raise the false alarms, so only a clear result ends them."""
     if len(logs) < FEWEST_PAIRS:
         return False
-    speedup = ratios.of_logs("", logs)
+    speedup = ratios.of_logs("", logs, borrowed)
     is_narrow = speedup.low and speedup.high and speedup.high / speedup.low < 1.35
     return bool(is_narrow and ratios.p_value(speedup) < 0.002) or speedup.ratio < 1.02
 
@@ -168,6 +175,7 @@ class Tuner:
         self._reference: Point = {}
         self._reference_value = 1.0  # its objective over stock's
         self._recent = [each.value for each in stock if each.value]  # the reference's last runs
+        self._weighings: list[Noise] = []
 
     def _pair_seconds(self) -> float:
         if self._starts and not self._is_confirming:
@@ -212,7 +220,8 @@ class Tuner:
         while own > 0 and len(search) < trials and (point := search.ask()) is not None:
             out_of_time = self._spare(point) < 2 * self._best.cost or subject.time_left() < stop_at
             self.is_short_of_time = out_of_time and len(search) > 0
-            if len(search) and (out_of_time or (stale >= patience and not search.is_guess(point))):
+            is_stale = stale >= patience and not search.is_guess(point)
+            if len(search) >= self._effort.fewest_trials and (out_of_time or is_stale):
                 break
             if since_reference >= 3 and not self._starts:
                 again = subject.run(self._reference, "reference")
@@ -265,7 +274,12 @@ class Tuner:
                 del logs[max(logs, key=lambda at: sum(logs[at]))]
         if not logs:
             return {}
-        best = leaders[min(logs, key=lambda at: sum(logs[at]))][0]
+
+        def cost(at: int) -> float:
+            is_first = leaders[at][0] == self._search.first_point
+            return fmean(logs[at]) - is_first * math.log(effort.lead)
+
+        best = leaders[min(logs, key=cost)][0]
         has_had_run_off = any(len(each) > 1 for each in logs.values())
         if has_had_run_off or not effort.proves:
             return best
@@ -313,8 +327,9 @@ class Tuner:
         if left.status == "pruned":
             return KnobGain(knob=knob, ratio=left.value / kept.value, at_least=True)
         logs = _logs(pairs)
+        self._weighings.append(noise.of_logs(logs))
         ratio, low, high = ratios.interval(logs)
-        earned = math.log(ratio) > max(_standard_error(logs), math.log(_WORTH_A_KNOB))
+        earned = math.log(ratio) > max(_standard_error(logs), math.log(WORTH_A_KNOB))
         if not earned and len(pairs) < self._effort.pairs_to_drop:
             return KnobGain(knob=knob, reason="there was too little time to try without it")
         return KnobGain(knob=knob, ratio=ratio, low=low, high=high) if earned else None
@@ -341,6 +356,7 @@ class Tuner:
 
     def _confirm(self, conclusion: Conclusion, fresh_pair: FreshPair) -> None:
         pairs: list[OutcomePair] = []
+        borrowed = conclusion.borrowed = noise.as_loan(noise.pooled(self._weighings))
 
         def take(pair: int) -> OutcomePair:
             outcomes = fresh_pair(conclusion.candidate, pair)
@@ -353,7 +369,7 @@ class Tuner:
             needed = 1.1 * (self._stock.cost + self._best.cost)
             if len(pairs) == MOST_PAIRS or self._subject.time_left() < needed:
                 return True
-            return not all(map(_has_ratio, pairs)) or _is_confirmed_or_not(_logs(pairs))
+            return not all(map(_has_ratio, pairs)) or _is_confirmed_or_not(_logs(pairs), borrowed)
 
         with contextlib.suppress(OutOfTime):  # a slow last pair does not undo those before it
             pairs_until(is_enough, take)
@@ -361,7 +377,7 @@ class Tuner:
             return
         conclusion.finished = len(pairs) >= FEWEST_PAIRS - 1
         if conclusion.finished:
-            speedup = ratios.of_logs("", _logs(pairs))
+            speedup = ratios.of_logs("", _logs(pairs), borrowed)
             conclusion.confirmed = speedup.verdict == "faster"
             if len(conclusion.gains) == 1:
                 interval = {"ratio": speedup.ratio, "low": speedup.low, "high": speedup.high}

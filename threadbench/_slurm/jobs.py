@@ -56,7 +56,9 @@ class _PartJob:
         study = self.study
         part = self.part
         earlier = _attempts(part.folder, part.index)
-        rows = [row for each in earlier for row in each.rows]
+        rows = [
+            row for each in map(merging.without_interrupted_point, earlier) for row in each.rows
+        ]
         done = {row.id for row in rows}
         if study.recorder.document.kind == "compare":  # which samples on until a row is sure
             done = {r.id for r in rows if not (r.speedup and r.speedup.verdict == "unsure")}
@@ -167,7 +169,11 @@ class OnSlurm:
             recorder.put_others(merging.merged_tuning(recorder.document, searches, final))
             waiting = waiting if len(attempts) - 1 in waiting else []
         else:
-            parts = [each for own in attempts for each in own]
+            parts = [
+                each if each is own[-1] else merging.without_interrupted_point(each)
+                for own in attempts
+                for each in own
+            ]
             recorder.put_others(merging.merged(recorder.document, parts))
             missing = [
                 each

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from threadbench._records.schema import Document, Environment, Row
-from threadbench._records.verdicts import with_corrections
+from threadbench._records.verdicts import judged_together
 
 
 def _prefixed(row: Row, prefix: str) -> Row:
@@ -31,6 +31,14 @@ def _order(row: Row, listed: dict[str, list[object]]) -> list[int]:
     return [int(part) for part in row.id[1:].split(".")[:2] if part.isdecimal()]
 
 
+def without_interrupted_point(attempt: Document) -> Document:
+    """A sweep's job that was stopped may have been short of pairs at its last point."""
+    if attempt.kind != "sweep" or attempt.complete or not attempt.rows:
+        return attempt
+    last = attempt.rows[-1].params
+    return replace(attempt, rows=[row for row in attempt.rows if row.params != last])
+
+
 def merged(into: Document, parts: Sequence[Document]) -> Document:
     """A later row replaces an earlier one with its id. A sweep's ids are each job's own."""
     places: list[Environment] = []
@@ -47,8 +55,9 @@ def merged(into: Document, parts: Sequence[Document]) -> Document:
     return replace(
         into,
         # A comparison's jobs have allowed for each other's rows, and a tune has one verdict.
-        rows=with_corrections(ordered) if into.kind in ("sweep", "run") else ordered,
+        rows=judged_together(ordered) if into.kind in ("sweep", "run") else ordered,
         trials=[trial for part in parts for trial in part.trials],
+        breakdowns=[each for part in parts for each in part.breakdowns],
         environments={f"e{number}": place for number, place in enumerate(places, 1)},
         warnings=list(dict.fromkeys(warning for part in parts for warning in part.warnings)),
     )

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import shlex
 import shutil
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -34,7 +36,7 @@ class Submitter:
             raise InputError("there is no Slurm here: sbatch and srun were not found")
         cpus = f"--cpus-per-task={cluster.cpus}" if cluster.cpus else "--cpu-bind=none"
         memory = f"{cluster.memory}M" if cluster.memory else "0" if cluster.exclusive else None
-        self._parameters = {
+        self._parameters: dict[str, Any] = {
             "job_name": "threadbench",
             "wckey": None,
             "partition": cluster.partition,
@@ -52,6 +54,10 @@ class Submitter:
             "use_srun": not nodes,
             "srun_args": [cpus],
         }
+        self._python = shlex.quote(sys.executable)
+        if nodes:  # Slurm warns only steps, unless told to warn the script, which must then be us
+            self._parameters["additional_parameters"] = {"signal": f"B:USR2@{_WARNING_SECONDS}"}
+            self._python = f"exec {self._python}"
 
     def _executor(self, folder: Path, **more: Any) -> Any:
         import submitit
@@ -60,7 +66,7 @@ class Submitter:
             raise InputError(
                 f"Slurm would misread the path {folder}: use one with no % or backslash"
             )
-        executor = submitit.SlurmExecutor(folder)
+        executor = submitit.SlurmExecutor(folder, python=self._python)
         executor.update_parameters(**self._parameters, **more)
         return executor
 

@@ -10,6 +10,9 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from threadbench._stats import noise
+from threadbench._stats.noise import UNKNOWN, Noise
+
 THRESHOLD = 0.05  # a smaller difference is not called one
 ALPHA = 0.05
 CHANGED = ("faster", "slower")
@@ -31,12 +34,13 @@ class Speedup(Struct, frozen=True, kw_only=True):
     low: Positive | None = None
     high: Positive | None = None
     verdict: Verdict
+    freedom: Positive | None = None  # the degrees of freedom of a t interval
 
 
-def _t_quantile(pairs: int) -> float:
+def _t_quantile(freedom: float) -> float:
     from scipy.special import stdtrit  # scipy.stats takes five times as long to import
 
-    return float(stdtrit(pairs - 1, 1 - ALPHA / 2))
+    return float(stdtrit(freedom, 1 - ALPHA / 2))
 
 
 def verdict(
@@ -52,23 +56,29 @@ def verdict(
     return "same" if low > 1 / edge and high < edge else "unsure"
 
 
-def interval(logs: Sequence[float]) -> tuple[float, float | None, float | None]:
-    """The geometric mean of independent figures given as logs, and its 95% interval."""
+def interval(
+    logs: Sequence[float], borrowed: Noise = UNKNOWN
+) -> tuple[float, float | None, float | None]:
+    """The geometric mean of figures given as logs, and its 95% interval."""
     mean = statistics.fmean(logs)
-    if len(logs) < 2:
+    error, freedom = noise.error_of_mean(logs, borrowed)
+    if not freedom:
         return math.exp(mean), None, None
-    margin = min(WIDEST, _t_quantile(len(logs)) * statistics.stdev(logs) / len(logs) ** 0.5)
+    margin = min(WIDEST, _t_quantile(freedom) * error)
     return math.exp(mean), math.exp(mean - margin), math.exp(mean + margin)
+
+
+def logs_of(baseline: Sequence[float], other: Sequence[float]) -> list[float]:
+    return [math.log(first / second) for first, second in zip(baseline, other, strict=False)]
 
 
 def paired(baseline_id: str, baseline: Sequence[float], other: Sequence[float]) -> Speedup:
     """How many times smaller ``other`` is, from one figure for each process of each pair."""
-    logs = [math.log(first / second) for first, second in zip(baseline, other, strict=False)]
-    return of_logs(baseline_id, logs)
+    return of_logs(baseline_id, logs_of(baseline, other))
 
 
-def of_logs(baseline_id: str, logs: Sequence[float]) -> Speedup:
-    ratio, low, high = interval(logs)
+def of_logs(baseline_id: str, logs: Sequence[float], borrowed: Noise = UNKNOWN) -> Speedup:
+    ratio, low, high = interval(logs, borrowed)
     return Speedup(
         baseline=baseline_id,
         pairs=len(logs),
@@ -76,6 +86,7 @@ def of_logs(baseline_id: str, logs: Sequence[float]) -> Speedup:
         low=low,
         high=high,
         verdict=verdict(ratio, low, high),
+        freedom=len(logs) - 1 + borrowed.freedom or None,
     )
 
 
@@ -85,9 +96,10 @@ def p_value(speedup: Speedup) -> float:
 
     if speedup.low is None or speedup.high is None:
         return 1.0
-    error = math.log(speedup.high / speedup.low) / 2 / _t_quantile(speedup.pairs)
+    freedom = speedup.freedom or speedup.pairs - 1
+    error = math.log(speedup.high / speedup.low) / 2 / _t_quantile(freedom)
     distance = abs(math.log(speedup.ratio))
-    return float(2 * stdtr(speedup.pairs - 1, -distance / error)) if error else float(not distance)
+    return float(2 * stdtr(freedom, -distance / error)) if error else float(not distance)
 
 
 def discoveries(chances: Sequence[float]) -> list[bool]:

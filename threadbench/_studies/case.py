@@ -40,7 +40,7 @@ class Case:
     sides: list[Side]
     repeats: int = REPEATS
     variant: str | None = None
-    pairs: int = field(default=0, init=False)  # that this run has taken
+    pairs: int = field(default=0, init=False)  # that it has had
     pair_seconds: float = field(default=0.0, init=False)  # what the last took, once its workers ran
 
     @classmethod
@@ -96,6 +96,7 @@ class CaseRun(ABC, Generic[C]):
         self._seed = seed
         self._progress = progress
         self._saved_at = time.monotonic()
+        self._has_ended = False  # by its rule or its budget, and not by an interruption
 
     @abstractmethod
     def due(self) -> Sequence[C]:
@@ -124,5 +125,6 @@ class CaseRun(ABC, Generic[C]):
         try:
             with contextlib.suppress(OutOfTime):
                 take_pairs(self.due, self._take_and_save)
+            self._has_ended = True
         finally:
             self.record()

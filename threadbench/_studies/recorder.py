@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from itertools import count, takewhile
@@ -14,10 +15,10 @@ from msgspec.structs import replace
 
 from threadbench._errors import InputError, shown
 from threadbench._machine.identity import Gpu, Machine
-from threadbench._records import files, result_file
+from threadbench._records import claims, files, result_file
 from threadbench._records.environment import local_environment
-from threadbench._records.schema import Document, Missing, Row, Trial, Tuning
-from threadbench._records.verdicts import with_corrections
+from threadbench._records.schema import Breakdown, Document, Missing, Row, Trial, Tuning
+from threadbench._records.verdicts import judged_together
 from threadbench._runtimes.catalogue import RUNTIMES
 from threadbench._runtimes.reading import PoolInfo
 from threadbench._settings.catalogue import RESERVED
@@ -49,13 +50,29 @@ class Recorder:
             raise InputError("resume needs out, the file that the earlier run was saved in")
         if place := self.path or default:
             files.check_writable(place)
-        if self.path and self.path.exists() and self.path.stat().st_size and not resume:
-            raise InputError(
-                f"{self.path} exists: add --resume to continue it, or name another file"
-            )
-        self._earlier = {path: result_file.read(path) for path in self._candidates()}
+        if self.path and not (resume and self.path.exists()):
+            result_file.check_name(self.path)
+        if self.path:
+            self._claim(self.path)
+        try:
+            if self.path and self.path.exists() and self.path.stat().st_size and not resume:
+                raise InputError(
+                    f"{self.path} exists: add --resume to continue it, or name another file"
+                )
+            self._earlier = {path: result_file.read(path) for path in self._candidates()}
+        except InputError:
+            self.close()
+            raise
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
         self.document = Document(kind=kind, created=now, environments={"e1": local_environment()})
+
+    def _claim(self, path: Path) -> None:
+        claims.claim(path, id(self))
+        weakref.finalize(self, claims.release, id(self))
+
+    def close(self) -> None:
+        """Let another run have the file."""
+        claims.release(id(self))
 
     def _change(self, **fields: Any) -> None:
         self.document = replace(self.document, **fields)
@@ -72,10 +89,11 @@ class Recorder:
     def begin(self, request: dict[str, Any]) -> None:
         """State what the run is. With ``resume``, take over the newest earlier run of the same."""
         request = request | {"on": "slurm" if self.on_cluster else None}
-        self._change(request=msgspec.json.decode(msgspec.json.encode(request)))
+        self._change(request=msgspec.json.decode(result_file.encode(request)))
         objections = {path: self._objection(old) for path, old in self._earlier.items()}
         for path, objection in objections.items():
             if objection is None:
+                self._claim(path)
                 self.path = path
                 self.document = self._earlier[path]
                 self.resumed = self.saved = True
@@ -147,7 +165,7 @@ class Recorder:
     def put(self, rows: Sequence[Row]) -> None:
         """Add rows, or replace those with the same ids, and judge all the rows anew."""
         merged = {row.id: row for row in (*self.document.rows, *rows)}
-        self.put_judged(with_corrections(list(merged.values())))
+        self.put_judged(judged_together(list(merged.values())))
 
     def put_judged(self, rows: list[Row]) -> None:
         """Replace all the rows with these, whose verdicts stand."""
@@ -155,6 +173,9 @@ class Recorder:
 
     def put_trials(self, trials: Sequence[Trial]) -> None:
         self._change(trials=[*self.document.trials, *trials])
+
+    def put_breakdown(self, breakdown: Breakdown) -> None:
+        self._change(breakdowns=[*self.document.breakdowns, breakdown])
 
     def put_tuning(self, tuning: Tuning, has_won: Callable[[Trial], bool] | None = None) -> None:
         trials = self.document.trials
@@ -196,6 +217,7 @@ class Recorder:
         if self.path is None:
             assert self._default is not None
             self.path = files.unused(self._default, ".png", ".optuna", ".slurm")
+            self._claim(self.path)
         return self.path
 
     def save(self) -> None:

@@ -52,6 +52,7 @@ class Result:
         return dict(msgspec.json.decode(result_file.encode(self._document)))
 
     def save(self, path: files.StrPath) -> None:
+        result_file.check_name(path)
         result_file.write(path, self._document)
 
     def plot(self, path: files.StrPath | None = None, *, metric: str | None = None) -> Figure:
@@ -97,3 +98,5 @@ def keeping_partial(recorder: Recorder, default: Path) -> Iterator[None]:
             advice = f"call again with out={str(recorder.path)!r}, resume=True"
             print(f"Interrupted. What is done has been saved: {advice}.", file=sys.stderr)
         raise
+    finally:
+        recorder.close()

@@ -23,20 +23,27 @@ class TargetSubject(ABC):
     """A target's job, for a Tuner to run. ``own`` names the parameters searched like knobs."""
 
     def __init__(
-        self, engine: Engine, job: str, phase: str, params: Params, own: Collection[str] = ()
+        self,
+        engine: Engine,
+        job: str,
+        phase: str,
+        params: Params,
+        own: Collection[str] = (),
+        device: str = "cpu",
     ) -> None:
         self.engine = engine
         self.job = job
         self.phase = phase
         self.params = params
         self._own = own
+        self.device = device
         self.stock: list[Measurement] = []
         self.error: MeasureError | None = None  # of the last run that failed
 
     def task(self, point: Point) -> Task:
         own = {name: value for name, value in point.items() if name in self._own}
         knobs = {name: value for name, value in point.items() if name not in own}
-        return Task(self.params | own, self.job, Settings(**knobs))
+        return Task(self.params | own, self.job, Settings(**knobs), self.device)
 
     def space(self, recorder: Recorder, info: JobInfo, thorough: bool) -> Space:
         """The knobs worth trying, once stock has run."""

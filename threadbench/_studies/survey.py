@@ -76,10 +76,10 @@ def gpus(
     """The GPUs, or None if the target cannot use one. It must be able to use those ``asked``."""
     if not all(info.on_gpu for info in jobs.values()):
         if asked:
-            raise InputError(
-                f"{engine.target_of(about).name} cannot run on {asked[0]}:"
-                " give it a parameter named device, or return a tb.Model"
-            )
+            remedy = "give it a parameter named device, or return a tb.Model"
+            if not engine.is_resident(about):
+                remedy = "a command chooses its own device, so leave out --device"
+            raise InputError(f"{engine.target_of(about).name} cannot run on {asked[0]}: {remedy}")
         return None
     visible = engine.runner(SEARCH_STOCK, about).gpus()
     for name in asked:

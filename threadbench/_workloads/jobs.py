@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from time import perf_counter
 from typing import Any
 
@@ -34,6 +34,11 @@ class JobInfo:
     unused: tuple[str, ...] = ()  # knobs of pools that are loaded, and that it never calls on
     backend: str | None = None  # if it is not eager torch
     takes: tuple[str, ...] = ()  # knobs that can be named, though only a run shows if they act
+
+    def on_a_gpu(self) -> JobInfo:
+        """Without the model knobs that choose among CPU kernels, or share work among threads."""
+        kept = {*self.own_knobs, "memory_format", "compile", "micro_batch"}
+        return replace(self, knobs={name: v for name, v in self.knobs.items() if name in kept})
 
     def lacks(self, settings: Settings) -> list[str]:
         """The knobs that are set and that it does not offer."""

@@ -11,11 +11,8 @@ from time import perf_counter
 from typing import Any
 
 import torch
-import torch.utils.weak
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
-from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_map_only
 
 from threadbench._errors import InputError, Unsupported
 from threadbench._model_knobs.applied import ModelKnobs, offered
@@ -26,43 +23,13 @@ from threadbench._workloads.device import Device
 from threadbench._workloads.jobs import Job, JobInfo
 from threadbench._workloads.model import Model
 from threadbench._workloads.passes import Passes, batch_size, evaluating, tensors, why_not_split
+from threadbench._workloads.placing import on_device
 from threadbench.kernels import _kept
 
 # How many tensors the size of the largest activation are alive at the peak: a layer's input and
 # output with oneDNN's reordered copy in inference, and two gradients beside all that is saved.
 _LIVE_IN_INFERENCE = 3
 _LIVE_IN_TRAINING = 2
-
-
-class _OnDevice(TorchFunctionMode):
-    """Brings along the tensors that a loss function holds, such as labels. Each is copied once."""
-
-    def __init__(self, device: str) -> None:
-        super().__init__()
-        self._device = device
-        self._copies = torch.utils.weak.WeakTensorKeyDictionary()
-
-    def _moved(self, tensor: Tensor) -> Any:
-        if tensor.is_cpu and tensor not in self._copies:
-            self._copies[tensor] = tensor.to(self._device)
-        return self._copies.get(tensor, tensor)
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        args, kwargs = tree_map_only(Tensor, self._moved, (args, kwargs or {}))
-        return func(*args, **kwargs)
-
-
-def on_device(model: Model, device: str) -> Model:
-    mode = _OnDevice(device)
-    loss = model.loss
-
-    def moved_loss(output: Any) -> Tensor:
-        assert loss is not None
-        with mode:
-            return loss(output)
-
-    inputs = tree_map_only(Tensor, lambda tensor: tensor.to(device), model.inputs)
-    return replace(model, module=model.module.to(device), inputs=inputs, loss=loss and moved_loss)
 
 
 @cache

@@ -32,12 +32,14 @@ def _settable(libraries: Collection[str]) -> list[str]:
 
 
 def pools(reports: Sequence[Report], mapped: Collection[str]) -> list[PoolInfo]:
-    """A pool that was only seen from outside is taken to have one thread for each CPU."""
+    """A pool that was only seen from outside is taken to have its usual count."""
     by_name: dict[str, PoolInfo] = {}
     for pool in (PoolInfo(*each) for report in reports for each in report.pools):
         by_name.setdefault(pool.library, pool)
     for name in sorted(name for name in mapped if runtime_of(name).has_pool):
-        by_name.setdefault(name, PoolInfo(name, runtime_of(name).knob, len(allowed_cpus())))
+        runtime = runtime_of(name)
+        threads = runtime.stock_threads or len(allowed_cpus())
+        by_name.setdefault(name, PoolInfo(name, runtime.knob, threads))
     return [by_name[name] for name in _settable(by_name)]
 
 
@@ -48,7 +50,7 @@ def idle(reports: Sequence[Report], loaded: Sequence[PoolInfo], seen: set[str] |
     ]
     working = set().union(*accounts) if accounts else None
     unused = {name for report in reports for name in report.unused}
-    used = {name for report in reports for name, _, _ in report.pools if name not in report.unused}
+    used = {name for report in reports for name, *_ in report.pools if name not in report.unused}
     return idle_among(loaded, working) | (unused - used - (working or set()))
 
 
@@ -67,7 +69,7 @@ def readings(
     for knob in MODEL_KNOBS if reports else ():
         if knob in asked:
             values.setdefault(("model", knob), NOT_REACHED)
-    sized = {(name, knob) for report in reports for name, knob, _ in report.pools}
+    sized = {(name, knob) for report in reports for name, knob, *_ in report.pools}
     settable = _settable({name for name, _ in sized})
     return [
         Reading(*key, value)

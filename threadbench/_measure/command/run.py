@@ -12,14 +12,14 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
 from threadbench._launch import inside, orders
 from threadbench._launch.orders import Order
 from threadbench._launch.program import cannot_run
-from threadbench._machine import procfs
+from threadbench._machine import numa, procfs
 from threadbench._measure.command import reports
 from threadbench._measure.command.steps import StepLogs
 from threadbench._measure.group import Group, ending, last_words, tail
@@ -32,20 +32,6 @@ from threadbench._runtimes.openmp import without_banner
 MAX_OUTPUT_BYTES = 8 << 20  # of each stream, the end is kept
 _FIRST_POLL = 0.05  # while its libraries are unknown, a program is looked at more often
 _MOST_LOOKS = 100
-
-
-@contextlib.contextmanager
-def _thread_pinned(cpus: Sequence[int]) -> Iterator[None]:
-    """A new process inherits the mask of the thread that starts it."""
-    if not hasattr(os, "sched_setaffinity"):
-        yield
-        return
-    before = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, cpus)
-    try:
-        yield
-    finally:
-        os.sched_setaffinity(0, before)
 
 
 class CommandRun:
@@ -61,7 +47,7 @@ class CommandRun:
         looks: bool,
     ) -> None:
         self._argv = argv
-        self._cpus = cpus
+        self.cpus = cpus
         self._cwd = cwd
         self._looks_left = _MOST_LOOKS if looks else 0
         self._closing = contextlib.ExitStack()
@@ -80,6 +66,7 @@ class CommandRun:
         self._running_seconds = 0.0
         self.steps = StepLogs(self._folder)
         self.usage: resource.struct_rusage | None = None  # once it has ended
+        self.was_paused = False  # we were, and so may have noticed its end late
         self.peak_bytes = 0
         self.mapped: set[str] = set()
         self.census = Census()
@@ -102,7 +89,7 @@ class CommandRun:
     def _start(self) -> Group:
         streams = {"stdin": subprocess.DEVNULL, "stdout": self._printed, "stderr": self._complaints}
         try:
-            with _thread_pinned(self._cpus):
+            with numa.thread_pinned(self.cpus):
                 group = Group(self._argv, self._environ, cwd=self._cwd, **streams)
         except OSError as error:
             raise cannot_run(self._argv[0], error) from None
@@ -129,12 +116,15 @@ class CommandRun:
             self.census.count_work(member.pid)
 
     def _wait(self, group: Group, watch: Watch) -> None:
+        bell = select.poll()
+        bell.register(self._bell, select.POLLIN)
         while True:
             pause = watch.patience()
             if self._looks_left:
                 pause = min(pause, _FIRST_POLL * (1 + (_MOST_LOOKS - self._looks_left) / 10))
-            if select.select([self._bell], [], [], pause)[0]:
+            if bell.poll(1000 * pause):
                 os.read(self._bell, 1)
+                watch.notice_pause()
                 return
             watch.check()
             if self._looks_left:
@@ -150,13 +140,19 @@ class CommandRun:
         group.signal(signal.SIGCONT)
         watch = Watch(group, limits)
         self._wait(group, watch)
-        group.signal(signal.SIGSTOP)  # or a loader's workers would get ahead meanwhile
         self._running_seconds += (self._ended_at or time.perf_counter()) - started
+        self.was_paused |= watch.was_paused
+        group.suspend()  # or a loader's workers would get ahead meanwhile
         self.peak_bytes = max(self.peak_bytes, watch.peak_bytes)
         self.steps.read_on()
         if self.usage and (status := group.status()):
             last = last_words(self.complaints() or self.printed())
             raise MeasureError("failed", f"the command {ending(status)}{last}")
+
+    def interrupt(self) -> None:
+        """From another thread, end it."""
+        if self._group:
+            self._group.signal(signal.SIGKILL)
 
     def printed(self) -> str:
         return tail(self._printed, MAX_OUTPUT_BYTES)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +13,8 @@ from threadbench._launch.program import filled
 from threadbench._machine import memory
 from threadbench._machine.budget import allowed_cpus
 from threadbench._machine.identity import Gpu
-from threadbench._measure.command import reports
+from threadbench._measure import open_files
+from threadbench._measure.command import instances, reports
 from threadbench._measure.command.run import CommandRun
 from threadbench._measure.messages import CommandFacts, Measurement, Task, Turn
 from threadbench._measure.runner import Runner
@@ -20,10 +23,10 @@ from threadbench._measure.watch import Limits, Patience
 from threadbench._runtimes.catalogue import RUNTIMES
 from threadbench._runtimes.injection import SURVEY_VARIABLE, with_injection
 from threadbench._runtimes.openmp import SHOW_BANNER
-from threadbench._runtimes.reading import PoolInfo
+from threadbench._runtimes.reading import PoolInfo, Reading
 from threadbench._runtimes.runtime import Sizing
 from threadbench._settings.catalogue import MODEL_KNOBS
-from threadbench._settings.settings import Settings, values
+from threadbench._settings.settings import Settings, copies, values
 from threadbench._workloads.command import Command
 from threadbench._workloads.jobs import PLAIN_PHASE, JobInfo
 from threadbench._workloads.signature import Parameter, Signature
@@ -32,6 +35,7 @@ from threadbench.kernels._native import library
 
 # Their workers and sessions may be gone by the end of a run.
 _SURVEYED = [each.package for each in RUNTIMES if each.is_outer or each.sizing is Sizing.PER_OBJECT]
+_ATTEMPTS = 3  # at a run during which we are not suspended
 
 
 class CommandRunner(Runner):
@@ -61,7 +65,7 @@ class CommandRunner(Runner):
     def jobs(self, params: dict[str, Any]) -> dict[str, JobInfo]:
         """Only ``tune`` checks a program's outputs, so only it takes ``precision``."""
         named = tuple(name for name in MODEL_KNOBS if name != "precision")
-        return {PLAIN_PHASE: JobInfo((PLAIN_PHASE,), ignores=("instances", "ranks"), takes=named)}
+        return {PLAIN_PHASE: JobInfo((PLAIN_PHASE,), takes=named)}
 
     def pools(self) -> list[PoolInfo]:
         return self._pools or []
@@ -78,9 +82,8 @@ class CommandRunner(Runner):
     def private_bytes(self) -> int:
         return 0
 
-    def _environment(self, settings: Settings) -> dict[str, str]:
+    def _environment(self, settings: Settings, environ: dict[str, str]) -> dict[str, str]:
         checkout = self._command.checkout
-        environ = launch.environment(settings, [pool.library for pool in self.pools()])
         environ = with_injection(checkout.environment(environ) if checkout else environ)
         environ |= library.whereabouts()
         environ |= SHOW_BANNER if settings.wait else {}
@@ -88,26 +91,40 @@ class CommandRunner(Runner):
         asked = [*values(settings), inside.ORIGINS] if checkout else values(settings)
         return environ | {inside.ASKED_VARIABLE: " ".join(asked)}
 
+    def _runs_of(self, task: Task, has_steps: bool) -> Iterator[CommandRun]:
+        checkout = self._command.checkout
+        open_files.require(copies(task.settings))
+        for start in launch.starts(task.settings, [pool.library for pool in self.pools()]):
+            yield CommandRun(
+                filled(self._command.argv, task.params),
+                self._environment(task.settings, start.environ),
+                start.cpus or allowed_cpus(),
+                checkout.folder if checkout else None,
+                has_steps,
+                looks=self._pools is None,
+            )
+
     def run_of(self, task: Task, has_steps: bool) -> CommandRun:
         """With ``has_steps``, a torch program logs its steps and takes orders."""
-        checkout = self._command.checkout
-        return CommandRun(
-            filled(self._command.argv, task.params),
-            self._environment(task.settings),
-            launch.cpus(task.settings) or allowed_cpus(),
-            checkout.folder if checkout else None,
-            has_steps,
-            looks=self._pools is None,
-        )
+        return next(self._runs_of(task, has_steps))
 
     def limits(self, turn: Turn, expected: float = 0.0) -> Limits:
         limits = self._patience.limits(expected or None)  # a program may rightly wait for long
         return replace(limits, most_bytes=turn.most_bytes, cut_off=turn.cut_off or math.inf)
 
     def measure(self, task: Task, turn: Turn, expected: float = 0.0) -> Measurement:
-        with self.run_of(task, turn.has_steps) as run:
-            run.go(turn.order, self.limits(turn, expected))
-            return self.measurement(run, task.settings)
+        limits = self.limits(turn, expected)
+        for _ in range(_ATTEMPTS):
+            with contextlib.ExitStack() as stack:
+                runs = [*map(stack.enter_context, self._runs_of(task, turn.has_steps))]
+                if task.settings.instances:
+                    instances.go(runs, turn.order, limits)
+                else:
+                    runs[0].go(turn.order, limits)
+                measurements = [self.measurement(run, task.settings) for run in runs]
+            if not any(run.was_paused for run in runs):
+                break
+        return instances.merged(measurements) if task.settings.instances else measurements[0]
 
     def measurement(self, run: CommandRun, settings: Settings) -> Measurement:
         """Of a run so far, which is to have these settings by now."""
@@ -121,9 +138,11 @@ class CommandRunner(Runner):
             observed.append(
                 own_code(checkout, [each for report in said for each in report.origins])
             )
+        if settings.instances:
+            observed.append(Reading("process", "instances", settings.instances))
         usage = run.usage
         # The kernel's figure starts from the size of the process that spawned the command.
-        own = usage.ru_maxrss * 1024 if usage else 0
+        own = memory.peak_of(usage) if usage else 0
         own = own if own > memory.lifetime_peak() else 0
         printed = run.printed()
         complaints = run.complaints()
@@ -131,7 +150,7 @@ class CommandRunner(Runner):
             {PLAIN_PHASE: [run.seconds(said)]},
             [max(1e-6, usage.ru_utime + usage.ru_stime)] if usage else [],
             max(run.peak_bytes, own, *(report.peak_bytes for report in said)),
-            verified(settings, observed, launch.cpus(settings)),
+            verified(settings, observed, tuple(run.cpus)),
             output=f"{printed}\n{complaints}" if complaints else printed,
             command=CommandFacts(printed, run.steps, has_ended=usage is not None),
         )

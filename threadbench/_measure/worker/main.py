@@ -5,14 +5,22 @@ from __future__ import annotations
 import contextlib
 import os
 import pickle
+import re
 import traceback
 from pathlib import Path
 from typing import Any
 
 from threadbench._errors import InputError, Unsupported
-from threadbench._measure.messages import BadInput, MeasureError
+from threadbench._measure.messages import BadInput, DoesNotFit, MeasureError
 
 _LONGEST_REASON = 400
+# As torch, CUDA, its libraries, ONNX Runtime and XLA say it.
+_NO_MEMORY = re.compile(
+    r"^OutOfMemoryError|can't allocate memory|(CUDA|cuda|HIP)\b.*out of memory"
+    r"|CU[A-Z]+_(STATUS_)?(\w+_)?ALLOC(ATION)?_FAILED|cudaErrorMemoryAllocation"
+    r"|CUDA_ERROR_OUT_OF_MEMORY|Failed to allocate memory for requested buffer"
+    r"|RESOURCE_EXHAUSTED: Out of memory"
+)
 _PACKAGE = str(Path(__file__).parents[2])
 
 
@@ -26,12 +34,8 @@ def _explain(error: BaseException) -> MeasureError:
         return MeasureError("skipped", " ".join(str(error).split())[:_LONGEST_REASON])
     text = " ".join(str(error).split())[:_LONGEST_REASON]
     kind = type(error).__name__
-    if (
-        isinstance(error, MemoryError)
-        or kind == "OutOfMemoryError"
-        or "can't allocate memory" in text
-    ):
-        return MeasureError("skipped", f"out of memory: {text.partition('. ')[0] or kind}")
+    if isinstance(error, MemoryError) or _NO_MEMORY.search(f"{kind}: {error}"):
+        return DoesNotFit("skipped", f"out of memory: {text.partition('. ')[0] or kind}")
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)

@@ -15,6 +15,8 @@ from typing import Any
 from threadbench._builtin import backends
 from threadbench._errors import InputError
 from threadbench._launch import inside
+from threadbench._machine import numa
+from threadbench._machine.budget import allowed_cpus
 from threadbench._machine.identity import Gpu
 from threadbench._measure.messages import Launch, Measurement, Task, Turn
 from threadbench._measure.verify import own_code, verified
@@ -61,6 +63,7 @@ class FunctionTimer:
         if member:
             self._share = share(member.beside, member.index)
             self._share.__enter__()  # for the life of the process
+            numa.prefer_node_of(allowed_cpus())
             self._peers = (RankPeers if startup.ranks else InstancePeers)(member)
         self._startup = startup
         self._backend = launch.backend
@@ -248,7 +251,9 @@ class FunctionTimer:
         theirs = {each.knob for each in own} if self._own_pools else set()
         theirs |= {each.library for each in self._own_pools}  # its knob for other programs
         readings = [each for each in current.readings() + self._readings if each.knob not in theirs]
-        readings += own + self._device.observe() + self._peers.observe()
+        has_own_precision = any(each.knob == "tf32" for each in own)
+        readings += own + ([] if has_own_precision else self._device.observe())
+        readings += self._peers.observe()
         pinned = next(
             filter(None, (e.wanted.get("affinity") for e in reversed(own_stack().entries))), None
         )

@@ -9,7 +9,7 @@ from itertools import accumulate
 from msgspec.structs import replace
 
 from threadbench._records.schema import Document, Row, Trial
-from threadbench._report import text
+from threadbench._report import breakdown, text
 from threadbench._report.page import Block, Chart, Dot, Heat
 from threadbench._report.plots import heat_map, series
 from threadbench._settings.values import spell_all
@@ -93,6 +93,18 @@ def of_rows(document: Document) -> list[Block]:
             for phase, panel in curves.panels.items():
                 if sum(map(len, panel.values())) > 1:
                     drawn += _panel(f"{prefix} {phase}".strip(), curves, panel)
+    return drawn
+
+
+def of_breakdowns(document: Document) -> list[Block]:
+    """For each, a dot for the speedup so far after each knob."""
+    drawn: list[Block] = []
+    for each in breakdown.with_gains(document):
+        rungs = breakdown.rungs(document, each)
+        dots = [Dot(at, rung.after, f"{rung.name}: {rung.adds}") for at, rung in enumerate(rungs)]
+        words = [rung.name for rung in rungs]
+        title = f"{breakdown.title(each)}, knob by knob"
+        drawn.append(Chart(title, "", "speedup", {"": dots}, "words", words))
     return drawn
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from threadbench._records.schema import Document
-from threadbench._report import machine, scaling, tables, text
+from threadbench._report import breakdown, machine, scaling, tables, text
 from threadbench._report.page import Page, Section
 from threadbench._report.pages import charts, comparison, model_knobs, notes, paste, tuning_report
 from threadbench._report.pages.conclusion import conclusion
@@ -34,6 +34,13 @@ def page(document: Document, with_charts: bool = False) -> Page:
             sections.append(Section("", [f"Scaling of {name}:", *lines, scaling.table(own)]))
         sections += [
             Section("Curves", charts.of_rows(document) if with_charts else []),
+            Section(
+                "",
+                [
+                    *breakdown.blocks(document),
+                    *(charts.of_breakdowns(document) if with_charts else []),
+                ],
+            ),
             Section("", paste.as_blocks(paste.sweep_lines(document))),
             Section(
                 text.plural(len(document.rows), "row"),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from threadbench._records.schema import Document
-from threadbench._report import machine, scaling, tables
+from threadbench._report import breakdown, machine, scaling, tables
 from threadbench._report.page import Drawing, Page, Screen, Section
 from threadbench._report.pages import notes, paste
 from threadbench._report.pages.conclusion import conclusion
@@ -19,6 +19,7 @@ def page(document: Document, screen: Screen) -> Page:
         sections = [
             Section("", [scaling.table(document.rows) if many else tables.main_table(document)]),
             Section("", [Drawing(curves)]),
+            Section("", breakdown.blocks(document)),
             Section("", paste.as_blocks(paste.sweep_lines(document))),
         ]
     return Page(

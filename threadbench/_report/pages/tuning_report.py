@@ -152,7 +152,7 @@ def table(document: Document, tuning: Tuning) -> Table:
         }
         return [
             row.label,
-            tables.time(row),
+            tables.time_and_precision(row),
             figure,
             *tables.judgement(speedup),
             text.metric(row.metrics[WHOLE_RUN]) if WHOLE_RUN in row.metrics else "",

@@ -6,19 +6,21 @@ import io
 from pathlib import Path
 
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, FigureBase
 from matplotlib.ticker import AutoLocator, FuncFormatter, LogLocator, NullFormatter, NullLocator
 
 from threadbench._errors import InputError
 from threadbench._records import files
-from threadbench._records.schema import Document
-from threadbench._report import scaling, text
+from threadbench._records.schema import Breakdown, Document
+from threadbench._report import breakdown, scaling, text
 from threadbench._report.machine import shape
 from threadbench._report.page import Chart
-from threadbench._report.plots import dots, heat_map, series
+from threadbench._report.plots import dots, heat_map, series, waterfall
 
 FORMATS = ("png", "svg", "pdf")
 _MOST_PANELS = 6
+_MOST_BREAKDOWNS = 3
+_WIDEST_BAND = 2.0  # between its ends; a wider one would hide the curves
 _FIXED_COLOURS = {"stock": "#6b6b6b", "tuned": "#0072b2", "threads": "#e69f00", "cuda": "#009e73"}
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#332288", "#882255")
 _MARKERS = "osD^vP"
@@ -51,12 +53,14 @@ def _curve(axes: Axes, marks: list[series.Mark], label: str, colour: str, marker
     axes.plot(
         xs, [mark.y for mark in marks], color=colour, marker=marker, markersize=4.5, label=label
     )
-    banded = [mark.low is not None for mark in marks]
-    lows = [m.low or m.y for m in marks]
-    highs = [m.high or m.y for m in marks]
+    if all(mark.low is None for mark in marks):
+        return
+    banded = [bool(m.low and m.high and m.high < _WIDEST_BAND * m.low) for m in marks]
+    lows = [(has_band and m.low) or m.y for m, has_band in zip(marks, banded, strict=True)]
+    highs = [(has_band and m.high) or m.y for m, has_band in zip(marks, banded, strict=True)]
     axes.fill_between(xs, lows, highs, where=banded, color=colour, alpha=0.18, linewidth=0)
     axes.vlines(xs, lows, highs, color=colour, alpha=0.45, linewidth=1)
-    if alone := [mark for mark in marks if mark.low is None and mark.y != 1.0]:
+    if alone := [mark for mark, has_band in zip(marks, banded, strict=True) if not has_band]:
         axes.plot(
             [m.x for m in alone],
             [m.y for m in alone],
@@ -206,6 +210,13 @@ def _dots(document: Document, metric: str) -> Figure:
     return figure
 
 
+def _waterfalls(figure: FigureBase, document: Document, gains: list[Breakdown]) -> None:
+    for each, axes in zip(gains, figure.subplots(1, len(gains), squeeze=False)[0], strict=True):
+        rungs = breakdown.rungs(document, each)
+        waterfall.draw(axes, rungs, [_literal(rung.name) for rung in rungs])
+        axes.set_title(_literal(breakdown.title(each)), fontsize=10)
+
+
 def _curves(document: Document, metric: str | None) -> Figure:
     layers = [
         series.curves(document, name) for name in ([metric] if metric else ["time", "speedup"])
@@ -213,9 +224,19 @@ def _curves(document: Document, metric: str | None) -> Figure:
     layers = [layer for layer in layers if layer.panels]
     if not layers:
         raise InputError(f"there is nothing to draw: no row of the result has a {metric or 'time'}")
+    if (
+        len(layers) > 1 and layers[0].x_name
+    ):  # drift widens a time's interval, and cancels in a ratio
+        layers[0] = layers[0].without_intervals()
     phases = list(layers[0].panels)[:_MOST_PANELS]
     names = list(dict.fromkeys(name for panel in layers[0].panels.values() for name in panel))
-    figure = _Picture((max(7.0, 4.1 * len(phases)), 1.1 + 2.9 * len(layers)), layout="constrained")
+    gains = [] if metric else breakdown.with_gains(document)[:_MOST_BREAKDOWNS]
+    heights = [1.1 + 2.9 * len(layers), *([2.4] if gains else [])]
+    picture = _Picture((max(7.0, 4.1 * len(phases)), sum(heights)), layout="constrained")
+    figure: FigureBase = picture
+    if gains:
+        figure, below = picture.subfigures(2, height_ratios=heights, squeeze=False)[:, 0]
+        _waterfalls(below, document, gains)
     grid = figure.subplots(len(layers), len(phases), squeeze=False)
     for layer, line in zip(layers, grid, strict=True):
         for phase, axes in zip(phases, line, strict=True):
@@ -232,7 +253,7 @@ def _curves(document: Document, metric: str | None) -> Figure:
             for axes in grid[0]
             for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
         }
-        note = "bands are 95% intervals; a hollow point had one pair of processes, and so has none"
+        note = "bands are 95% intervals; a hollow point has none, or one that spans over 2×"
         figure.legend(
             list(entries.values())[:24],
             list(entries)[:24],
@@ -242,7 +263,7 @@ def _curves(document: Document, metric: str | None) -> Figure:
             title=note,
             title_fontsize=8,
         )
-    return figure
+    return picture
 
 
 def _check_path(path: files.StrPath) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from statistics import median
 from typing import Any
@@ -35,6 +35,13 @@ class Curves:
     x_name: str | None  # None where nothing numeric varies
     y_name: str
     panels: dict[str, dict[str, list[Mark]]]  # phase -> series -> marks
+
+    def without_intervals(self) -> Curves:
+        panels = {
+            phase: {name: [Mark(m.x, m.y, None, None) for m in own] for name, own in panel.items()}
+            for phase, panel in self.panels.items()
+        }
+        return replace(self, panels=panels)
 
 
 def _values(row: Row) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from msgspec.structs import asdict
 
 from threadbench._records.cells import as_text
 from threadbench._records.schema import Document, Row
+from threadbench._report import tables
 from threadbench._settings.values import spell
 from threadbench._stats.ratios import Speedup
 
@@ -36,6 +37,8 @@ def _speedup(speedup: Speedup | None, prefix: str = "") -> dict[str, object]:
 def _fields(row: Row) -> Iterator[tuple[str, object]]:
     yield from ((name, getattr(row, name)) for name in (*_OF_ROW, "seconds", "peak_bytes"))
     yield from _speedup(row.speedup).items()
+    if precision := tables.precision(row):
+        yield "gpu_precision", precision
     yield from ((f"params.{name}", value) for name, value in row.params.items())
     yield from ((f"settings.{name}", spell(value)) for name, value in row.settings.items())
     for name, metric in row.metrics.items():
@@ -57,6 +60,6 @@ def write(results: Mapping[str, Document]) -> str:
     further = sorted({key for line in lines for key in line}.difference(_COLUMNS))
     buffer = io.StringIO()
     writer = csv.DictWriter(buffer, [*_COLUMNS, *further])
-    writer.writeheader()
+    writer.writerow({name: as_text(name) for name in writer.fieldnames})
     writer.writerows(lines)
     return buffer.getvalue()

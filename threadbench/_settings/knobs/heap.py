@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ctypes
+import os
+import sys
 from collections.abc import Mapping
 
 from ..._runtimes.reading import Reading
@@ -23,17 +25,33 @@ class _MallocInfo(ctypes.Structure):
     )
 
 
+def _malloc_in_a_thread(libc: ctypes.CDLL, size: int) -> ctypes.c_void_p:
+    """Other threads than the first may have heaps of their own, which hold no block over 64 MB.
+
+    The thread is libc's, since Python starts none while it ends.
+    """
+    thread = ctypes.c_ulong()
+    block = ctypes.c_void_p()
+    if not libc.pthread_create(ctypes.byref(thread), None, libc.malloc, ctypes.c_size_t(size)):
+        libc.pthread_join(thread, ctypes.byref(block))
+    return block
+
+
+def _is_arm() -> bool:
+    """There torch, from 2.10, takes its tensors' memory from a mimalloc of its own."""
+    return os.uname().machine == "aarch64"
+
+
 def _behaviour() -> str | None:
     """Whether malloc holds on to a large block once it is freed. The block is never touched."""
     libc = ctypes.CDLL(None)
     if not hasattr(libc, "mallinfo2") or loaded_allocator() != "system":
         return None
     libc.mallinfo2.restype = _MallocInfo
-    libc.malloc.restype = ctypes.c_void_p
     # Larger than all that is free, or a heap that returns memory could serve it from a hole.
-    block = libc.malloc(ctypes.c_size_t(_PROBE_BYTES + libc.mallinfo2().rest[3]))
+    block = _malloc_in_a_thread(libc, _PROBE_BYTES + libc.mallinfo2().rest[3])
     holding = libc.mallinfo2()
-    libc.free(ctypes.c_void_p(block))
+    libc.free(block)
     after = libc.mallinfo2()
     kept = after.arena + after.hblkhd >= holding.arena + holding.hblkhd
     return ("keep" if kept else "return") if block else None
@@ -47,7 +65,7 @@ class Heap(Knob):
     help = "What malloc does with freed memory"
     choices = ("keep", "return")
     likely = "keep"
-    variable_names = r"MALLOC_\w+|GLIBC_TUNABLES"
+    variable_names = r"(MI)?MALLOC_\w+|GLIBC_TUNABLES"
 
     def candidates(self, situation: Situation) -> Candidates:
         import platform
@@ -58,7 +76,15 @@ class Heap(Knob):
 
     def variables(self, value: str, environ: Mapping[str, str]) -> dict[str, str]:
         mapped_blocks, spare_bytes = (0, 2**40) if value == "keep" else (65536, 2**17)
-        return {"MALLOC_MMAP_MAX_": str(mapped_blocks), "MALLOC_TRIM_THRESHOLD_": str(spare_bytes)}
+        found = {"MALLOC_MMAP_MAX_": mapped_blocks, "MALLOC_TRIM_THRESHOLD_": spare_bytes}
+        if value == "keep":
+            found["MALLOC_ARENA_MAX"] = 1
+        if _is_arm():
+            found["MIMALLOC_PURGE_DELAY"] = -1 if value == "keep" else 0
+        return {name: str(number) for name, number in found.items()}
 
     def read_back(self) -> list[Reading]:
-        return [Reading("malloc", self.name, _behaviour())]
+        readings = [Reading("malloc", self.name, _behaviour())]
+        if _is_arm() and "torch" in sys.modules:  # which has no call that would say
+            readings.append(Reading("mimalloc (torch)", self.name, None))
+        return readings

@@ -23,7 +23,7 @@ class Instances(Copies):
 
     name = "instances"
     help = "Pinned copies that share the CPUs and run at once"
-    needs = "that needs a function or a workload, not a command"
+    needs = "its backend runs as one process"
 
 
 class Ranks(Copies):

@@ -27,7 +27,7 @@ class ThreadCount(Count):
         if all(each.library in situation.idle for each in pools):
             return Candidates()
         machine = situation.machine
-        cores = machine.cpu_budget // (machine.threads_per_core or 1)
+        cores = machine.usable_cores
         landmarks = cores, cores // machine.numa_nodes, cores // (machine.sockets or 1)
         most = min(machine.cpu_budget, *(each.maximum or machine.cpu_budget for each in pools))
         return Candidates.counts(ladder(most, *landmarks), max(each.threads for each in pools))

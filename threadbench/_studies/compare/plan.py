@@ -12,7 +12,12 @@ from threadbench._builtin.suites import is_suite, read_suite
 from threadbench._errors import InputError
 from threadbench._settings.ranges import assignments
 from threadbench._studies import axes
-from threadbench._studies.benchmarks import CheckedBenchmark, checked_benchmarks, describe_suite
+from threadbench._studies.benchmarks import (
+    CheckedBenchmark,
+    checked_benchmarks,
+    describe_suite,
+    one_device,
+)
 from threadbench._studies.compare.revisions import Revisions
 from threadbench._studies.compare.sides import Change, check_changes
 
@@ -26,6 +31,7 @@ class BothSides:
     filters: Sequence[str] = ()
     phase: Any = None
     backend: str | None = None
+    device: str | None = None
 
     def __bool__(self) -> bool:
         return any(vars(self).values())
@@ -55,6 +61,8 @@ def _of_suite(name: str, both: BothSides) -> ComparePlan:
         overrides.append(f"phase={','.join(phases)}")
     if both.backend:
         overrides.append(f"backend={both.backend}")
+    if both.device:
+        overrides.append(f"device={both.device}")
     read = read_suite(name, overrides, both.filters)
     benchmarks = checked_benchmarks(read)
     sides = [[benchmark, benchmark] for benchmark in benchmarks]
@@ -72,7 +80,7 @@ def _of_targets(subjects: Sequence[Any], both: BothSides) -> ComparePlan:
     phases = axes.names("phase", both.phase)
     backend = axes.one_backend(both.backend)
     benchmarks = [
-        CheckedBenchmark(target.name, target, own, phases, backend=backend)
+        CheckedBenchmark(target.name, target, own, phases, one_device(both.device), backend)
         for target, own in zip(targets, asked, strict=True)
     ]
     described = {
@@ -83,6 +91,7 @@ def _of_targets(subjects: Sequence[Any], both: BothSides) -> ComparePlan:
         "knobs": asked[0].knobs,
         "phases": phases,
         "backend": both.backend,
+        "device": both.device,
     }
     return ComparePlan(
         targets[-1].short_name, described, benchmarks[:1], [[benchmarks[0], benchmarks[-1]]]

@@ -160,7 +160,7 @@ class CompareRun(CaseRun[Case]):
             for case in self._cases
             if SET_UP not in case.info.phases
             and (
-                _pairs(case) < most and self._doubts(case)
+                _pairs(case) < most and self._doubts(case) and not any(s.error for s in case.sides)
                 if self._rows[case, case.info.phases[0]] and any(s.measurements for s in case.sides)
                 else any(side.error is None for side in case.sides)
             )

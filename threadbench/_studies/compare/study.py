@@ -236,6 +236,7 @@ def compare(
     params: Mapping[str, Any] | None = None,
     phase: str | Sequence[str] | None = None,
     backend: str | None = None,
+    device: str | None = None,
     filter: str | Sequence[str] = (),
     threshold: float | str = THRESHOLD,
     budget: float | str | None = None,
@@ -261,7 +262,9 @@ def compare(
         changes=(a, b),
         git=git,
         build=build,
-        both=BothSides(given, (), [filter] if isinstance(filter, str) else filter, phase, backend),
+        both=BothSides(
+            given, (), [filter] if isinstance(filter, str) else filter, phase, backend, device
+        ),
         threshold=threshold,
     )
     with keeping_partial(study.recorder, study.default_path):

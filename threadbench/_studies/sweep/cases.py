@@ -11,10 +11,10 @@ from threadbench._builtin.backends import TORCH, adapted
 from threadbench._measure.engine import Engine
 from threadbench._measure.forecast import Cost, Forecast, Params
 from threadbench._measure.messages import MeasureError, Task
-from threadbench._measure.rows import call_seconds
+from threadbench._measure.rows import call_seconds, measurements_of
 from threadbench._measure.turns import LONG_CALL, Side, pair_seconds
-from threadbench._records.schema import Missing
-from threadbench._settings.settings import Settings, values
+from threadbench._records.schema import Missing, Row
+from threadbench._settings.settings import Settings, from_mapping, values
 from threadbench._settings.values import spell_all
 from threadbench._studies.case import Case, side_for
 from threadbench._studies.study import point_key
@@ -129,6 +129,24 @@ class SweepCase(Case):
         for side in self.sides:
             if self.stock_error and side.label == "stock":
                 side.error = self.stock_error
+
+    def take_over(self, rows: Sequence[Row]) -> None:
+        """Go on from a saved run's rows for this case."""
+        by_label: dict[str, list[Row]] = {}
+        for row in rows:
+            by_label.setdefault(row.label, []).append(row)
+        for index, (label, own) in enumerate(by_label.items()):
+            first = own[0]
+            backend = first.backend if first.backend in self.job.backends else None
+            settings = from_mapping(first.settings)
+            side = self.job.side(label, self.params, settings, first.device, backend)
+            if first.status == "ok":
+                side.measurements = measurements_of(own)
+            else:
+                side.error = MeasureError(first.status, first.reason or "")
+            self.sides.append(side)
+            self.ids.update({(row.phase, index): row.id for row in own})
+        self.pairs = max(1, *(len(row.samples) for row in rows))
 
     def learn(self) -> None:
         for side in self.sides:

@@ -12,6 +12,7 @@ from threadbench._measure.engine import Engine
 from threadbench._measure.forecast import Cost, Forecast, Params, is_size
 from threadbench._measure.messages import MeasureError, Task, Turn
 from threadbench._measure.turns import LONG_CALL
+from threadbench._records.schema import Row
 from threadbench._report.progress import Progress
 from threadbench._runtimes.reading import PoolInfo
 from threadbench._settings.catalogue import POOL_KNOBS
@@ -126,7 +127,7 @@ def _clipped(recorder: Recorder, axes: Axes, pools: list[PoolInfo]) -> Axes:
 def cases_for(
     asked: SweepRequest, engine: Engine, recorder: Recorder, part: Part | None, progress: Progress
 ) -> list[SweepCase]:
-    """Those that have no rows yet."""
+    """With the rows that an earlier run of the same request has saved for them."""
     points, of_grid = _own_share(asked.axes.points(), part)
     try:
         small, infos = survey.job_infos(engine, points)
@@ -151,11 +152,14 @@ def cases_for(
         )
         for name in phases
     ]
-    done = {point_key(row.params, row.phase) for row in recorder.document.rows}
-    done |= part.done if part else set()
+    done = part.done if part else set()
     ids = recorder.new_ids()
     every = (SweepCase(engine.target.name, params, job, ids) for params in points for job in jobs)
     cases = [case for case in every if case.key not in done]
+
+    saved: dict[str, list[Row]] = {}
+    for row in recorder.document.rows:
+        saved.setdefault(point_key(row.params, row.phase), []).append(row)
 
     pools: list[PoolInfo] = []
     for job in jobs:
@@ -165,6 +169,10 @@ def cases_for(
     baseline, *others = _clipped(recorder, asked.axes, pools).grid()
     for job in jobs:
         job.grid = [baseline, *others[of_grid]]
+    for case in cases:
+        keys = (point_key(case.params, phase) for phase in case.job.phases)
+        if rows := [row for key in keys for row in saved.get(key, ())]:
+            case.take_over(rows)
     if not cases:
         recorder.expect([])
         recorder.finish()

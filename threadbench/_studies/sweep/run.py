@@ -8,10 +8,12 @@ from collections.abc import Sequence
 from statistics import median
 
 from threadbench._measure import allot
+from threadbench._measure.allot import Standing
 from threadbench._measure.engine import Engine
 from threadbench._measure.forecast import Params
 from threadbench._measure.messages import MeasureError, Turn
 from threadbench._measure.turns import TURN_SECONDS, Pace, slot
+from threadbench._records.schema import Row
 from threadbench._report.progress import Progress
 from threadbench._studies.case import CaseRun
 from threadbench._studies.recorder import Recorder
@@ -19,13 +21,15 @@ from threadbench._studies.sweep import searches
 from threadbench._studies.sweep.cases import SweepCase
 
 _SEARCH_SHARE = 0.3  # of a budget, for all searches together
+_SEARCH_SHARE_OF_ROWS = 0.15  # without one: of a call of each row, once each job has had a search
 _PLANNING_SHARE = 0.02  # of the time may go into making the forecasts anew
 
 
 class SweepRun(CaseRun[SweepCase]):
     """Shares a sweep's time among its cases.
 
-    The first case that is short of its share of the pairs gets one, after a search if due.
+    A case that is short of its share of the pairs gets one, after a search if due. A case that
+    has been shown gets no more, so what was shown stands.
     """
 
     def __init__(
@@ -43,12 +47,17 @@ class SweepRun(CaseRun[SweepCase]):
             for name, job in jobs.items()
             if job.is_searched
         }
+        self._has_budget = engine.time_left() < math.inf
         self._search_left = _SEARCH_SHARE * engine.time_left()
-        self._search_most = min(searches.SECONDS, self._search_left / (len(jobs) + 0.5))
+        if not self._has_budget:
+            calls = sum(case.job.forecast.cost("stock", case.params).seconds for case in cases)
+            self._search_left = max(len(jobs) * searches.SECONDS, _SEARCH_SHARE_OF_ROWS * calls)
+        self._search_most = min(searches.SECONDS, self._search_left / len(jobs))
         self._searched: set[SweepCase] = set()
         self._shown: set[SweepCase] = set()
         self._overheads: dict[str, list[float]] = {}  # of each job's pairs, beyond their forecasts
         self._costs = dict.fromkeys(cases, 0.0)
+        self._standings: dict[SweepCase, Standing] = {}
         self._refresh_at = self._searching = 0.0
         self._room = engine.room()
 
@@ -73,7 +82,7 @@ class SweepRun(CaseRun[SweepCase]):
         own = self._searches.get(case.job.name)
         return (
             own.due(case.params, self._allowance(case))
-            if own and case not in self._searched
+            if own and not case.pairs and case not in self._searched
             else None
         )
 
@@ -88,7 +97,14 @@ class SweepRun(CaseRun[SweepCase]):
                 expected.setdefault(key, seconds)
         return min(sum(expected.values()), max(0.0, self._search_left))
 
-    def _schedule(self) -> tuple[list[int], float]:
+    def _rows(self) -> dict[SweepCase, list[Row]]:
+        judged = {row.id: row for row in self._recorder.document.rows}
+        return {
+            case: [judged[each] for each in case.ids.values() if each in judged]
+            for case in self._cases
+        }
+
+    def _schedule(self) -> tuple[dict[SweepCase, int], float]:
         """How many pairs each case should end up with, and the seconds that remain until then."""
         engine = self._engine
         started = time.monotonic()
@@ -98,8 +114,10 @@ class SweepRun(CaseRun[SweepCase]):
                 self._refresh(case, self._room)
             self._searching = self._search_seconds()
             self._refresh_at = started + (time.monotonic() - started) / _PLANNING_SHARE
-        costs = list(self._costs.values())
-        done = [case.pairs for case in self._cases]
+        self._standings = {
+            case: allot.standing(self._costs[case], case.pairs, rows)
+            for case, rows in self._rows().items()
+        }
         sides = max((case.sides for case in self._cases), key=len)
         further_sides = min(3, len(sides) - 1)  # which start together with the first
         start = engine.patience.start_seconds * (1 + 0.3 * further_sides)
@@ -108,32 +126,31 @@ class SweepRun(CaseRun[SweepCase]):
             n for n in range(allot.MOST_PAIRS) if not engine.has_worker(slot(n, 0, first), first)
         )
         ready = next(lacking, allot.MOST_PAIRS)
-        if engine.time_left() < math.inf:
-            pairs = allot.within(engine.time_left() - self._searching, costs, done, start, ready)
+        open_cases = [c for c in self._cases if c not in self._shown and c.running(self._room)]
+        standings = [self._standings[case] for case in open_cases]
+        if self._has_budget:
+            shares = allot.within(engine.time_left() - self._searching, standings, start, ready)
         else:
-            pairs = [
-                case.pairs if case in self._shown else allot.without_budget(cost)
-                for case, cost in self._costs.items()
-            ]
-        for at, case in enumerate(self._cases):
-            if not case.running(self._room):
-                pairs[at] = max(1, case.pairs)  # one turn records why its rows have no figures
-        left = sum(max(0, n - d) * cost for n, d, cost in zip(pairs, done, costs, strict=True))
-        return pairs, left + self._searching + start * max(0, max(pairs) - ready)
+            shares = [allot.without_budget(each) for each in standings]
+        # One turn records why the rows of a case that cannot run have no figures.
+        pairs = {case: max(1, case.pairs) for case in self._cases}
+        pairs.update(zip(open_cases, shares, strict=True))
+        left = sum((n - case.pairs) * self._costs[case] for case, n in pairs.items())
+        return pairs, left + self._searching + start * max(0, max(shares, default=0) - ready)
 
     def show_plan(self) -> None:
         pairs, seconds = self._schedule()
         self.record()
         planned = {
             (repr(case.params), phase): number
-            for case, number in zip(self._cases, pairs, strict=True)
+            for case, number in pairs.items()
             for phase in case.job.phases
         }
         self._progress.plan(self._recorder.document, planned, seconds, self._room)
 
     def _search(self, case: SweepCase, left: float) -> bool:
         """Search before a case's first pair, if one is due."""
-        params = None if case.pairs or case.stock_error else self._search_due(case)
+        params = None if case.stock_error else self._search_due(case)
         self._searched.add(case)
         if params is None:
             return False
@@ -151,20 +168,34 @@ class SweepRun(CaseRun[SweepCase]):
         self._refresh_at = 0.0
         return True
 
+    def _show_finished(self, wanting: Sequence[SweepCase]) -> None:
+        """Under a budget, a case in doubt stays open for any time that turns out to be left."""
+        for case, rows in self._rows().items():
+            is_finished = self._standings[case].is_sure or not (self._has_budget and wanting)
+            if case.pairs and is_finished and case not in wanting and case not in self._shown:
+                self._shown.add(case)
+                self._progress.rows(rows)
+
+    def _next(self, wanting: Sequence[SweepCase]) -> SweepCase:
+        """A job's points are started in order, since each one's forecast is from those before."""
+        if not self._has_budget:
+            return wanting[0]
+        best = min(wanting, key=lambda case: self._standings[case].reluctance(case.pairs))
+        if best.pairs:
+            return best
+        return next(case for case in wanting if case.job is best.job and not case.pairs)
+
     def due(self) -> Sequence[SweepCase]:
         pairs, left = self._schedule()
-        due = [case for case, n in zip(self._cases, pairs, strict=True) if n > case.pairs][:1]
-        for case in self._cases:
-            if case.pairs and case not in due and case not in self._shown:
-                self._shown.add(case)
-                self._progress.rows(
-                    [r for r in self._recorder.document.rows if r.id in case.ids.values()]
-                )
-        for case in due:
-            if self._search(case, left):
-                return self.due()
-            self._progress.doing(f"{case.title}, pair {case.pairs + 1}", left)
-        return due
+        wanting = [case for case, share in pairs.items() if share > case.pairs]
+        self._show_finished(wanting)
+        if not wanting:
+            return []
+        case = self._next(wanting)
+        if self._search(case, left):
+            return self.due()
+        self._progress.doing(f"{case.title}, pair {case.pairs + 1}", left)
+        return [case]
 
     def take(self, case: SweepCase) -> None:
         self._refresh(case, self._engine.room())
@@ -181,4 +212,4 @@ class SweepRun(CaseRun[SweepCase]):
         self._recorder.expect(
             [each for case in self._cases if not case.pairs for each in case.missing()]
         )
-        self._recorder.finish()
+        self._recorder.finish(self._has_ended)

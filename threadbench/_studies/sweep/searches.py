@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from statistics import median
 
 from msgspec.structs import replace
@@ -13,20 +13,25 @@ from threadbench._measure.engine import Engine
 from threadbench._measure.forecast import Cost, Params, distance
 from threadbench._measure.messages import MeasureError, Measurement, OutOfTime, Task, Turn
 from threadbench._measure.turns import Side
-from threadbench._records.schema import Trial
+from threadbench._records import winners
+from threadbench._records.schema import Breakdown, Trial
 from threadbench._report.text import plural
-from threadbench._search.space import Point, guesses, only_threads
+from threadbench._search.guesses import after_winners, guesses
+from threadbench._search.space import Point, Space, only_threads
 from threadbench._search.tuner import BRIEF, Outcome, Tuner
+from threadbench._search.weighing import Weighing
 from threadbench._settings.settings import Settings
 from threadbench._studies.recorder import Recorder
 from threadbench._studies.subject import TargetSubject
 from threadbench._studies.sweep.cases import JobPlan
 
-SECONDS = 70.0  # for one search, without a budget
-_FEWEST_CALLS = 6  # a search needs time for this many stock calls
+SECONDS = 45.0  # for one search, without a budget
+_TRIALS_SHARE = 0.45  # of that; the rest is for weighing the winner's knobs
+_WEIGHING_TURNS = 15
+_FEWEST_CALLS = 30  # a search needs time for this many stock calls
 _APART = 2.0  # doublings between two searched points
 _TRIALS = 12
-_TRIAL_SECONDS = 0.4
+_TRIAL_SECONDS = 0.3
 _WORTH_CONFIRMING = 1.03
 _WORTH_A_THIRD_ROW = 1.1
 _THREADS_ROW_SECONDS = 8.0  # a longer call goes without the row for thread counts alone
@@ -52,6 +57,9 @@ class _BriefSubject(TargetSubject):
 
     def time_left(self) -> float:
         return self._end - time.monotonic()
+
+    def extend(self, seconds: float) -> None:
+        self._end += seconds
 
     def _turn(self, point: Point, stage: str, cut_off: float | None) -> Turn:
         """What is slower than the leader may still be the best of the thread counts alone."""
@@ -99,12 +107,12 @@ class JobSearches:
     def due(self, params: Params, seconds: float) -> Params | None:
         """Where to search before measuring ``params``, if that is worth doing and affordable.
 
-        A search serves half to twice its batch, so it is made at the next size up if it can be.
+        A search serves half to twice its batch, so a later one is made at the next size up.
         """
         near = self._nearest(params)
         if near and distance(params, near[0].params) < _APART:
             return None
-        if self._job.info.is_model and "batch" in params:
+        if near and self._job.info.is_model and "batch" in params:
             params = params | {"batch": min(2 * params["batch"], self._job.largest_batch)}
         while self._job.forecast.cost("stock", params).seconds * _FEWEST_CALLS > seconds:
             if params.get("batch", 1) <= 1 or not self._job.info.is_model:
@@ -115,25 +123,47 @@ class JobSearches:
 
     def expected_seconds(self, params: Params, seconds: float) -> float:
         call = max(self._job.forecast.cost("stock", params).seconds, _TRIAL_SECONDS)
-        turns = _TRIALS + 4 + BRIEF.finalists * BRIEF.run_offs
+        turns = _TRIALS + 4 + BRIEF.finalists * BRIEF.run_offs + _WEIGHING_TURNS
         return min(seconds, turns * 1.8 * call + 4 * self._engine.patience.start_seconds)
+
+    def _first_points(self, space: Space, incumbent: Sequence[Point]) -> list[Point]:
+        """The likeliest, then thread counts alone, which the report always has a line for."""
+        machine = self._recorder.machine
+        remembered = winners.of(machine, self._engine.target.name, self._job.phases[-1])
+        points = after_winners(space, [*incumbent, *remembered], guesses(space, machine))
+        second = next((each for each in points[1:] if only_threads(each)), None)
+        return points[:1] + sorted(points[1:], key=lambda each: each != second)
+
+    def _weighed(self, subject: _BriefSubject, best: Point) -> Point:
+        """The knobs of ``best`` that earn their place. What each of them adds is recorded."""
+        weighing = Weighing(subject, best)
+        with contextlib.suppress(OutOfTime):
+            weighing.run()
+        if weighing.rounds:
+            breakdown = Breakdown(
+                params=subject.params,
+                phase=subject.phase,
+                rounds=weighing.rounds,
+                additions=weighing.additions(),
+                dropped={name: best[name] for name in best if name not in weighing.point},
+            )
+            self._recorder.put_breakdown(breakdown)
+        return weighing.point
 
     def search(self, params: Params, seconds: float, say: Callable[[str], None]) -> None:
         """Raises MeasureError if stock itself does not run."""
         from threadbench._search.study import Search
 
         self._attempted = True
-        subject = _BriefSubject(self._engine, self._job, params, seconds, say)
+        subject = _BriefSubject(self._engine, self._job, params, _TRIALS_SHARE * seconds, say)
         stock = subject.run({}, "stock")
         if subject.error:
             raise subject.error
         cost = Cost(subject.stock[0].call_seconds, subject.stock[0].peak_bytes)
         self._job.forecast.note("stock", params, cost, None)
         space = subject.space(self._recorder, self._job.info, thorough=False)
-        earlier = [space.point(trial.settings) for trial in self._nearest(params) if trial.winner]
-        search = Search(
-            space, [*filter(None, earlier), *guesses(space, self._recorder.machine)], self._seed
-        )
+        incumbent = [space.point(trial.settings) for trial in self._nearest(params) if trial.winner]
+        search = Search(space, self._first_points(space, incumbent), self._seed)
         trials = []
 
         def record(point: Point, outcome: Outcome, value: float | None) -> None:
@@ -146,6 +176,13 @@ class JobSearches:
         if best is not None:
             with contextlib.suppress(OutOfTime):  # then the leader stands
                 best = tuner.pick()
+        if best and best not in incumbent:
+            subject.extend((1 - _TRIALS_SHARE) * seconds)
+            best = self._weighed(subject, best)
+        if best:
+            winners.keep(self._recorder.machine, self._engine.target.name, subject.phase, best)
+            if all(each.settings != best for each in trials):
+                trials.append(Trial(params=params, phase=subject.phase, settings=best, status="ok"))
         self._recorder.put_trials([replace(each, winner=each.settings == best) for each in trials])
 
     def _winner(self, params: Params, room: float) -> Settings | None:

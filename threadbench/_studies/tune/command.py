@@ -11,7 +11,8 @@ from threadbench._machine.identity import Machine
 from threadbench._measure.command.steps import Checked
 from threadbench._measure.messages import Measurement, Task, Turn
 from threadbench._records.schema import Metric, error_metrics
-from threadbench._search.space import Point, Space, program_guesses
+from threadbench._search.guesses import program_guesses
+from threadbench._search.space import Point, Space
 from threadbench._search.tuner import Outcome
 from threadbench._settings.catalogue import MODEL_KNOBS
 from threadbench._settings.settings import Settings, values

@@ -65,10 +65,6 @@ class Objective:
             raise InputError(
                 "a command is one call, and has no tail: print its latency and use --metric"
             )
-        if name == "throughput" and is_command:
-            raise InputError(
-                "throughput is tuned over copies of a function or workload, not a command"
-            )
         return (
             cls(name, higher_is_better=name == "throughput")
             if metric is None

@@ -19,7 +19,8 @@ from threadbench._measure.turns import Side
 from threadbench._measure.watch import Limits
 from threadbench._records.schema import STEP_NAMES, STEPS_PHASE
 from threadbench._report import text
-from threadbench._search.space import Point, Space, program_guesses
+from threadbench._search.guesses import program_guesses
+from threadbench._search.space import Point, Space
 from threadbench._search.study import Search
 from threadbench._search.tuner import IN_STEPS, Outcome, Tuner
 from threadbench._settings.settings import Settings, values

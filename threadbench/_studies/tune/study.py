@@ -16,13 +16,15 @@ import platformdirs
 
 from threadbench._builtin.registry import resolve
 from threadbench._errors import InputError
+from threadbench._machine.identity import Gpu
 from threadbench._measure.engine import Engine
 from threadbench._measure.messages import MeasureError, OutOfTime
-from threadbench._records import files, profile
+from threadbench._records import files, profile, winners
 from threadbench._records.schema import Trial, Tuning
 from threadbench._report import text
 from threadbench._report.pages import tuning_report
 from threadbench._report.progress import Progress
+from threadbench._search.guesses import after_winners
 from threadbench._search.space import Point, Space, narrowed
 from threadbench._search.study import Search
 from threadbench._search.tuner import TRIALS, Conclusion, Outcome
@@ -30,6 +32,7 @@ from threadbench._settings.catalogue import MODEL_KNOBS
 from threadbench._settings.ranges import size
 from threadbench._settings.values import count, spell
 from threadbench._studies import axes, survey
+from threadbench._studies.benchmarks import one_device
 from threadbench._studies.result import Result, keeping_partial
 from threadbench._studies.study import Request, Study
 from threadbench._studies.tune import first_runs, verdict
@@ -70,10 +73,12 @@ class Tune(Study):
         max_memory: int | str | None,
         trials: int,
         steps: int | None = None,
+        device: str | None = None,
     ) -> None:
         self.target = resolve(target)
         self._axes = axes.Axes.parse(self.target, *given, as_knobs=knobs)
         self._phase = phase
+        self._device = one_device(device)
         self._backend = axes.one_backend(backend)
         if {"ranks", "nodes"} & set(self._axes.knobs) or (
             "instances" in self._axes.knobs and objective != "throughput"
@@ -93,6 +98,8 @@ class Tune(Study):
             raise InputError("--check reads what a command prints: give one after --")
         if not 0 <= rtol < 1:
             raise InputError(f"--rtol {rtol} is not allowed: it must be from 0 to below 1")
+        if self._is_command and self._device != "cpu":
+            raise InputError("a command chooses its own device, so leave out --device")
         self._steps = None if steps is None else count("steps", steps, MAX_STEPS)
         if self._steps and not self._is_command:
             raise InputError("--steps is for the loop of a command: give one after --")
@@ -119,6 +126,7 @@ class Tune(Study):
             "max_memory": most_bytes,
             "seed": request.seed,
             "steps": self._steps,
+            "device": None if self._device == "cpu" else self._device,
         }
         super().__init__("tune", self.target.short_name, request)
 
@@ -173,9 +181,15 @@ class Tune(Study):
         serving = self._goal.objective.name == "throughput"
         job = "step" if "step" in chosen and not serving else next(iter(chosen))
         info = replace(infos[job], takes=MODEL_KNOBS) if self._is_command else infos[job]
+        gpus: tuple[Gpu, ...] = ()
+        if self._device != "cpu":
+            gpus = survey.gpus(engine, [self._device], {job: info}) or ()
+            info = info.on_a_gpu()
         asked.check_offered({job: info}, self.target)
         info = replace(info, phases=chosen[job])
-        brief = Brief(engine, job, info, params, self._goal, self.request.seed, progress)
+        brief = Brief(
+            engine, job, info, params, self._goal, self.request.seed, progress, self._device
+        )
         subject, stock, info = (
             first_runs.of_command(brief, asked, self._steps, self.request.budget)
             if self._is_command
@@ -184,7 +198,7 @@ class Tune(Study):
         if reason := stock.reason:
             recorder.put_failure(self.target.name, params, reason)
             return
-        recorder.describe(engine.runner(survey.SEARCH_STOCK).pools())
+        recorder.describe(engine.runner(survey.SEARCH_STOCK).pools(), gpus)
         space = self._space(subject, info, asked)
         spelled = {each.name: [*map(spell, each.values)] for each in space.dimensions}
         progress.say(tuning_report.plan(stock.seconds, subject.timed, spelled))
@@ -224,7 +238,8 @@ class Tune(Study):
         )
         part = self.request.part
         only_searches = part is not None and part.index < part.count
-        first = subject.guesses(space, recorder.machine)
+        earlier = winners.of(recorder.machine, self.target.name, subject.phase)
+        first = after_winners(space, earlier, subject.guesses(space, recorder.machine))
         search = Search(space, first, self.request.seed, journal, only_searches)
         others_have_searched = part and not only_searches and len(search)
         trials = 0 if others_have_searched else self._trials
@@ -258,6 +273,8 @@ class Tune(Study):
             wanted = tuner.seconds_wanted() if is_short else None
             verdict.record(recorder, subject, conclusion, must_change)
             verdict.record_extent(recorder, search.has_tried_the_guesses(), wanted)
+        if conclusion.confirmed:
+            winners.keep(recorder.machine, self.target.name, subject.phase, conclusion.candidate)
 
 
 def tune(
@@ -267,6 +284,7 @@ def tune(
     params: Mapping[str, Any] | None = None,
     phase: str | None = None,
     backend: str | None = None,
+    device: str | None = None,
     objective: str = "time",
     metric: str | None = None,
     higher_is_better: bool = False,
@@ -310,6 +328,7 @@ def tune(
         max_memory=max_memory,
         trials=trials,
         steps=steps,
+        device=device,
     )
     with keeping_partial(study.recorder, study.default_path):
         study.run(Progress(progress), dry_run)

@@ -15,7 +15,8 @@ from threadbench._measure.turns import Pace, Side
 from threadbench._measure.watch import over_limit
 from threadbench._records.schema import ERROR, Metric
 from threadbench._report.progress import Progress
-from threadbench._search.space import Point, Space, guesses
+from threadbench._search.guesses import guesses
+from threadbench._search.space import Point, Space
 from threadbench._search.study import Search
 from threadbench._search.tuner import Outcome, OutcomePair, Tuner
 from threadbench._settings.settings import copies
@@ -58,14 +59,15 @@ class Brief(NamedTuple):
     goal: Goal
     seed: int
     progress: Progress
+    device: str = "cpu"
 
 
 class TuneSubject(TargetSubject):
     """A target, run for a tune's goal."""
 
     def __init__(self, brief: Brief) -> None:
-        engine, job, info, params, goal, seed, progress = brief
-        super().__init__(engine, job, info.phases[-1], params, own=params)
+        engine, job, info, params, goal, seed, progress, device = brief
+        super().__init__(engine, job, info.phases[-1], params, params, device)
         self.goal = goal
         self.confirmation = Confirmation("", engine.target.name, info, [])
         self._seed = seed

@@ -10,10 +10,12 @@ from msgspec.structs import replace
 from threadbench._measure.messages import MeasureError
 from threadbench._measure.turns import Side
 from threadbench._records.schema import WHOLE_RUN, Metric, Row
+from threadbench._records.verdicts import time_logs
 from threadbench._search.space import Point
 from threadbench._search.tuner import Conclusion
 from threadbench._settings.settings import stored
 from threadbench._stats import ratios
+from threadbench._stats.noise import Noise
 from threadbench._studies.recorder import Recorder
 from threadbench._studies.tune.command import CommandSubject, model_knobs
 from threadbench._studies.tune.steps import StepSubject
@@ -27,23 +29,29 @@ def _unit(objective: str, row: Row) -> str:
     return "" if objective == "metric" else "s"
 
 
-def _with_objective(subject: TuneSubject, rows: list[Row], sides: list[Side]) -> list[Row]:
-    """The rows with a metric for an objective other than time, judged as time is."""
+def _with_objective(
+    subject: TuneSubject, rows: list[Row], sides: list[Side], borrowed: Noise
+) -> list[Row]:
+    """The rows with the objective judged as the tuner judged it. Any but time is a metric."""
     objective = subject.goal.objective
     costs = []
     with_metric = []
     for row, side in zip(rows, sides, strict=False):
+        if row.speedup and objective.name == "time":
+            logs = time_logs(rows[0], row)
+            row = replace(row, speedup=ratios.of_logs(rows[0].id, logs, borrowed))
         if row.status == "ok" and objective.name != "time":
             figures = [
                 objective.figure(measurement, subject.phase) for measurement in side.measurements
             ]
             costs.append([objective.cost(figure) for figure in figures])
+            logs = ratios.logs_of(*costs) if len(costs) == 2 else []
             metric = Metric(
                 ratios.interval([math.log(figure) for figure in figures])[0],
                 _unit(objective.name, row),
                 "higher" if objective.higher_is_better else "lower",
                 figures,
-                ratios.paired(rows[0].id, *costs) if len(costs) == 2 else None,
+                ratios.of_logs(rows[0].id, logs, borrowed) if logs else None,
             )
             row = replace(row, metrics=row.metrics | {objective.name: metric})
         with_metric.append(row)
@@ -102,7 +110,7 @@ def record(
                 Side("tuned", subject.task({}), error=MeasureError("skipped", reason))
             )
     case.sides[0].measurements = case.sides[0].measurements or subject.stock_runs()[:1]
-    rows = _with_objective(subject, case.rows(subject.phase), case.sides)
+    rows = _with_objective(subject, case.rows(subject.phase), case.sides, conclusion.borrowed)
     rows = _with_whole_run(subject, rows, case.sides)
     rows = _with_errors(recorder, subject, rows, conclusion.candidate)
     whole_run = rows[-1].metrics.get(WHOLE_RUN)

@@ -5,10 +5,12 @@ from __future__ import annotations
 import base64
 import hashlib
 from importlib import resources
+from typing import Any
 
 import jinja2
 import msgspec
 
+from threadbench._report import text
 from threadbench._report.page import Block, Chart, Page
 
 
@@ -20,14 +22,27 @@ def _kind(block: Block) -> str:
     return type(block).__name__
 
 
+def _printable(value: Any) -> Any:
+    """Through lists and dicts too. Markup, which is ours, stays as it is."""
+    if isinstance(value, dict):
+        return {_printable(key): _printable(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_printable(each) for each in value]
+    return text.printable(value) if type(value) is str else value
+
+
 def _as_json(chart: Chart) -> str:
-    return msgspec.json.encode(chart).decode().replace("<", "\\u003c")
+    return (
+        msgspec.json.encode(_printable(msgspec.to_builtins(chart))).decode().replace("<", "\\u003c")
+    )
 
 
 def write(page: Page) -> str:
     script = _asset("page.js")
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment = jinja2.Environment(
+        autoescape=True, trim_blocks=True, lstrip_blocks=True, finalize=_printable
+    )
     environment.filters |= {"kind": _kind, "as_json": _as_json}
     template = environment.from_string(_asset("page.html"))
     return template.render(page=page, script=script, digest=digest, style=_asset("page.css"))

@@ -1,0 +1,124 @@
+"""Runs that are stopped, crowded, or given streams, disks and arguments that do not work."""
+
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+from conftest import COMMAND, TESTS, cli, gone, refused, script, toy, wait_for
+
+import threadbench as tb
+from threadbench._builtin.registry import resolve
+from threadbench._errors import InputError
+from threadbench._measure.engine import Engine
+from threadbench._measure.messages import Task, Turn
+from threadbench._search.space import Dimension, Space
+from threadbench._search.study import Search
+
+SAMPLE = TESTS / "samples/sweep-format-1.json"
+STRAY = "sh -c 'echo $$ >> strays; exec sleep 99'"
+
+
+def strays_are_gone():
+    pids = map(int, Path("strays").read_text().split())
+    return all(gone(psutil.Process(pid)) for pid in pids if psutil.pid_exists(pid))
+
+
+def started(*arguments):
+    words = [*COMMAND, *map(str, arguments)]
+    return subprocess.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+
+
+def in_shell(redirection, *arguments):
+    words = ["sh", "-c", f'exec "$@" {redirection}', "-", *COMMAND, *map(str, arguments)]
+    return subprocess.run(words, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize("how", ["setsid", "timeout 99"])
+def test_a_child_that_leaves_the_group_ends_with_its_trial(how):
+    command = ["sh", "-c", f"({how} {STRAY} &); until [ -s strays ]; do sleep 0.01; done"]
+    with Engine(resolve(command), None, None) as engine:
+        engine.measure(0, Task({}, "run"), Turn())
+        wait_for(strays_are_gone, seconds=5)
+
+
+def test_it_also_ends_when_we_are_killed():
+    with started("sweep", "--", "sh", "-c", f"setsid {STRAY} & sleep 99") as process:
+        wait_for(lambda: Path("strays").exists() and Path("strays").read_text())
+        process.kill()
+    wait_for(strays_are_gone, seconds=5)
+
+
+def test_an_interrupted_row_gets_the_rest_of_its_pairs_and_no_second_run_shares_the_file():
+    words = ("sweep", toy("nap"), "--no-tune", "--out", "r.json")
+    with started(*words) as process:
+        wait_for(lambda: Path("r.json").exists() and tb.load("r.json").rows)
+        process.send_signal(signal.SIGSTOP)
+        refused(cli(*words, "--resume"), "another run is saving")
+        process.send_signal(signal.SIGINT)
+        process.send_signal(signal.SIGCONT)
+    before = tb.load("r.json")
+    assert not before.complete and len(kept := before.rows[0]["samples"]) < 5
+    assert cli(*words, "--resume").returncode == 0
+    after = tb.load("r.json")
+    assert after.complete and len(after.rows) == 1 and len(after.rows[0]["samples"]) == 5
+    assert after.rows[0]["samples"][: len(kept)] == kept
+    assert not list(Path().glob(".*"))
+
+
+def test_time_spent_suspended_is_neither_a_hang_nor_a_sample():
+    command = ("--", "sh", "-c", "echo >> runs; sleep 0.3")
+    with started("sweep", "--no-tune", "--timeout", "2", "--out", "r.json", *command) as process:
+        wait_for(lambda: Path("runs").exists() and len(Path("runs").read_text()) > 1)
+        process.send_signal(signal.SIGSTOP)
+        time.sleep(3)
+        process.send_signal(signal.SIGCONT)
+    (row,) = tb.load("r.json").rows
+    assert row["status"] == "ok" and max(map(max, row["samples"])) < 3
+
+
+def test_a_result_is_not_saved_under_a_pictures_name():
+    refused(cli("sweep", toy("nap"), "--out", "r.png"), "name it r.json")
+    with pytest.raises(ValueError, match="is JSON"):
+        tb.load(SAMPLE).save("r.html")
+    assert not os.listdir()
+
+
+@pytest.mark.parametrize("redirection", ["2>&-", "2>/dev/full", "<&- 2>&-"])
+def test_commands_work_without_standard_error(redirection):
+    assert in_shell(redirection, "exec", "--threads", "1", "--", "echo", "ran").stdout == "ran\n"
+    assert "1 row measured" in in_shell(redirection, "sweep", "--no-tune", "--", "true").stdout
+    failed = in_shell(redirection, "sweep", "vgg91")
+    assert (failed.returncode, failed.stdout) == (2, "")
+
+
+@pytest.mark.parametrize("words", [("list",), ("report", SAMPLE)])
+def test_a_full_standard_output_is_one_line(words):
+    refused(in_shell(">/dev/full", *words), "No space left")
+
+
+def test_a_full_disk_under_the_study_is_an_error_that_names_it():
+    search = Search(Space((Dimension("blas", (1, 2), 2),), 2), [], 0, Path("s.optuna"))
+    Path("s.optuna").unlink()
+    Path("s.optuna").symlink_to("/dev/full")
+    with pytest.raises(InputError, match=r"s\.optuna: No space left"):
+        search.tell({"blas": 1}, 0.5)
+
+
+def test_an_argument_that_is_not_utf_8_reaches_the_command():
+    name = os.fsdecode(b"caf\xe9")
+    done = cli("tune", "--trials", "1", "--budget", "3s", "--", "touch", name, errors="replace")
+    assert done.returncode == 0 and os.path.exists(name), done.stderr
+    assert "caf" in tb.load("touch-tune.json").to_dict()["request"]["target"]
+
+
+@pytest.mark.parametrize("kind", ["csv", "html", "markdown", "table"])
+def test_terminal_escapes_in_users_text_reach_no_report(kind):
+    nasty = "\\u001b]0;title\\u0007\\u009b2J"
+    text = SAMPLE.read_text().replace('"stock"', f'"{nasty}"').replace('"image"', f'"{nasty}"')
+    report = tb.load(script(text.replace("vgg19", nasty), "r.json")).report(kind)
+    assert "title" in report and not {"\x1b", "\x07", "\x9b"} & set(report)
+    assert "\\u001b" not in report

@@ -1,0 +1,78 @@
+"""Noise that rows share, and the weighing of a winner's knobs, on simulated timings."""
+
+import math
+import random
+
+import pytest
+from noisy import TROUBLES, sweep_coverage
+
+from threadbench._search.tuner import Outcome
+from threadbench._search.weighing import Weighing
+from threadbench._stats import noise, ratios
+from threadbench._stats.noise import Noise
+
+
+@pytest.mark.parametrize("trouble", TROUBLES)
+def test_a_sweeps_intervals_hold_the_truth(trouble):
+    every, with_one_pair = sweep_coverage(trouble, seeds=40)
+    assert every >= 0.94 and with_one_pair >= 0.92
+
+
+def test_one_pair_has_an_interval_only_with_borrowed_noise():
+    assert ratios.of_logs("r", [1.0]).low is None
+    found = ratios.of_logs("r", [1.0], Noise(0.03**2, 5))
+    assert found.verdict == "faster" and 1.15 < found.high / found.low < 1.35
+
+
+def test_quiet_neighbours_do_not_hide_a_rows_own_noise():
+    logs = [0.0, 0.4]
+    assert noise.error_of_mean(logs, Noise(1e-6, 5))[0] == noise.error_of_mean(logs, Noise())[0]
+
+
+def test_a_row_lends_to_the_others_and_one_stall_does_not_widen_them_all():
+    lent = noise.lent({"only": Noise(0.01, 2), "single": Noise()})
+    assert lent == {"only": Noise(), "single": Noise(0.01, 2)}
+    steady = dict.fromkeys(range(9), Noise(1e-4, 2))
+    assert noise.lent(steady | {"stalled": Noise(1.0, 2)})[0].variance < 2e-4
+
+
+class Subject:
+    def __init__(self, seconds_of, seconds=math.inf):
+        self.seconds_of, self.left, self.rng = seconds_of, seconds, random.Random(0)
+
+    def run(self, point, stage):
+        seconds = self.seconds_of(point) * math.exp(self.rng.gauss(0, 0.005))
+        self.left -= seconds
+        return Outcome("ok", seconds, seconds, seconds)
+
+    def time_left(self):
+        return self.left
+
+
+WINNER = {"heap": "keep", "wait": "spin", "conv": "winograd", "blas": 1, "intra_op": 4}
+
+
+def weighed(subject, winner=WINNER):
+    weighing = Weighing(subject, winner)
+    weighing.run()
+    return weighing
+
+
+def test_idle_knobs_go_and_the_rest_multiply_to_the_gain():
+    factors = {"heap": 0.8, "conv": 0.5, "blas": 0.9}
+    weighing = weighed(Subject(lambda point: math.prod(factors.get(name, 1) for name in point)))
+    assert weighing.point == {k: v for k, v in WINNER.items() if k != "wait"}
+    additions = weighing.additions()
+    assert [set(each.settings) for each in additions] == [{"blas", "intra_op"}, {"conv"}, {"heap"}]
+    assert [each.ratio for each in additions] == pytest.approx([1 / 0.9, 2, 1.25], rel=0.02)
+    assert all(each.low < each.ratio < each.high for each in additions)
+
+
+def test_a_knob_that_only_serves_a_later_one_stays():
+    winner = {"memory_format": "channels_last", "fuse": True}
+    assert weighed(Subject(lambda point: 0.5 if point == winner else 1.0), winner).point == winner
+
+
+def test_with_no_time_the_winner_stays_whole():
+    weighing = weighed(Subject(lambda point: 1.0, seconds=0))
+    assert (weighing.rounds, weighing.point) == (0, WINNER)

@@ -1,0 +1,46 @@
+"""Running several pinned copies of a command in the foreground."""
+
+from __future__ import annotations
+
+import os
+import signal
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from threadbench._errors import InputError
+from threadbench._launch import foreground
+from threadbench._launch.launch import Start
+from threadbench._machine import numa
+
+_NO_INPUT = (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)
+
+
+def run(argv: list[str], starts: Sequence[Start]) -> int:
+    """The status of the first to fail. Standard input is the first copy's."""
+    mask = foreground.hold_signals()
+
+    def spawn(index: int) -> int:
+        environ, cpus = starts[index]
+        assert cpus is not None
+        os.sched_setaffinity(0, cpus)
+        numa.prefer_node_of(cpus)
+        return foreground.spawn(argv, environ, mask, [_NO_INPUT] if index else [])
+
+    running: set[int] = set()
+    try:
+        for index in range(len(starts)):
+            with ThreadPoolExecutor(1) as thread:  # whose placement ends with it
+                running.add(thread.submit(spawn, index).result())
+    except InputError:
+        for pid in running:
+            os.kill(pid, signal.SIGKILL)
+        raise
+    status = 0
+    while running:
+        foreground.pass_on_signal(running, 1.0)
+        for pid in list(running):
+            ended, waited = os.waitpid(pid, os.WNOHANG)
+            if ended:
+                running.remove(pid)
+                status = status or os.waitstatus_to_exitcode(waited)
+    return 128 - status if status < 0 else status

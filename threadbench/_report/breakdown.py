@@ -1,0 +1,89 @@
+"""Where a sweep's gain comes from: each knob of a search's winner, from stock to tuned."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from threadbench._records.schema import Addition, Breakdown, Document
+from threadbench._report import text
+from threadbench._report.page import Block, Table
+from threadbench._search.space import only_threads
+from threadbench._settings.values import spell_all
+
+_THREADS = "thread counts"
+
+
+class Rung(NamedTuple):
+    """One line of a breakdown."""
+
+    name: str
+    adds: str
+    before: float  # the speedup over stock without it
+    after: float
+
+
+def _adds(addition: Addition) -> str:
+    ends = f" [{addition.low:.2f}, {addition.high:.2f}]" if addition.low and addition.high else ""
+    return f"{addition.ratio:.2f}×{ends}"
+
+
+def _stock_threads(document: Document, breakdown: Breakdown) -> str:
+    """For a winner that leaves the thread counts as they were."""
+    tried = [
+        trial
+        for trial in document.trials
+        if (trial.phase, trial.params) == (breakdown.phase, breakdown.params)
+        and only_threads(trial.settings)
+    ]
+    if not tried:
+        return "nothing: no other count was tried"
+    best = max(tried, key=lambda trial: trial.ratio or 0)
+    gave = f"gave {text.figures(best.ratio, 2)}×" if best.ratio else "did not finish"
+    return f"nothing: {spell_all(best.settings)} alone {gave}"
+
+
+def rungs(document: Document, breakdown: Breakdown) -> list[Rung]:
+    """Thread counts always have the first."""
+    found = []
+    if not any(only_threads(each.settings) for each in breakdown.additions):
+        found.append(Rung(_THREADS, _stock_threads(document, breakdown), 1.0, 1.0))
+    total = 1.0
+    for each in breakdown.additions:
+        name = spell_all(each.settings)
+        name = f"{_THREADS}: {name}" if only_threads(each.settings) else name
+        found.append(Rung(name, _adds(each), total, total * each.ratio))
+        total *= each.ratio
+    return found
+
+
+def with_gains(document: Document) -> list[Breakdown]:
+    """Those that the sweep's own rows do not contradict."""
+    gained = {
+        row.phase
+        for row in document.rows
+        if row.label == "tuned" and row.speedup and row.speedup.verdict in ("faster", "unsure")
+    }
+    return [each for each in document.breakdowns if each.additions and each.phase in gained]
+
+
+def title(breakdown: Breakdown) -> str:
+    return f"{breakdown.phase} {spell_all(breakdown.params)}".strip()
+
+
+def blocks(document: Document) -> list[Block]:
+    shown = with_gains(document)
+    if not shown:
+        return []
+    lines = [
+        ["" if at else title(each), rung.name, f"{rung.after:.2f}×", rung.adds]
+        for each in shown
+        for at, rung in enumerate(rungs(document, each))
+    ]
+    dropped = "; ".join(
+        f"{spell_all(each.dropped)} ({title(each)})" for each in shown if each.dropped
+    )
+    return [
+        "Where the gain comes from, as measured during the search:",
+        Table(["", "added to stock", "so far", "adds [95%]"], lines, left={0, 1, 3}),
+        *([f"Left out, as they gave too little: {dropped}."] if dropped else []),
+    ]

@@ -1,0 +1,81 @@
+"""How much pairs scatter, as rows that were measured alike can tell each other.
+
+Three pairs say little about their own spread, and one says nothing. So a row borrows from its
+neighbours, but never more than a few degrees of freedom: it may be noisier than they are.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from statistics import fmean, median
+from typing import NamedTuple, TypeVar
+
+K = TypeVar("K", bound=Hashable)
+
+_MOST_LENT = 5.0  # degrees of freedom
+# A machine's state lasts for minutes and favours one side, so more pairs do not average it away.
+_LASTING_SHARE = 0.1  # of a pair's variance
+_UNSEEN = 2.0  # one pair shows nothing of its row, whose longer calls may meet more drift
+_WILDEST = 9.0  # times the median variance: one row's stall is not every row's noise
+
+
+class Noise(NamedTuple):
+    """The variance of a pair's log ratio, and the degrees of freedom that it rests on."""
+
+    variance: float = 0.0
+    freedom: float = 0.0
+
+
+UNKNOWN = Noise()
+
+
+def of_logs(logs: Sequence[float]) -> Noise:
+    if len(logs) < 2:
+        return UNKNOWN
+    mean = fmean(logs)
+    freedom = len(logs) - 1
+    return Noise(sum((each - mean) ** 2 for each in logs) / freedom, freedom)
+
+
+def pooled(noises: Iterable[Noise]) -> Noise:
+    known = [each for each in noises if each.freedom]
+    freedom = sum(each.freedom for each in known)
+    if not freedom:
+        return UNKNOWN
+    return Noise(sum(each.variance * each.freedom for each in known) / freedom, freedom)
+
+
+def of_twins(noises: Sequence[Noise]) -> Noise:
+    """For figures from the same calls, which add no degrees of freedom to each other."""
+    return Noise(pooled(noises).variance, max(each.freedom for each in noises))
+
+
+def as_loan(known: Noise) -> Noise:
+    return Noise(known.variance, min(known.freedom, _MOST_LENT))
+
+
+def lent(noises: Mapping[K, Noise]) -> dict[K, Noise]:
+    """What each one is told by all the others."""
+    variances = [each.variance for each in noises.values() if each.freedom]
+    ceiling = _WILDEST * median(variances) if variances else 0.0
+    squares = {key: min(each.variance, ceiling) * each.freedom for key, each in noises.items()}
+    all_squares = sum(squares.values())
+    all_freedom = sum(each.freedom for each in noises.values())
+    told = dict.fromkeys(noises, UNKNOWN)
+    for key, each in noises.items():
+        if freedom := all_freedom - each.freedom:
+            variance = max(0.0, all_squares - squares[key]) / freedom
+            told[key] = as_loan(Noise(variance, freedom))
+    return told
+
+
+def error_of_mean(logs: Sequence[float], borrowed: Noise) -> tuple[float, float]:
+    """How far the logs' mean may be from a later run's, and the degrees of freedom of that.
+
+    Quiet neighbours never make a row look steadier than it was.
+    """
+    own = of_logs(logs)
+    together = pooled([own, borrowed])
+    variance = max(own.variance, together.variance) * (1 if own.freedom else _UNSEEN)
+    return math.sqrt(variance * (1 / len(logs) + _LASTING_SHARE)), together.freedom
