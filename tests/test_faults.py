@@ -1,6 +1,7 @@
 """Runs that are stopped, crowded, or given streams, disks and arguments that do not work."""
 
 import os
+import resource
 import signal
 import subprocess
 import time
@@ -102,10 +103,13 @@ def test_a_full_standard_output_is_one_line(words):
 
 def test_a_full_disk_under_the_study_is_an_error_that_names_it():
     search = Search(Space((Dimension("blas", (1, 2), 2),), 2), [], 0, Path("s.optuna"))
-    Path("s.optuna").unlink()
-    Path("s.optuna").symlink_to("/dev/full")
-    with pytest.raises(InputError, match=r"s\.optuna: No space left"):
-        search.tell({"blas": 1}, 0.5)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (Path("s.optuna").stat().st_size, limits[1]))
+    try:
+        with pytest.raises(InputError, match=r"s\.optuna: File too large"):
+            search.tell({"blas": 1}, 0.5)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 def test_an_argument_that_is_not_utf_8_reaches_the_command():
