@@ -13,7 +13,7 @@ MOST_PAIRS = 10
 _PAIRS_TO_BE_SURE = 3  # as planned, until a point has been measured
 _SECONDS_A_POINT = 10.0
 _SECONDS_FOR_DOUBT = 30.0
-_NARROW = 1.35  # between the ends of an interval that needs no more pairs
+_NARROW = 1.4  # between the ends of an interval that needs no more pairs
 _FEWEST_FREEDOM = 2  # with less, an interval is too wide to say anything
 # What a pair's cost is multiplied by, to rank it: while its point is in doubt, and afterwards.
 _IN_DOUBT = (1, 1, 1.3, 2, 3, 4, 6, 8, 10, 12)

@@ -97,6 +97,7 @@ class Addition(Struct, frozen=True, kw_only=True):
     ratio: Positive
     low: Positive | None = None
     high: Positive | None = None
+    for_larger: bool = False  # it gave too little here, and is kept for larger sizes
 
 
 class Breakdown(Struct, frozen=True, kw_only=True):

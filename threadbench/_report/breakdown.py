@@ -24,7 +24,8 @@ class Rung(NamedTuple):
 
 def _adds(addition: Addition) -> str:
     ends = f" [{addition.low:.2f}, {addition.high:.2f}]" if addition.low and addition.high else ""
-    return f"{addition.ratio:.2f}×{ends}"
+    reason = ", kept for larger batches" if addition.for_larger else ""
+    return f"{addition.ratio:.2f}×{ends}{reason}"
 
 
 def _stock_threads(document: Document, breakdown: Breakdown) -> str:

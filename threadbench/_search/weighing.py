@@ -44,13 +44,18 @@ def _steps(point: Point) -> dict[str, Point]:
 
 
 class Weighing:
-    """Weighs a winner for as long as its subject has time. ``point`` is what is kept of it."""
+    """Weighs a winner for as long as its subject has time. ``point`` is what is kept of it.
 
-    def __init__(self, subject: Subject, winner: Point) -> None:
+    With ``serves_larger``, the winner will also run at sizes far above the subject's.
+    """
+
+    def __init__(self, subject: Subject, winner: Point, serves_larger: bool = False) -> None:
         self._subject = subject
         self._steps = _steps(winner)
         self._logs: dict[str, list[float]] = {name: [] for name in self._steps}
         self._run_seconds = 0.0
+        self._earned = set(self._steps)
+        self._spared = {name for name in winner if serves_larger and KNOBS[name].grows_with_size}
         self.point = winner
         self.rounds = 0
 
@@ -108,17 +113,45 @@ class Weighing:
         if not self.rounds:
             return
         least = max(math.log(WORTH_A_KNOB), self._error(self.rounds))
-        earned = (self._steps[name] for name, own in self._logs.items() if fmean(own) > least)
-        names = {name for step in earned for name in step}
+        self._earned = {name for name, own in self._logs.items() if fmean(own) > least}
+        names = {name for step in self._earned | self._spared for name in self._steps[step]}
         lean = {name: value for name, value in self.point.items() if name in names}
         if lean != self.point and not self._is_missed(lean):
             self.point = lean
 
+    def _is_kept(self, step: str) -> bool:
+        return self._steps[step].keys() <= self.point.keys()
+
+    def _lines(self) -> list[list[str]]:
+        """The steps, with each that showed too little joined to a neighbour.
+
+        Its ratio is mostly noise, of which its neighbour has the opposite.
+        """
+        lines: list[list[str]] = [[]]
+        for step in self._steps:
+            lines[-1].append(step)
+            if step in self._earned | self._spared or (step == _THREADS and self._is_kept(step)):
+                lines.append([])
+        rest = lines.pop()
+        if any(map(self._is_kept, rest)):
+            is_joined = bool(lines) and lines[-1] != [_THREADS]
+            lines.append(lines.pop() + rest if is_joined else rest)
+        return lines
+
     def additions(self) -> list[Addition]:
         borrowed = noise.lent({name: noise.of_logs(own) for name, own in self._logs.items()})
         additions = []
-        for name, step in self._steps.items():
-            if step.keys() <= self.point.keys():
-                ratio, low, high = ratios.interval(self._logs[name], borrowed[name])
-                additions.append(Addition(settings=step, ratio=ratio, low=low, high=high))
+        for line in self._lines():
+            own = [sum(self._logs[step][at] for step in line) for at in range(self.rounds)]
+            kept = [step for step in line if self._is_kept(step)]
+            ratio, low, high = ratios.interval(own, borrowed[line[-1]])
+            additions.append(
+                Addition(
+                    settings={k: v for step in kept for k, v in self._steps[step].items()},
+                    ratio=ratio,
+                    low=low,
+                    high=high,
+                    for_larger=set(kept) <= self._spared - self._earned,
+                )
+            )
         return additions

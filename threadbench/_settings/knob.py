@@ -61,6 +61,7 @@ class Knob:
     choices: tuple[Any, ...] = ()
     as_stock: Any = None  # a choice that asks for what happens anyway, and so is not searched
     likely: Any = None  # a choice that often wins, and so is among the first guesses
+    grows_with_size = False  # its gain does, so a small batch is no reason to drop it
     only_when_named = False  # a search then weighs it against stock, and otherwise leaves it out
     needs = ""  # what a target that does not offer it lacks
 

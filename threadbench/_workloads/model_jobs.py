@@ -128,6 +128,7 @@ class ModelJob(Job):
             self._passes.wait = device.wait
             with contextlib.nullcontext() if self.training else evaluating(module):
                 self._errors = self._checked() if settings.precision else {}
+                module.zero_grad()
                 yield
         finally:
             vars(self).pop("_passes", None)
@@ -156,14 +157,14 @@ class ModelJob(Job):
         backward = 0.0
         whole = 0.0
         for _ in range(loops):
-            if self.training:
-                passes.model.module.zero_grad()
             passes.wait()
             started = perf_counter()
             passes.step() if self.training else passes.forward()
             passes.wait()
             whole += perf_counter() - started
             backward += passes.backward_seconds
+            if self.training:  # gradients that were left would look like a heap that still grows
+                passes.model.module.zero_grad()
         return (backward / loops, whole / loops) if self.training else (whole / loops,)
 
     def observe(self) -> list[Reading]:

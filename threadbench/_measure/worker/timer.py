@@ -45,7 +45,8 @@ _MOST_SETTLING_TURNS = 2
 _LONGEST_SETTLING_CALL = 8.0
 _WORTH_COLLECTING = 16 << 20  # with torch loaded, a collection takes a tenth of a second
 _SERIAL = 1.1  # CPUs in use, up to which work counts as having one thread
-_SETTLED_BYTES_A_SECOND = 50e6  # faulting this much in takes a few percent of the time
+_SETTLED_BYTES_A_SECOND = 50e6  # faulting this much in takes a few percent of the time at most
+_SETTLED_SHARE = 0.04  # of a turn, if one thread took all the faults
 
 
 class FunctionTimer:
@@ -195,13 +196,17 @@ class FunctionTimer:
         # A heap that keeps its memory takes a few calls to reach its size. Until then calls pay for
         # page faults that later ones never see, so they count as warm-up if that is affordable.
         for _ in range(_MOST_SETTLING_TURNS):
-            resident = usage.resident()
+            before = usage.Paging.now()
             started = perf_counter()
             measurement = self._turn(task, turn)
             took = perf_counter() - started
-            grown = usage.resident() - resident
-            growing = took < _LONGEST_SETTLING_CALL and grown > took * _SETTLED_BYTES_A_SECOND
-            if not self._peers.agreed(growing):
+            after = usage.Paging.now()
+            is_growing = (
+                took < _LONGEST_SETTLING_CALL
+                and after.resident - before.resident > took * _SETTLED_BYTES_A_SECOND
+                and after.seconds_growing(before) > took * _SETTLED_SHARE
+            )
+            if not self._peers.agreed(is_growing):
                 return measurement
         return self._turn(task, turn)
 

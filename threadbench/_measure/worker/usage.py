@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import resource
 from typing import NamedTuple
 
 import psutil
@@ -14,6 +15,25 @@ class Children(NamedTuple):
 
     cpu_seconds: float  # of all so far
     resident: int  # of those still alive
+
+
+class Paging(NamedTuple):
+    """This process's size, and what it has spent in the kernel, as page faults do."""
+
+    resident: int
+    faults: int
+    system_seconds: float
+
+    @classmethod
+    def now(cls) -> Paging:
+        used = resource.getrusage(resource.RUSAGE_SELF)
+        return cls(resident(), used.ru_minflt, used.ru_stime)
+
+    def seconds_growing(self, before: Paging) -> float:
+        """At most this much went into memory that has stayed. Other faults will come again."""
+        grown = max(0, self.resident - before.resident)
+        faulted = (self.faults - before.faults) * resource.getpagesize()
+        return (self.system_seconds - before.system_seconds) * grown / max(1, grown, faulted)
 
 
 def resident() -> int:

@@ -65,6 +65,7 @@ class Heap(Knob):
     help = "What malloc does with freed memory"
     choices = ("keep", "return")
     likely = "keep"
+    grows_with_size = True  # malloc already keeps small blocks
     variable_names = r"(MI)?MALLOC_\w+|GLIBC_TUNABLES"
 
     def candidates(self, situation: Situation) -> Candidates:

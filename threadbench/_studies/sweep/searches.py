@@ -20,6 +20,7 @@ from threadbench._search.guesses import after_winners, guesses
 from threadbench._search.space import Point, Space, only_threads
 from threadbench._search.tuner import BRIEF, Outcome, Tuner
 from threadbench._search.weighing import Weighing
+from threadbench._settings.catalogue import KNOBS
 from threadbench._settings.settings import Settings
 from threadbench._studies.recorder import Recorder
 from threadbench._studies.subject import TargetSubject
@@ -130,13 +131,20 @@ class JobSearches:
         """The likeliest, then thread counts alone, which the report always has a line for."""
         machine = self._recorder.machine
         remembered = winners.of(machine, self._engine.target.name, self._job.phases[-1])
-        points = after_winners(space, [*incumbent, *remembered], guesses(space, machine))
+        likely = guesses(space, machine)
+        # Start-up knobs that another job did without would cost workers and a second shell line.
+        dropped = {name for each in self._recorder.document.breakdowns for name in each.dropped}
+        idle = {name for name in dropped if KNOBS[name].kind == "start-up"}
+        lean = [{k: v for k, v in each.items() if k not in idle} for each in likely[:1]]
+        points = after_winners(space, [*incumbent, *remembered, *lean], likely)
         second = next((each for each in points[1:] if only_threads(each)), None)
         return points[:1] + sorted(points[1:], key=lambda each: each != second)
 
     def _weighed(self, subject: _BriefSubject, best: Point) -> Point:
         """The knobs of ``best`` that earn their place. What each of them adds is recorded."""
-        weighing = Weighing(subject, best)
+        largest = subject.params | {"batch": self._job.largest_batch}
+        serves_larger = "batch" in subject.params and distance(subject.params, largest) >= _APART
+        weighing = Weighing(subject, best, serves_larger)
         with contextlib.suppress(OutOfTime):
             weighing.run()
         if weighing.rounds:
