@@ -41,8 +41,8 @@ from threadbench._workloads.signature import Signature, signature_of
 _WARM_SECONDS = 0.1
 _SHORTEST_SAMPLE = 2e-5  # the clock's own cost is under 1% of this
 _SAMPLES_A_TURN = 10
-_MOST_SETTLING_TURNS = 2
-_LONGEST_SETTLING_CALL = 8.0
+_MOST_SETTLING_TURNS = 5
+_LONGEST_SETTLING = 8.0
 _WORTH_COLLECTING = 16 << 20  # with torch loaded, a collection takes a tenth of a second
 _SERIAL = 1.1  # CPUs in use, up to which work counts as having one thread
 _SETTLED_BYTES_A_SECOND = 50e6  # faulting this much in takes a few percent of the time at most
@@ -182,9 +182,11 @@ class FunctionTimer:
     def measure(self, task: Task, turn: Turn) -> Measurement:
         if task == self._task:
             return self._turn(task, turn)
-        if self._backend:  # it compiles for one size, and has made a call by the time it is ready
-            turn = replace(turn, warm_params=None)
         kind = task.job, replace(task.settings, micro_batch=None)
+        is_first_at_size = turn.warm_params == task.params and kind not in self._warmed
+        # A backend compiles for one size, and has made a call by the time it is ready.
+        if self._backend or is_first_at_size:
+            turn = replace(turn, warm_params=None)
         if turn.warm_params is not None and kind not in self._warmed:
             self._prepare(replace(task, params=turn.warm_params))
             self._warm_up(turn)
@@ -195,6 +197,7 @@ class FunctionTimer:
         self._warmed.add(kind)
         # A heap that keeps its memory takes a few calls to reach its size. Until then calls pay for
         # page faults that later ones never see, so they count as warm-up if that is affordable.
+        give_up_at = perf_counter() + _LONGEST_SETTLING
         for _ in range(_MOST_SETTLING_TURNS):
             before = usage.Paging.now()
             started = perf_counter()
@@ -202,13 +205,12 @@ class FunctionTimer:
             took = perf_counter() - started
             after = usage.Paging.now()
             is_growing = (
-                took < _LONGEST_SETTLING_CALL
-                and after.resident - before.resident > took * _SETTLED_BYTES_A_SECOND
+                after.resident - before.resident > took * _SETTLED_BYTES_A_SECOND
                 and after.seconds_growing(before) > took * _SETTLED_SHARE
             )
-            if not self._peers.agreed(is_growing):
-                return measurement
-        return self._turn(task, turn)
+            if not self._peers.agreed(is_growing and perf_counter() < give_up_at):
+                break
+        return measurement
 
     def _turn(self, task: Task, turn: Turn) -> Measurement:
         length = _SHORTEST_SAMPLE if turn.each_call else turn.seconds / _SAMPLES_A_TURN

@@ -71,6 +71,7 @@ class Linear(ModelKnob):
     choices = ("blas", "onednn")
     as_stock = "blas"
     likely = "onednn"
+    grows_with_size = True  # for one sample, every kernel only waits for the weights
     needs = "it has no float32 dense layer"
 
 

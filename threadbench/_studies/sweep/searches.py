@@ -140,11 +140,17 @@ class JobSearches:
         second = next((each for each in points[1:] if only_threads(each)), None)
         return points[:1] + sorted(points[1:], key=lambda each: each != second)
 
-    def _weighed(self, subject: _BriefSubject, best: Point) -> Point:
+    def _serves_larger(self, params: Params, seconds: float) -> bool:
+        """Whether the sweep has batches far above these, and no time for a search at them."""
+        batch = int(params.get("batch", 0) * 2**_APART)
+        if not 0 < batch <= self._job.largest_batch:
+            return False
+        call = self._job.forecast.cost("stock", params | {"batch": batch}).seconds
+        return call * _FEWEST_CALLS > seconds
+
+    def _weighed(self, subject: _BriefSubject, best: Point, seconds: float) -> Point:
         """The knobs of ``best`` that earn their place. What each of them adds is recorded."""
-        largest = subject.params | {"batch": self._job.largest_batch}
-        serves_larger = "batch" in subject.params and distance(subject.params, largest) >= _APART
-        weighing = Weighing(subject, best, serves_larger)
+        weighing = Weighing(subject, best, self._serves_larger(subject.params, seconds))
         with contextlib.suppress(OutOfTime):
             weighing.run()
         if weighing.rounds:
@@ -186,7 +192,7 @@ class JobSearches:
                 best = tuner.pick()
         if best and best not in incumbent:
             subject.extend((1 - _TRIALS_SHARE) * seconds)
-            best = self._weighed(subject, best)
+            best = self._weighed(subject, best, seconds)
         if best:
             winners.keep(self._recorder.machine, self._engine.target.name, subject.phase, best)
             if all(each.settings != best for each in trials):
