@@ -15,8 +15,10 @@ _SECONDS_A_POINT = 10.0
 _SECONDS_FOR_DOUBT = 30.0
 _NARROW = 1.4  # between the ends of an interval that needs no more pairs
 _FEWEST_FREEDOM = 2  # with less, an interval is too wide to say anything
-# What a pair's cost is multiplied by, to rank it: while its point is in doubt, and afterwards.
+# What a pair's cost is multiplied by, to rank it: while its point is in doubt, once it has a
+# verdict, which its neighbours' pairs will also narrow, and once that is narrow.
 _IN_DOUBT = (1, 1, 1.3, 2, 3, 4, 6, 8, 10, 12)
+_WHILE_WIDE = (1, 1, 6, 8, 10, 12, 14, 16, 18, 20)
 _ONCE_SURE = (*[15] * USUAL_PAIRS, *[40] * (MOST_PAIRS - USUAL_PAIRS))
 
 
@@ -27,27 +29,26 @@ class Standing(NamedTuple):
     pairs: int = 0
     has_intervals: bool = False
     is_sure: bool = False
+    has_verdicts: bool = False
 
     def reluctance(self, pair: int) -> float:
         """The lower this is for a pair, the sooner it is taken."""
         sure_after = self.pairs if self.is_sure else max(_PAIRS_TO_BE_SURE, self.pairs + 1)
-        return self.cost * (_IN_DOUBT if pair < max(2, sure_after) else _ONCE_SURE)[pair]
+        if pair >= max(2, sure_after):
+            return self.cost * _ONCE_SURE[pair]
+        # A point without a pair is expected to go as a plain gain does.
+        is_in_doubt = self.pairs and not self.has_verdicts
+        return self.cost * (_IN_DOUBT if is_in_doubt else _WHILE_WIDE)[pair]
 
 
 def standing(cost: float, pairs: int, rows: Sequence[Row]) -> Standing:
     """``rows`` are the point's own. Where they have several copies, the throughput counts."""
     rates = (row.metrics[THROUGHPUT].speedup for row in rows if THROUGHPUT in row.metrics)
     gains = [*filter(None, rates)] or [row.speedup for row in rows if row.speedup]
-    return Standing(
-        cost,
-        pairs,
-        all((each.freedom or 0) >= _FEWEST_FREEDOM for each in gains),
-        bool(pairs)
-        and all(
-            each.verdict != "unsure" and (each.high or math.inf) < _NARROW * (each.low or 0)
-            for each in gains
-        ),
-    )
+    has_intervals = all((each.freedom or 0) >= _FEWEST_FREEDOM for each in gains)
+    has_verdicts = bool(pairs) and all(each.verdict != "unsure" for each in gains)
+    are_narrow = all((each.high or math.inf) < _NARROW * (each.low or 0) for each in gains)
+    return Standing(cost, pairs, has_intervals, has_verdicts and are_narrow, has_verdicts)
 
 
 def without_budget(point: Standing) -> int:

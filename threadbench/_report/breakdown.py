@@ -83,8 +83,9 @@ def blocks(document: Document) -> list[Block]:
     dropped = "; ".join(
         f"{spell_all(each.dropped)} ({title(each)})" for each in shown if each.dropped
     )
+    rough = " (in one round, so roughly)" if any(each.rounds == 1 for each in shown) else ""
     return [
-        "Where the gain comes from, as measured during the search:",
+        f"Where the gain comes from, as measured during the search{rough}:",
         Table(["", "added to stock", "so far", "adds [95%]"], lines, left={0, 1, 3}),
         *([f"Left out, as they gave too little: {dropped}."] if dropped else []),
     ]

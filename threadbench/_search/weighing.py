@@ -21,7 +21,7 @@ _MOST_ROUNDS = 6
 _FEWEST_ROUNDS = 2
 _USUAL_DEVIATION = 0.03  # of a pair, where one round says nothing of it
 _SURE = 2.0  # standard errors
-_MISSED = 1.05  # the dropped knobs together may have been worth this much
+_MISSED = 1.03  # the dropped knobs together may have been worth this much
 _MOST_CHECKS = 4
 _THREADS = "threads"
 # The algorithm comes before the layout and the fusing that serve it. The start-up knobs come last,
@@ -91,7 +91,9 @@ class Weighing:
     def _is_missed(self, lean: Point) -> bool:
         """Whether the knobs that seemed idle do matter, beside those that were added later."""
         logs: list[float] = []
-        while len(logs) < _MOST_CHECKS and (not logs or self._has_time(2)):
+        while len(logs) < _MOST_CHECKS:
+            if logs and not self._has_time(2):
+                return True
             if (gains := self._walk([lean, self.point], bool(len(logs) % 2))) is None:
                 return True
             logs += gains

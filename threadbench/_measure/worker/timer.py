@@ -208,7 +208,7 @@ class FunctionTimer:
                 after.resident - before.resident > took * _SETTLED_BYTES_A_SECOND
                 and after.seconds_growing(before) > took * _SETTLED_SHARE
             )
-            if not self._peers.agreed(is_growing and perf_counter() < give_up_at):
+            if not self._peers.agreed(is_growing and perf_counter() + took < give_up_at):
                 break
         return measurement
 
