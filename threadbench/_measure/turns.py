@@ -103,6 +103,10 @@ def measure_pair(
                     measured[index] + measurement if index in measured else measurement
                 )
                 calls[index] = min(calls[index], measurement.call_seconds)
+                # In a virtual machine, pages that were just freed come cheaper than untouched
+                # ones. So the side that goes second must find what the first found.
+                if math.inf > max(calls.values()) and turns_for(max(calls.values())) == 1:
+                    engine.release(where, side.task)
     for index in running:
         if sides[index].error is None:
             sides[index].measurements.append(measured[index])

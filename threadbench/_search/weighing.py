@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Iterable
 from itertools import accumulate, pairwise
 from statistics import fmean
 
@@ -116,10 +117,22 @@ class Weighing:
             return
         least = max(math.log(WORTH_A_KNOB), self._error(self.rounds))
         self._earned = {name for name, own in self._logs.items() if fmean(own) > least}
-        names = {name for step in self._earned | self._spared for name in self._steps[step]}
-        lean = {name: value for name, value in self.point.items() if name in names}
+        # The last steps were weighed beside all the others, so they need no second look.
+        order = list(self._steps)
+        last: list[str] = []
+        while order and order[-1] not in self._earned | self._spared:
+            last.append(order.pop())
+        if sum(fmean(self._logs[step]) for step in last) > max(least, math.log(_MISSED)):
+            self._earned.add(last[0])
+        else:
+            self.point = self._with_only(order)
+        lean = self._with_only(self._earned | self._spared)
         if lean != self.point and not self._is_missed(lean):
             self.point = lean
+
+    def _with_only(self, steps: Iterable[str]) -> Point:
+        names = {name for step in steps for name in self._steps[step]}
+        return {name: value for name, value in self.point.items() if name in names}
 
     def _is_kept(self, step: str) -> bool:
         return self._steps[step].keys() <= self.point.keys()
@@ -134,11 +147,7 @@ class Weighing:
             lines[-1].append(step)
             if step in self._earned | self._spared or (step == _THREADS and self._is_kept(step)):
                 lines.append([])
-        rest = lines.pop()
-        if any(map(self._is_kept, rest)):
-            is_joined = bool(lines) and lines[-1] != [_THREADS]
-            lines.append(lines.pop() + rest if is_joined else rest)
-        return lines
+        return lines[:-1]
 
     def additions(self) -> list[Addition]:
         borrowed = noise.lent({name: noise.of_logs(own) for name, own in self._logs.items()})

@@ -182,11 +182,9 @@ class FunctionTimer:
     def measure(self, task: Task, turn: Turn) -> Measurement:
         if task == self._task:
             return self._turn(task, turn)
-        kind = task.job, replace(task.settings, micro_batch=None)
-        is_first_at_size = turn.warm_params == task.params and kind not in self._warmed
-        # A backend compiles for one size, and has made a call by the time it is ready.
-        if self._backend or is_first_at_size:
+        if self._backend:  # it compiles for one size, and has made a call by the time it is ready
             turn = replace(turn, warm_params=None)
+        kind = task.job, replace(task.settings, micro_batch=None)
         if turn.warm_params is not None and kind not in self._warmed:
             self._prepare(replace(task, params=turn.warm_params))
             self._warm_up(turn)

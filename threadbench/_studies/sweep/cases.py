@@ -39,13 +39,13 @@ class JobPlan:
     is_searched: bool
 
     def warm_params(self, params: Params, seconds: float) -> Params | None:
-        """Where a worker warms up, once, for a call too long to be made for nothing."""
+        """Where to warm up, for a call so long that it should not be made for nothing."""
         if seconds <= LONG_CALL:
             return None
         if params.get("batch", 0) > self.small.get("batch", 0):
             return params | {"batch": self.small["batch"]}
         smaller = self.forecast.cost("stock", self.small).seconds < seconds / 2
-        return self.small if smaller or params == self.small else None
+        return self.small if smaller and params != self.small else None
 
     def side(
         self,
