@@ -22,7 +22,7 @@ from threadbench._measure.messages import (
     Turn,
 )
 from threadbench._measure.runner import Runner
-from threadbench._measure.watch import RESERVE_BYTES, Patience
+from threadbench._measure.watch import POLL_SECONDS, RESERVE_BYTES, Patience
 from threadbench._measure.worker.runner import FunctionRunner
 from threadbench._runtimes.catalogue import runtime_of
 from threadbench._runtimes.runtime import Sizing
@@ -66,6 +66,7 @@ class Engine:
         self._commands: dict[Target, CommandRunner] = {}
         self._workers: dict[_Key, Runner] = {}  # the one used longest ago comes first
         self._on_gpus: set[_Key] = set()
+        self._has_room_until = 0.0  # looking at the memory takes a tenth of a short turn
 
     def __enter__(self) -> Self:
         return self
@@ -126,8 +127,10 @@ class Engine:
         key = self._key(slot, task)
         self._workers = {key: each for key, each in self._workers.items() if each.alive}
         runner = self._workers.pop(key, None)
+        is_next_turn = runner and not needed and time.monotonic() < self._has_room_until
         try:
-            self._make_room(needed, runner.private_bytes() if runner else 0)
+            if not is_next_turn:
+                self._make_room(needed, runner.private_bytes() if runner else 0)
         finally:
             if runner:
                 self._workers[key] = runner
@@ -168,6 +171,7 @@ class Engine:
         return memory.available() + held - RESERVE_BYTES
 
     def _make_room(self, needed: float, own: int) -> None:
+        self._has_room_until = time.monotonic() + POLL_SECONDS
         if needed and needed > self.room() + own:
             raise _too_large(needed, self.room() + own)
         while self._workers:

@@ -4,7 +4,7 @@ The evidence against "no difference" is a t-test's likelihood ratio, averaged ov
 the effect size. With no true difference it is a martingale, so the chance that it ever reaches
 1/α is at most α. Its reciprocal goes into Benjamini and Hochberg's rule in place of a p-value,
 which then holds under any dependence between the rows. That is exact for normal noise, and a
-simulation in the tests checks it for heavy tails and trimming.
+simulation in the tests checks it for heavy tails, trimming, and noise that many rows share.
 """
 
 from __future__ import annotations
@@ -14,7 +14,8 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from threadbench._stats import ratios
+from threadbench._stats import noise, ratios
+from threadbench._stats.noise import UNKNOWN, Noise
 from threadbench._stats.ratios import Speedup
 
 FEWEST_PAIRS = 3  # fewer can rule nothing out
@@ -23,6 +24,7 @@ _REPEATS = 2
 _PRECISION = 0.1  # of the prior: it expects an effect of about three times the pairs' spread
 _LEAST_SPREAD = 1e-3  # pairs that agree better than this, as memory does, do so by rounding
 _PAIRS_FOR_A_TRIM = 8  # for about so many pairs, the highest and the lowest are set aside
+_FEWEST_TO_SHARE = 8  # rows. Fewer may be phases of the same calls, which tell each other nothing
 
 
 class _Trimmed(NamedTuple):
@@ -47,19 +49,31 @@ def _trimmed(logs: Sequence[float]) -> _Trimmed:
     return _Trimmed(fmean(kept), max(_LEAST_SPREAD**2, variance), len(kept))
 
 
-def chance(logs: Sequence[float]) -> float:
+def _noise(own: _Trimmed) -> Noise:
+    freedom = own.pairs - 1
+    return Noise(own.variance * own.pairs / freedom, freedom) if freedom else UNKNOWN
+
+
+def _with_loan(logs: Sequence[float], borrowed: Noise) -> _Trimmed:
+    """Quiet neighbours never make a row look steadier than it was."""
+    own = _trimmed(logs)
+    squares = borrowed.freedom * max(borrowed.variance, _noise(own).variance)
+    return own._replace(variance=own.variance + squares / own.pairs)
+
+
+def chance(logs: Sequence[float], borrowed: Noise = UNKNOWN) -> float:
     """One over the evidence that the logs' true centre is not 0."""
-    mean, variance, n = _trimmed(logs)
+    mean, variance, n = _with_loan(logs, borrowed)
     explained = n / (n + _PRECISION) * mean**2 / (mean**2 + variance)
-    return float(math.sqrt(1 + n / _PRECISION) * (1 - explained) ** (n / 2))
+    return float(math.sqrt(1 + n / _PRECISION) * (1 - explained) ** ((n + borrowed.freedom) / 2))
 
 
-def margin(logs: Sequence[float]) -> float | None:
+def margin(logs: Sequence[float], borrowed: Noise = UNKNOWN) -> float | None:
     """How far from the logs' centre a true one can be before ``chance`` falls below α."""
-    _, variance, n = _trimmed(logs)
+    _, variance, n = _with_loan(logs, borrowed)
     if n < FEWEST_PAIRS:
         return None
-    unexplained = (ratios.ALPHA**2 / (1 + n / _PRECISION)) ** (1 / n)
+    unexplained = (ratios.ALPHA**2 / (1 + n / _PRECISION)) ** (1 / (n + borrowed.freedom))
     share = (1 - unexplained) * (n + _PRECISION) / n
     return min(ratios.WIDEST, math.sqrt(variance * share / (1 - share)))
 
@@ -73,6 +87,12 @@ def _repeated(logs: Sequence[float]) -> bool:
     return all(each / _trimmed(before).mean > 0.5 for each in after)
 
 
+def _loans(rows: Sequence[Sequence[float]]) -> list[Noise]:
+    if len(rows) < _FEWEST_TO_SHARE:
+        return [UNKNOWN] * len(rows)
+    return list(noise.lent({at: _noise(_trimmed(logs)) for at, logs in enumerate(rows)}).values())
+
+
 def judged(
     rows: Sequence[tuple[str, Sequence[float]]], threshold: float, jobs: int = 1
 ) -> list[Speedup]:
@@ -81,10 +101,12 @@ def judged(
     If ``jobs`` share a comparison, each one's rows get that share of the allowance for error.
     """
     speedups = []
-    passed = ratios.discoveries([jobs * chance(logs) for _, logs in rows])
-    for (baseline, logs), discovered in zip(rows, passed, strict=True):
+    loans = _loans([logs for _, logs in rows])
+    chances = [jobs * chance(logs, loan) for (_, logs), loan in zip(rows, loans, strict=True)]
+    passed = ratios.discoveries(chances)
+    for (baseline, logs), loan, discovered in zip(rows, loans, passed, strict=True):
         mean = _trimmed(logs).mean
-        reach = margin(logs)
+        reach = margin(logs, loan)
         low, high = (None, None) if reach is None else map(math.exp, (mean - reach, mean + reach))
         verdict = ratios.verdict(math.exp(mean), low, high, threshold)
         believed = discovered and (abs(mean) < math.log(HUGE) or _repeated(logs))
