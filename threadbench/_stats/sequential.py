@@ -90,7 +90,10 @@ def _repeated(logs: Sequence[float]) -> bool:
 def _loans(rows: Sequence[Sequence[float]]) -> list[Noise]:
     if len(rows) < _FEWEST_TO_SHARE:
         return [UNKNOWN] * len(rows)
-    return list(noise.lent({at: _noise(_trimmed(logs)) for at, logs in enumerate(rows)}).values())
+    # Noisy rows get the most pairs, and must not have the most say for that.
+    noises = (_noise(_trimmed(logs)) for logs in rows)
+    alike = (Noise(each.variance, min(each.freedom, FEWEST_PAIRS - 1)) for each in noises)
+    return list(noise.lent(dict(enumerate(alike))).values())
 
 
 def judged(

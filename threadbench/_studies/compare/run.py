@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Sequence
-from statistics import median
+from statistics import fmean, median
 
 from msgspec.structs import replace
 
@@ -33,6 +33,9 @@ _TURNS = 9
 _SHORTEST_TURN = 0.004
 _TURN_SECONDS_FOR_ALL = 0.05  # with few rows, starting the processes costs more than long turns do
 _ROUNDS_IN_HAND = 4
+# Without a budget, rows that look unchanged are let go once the run has had both of these.
+_PATIENT_SECONDS = 120.0
+_PATIENT_PAIRS = 4  # for each row, on average
 
 
 def _pairs(case: Case) -> int:
@@ -149,15 +152,28 @@ class CompareRun(CaseRun[Case]):
             speedups += [row.metrics[MEMORY].speedup for row in rows if MEMORY in row.metrics]
         return [each for each in speedups if each and each.verdict == "unsure"]
 
+    def _looks_unchanged(self, case: Case) -> bool:
+        """Within half the threshold, and surely within twice."""
+        edge = 1 + self._threshold
+        return _pairs(case) >= sequential.FEWEST_PAIRS and all(
+            abs(math.log(each.ratio)) < math.log(edge) / 2
+            and max(each.high or math.inf, 1 / (each.low or 1)) < edge**2
+            for each in self._doubts(case)
+        )
+
     def _unsure(self) -> list[Case]:
         left = self._engine.time_left()
         most = MOST_PAIRS_WITH_BUDGET
+        cases = self._cases
         if left == math.inf:
-            left = _USUAL_SECONDS - (time.monotonic() - self._started)
+            spent = time.monotonic() - self._started
+            left = _USUAL_SECONDS - spent
             most = MOST_PAIRS if left > 0 else _PAIRS_IN_ANY_CASE
+            if spent > _PATIENT_SECONDS and fmean(c.pairs for c in cases) >= _PATIENT_PAIRS:
+                cases = [case for case in cases if not self._looks_unchanged(case)]
         due = [
             case
-            for case in self._cases
+            for case in cases
             if SET_UP not in case.info.phases
             and (
                 _pairs(case) < most and self._doubts(case) and not any(s.error for s in case.sides)
