@@ -1,6 +1,6 @@
-"""The tuner and compare's intervals on the simulated machines of the tests, over many seeds.
+"""The tuner, and the intervals of sweep and compare, on the tests' simulated machines.
 
-python experiments/simulations.py [tuner] [intervals]
+python experiments/simulations.py [tuner] [flat] [every_knob] [sweeps] [intervals]
 """
 
 import math
@@ -13,8 +13,8 @@ import optuna
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 
-from noisy import coverage
-from simulated import Surface, guesses, kept, tune
+from noisy import TROUBLES, coverage, sweep_coverage
+from simulated import EveryKnob, Surface, guesses, holds_the_truth, kept, tune
 
 
 def plain_tpe(surface: Surface, seed: int, trials: int = 200) -> list[float]:
@@ -58,10 +58,36 @@ def tuner() -> None:
                 f"  {name} first tries such a point at trial {statistics.median(needed)}"
                 f" (median), {statistics.fmean(needed):.0f} (mean)"
             )
+    held = []
+    for seed in range(2000, 2200):
+        surface = Surface(64, seed, noise=0.05)
+        if (found := tune(surface, seed)[0]).confirmed:
+            held.append(holds_the_truth(surface, found))
+    print(f"with 5% noise, {statistics.fmean(held):.1%} of {len(held)} intervals hold the truth")
+
+
+def flat() -> None:
     claims = sum(
         tune(Surface(64, seed, flat=True, noise=0.08), seed)[0].confirmed for seed in range(1000)
     )
     print(f"flat, with 8% noise: a gain is claimed for {claims} seeds of 1000")
+
+
+def every_knob() -> None:
+    for busy in ((), ("openmp", "numba")):
+        runs = ((EveryKnob(128, seed, busy), seed) for seed in range(2000, 2050))
+        regrets = [each.regret(kept(tune(each, seed, trials=40)[0])) for each, seed in runs]
+        print(
+            f"every knob on 128 cores, {2 + len(busy)} busy pools: within 3% for"
+            f" {sum(each <= 0.03 for each in regrets)} seeds of 50, within 10% for"
+            f" {sum(each <= 0.1 for each in regrets)}; the median is {np.median(regrets):.1%}"
+        )
+
+
+def sweeps() -> None:
+    for trouble in TROUBLES:
+        every, single = sweep_coverage(trouble, 300)
+        print(f"sweep, {trouble}: covered {every:.1%} of rows, {single:.1%} of those with one pair")
 
 
 def intervals() -> None:
@@ -70,5 +96,6 @@ def intervals() -> None:
         print(f"truth {truth}: covered {ours[0]:.1%} in {ours[1]:.1f} pairs; t {plain[0]:.1%}")
 
 
-for name in sys.argv[1:] or ("tuner", "intervals"):
-    {"tuner": tuner, "intervals": intervals}[name]()
+PARTS = {part.__name__: part for part in (tuner, flat, every_knob, sweeps, intervals)}
+for name in sys.argv[1:] or PARTS:
+    PARTS[name]()

@@ -14,6 +14,7 @@ from threadbench._search.study import Search
 from threadbench._search.tuner import Outcome, Tuner
 from threadbench._settings.catalogue import KNOBS, MODEL_KNOBS
 from threadbench._settings.knob import Situation, ladder
+from threadbench._stats import ratios
 
 NOISE = 0.02  # of one run, in log units
 DRIFT = 0.005  # the step of a random walk between runs
@@ -39,6 +40,7 @@ class Surface:
             ("huge_pages", True): rng.choice([1, rng.uniform(0.85, 1.05)]),
             ("wait", "spin"): rng.uniform(0.97, 1.1),
         }
+        self.confirmed_logs = []
         self.numa = rng.uniform(-0.15, 0.15)
         self.machine = Machine(
             "simulated", cores, cores, 2, 2, cores, threads_per_core=1, huge_pages="madvise"
@@ -102,7 +104,9 @@ class Surface:
         return Outcome("ok", seconds, seconds, seconds)
 
     def confirm(self, point, pair):
-        return self.run({}), self.run(point)
+        stock, tuned = self.run({}), self.run(point)
+        self.confirmed_logs[pair:] = [math.log(stock.value / tuned.value)]
+        return stock, tuned
 
     def time_left(self):
         return math.inf
@@ -125,19 +129,26 @@ def kept(conclusion):
     return conclusion.candidate if conclusion.confirmed else {}
 
 
+def holds_the_truth(surface, conclusion):
+    """Whether the interval that is reported for the winner does."""
+    _, low, high = ratios.interval(surface.confirmed_logs, conclusion.borrowed)
+    return low <= surface.true({}) / surface.true(conclusion.candidate) <= high
+
+
 class EveryKnob(Surface):
-    """A program with a torch model and three other pools at work, and the real space for it.
+    """A program with a torch model, BLAS and other pools at work, and the real space for it.
 
     The model knobs act on torch's part alone. The layout and fusing need each other, any of the
     kernels may lose, and workers get past torch's serial part. The memory knobs do one job.
+    Of OpenMP and numba, one that is not ``busy`` is not searched, as in a real program.
     """
 
-    def __init__(self, cores, seed):
+    def __init__(self, cores, seed, busy=("openmp", "numba")):
         super().__init__(cores, seed)
         rng = self.rng
         self.others = {
             knob: (rng.uniform(0, 0.3), rng.uniform(0.005, 0.2), cores ** rng.uniform(0.1, 1.1))
-            for knob in ("openmp", "numba")
+            for knob in busy
         }
         self.kernels = {
             ("conv", "winograd"): rng.uniform(0.5, 1.1),
@@ -149,8 +160,9 @@ class EveryKnob(Surface):
         self.fusing, self.splitting = rng.uniform(0.75, 1), rng.uniform(0, 0.3)
         self.cached = rng.choice([4, 8, 16, 32]), rng.uniform(0, 0.05)
         self.allocators = {"jemalloc": rng.uniform(0.7, 1.1), "tcmalloc": rng.uniform(0.7, 1.1)}
-        counts = {"intra_op": cores, "blas": 64, "openmp": cores, "numba": cores}
-        pools = [PoolInfo(knob, knob, count, maximum=count) for knob, count in counts.items()]
+        counts = {"intra_op": cores, "blas": 64} | dict.fromkeys(busy, cores)
+        libraries = {"intra_op": "torch", "blas": "openblas", "openmp": "libgomp", "numba": "numba"}
+        pools = [PoolInfo(libraries[knob], knob, n, maximum=n) for knob, n in counts.items()]
         offered = {name: KNOBS[name].choices for name in MODEL_KNOBS}
         offered |= {"workers": (), "micro_batch": ()}
         space = space_for(Situation(self.machine, pools, offered, 64, cores, thorough=True))

@@ -97,6 +97,9 @@ def guesses(space: Space, machine: Machine) -> list[Point]:
         wanted.append(fastest | {"micro_batch": max(4, cores)})
     if cores > 8:
         wanted.append(fastest | dict.fromkeys(INNER_KNOBS, cores // 8))
+    if cores > 8 and "workers" in space:
+        small_teams = {"workers": cores // 8, "intra_op": 4}
+        wanted.append(fastest | dict.fromkeys(INNER_KNOBS, cores // 8) | small_teams)
     if machine.numa_nodes > 1 and "affinity" in space:  # one node's threads share their memory
         one_node = dict.fromkeys(INNER_KNOBS, 1) | {"intra_op": cores // machine.numa_nodes}
         wanted.append(fastest | one_node | {"affinity": "compact"})

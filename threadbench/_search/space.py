@@ -65,10 +65,18 @@ class Space:
                 point[each.name] = value
         return point
 
+    def spelled_out(self, point: Point) -> Point:
+        """With the count that each worker gets where none is set: they share torch's."""
+        if "workers" not in point or "workers" in self.own or "intra_op" in point:
+            return point
+        return self.point(point | {"intra_op": max(1, self.cpu_budget // (point["workers"] or 1))})
+
     def crowding(self, point: Point) -> float:
         """By what share of the budget the spinning pools outnumber it. They share one caller."""
         if point.get("wait") == "sleep" or "instances" in point:  # a share caps its pools
             return 0.0
+        if "intra_op" in point and "workers" not in self.own:  # that is each worker's count
+            point = point | {"intra_op": (point["intra_op"] or 1) * (point.get("workers") or 1)}
         pools = (each for each in self.dimensions if each.name in MATH_KNOBS)
         threads = 1 + sum((point.get(each.name, each.stock) or 1) - 1 for each in pools)
         return float(max(0, threads / self.cpu_budget - 1))

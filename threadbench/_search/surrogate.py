@@ -9,13 +9,14 @@ process would import torch, and its TPE needs many more trials on so few noisy p
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import combinations
+from itertools import combinations, starmap
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import erfcx
 
+from threadbench._search.guesses import is_likely
 from threadbench._search.space import Point, Space
 
 Array = NDArray[np.float64]
@@ -25,6 +26,7 @@ _WORD_SHARE = 0.1  # of the prior, for a knob that is not a thread count, agains
 _PAIR_SHARE = 0.3  # and for two knobs together, against the product of their own
 _CROWDING = 1.0  # the expected square of what crowding costs: see Space.crowding
 _KNEE = 0.4  # scores further than this above the best are squeezed together
+_LIKELY_GAIN = 0.015
 _FIT_STEPS = 60
 _SPREAD = 0.01  # the least variance that the surface is expected to have
 NOISE = 0.025  # a trial's usual error, until the fit finds another
@@ -46,12 +48,17 @@ class Surrogate:
         self._pairs = list(combinations(range(len(space.dimensions)), 2))
         self._tables = [self._table(at) for at in range(len(space.dimensions))]
         self._points = [each.point for each in seen]
-        values = np.array([each.score for each in seen])
+        values = np.array([each.score for each in seen]) - self._hopes(self._points)
         # How bad a bad point is matters little, and would make the surface look rough everywhere.
         excess = np.maximum(0, values - values.min() - _KNEE)
         values = values - excess + _KNEE * np.log1p(excess / _KNEE)
         self._mean = float(values.mean())
         self._fit(values - self._mean, np.array([each.at_least for each in seen]))
+
+    def _hopes(self, points: Sequence[Point]) -> Array:
+        """A knob that often wins is expected to gain a little, until trials say otherwise."""
+        ours = ((item for item in p.items() if item[0] not in self._space.own) for p in points)
+        return np.array([-_LIKELY_GAIN * sum(starmap(is_likely, items)) for items in ours])
 
     def _choices(self, at: int) -> tuple[object, ...]:
         dimension = self._space.dimensions[at]
@@ -69,6 +76,7 @@ class Surrogate:
 
     def _indices(self, points: Sequence[Point]) -> NDArray[np.intp]:
         columns = []
+        points = [self._space.spelled_out(point) for point in points]
         for at, each in enumerate(self._space.dimensions):
             choices = self._choices(at)
             columns.append([choices.index(point.get(each.name, each.stock)) for point in points])
@@ -129,4 +137,5 @@ class Surrogate:
         cross = np.tensordot(self._weights, self._terms(points), 1)
         variance = self._weights[:-1].sum() + self._weights[-1] * self._crowding(points) ** 2
         variance -= ((cross @ self._inverse) * cross).sum(1)
-        return self._mean + cross @ self._solved, np.sqrt(np.maximum(variance, 1e-12))
+        mean = self._mean + self._hopes(points) + cross @ self._solved
+        return mean, np.sqrt(np.maximum(variance, 1e-12))
