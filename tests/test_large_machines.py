@@ -97,9 +97,11 @@ def test_a_lone_task_is_not_taken_for_the_first_worker(variables, is_pinned, mon
     assert (inside != os.sched_getaffinity(0)) == is_pinned
 
 
-@pytest.mark.parametrize(("before", "threads"), [("", 2), ("torch.ones(999, 999).exp()", 1)])
+@pytest.mark.parametrize(
+    ("before", "threads"), [("", 2), ("torch.set_num_threads(2); torch.ones(999, 999).exp()", 1)]
+)
 def test_a_forkserver_worker_gets_its_threads_unless_they_would_hang(before, threads):
-    script(f"import torch\ntorch.set_num_threads(2)\n{before}", "preloaded.py")
+    script(f"import torch\n{before}", "preloaded.py")
     printed = python("""
         import functools, multiprocessing
         import threadbench as tb

@@ -5,10 +5,12 @@ import random
 
 import pytest
 from noisy import TROUBLES, sweep_coverage
+from simulated import Surface
 
-from threadbench._search.tuner import Outcome
+from threadbench._search.study import Search
+from threadbench._search.tuner import Outcome, Tuner
 from threadbench._search.weighing import Weighing
-from threadbench._stats import noise, ratios
+from threadbench._stats import noise, ratios, sequential
 from threadbench._stats.noise import Noise
 
 
@@ -76,3 +78,29 @@ def test_a_knob_that_only_serves_a_later_one_stays():
 def test_with_no_time_the_winner_stays_whole():
     weighing = weighed(Subject(lambda point: 1.0, seconds=0))
     assert (weighing.rounds, weighing.point) == (0, WINNER)
+
+
+def test_a_knob_whose_gain_comes_with_size_stays_for_larger_batches():
+    weighing = Weighing(Subject(lambda point: 0.5 if "conv" in point else 1.0), WINNER, True)
+    weighing.run()
+    assert weighing.point == {"heap": "keep", "conv": "winograd"}
+    assert [each.for_larger for each in weighing.additions()] == [False, True]
+
+
+def test_knobs_too_small_alone_are_kept_if_they_gain_together():
+    small = {"heap": "keep", "huge_pages": True, "wait": "spin", "affinity": "compact"}
+    surface = Surface(64, 0, noise=0.001)
+    surface.run = lambda point, *_: Outcome("ok", 0.993 ** len(point), 1, 1)
+    search = Search(surface.space, [small], 0)
+    tuner = Tuner(surface, search, [surface.run({})])
+    tuner.explore(1, lambda point, outcome, value: search.tell(point, value))
+    assert tuner.conclude(surface.confirm).candidate == small
+
+
+def test_many_quiet_rows_are_judged_in_three_pairs_and_a_noisy_one_is_not():
+    rng = random.Random(0)
+    quiet = [[rng.gauss(0, 0.01) for _ in range(3)] for _ in range(50)]
+    rows = [("r", logs) for logs in ([0.02, 0.2, 0.11], *quiet)]
+    noisy, *others = (each.verdict for each in sequential.judged(rows, 0.05))
+    alone = [sequential.judged([row], 0.05)[0].verdict for row in rows[1:]]
+    assert noisy == "unsure" and others.count("same") >= 45 > 2 * alone.count("same")

@@ -30,6 +30,8 @@ _PATIENCE = 8  # trials with no better point that end a search of 100 points; 4 
 _CUT_OFF = 1.5  # times the best run so far
 _USUAL_TRIALS = 12
 WORTH_A_KNOB = 1.01
+_WORTH_SEVERAL = 1.015
+_HOPELESS = 0.99
 _PROGRESS = 1.03  # a smaller step does not count as a better point for the patience
 _KNOB_PAIRS = 8
 _MOST_EXTRA_PAIRS = 2
@@ -176,6 +178,7 @@ class Tuner:
         self._reference_value = 1.0  # its objective over stock's
         self._recent = [each.value for each in stock if each.value]  # the reference's last runs
         self._weighings: list[Noise] = []
+        self._ratios: dict[str, float] = {}  # what each knob seemed to give when it was weighed
 
     def _pair_seconds(self) -> float:
         if self._starts and not self._is_confirming:
@@ -329,6 +332,7 @@ class Tuner:
         logs = _logs(pairs)
         self._weighings.append(noise.of_logs(logs))
         ratio, low, high = ratios.interval(logs)
+        self._ratios[knob] = ratio
         earned = math.log(ratio) > max(_standard_error(logs), math.log(WORTH_A_KNOB))
         if not earned and len(pairs) < self._effort.pairs_to_drop:
             return KnobGain(knob=knob, reason="there was too little time to try without it")
@@ -352,7 +356,21 @@ class Tuner:
             else:
                 conclusion.candidate = without
                 conclusion.dropped.append(knob)
+        self._take_back(point, conclusion)
         return conclusion
+
+    def _take_back(self, point: Point, conclusion: Conclusion) -> None:
+        """Knobs that were each too small to show may be worth having together."""
+        small = [knob for knob in conclusion.dropped if self._ratios.get(knob, 0) > _HOPELESS]
+        if len(small) < 2:
+            return
+        fuller = self._search.space.point(conclusion.candidate | {k: point[k] for k in small})
+        gain = self._gain(fuller, conclusion.candidate, " ".join(small))
+        if gain and gain.low and gain.ratio and gain.ratio > _WORTH_SEVERAL:
+            reason = f"too small alone, and {len(small)} such knobs together give {gain.ratio:.2f}×"
+            conclusion.candidate = fuller
+            conclusion.gains += [KnobGain(knob=knob, reason=reason) for knob in small]
+            conclusion.dropped = [knob for knob in conclusion.dropped if knob not in small]
 
     def _confirm(self, conclusion: Conclusion, fresh_pair: FreshPair) -> None:
         pairs: list[OutcomePair] = []
