@@ -1,7 +1,8 @@
 """The kernels against torch and NumPy, in turns in one process, with a fresh output on each call.
 
 python experiments/kernels.py [conv] [gemm] [scratch] [error]
-For the figures with freed memory kept, set MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=1099511627776.
+For the figures with freed memory kept, set
+MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=1099511627776 MALLOC_ARENA_MAX=1.
 """
 
 import os

@@ -21,7 +21,7 @@ import threadbench as tb
 
 ROUNDS = int(os.environ.get("ROUNDS", "5"))
 COMMAND = [sys.executable, "-m", "threadbench"]
-KEEP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
+KEEP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40), "MALLOC_ARENA_MAX": "1"}
 HAND_PICKED = {
     "BLAS=1": {"OPENBLAS_NUM_THREADS": "1"},
     "OpenMP=1": {"OMP_NUM_THREADS": "1"},

@@ -1,6 +1,6 @@
 """The sweep of VGG19 over batch 1..256, and its rate against the machine's best large sgemm.
 
-It takes half an hour on 2 cores, and saves vgg19.json and vgg19.png in the working directory.
+It takes 20 minutes on 2 cores, and saves vgg19.json and vgg19.png in the working directory.
 """
 
 import subprocess
@@ -31,9 +31,14 @@ def gflops(row: dict) -> float:
 started = perf_counter()
 argv = ["threadbench", "sweep", "vgg19", "--batch", "1..256", "--out", "vgg19.json"]
 subprocess.run([sys.executable, "-m", *argv], check=True)
-print(f"the sweep took {perf_counter() - started:.0f} s", flush=True)
+took = perf_counter() - started
 
 result = tb.load("vgg19.json")
+# A backward row is a part of its step's call.
+calls = sum(row["seconds"] or 0 for row in result.rows if row["phase"] != "backward")
+print(f"the sweep took {took:.0f} s, {took / calls:.2f}× one call of each row")
+lacking = sum(row["speedup"]["low"] is None for row in result.rows if row["speedup"])
+print(f"{lacking} speedups lack an interval", flush=True)
 tuned = [row for row in result.rows if row["label"] == "tuned" and row["params"]["batch"] <= 32]
 for phase in ("forward", "backward", "step"):
     mean = geometric_mean(row["speedup"]["ratio"] for row in tuned if row["phase"] == phase)
