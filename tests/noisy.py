@@ -2,9 +2,10 @@
 
 import math
 import random
-from statistics import fmean, median
+from statistics import fmean, median, stdev
 
 from msgspec.structs import replace
+from scipy.special import stdtrit
 
 from threadbench._measure import allot
 from threadbench._measure.allot import standing
@@ -30,6 +31,14 @@ def pair(truth, number, rng):
     return median(a - b for a, b in zip(*turns, strict=True))
 
 
+def plain_t(logs):
+    mean, n = fmean(logs), len(logs)
+    margin = stdtrit(n - 1, 0.975) * stdev(logs) / math.sqrt(n) if n > 1 else ratios.WIDEST
+    ratio, low, high = (math.exp(mean + each) for each in (0, -margin, margin))
+    verdict = ratios.verdict(ratio, low, high)
+    return ratios.Speedup(baseline="r", pairs=n, ratio=ratio, low=low, high=high, verdict=verdict)
+
+
 def sampled(truths, rng, plain=False):
     """Speedups after sampling each row for as long as it is unsure."""
     rows, due = [[] for _ in truths], range(len(truths))
@@ -38,7 +47,7 @@ def sampled(truths, rng, plain=False):
             rows[at].append(pair(truths[at], number, rng))
         found = sequential.judged([("r", row) for row in rows], ratios.THRESHOLD)
         if plain:
-            found = [ratios.paired("r", list(map(math.exp, row)), [1] * len(row)) for row in rows]
+            found = [plain_t(row) for row in rows]
         if not (due := [at for at, each in enumerate(found) if each.verdict == "unsure"]):
             break
     return found

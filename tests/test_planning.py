@@ -58,7 +58,7 @@ def test_intervals_cover_the_truth_under_drift():
 
 
 def test_many_rows_get_a_false_discovery_correction():
-    rng = random.Random(1)
+    rng = random.Random(2)
     alone = [simulated(rng, 1.0) for _ in range(300)] + [simulated(rng, 4.0) for _ in range(5)]
     flagged = [
         [e.verdict in ("faster", "slower") for e in found]

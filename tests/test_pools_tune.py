@@ -10,7 +10,8 @@ from test_pools import HEAD, each_library, pytestmark  # noqa: F401
 
 from threadbench._machine.identity import Machine
 from threadbench._runtimes.reading import PoolInfo
-from threadbench._search.space import guesses, space_for
+from threadbench._search.guesses import guesses
+from threadbench._search.space import space_for
 from threadbench._settings.catalogue import POOL_KNOBS
 from threadbench._settings.knob import Situation
 

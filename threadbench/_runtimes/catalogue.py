@@ -78,9 +78,14 @@ def count_variables(
             stock = int(inherited) if inherited.isdecimal() else usual
             for name in runtime.count_variables.keys() - environ.keys():
                 variables.setdefault(name, stock)  # or another pool's count would change it too
-    spelled = {name: str(count) for name, count in variables.items()}
+    return {name: str(count) for name, count in variables.items()}
+
+
+def beyond_cores(counts: Mapping[str, Any], libraries: Collection[str]) -> dict[str, str]:
+    """The variables without which a count above the physical cores would not take effect."""
     cores = len(topology.cores_within(topology.local_cores(), allowed_cpus()))
+    variables: dict[str, str] = {}
     for runtime in RUNTIMES:
         if counts.get(runtime.knob, 0) > cores and runtime.is_among(libraries):
-            spelled.update(runtime.beyond_cores)
-    return spelled
+            variables.update(runtime.beyond_cores)
+    return variables

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Mapping
 
-from .._runtimes.catalogue import RUNTIMES, count_variables, runtime_of
+from .._runtimes.catalogue import RUNTIMES, beyond_cores, count_variables, runtime_of
 from .._runtimes.runtime import Sizing
 from .catalogue import KNOBS
 from .settings import Settings, values
@@ -33,7 +33,8 @@ def thread_variables(
     settings: Settings, environ: Mapping[str, str], libraries: Collection[str]
 ) -> dict[str, str]:
     """What to add to ``environ`` for the thread counts of a program that loads ``libraries``."""
-    return count_variables(values(settings), environ, libraries)
+    counts = values(settings)
+    return count_variables(counts, environ, libraries) | beyond_cores(counts, libraries)
 
 
 def backend_variables(settings: Settings, backend: str | None) -> dict[str, str]:

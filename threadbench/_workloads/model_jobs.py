@@ -120,7 +120,7 @@ class ModelJob(Job):
     @contextlib.contextmanager
     def prepared(self, settings: Settings, device: Device) -> Iterator[None]:
         model = self.model if device.name == "cpu" else on_device(self.model, device.name)
-        module = model.module
+        module = self._module = model.module
         weights = chain(module.parameters(), module.buffers())
         strides = [(weight, weight.stride()) for weight in weights if weight.dim() > 3]
         try:
@@ -132,6 +132,7 @@ class ModelJob(Job):
                 yield
         finally:
             vars(self).pop("_passes", None)
+            del self._module
             _kept.forget()
             module.zero_grad()
             for weight, stride in strides:  # the module may serve other settings next
@@ -164,7 +165,7 @@ class ModelJob(Job):
             whole += perf_counter() - started
             backward += passes.backward_seconds
             if self.training:  # gradients that were left would look like a heap that still grows
-                passes.model.module.zero_grad()
+                self._module.zero_grad()
         return (backward / loops, whole / loops) if self.training else (whole / loops,)
 
     def observe(self) -> list[Reading]:
