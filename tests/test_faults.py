@@ -126,3 +126,10 @@ def test_terminal_escapes_in_users_text_reach_no_report(kind):
     report = tb.load(script(text.replace("vgg19", nasty), "r.json")).report(kind)
     assert "title" in report and not {"\x1b", "\x07", "\x9b"} & set(report)
     assert "\\u001b" not in report
+
+
+def test_info_leaves_out_a_library_that_crashes_on_import():
+    script("import os, signal\nos.kill(os.getpid(), signal.SIGILL)", "polars.py")
+    done = cli("info", env={"PYTHONPATH": os.getcwd()})
+    assert done.returncode == 0 and "torch" in done.stdout
+    assert "polars is left out" in done.stderr and "SIGILL" in done.stderr

@@ -21,6 +21,7 @@ from threadbench._search.guesses import guesses
 from threadbench._search.space import space_for
 from threadbench._settings.catalogue import KNOBS
 from threadbench._settings.knob import Situation
+from threadbench._settings.variables import thread_variables
 
 
 @needs_cpus(2)
@@ -70,7 +71,7 @@ def test_more_intra_op_threads_than_cores_take_effect():
         with tb.limit(intra_op={many}): print(counts() == {{{many}}})
     """
     assert python(program).split() == ["False", "True"]
-    variables = count_variables({"intra_op": many}, {}, ["torch"])
+    variables = thread_variables(tb.Settings(intra_op=many), {}, ["torch"])
     assert python(program, env=variables).split() == ["True", "True"]
 
 

@@ -10,12 +10,13 @@ from importlib import import_module
 from threadbench._runtimes.catalogue import RUNTIMES
 from threadbench._workloads.api import workload
 
+PACKAGES = ("numpy", "scipy.linalg", *(each.package for each in RUNTIMES if each.package))
+
 
 @workload
-def installed() -> Callable[[], None]:
+def installed(packages: str = "") -> Callable[[], None]:
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # or importing reports home
-    packages = (runtime.package for runtime in RUNTIMES if runtime.package)
-    for name in ("numpy", "scipy.linalg", *packages):
+    for name in packages.split():
         # One may raise ValueError for a bad variable, which the doctor is there to find.
         with contextlib.suppress(ImportError, OSError, ValueError):
             import_module(name)

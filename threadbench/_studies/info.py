@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import sys
+import warnings
 from typing import Any
 
 import msgspec
@@ -43,14 +44,31 @@ def elsewhere(sysroot: files.StrPath | None, lscpu: files.StrPath | None) -> Env
 
 def with_installed(environment: Environment) -> tuple[Environment, list[int] | None]:
     """Add what a fresh process has once it imports the installed libraries, and its affinity."""
+    from threadbench._builtin.libraries import PACKAGES
     from threadbench._builtin.registry import resolve
     from threadbench._measure.engine import Engine
-    from threadbench._measure.messages import MeasureError, Task, Turn
+    from threadbench._measure.messages import Died, MeasureError, Measurement, Task, Turn
     from threadbench._workloads.jobs import PLAIN_PHASE
+
+    def load(*packages: str) -> Measurement:
+        engine.retire()
+        return engine.measure(0, Task({"packages": " ".join(packages)}, PLAIN_PHASE), Turn())
+
+    def survives(package: str) -> bool:
+        """A wheel that was built for a newer CPU kills the process that imports it."""
+        try:
+            load(package)
+        except Died as error:
+            warnings.warn(f"{package} is left out: on importing it, {error}", stacklevel=2)
+            return False
+        return True
 
     with Engine(resolve("threadbench._builtin.libraries:installed"), None, None) as engine:
         try:
-            measurement = engine.measure(0, Task({}, PLAIN_PHASE), Turn())
+            try:
+                measurement = load(*PACKAGES)
+            except Died:
+                measurement = load(*filter(survives, PACKAGES))
             runtimes = engine.runner(0).pools()
             gpus = (
                 engine.runner(0).gpus() if any(each.library == "torch" for each in runtimes) else ()
