@@ -16,8 +16,10 @@ from threadbench._builtin.registry import resolve
 from threadbench._errors import InputError
 from threadbench._measure.engine import Engine
 from threadbench._measure.messages import Task, Turn
+from threadbench._records.environment import local_environment
 from threadbench._search.space import Dimension, Space
 from threadbench._search.study import Search
+from threadbench._studies.info import with_installed
 
 SAMPLE = TESTS / "samples/sweep-format-1.json"
 STRAY = "sh -c 'echo $$ >> strays; exec sleep 99'"
@@ -128,8 +130,10 @@ def test_terminal_escapes_in_users_text_reach_no_report(kind):
     assert "\\u001b" not in report
 
 
-def test_info_leaves_out_a_library_that_crashes_on_import():
-    script("import os, signal\nos.kill(os.getpid(), signal.SIGILL)", "polars.py")
-    done = cli("info", env={"PYTHONPATH": os.getcwd()})
-    assert done.returncode == 0 and "torch" in done.stdout
-    assert "polars is left out" in done.stderr and "SIGILL" in done.stderr
+def test_info_leaves_out_a_library_that_crashes_on_import(monkeypatch):
+    script("import os, signal\nos.kill(os.getpid(), signal.SIGILL)", "too_new.py")
+    monkeypatch.syspath_prepend(os.getcwd())
+    monkeypatch.setattr("threadbench._builtin.libraries.PACKAGES", ("numpy", "too_new"))
+    with pytest.warns(UserWarning, match="too_new is left out.*SIGILL"):
+        environment, _ = with_installed(local_environment())
+    assert [each.knob for each in environment.runtimes] == ["blas"]

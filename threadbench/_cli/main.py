@@ -5,6 +5,7 @@ from __future__ import annotations
 import gc
 import signal
 import sys
+import warnings
 
 from threadbench._cli import streams, wrapping
 from threadbench._errors import InputError
@@ -33,6 +34,7 @@ def main() -> None:
     # A scheduler's SIGTERM ends a run as cleanly as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     streams.set_up()
+    warnings.formatwarning = lambda message, *_, **__: f"threadbench: {message}\n"
     try:
         status = _run()
         sys.stdout.flush()
