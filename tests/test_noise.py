@@ -4,9 +4,12 @@ import math
 import random
 
 import pytest
+from msgspec.structs import replace
 from noisy import TROUBLES, sweep_coverage
 from simulated import Surface
 
+from threadbench._records.schema import Row
+from threadbench._records.verdicts import judged_together
 from threadbench._search.study import Search
 from threadbench._search.tuner import Outcome, Tuner
 from threadbench._search.weighing import Weighing
@@ -29,6 +32,27 @@ def test_one_pair_has_an_interval_only_with_borrowed_noise():
 def test_quiet_neighbours_do_not_hide_a_rows_own_noise():
     logs = [0.0, 0.4]
     assert noise.error_of_mean(logs, Noise(1e-6, 5))[0] == noise.error_of_mean(logs, Noise())[0]
+
+
+def test_lucky_neighbours_do_not_make_one_pair_look_exact():
+    found = ratios.of_logs("r", [1.0], Noise(1e-6, 5))
+    assert found.high / found.low > 1.2
+
+
+def test_forward_lends_to_backward_but_its_own_step_does_not():
+    def backwards_freedom(*phases):
+        rows = []
+        for phase in phases:
+            plain = {"environment": "e1", "workload": "w", "params": {}, "phase": phase}
+            times = [[3], [4], [5]]
+            stock = Row(id=phase, label="stock", status="ok", seconds=4, samples=times, **plain)
+            gain = ratios.of_logs(phase, [0.0])
+            tuned = replace(stock, id=f"t{phase}", label="tuned", samples=[[1]] * 3, speedup=gain)
+            rows += [stock, tuned]
+        return judged_together(rows)[1].speedup.freedom
+
+    assert backwards_freedom("backward", "step") == 2
+    assert backwards_freedom("backward", "step", "forward") == 4
 
 
 def test_a_row_lends_to_the_others_and_one_stall_does_not_widen_them_all():

@@ -33,6 +33,11 @@ def _series(row: Row) -> Hashable:
     return row.environment, row.workload, row.label
 
 
+def _call(row: Row) -> Hashable:
+    """One call of a model gives both its backward row and its step's."""
+    return repr(row.params), "step" if row.phase == "backward" else row.phase
+
+
 def _judged(rows: Sequence[Row], speedups: dict[int, Speedup], logs_of: _Logs) -> list[Speedup]:
     """The speedups of the rows at these places, with shared noise and corrected verdicts."""
     by_id = {row.id: row for row in rows}
@@ -41,17 +46,17 @@ def _judged(rows: Sequence[Row], speedups: dict[int, Speedup], logs_of: _Logs) -
         for at, each in speedups.items()
         if each.baseline in by_id and (own := logs_of(by_id[each.baseline], rows[at]))
     }
-    series: dict[Hashable, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    series: dict[Hashable, dict[Hashable, list[int]]] = defaultdict(lambda: defaultdict(list))
     for at in logs:
-        series[_series(rows[at])][repr(rows[at].params)].append(at)
+        series[_series(rows[at])][_call(rows[at])].append(at)
     shared = dict(speedups)
-    for points in series.values():
+    for calls in series.values():
         noises = {
-            point: noise.of_twins([noise.of_logs(logs[at]) for at in places])
-            for point, places in points.items()
+            call: noise.of_twins([noise.of_logs(logs[at]) for at in places])
+            for call, places in calls.items()
         }
-        for point, borrowed in noise.lent(noises).items():
-            for at in points[point]:
+        for call, borrowed in noise.lent(noises).items():
+            for at in calls[call]:
                 shared[at] = ratios.of_logs(speedups[at].baseline, logs[at], borrowed)
     return ratios.corrected(list(shared.values()))
 

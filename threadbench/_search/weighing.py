@@ -20,7 +20,6 @@ from threadbench._stats import noise, ratios
 
 _MOST_ROUNDS = 6
 _FEWEST_ROUNDS = 2
-_USUAL_DEVIATION = 0.03  # of a pair, where one round says nothing of it
 _SURE = 2.0  # standard errors
 _MISSED = 1.03  # the dropped knobs together may have been worth this much
 _MOST_CHECKS = 4
@@ -83,7 +82,8 @@ class Weighing:
 
     def _error(self, pairs: int) -> float:
         known = self._pair_noise()
-        return (math.sqrt(known.variance) if known.freedom else _USUAL_DEVIATION) / math.sqrt(pairs)
+        deviation = math.sqrt(known.variance) if known.freedom else noise.USUAL_DEVIATION
+        return deviation / math.sqrt(pairs)
 
     def _is_clear(self) -> bool:
         doubt = _SURE * self._error(self.rounds)

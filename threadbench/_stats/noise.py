@@ -17,6 +17,7 @@ _MOST_LENT = 5.0  # degrees of freedom
 # A machine's state lasts for minutes and favours one side, so more pairs do not average it away.
 _LASTING_SHARE = 0.1  # of a pair's variance
 _UNSEEN = 2.0  # one pair shows nothing of its row, whose longer calls may meet more drift
+USUAL_DEVIATION = 0.03  # of a pair, on a shared machine
 _WILDEST = 9.0  # times the median variance: one row's stall is not every row's noise
 
 
@@ -77,5 +78,7 @@ def error_of_mean(logs: Sequence[float], borrowed: Noise) -> tuple[float, float]
     """
     own = of_logs(logs)
     together = pooled([own, borrowed])
-    variance = max(own.variance, together.variance) * (1 if own.freedom else _UNSEEN)
+    variance = max(own.variance, together.variance)
+    if not own.freedom:  # the lenders may have been measured in a quiet minute
+        variance = _UNSEEN * max(variance, USUAL_DEVIATION**2)
     return math.sqrt(variance * (1 / len(logs) + _LASTING_SHARE)), together.freedom
