@@ -146,7 +146,9 @@ def commands(budget: int) -> None:
     rows = printed("sweep", "--instances", "2", "--json", *program)["rows"]
     check("sweep --instances: rows", [row["status"] for row in rows], ["ok", "ok"])
     check_copies("sweep", budget)
-    result = printed("tune", f"{__file__}:product", "--trials", "3", "--timeout", "5m", "--json")
+    # Under its usual name, the profile would govern the later runs of exec.
+    options = ["--trials", "3", "--timeout", "5m", "--save-profile", "product.toml", "--json"]
+    result = printed("tune", f"{__file__}:product", *options)
     counts = [trial["settings"].get("blas", 16) for trial in result["trials"]]
     check("tune: first BLAS count, and largest", [counts[0], max(counts)], [budget] * 2)
     check("tune: failed trials", [t for t in result["trials"] if t["status"] == "failed"], [])

@@ -26,6 +26,10 @@ def _ours(space: Space, wanted: Mapping[str, Any]) -> Point:
     return {name: value for name, value in wanted.items() if name not in space.own}
 
 
+def _searched(space: Space, knobs: Sequence[str]) -> list[str]:
+    return [name for name in knobs if name in space and name not in space.own]
+
+
 def _named_guesses(space: Space) -> list[Point]:
     """For the knobs that the user has asked to have tried, with and without our own kernels."""
     named = (each for each in space.dimensions if each.name not in space.own)
@@ -42,7 +46,7 @@ def _named_guesses(space: Space) -> list[Point]:
 
 def _splits(space: Space, cores: int) -> list[Point]:
     """Ways to share the cores between workers and the threads of each."""
-    outer = [name for name in OUTER_KNOBS if name in space and name not in space.own]
+    outer = _searched(space, OUTER_KNOBS)
     if not outer:
         return []
     counts = dict.fromkeys([cores, max(1, cores // 2), max(1, cores // 4)])
@@ -73,12 +77,16 @@ def guesses(space: Space, machine: Machine) -> list[Point]:
     # Pools that take turns spin against each other, and those under a user's pool multiply.
     one_pool = dict.fromkeys(INNER_KNOBS, 1) | {"numba": None, "intra_op": cores}
     half = dict.fromkeys(INNER_KNOBS, max(1, cores // 2))
+    # Pools size themselves by the host, whatever the quota, and some by its hyperthreads.
+    too_large = (name for name in _searched(space, INNER_KNOBS) if (space[name].stock or 0) > cores)
+    fitted = dict.fromkeys(too_large, cores)
     wanted: list[Mapping[str, Any]]
     if "memory_format" in space or "conv" in space:
-        wanted = [fastest, layout, one_pool, half]
+        wanted = [fastest, layout, fitted, one_pool, half]
     else:
         serial = dict.fromkeys(INNER_KNOBS, 1)
         wanted = [
+            fitted,
             one_pool,
             one_pool | memory,
             half | memory,
