@@ -128,7 +128,7 @@ def test_workers_get_the_knobs_without_numpy_and_their_checkpoints_are_plain():
 
 def test_ranks_get_the_knobs_and_average_stocks_gradients():
     program = script("""
-        import torch
+        import os, torch
         from ending import finish
 
         torch.distributed.init_process_group("gloo")
@@ -140,7 +140,8 @@ def test_ranks_get_the_knobs_and_average_stocks_gradients():
         model = torch.nn.parallel.DistributedDataParallel(net)
         model(images[torch.distributed.get_rank()]).square().mean().backward()
         finish([((net[0].weight.grad - expected).norm() / expected.norm()).item()])
-        torch.distributed.destroy_process_group()
+        torch.distributed.barrier()
+        os._exit(0)  # on a busy machine gloo's threads may abort Python's shutdown, in stock too
     """)
     said = under_exec("-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2", program)
     assert len(said) == 2
