@@ -134,3 +134,14 @@ def test_a_power_law_is_followed():
         forecast.note("stock", {"n": n}, Cost(n**3, 1000 + 8 * n**2), None)
     cost = forecast.cost("stock", {"n": 64})
     assert (cost.seconds, cost.peak_bytes) == pytest.approx((64**3, 1000 + 8 * 64**2), rel=0.02)
+
+
+def test_one_wide_point_among_sure_ones_comes_before_a_dear_first_pair():
+    wide = Standing(3, 2, has_intervals=True, has_verdicts=True)
+
+    def pairs_beside(neighbour):
+        points = allot.with_stragglers(dict(enumerate([wide, Standing(10), neighbour, neighbour])))
+        return allot.within(10, [*points.values()], 0, 9)[:2]
+
+    assert pairs_beside(wide._replace(is_sure=True))[0] > 2
+    assert pairs_beside(wide) == [2, 1]

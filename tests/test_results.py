@@ -114,3 +114,7 @@ def test_users_text_stays_text():
     assert r"[red]$\oops{$<b>\x1b[2J" in str(result)
     result.plot("run.svg")
     assert "<b>" not in Path("run.svg").read_text()
+
+
+def test_a_time_never_rounds_to_a_thousand_of_a_unit():
+    assert [text.seconds(0.9975, digits) for digits in (2, 3)] == ["1.0 s", "998 ms"]

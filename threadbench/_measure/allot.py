@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 from threadbench._records.schema import THROUGHPUT, Row
+
+K = TypeVar("K", bound=Hashable)
 
 USUAL_PAIRS = 5
 MOST_PAIRS = 10
@@ -30,6 +32,7 @@ class Standing(NamedTuple):
     has_intervals: bool = False
     is_sure: bool = False
     has_verdicts: bool = False
+    is_straggler: bool = False  # wide through its own noise, which only its own pairs can mend
 
     def reluctance(self, pair: int) -> float:
         """The lower this is for a pair, the sooner it is taken."""
@@ -37,7 +40,7 @@ class Standing(NamedTuple):
         if pair >= max(2, sure_after):
             return self.cost * _ONCE_SURE[pair]
         # A point without a pair is expected to go as a plain gain does.
-        is_in_doubt = self.pairs and not self.has_verdicts
+        is_in_doubt = self.is_straggler or (self.pairs and not self.has_verdicts)
         return self.cost * (_IN_DOUBT if is_in_doubt else _WHILE_WIDE)[pair]
 
 
@@ -49,6 +52,14 @@ def standing(cost: float, pairs: int, rows: Sequence[Row]) -> Standing:
     has_verdicts = bool(pairs) and all(each.verdict != "unsure" for each in gains)
     are_narrow = all((each.high or math.inf) < _NARROW * (each.low or 0) for each in gains)
     return Standing(cost, pairs, has_intervals, has_verdicts and are_narrow, has_verdicts)
+
+
+def with_stragglers(points: Mapping[K, Standing]) -> dict[K, Standing]:
+    """Marks the points that two pairs have left wide, if they have made most others sure."""
+    paired = [key for key, point in points.items() if point.pairs >= 2]
+    wide = [key for key in paired if not points[key].is_sure]
+    stragglers = wide if 2 * len(wide) < len(paired) else []
+    return {key: point._replace(is_straggler=key in stragglers) for key, point in points.items()}
 
 
 def without_budget(point: Standing) -> int:

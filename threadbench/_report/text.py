@@ -24,7 +24,7 @@ def figures(value: float, digits: int = 3) -> str:
 
 def seconds(value: float, digits: int = 3) -> str:
     for unit, size in (("s", 1.0), ("ms", 1e-3), ("µs", 1e-6)):
-        if value >= size * 0.9995:
+        if value >= size * (1 - 0.5 * 10**-digits):  # or it rounds to 1,000 of the next unit
             return f"{figures(value / size, digits)} {unit}"
     return f"{figures(value * 1e9, digits)} ns"
 

@@ -114,10 +114,12 @@ class SweepRun(CaseRun[SweepCase]):
                 self._refresh(case, self._room)
             self._searching = self._search_seconds()
             self._refresh_at = started + (time.monotonic() - started) / _PLANNING_SHARE
-        self._standings = {
-            case: allot.standing(self._costs[case], case.pairs, rows)
-            for case, rows in self._rows().items()
-        }
+        self._standings = allot.with_stragglers(
+            {
+                case: allot.standing(self._costs[case], case.pairs, rows)
+                for case, rows in self._rows().items()
+            }
+        )
         sides = max((case.sides for case in self._cases), key=len)
         further_sides = min(3, len(sides) - 1)  # which start together with the first
         start = engine.patience.start_seconds * (1 + 0.3 * further_sides)
