@@ -7,6 +7,7 @@ import pytest
 from conftest import TESTS, cli, refused
 
 import threadbench as tb
+from threadbench._report.text import seconds
 
 SAMPLES = TESTS / "samples"
 SWEEP = SAMPLES / "sweep-format-1.json"
@@ -117,4 +118,4 @@ def test_users_text_stays_text():
 
 
 def test_a_time_never_rounds_to_a_thousand_of_a_unit():
-    assert [text.seconds(0.9975, digits) for digits in (2, 3)] == ["1.0 s", "998 ms"]
+    assert [seconds(0.9975, digits) for digits in (2, 3)] == ["1.0 s", "998 ms"]
