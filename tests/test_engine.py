@@ -151,3 +151,25 @@ def test_an_idle_worker_counts_as_hung(monkeypatch):
     monkeypatch.setattr("threadbench._measure.watch.LONGEST_IDLE", 1.0)
     with engine_for("breaks") as engine, pytest.raises(MeasureError, match="used no CPU for 1 s"):
         engine.measure(0, Task({"n": 4}, "run"), Turn())
+
+
+def test_the_garbage_of_a_set_up_is_collected_before_any_call_is_timed():
+    with engine_for("leaves_garbage") as engine:
+        engine.measure(0, Task({}, "run"), Turn(1e-6))
+    with open("garbage.log") as log:
+        warm_up, *timed = log.read().split()
+    assert warm_up == "kept" and set(timed) == {"collected"}
+
+
+def test_a_heap_that_grows_for_seven_calls_is_timed_after_them():
+    with engine_for("grows_seven_times") as engine:
+        engine.measure(0, Task({}, "run"), Turn(1e-6))
+    assert os.path.exists("settled")
+
+
+def test_fresh_processes_do_not_lay_their_heaps_out_alike():
+    with engine_for("notes_alignment") as engine:
+        for slot in range(5):
+            engine.measure(slot, Task({}, "run"), Turn(0.001))
+    with open("offsets.log") as log:
+        assert len(set(log)) > 2

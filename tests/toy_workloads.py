@@ -202,3 +202,47 @@ def rank_checks(dies: bool = False, raises: bool = False):
 
     module.zero_grad = log_and_clear
     return tb.Model(module, torch.full((4, 1), rank + 1.0), torch.mean)
+
+
+@tb.workload
+def leaves_garbage():
+    """Each call notes whether the set-up's garbage has been collected."""
+    import gc
+    import weakref
+
+    class Ring(list):
+        pass
+
+    gc.disable()
+    ring = Ring([[] for _ in range(200_000)])
+    ring.append(ring)
+    alive = weakref.ref(ring)
+
+    def call():
+        with open("garbage.log", "a") as log:
+            print("kept" if alive() else "collected", file=log)
+
+    return call
+
+
+@tb.workload
+def grows_seven_times():
+    held = []
+
+    def call():
+        if len(held) < 7:
+            held.append(b"x" * (128 << 20))
+        else:
+            open("settled", "w").close()
+
+    return call
+
+
+@tb.workload
+def notes_alignment():
+    import numpy as np
+
+    block = np.empty(100_000, np.uint8)
+    with open("offsets.log", "a") as log:
+        print(block.ctypes.data % 4096, file=log)
+    return block.sum

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import math
+import random
 import sys
 from dataclasses import replace
 from importlib import import_module
@@ -41,12 +42,24 @@ from threadbench._workloads.signature import Signature, signature_of
 _WARM_SECONDS = 0.1
 _SHORTEST_SAMPLE = 2e-5  # the clock's own cost is under 1% of this
 _SAMPLES_A_TURN = 10
-_MOST_SETTLING_TURNS = 5
+_MOST_SETTLING_TURNS = 9  # glibc can leave the first seven large aligned blocks unused once freed
 _LONGEST_SETTLING = 8.0
 _WORTH_COLLECTING = 16 << 20  # with torch loaded, a collection takes a tenth of a second
+_NEW_OBJECTS = 1.1  # Python makes a full collection once a quarter of its objects are new
 _SERIAL = 1.1  # CPUs in use, up to which work counts as having one thread
 _SETTLED_BYTES_A_SECOND = 50e6  # faulting this much in takes a few percent of the time at most
 _SETTLED_SHARE = 0.04  # of a turn, if one thread took all the faults
+_PADDING_BITS = range(10, 17)  # up to the size from which malloc maps a block on its own
+
+
+def _padding() -> list[bytearray]:
+    """Blocks of random sizes, which move all that is allocated after them.
+
+    Fresh processes of one side would otherwise lay their heaps out alike. A lucky alignment can be
+    worth 20%, and would be taken for a difference between the sides.
+    """
+    chance = random.SystemRandom()
+    return [bytearray(chance.randrange(1 << bits, 2 << bits)) for bits in _PADDING_BITS]
 
 
 class FunctionTimer:
@@ -77,6 +90,7 @@ class FunctionTimer:
         self.select(wanted)
         self._loaded_bytes = self._collected_bytes = usage.resident()
         self._carried_bytes = 0
+        self._collected_objects = 0
 
     def select(self, wanted: Function) -> None:
         """Turn to another target of the same family."""
@@ -139,6 +153,7 @@ class FunctionTimer:
                 self._device.release()
                 self._collected_bytes = usage.resident()
             self._carried_bytes = usage.resident() - self._loaded_bytes
+            self._padding = _padding()
             built = build(self._function, arguments)
             self._built = (arguments, task.settings if usage.children().resident else None), built
         return self._built[1]
@@ -179,6 +194,12 @@ class FunctionTimer:
             loops = peers.in_step(max(1, min(2 * loops, int(0.01 / self._call_seconds))))
             calls -= 1
 
+    def _collect_for_set_up(self) -> None:
+        """The collection that a set-up has made due would hit the same call in every process."""
+        if sys.getallocatedblocks() > _NEW_OBJECTS * self._collected_objects:
+            gc.collect()
+            self._collected_objects = sys.getallocatedblocks()
+
     def measure(self, task: Task, turn: Turn) -> Measurement:
         if task == self._task:
             return self._turn(task, turn)
@@ -193,6 +214,7 @@ class FunctionTimer:
         if turn.warm_params is None:
             self._warm_up(turn)
         self._warmed.add(kind)
+        self._collect_for_set_up()
         # A heap that keeps its memory takes a few calls to reach its size. Until then calls pay for
         # page faults that later ones never see, so they count as warm-up if that is affordable.
         give_up_at = perf_counter() + _LONGEST_SETTLING
