@@ -18,6 +18,8 @@ from threadbench._studies import survey
 from threadbench._studies.recorder import Recorder
 from threadbench._workloads.jobs import JobInfo
 
+_SHARE_OF_A_START = 0.7  # for each of a fresh pair's processes, which start together
+
 
 class TargetSubject(ABC):
     """A target's job, for a Tuner to run. ``own`` names the parameters searched like knobs."""
@@ -93,13 +95,16 @@ class TargetSubject(ABC):
         turn = self._turn(point, stage, cut_off)
         slot = survey.SEARCH_TRIALS if point else survey.SEARCH_STOCK
         slot = slot if fresh is None else ("knobs", fresh)
+        start = self.engine.patience.start_seconds
+        paid_for_start = 0.0 if self.engine.has_worker(slot, task) else start
         started = time.monotonic()
         try:
             measurement = self._measure(slot, task, turn)
             self.engine.release(slot, task)
             if not point:
                 self.stock.append(measurement)
-            cost = time.monotonic() - started + self.engine.patience.start_seconds
+            running = max(time.monotonic() - started - paid_for_start, measurement.call_seconds)
+            cost = running + _SHARE_OF_A_START * start
             return self._outcome(measurement, point, cost)
         except CutOff as error:
             seconds = turn.cut_off or 0.0
