@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Sequence
-from statistics import fmean, median
+from statistics import median
 
 from msgspec.structs import replace
 
@@ -30,12 +30,15 @@ _USUAL_SECONDS = 900.0
 _PAIRS_IN_ANY_CASE = 6  # without a budget
 _MOST_PAIRS_FOR_MEMORY = 10
 _TURNS = 9
+# With this many rows a round's two processes cost little, so more pairs say more than more turns.
+_MANY_ROWS = 100
+_TURNS_FOR_MANY_ROWS = 5
 _SHORTEST_TURN = 0.004
 _TURN_SECONDS_FOR_ALL = 0.05  # with few rows, starting the processes costs more than long turns do
 _ROUNDS_IN_HAND = 4
 # Without a budget, rows that look unchanged are let go once the run has had both of these.
-_PATIENT_SECONDS = 120.0
-_PATIENT_PAIRS = 4  # for each row, on average
+_PATIENT_SECONDS = 60.0
+_PATIENT_ROUNDS = 4
 
 
 def _pairs(case: Case) -> int:
@@ -83,7 +86,7 @@ class CompareRun(CaseRun[Case]):
         self._judged: dict[Case, list[Row]] = {}  # the second side's rows
         self._started = time.monotonic()
         self._take_over({row.id: row for row in recorder.document.rows})
-        self._round = max(map(_pairs, cases))
+        self._round = self._first_round = max(map(_pairs, cases))
         self.record()
 
     def _take_over(self, earlier: dict[str, Row]) -> None:
@@ -169,7 +172,7 @@ class CompareRun(CaseRun[Case]):
             spent = time.monotonic() - self._started
             left = _USUAL_SECONDS - spent
             most = MOST_PAIRS if left > 0 else _PAIRS_IN_ANY_CASE
-            if spent > _PATIENT_SECONDS and fmean(c.pairs for c in cases) >= _PATIENT_PAIRS:
+            if spent > _PATIENT_SECONDS and self._round - self._first_round >= _PATIENT_ROUNDS:
                 cases = [case for case in cases if not self._looks_unchanged(case)]
         due = [
             case
@@ -202,7 +205,8 @@ class CompareRun(CaseRun[Case]):
         seconds = max(_SHORTEST_TURN, _TURN_SECONDS_FOR_ALL / len(self._cases))
         if len({(side.task.settings, side.task.backend) for side in case.sides}) > 1:
             return Pace(Turn(TURN_SECONDS, brief=True))
-        return Pace(Turn(seconds, brief=True, cpu=pair), _TURNS)
+        turns = _TURNS if len(self._cases) < _MANY_ROWS else _TURNS_FOR_MANY_ROWS
+        return Pace(Turn(seconds, brief=True, cpu=pair), turns)
 
     def _end_round(self) -> None:
         self._round += 1
