@@ -45,14 +45,14 @@ _SAMPLES_A_TURN = 10
 _MOST_SETTLING_TURNS = 9  # glibc can leave the first seven large aligned blocks unused once freed
 _LONGEST_SETTLING = 8.0
 _WORTH_COLLECTING = 16 << 20  # with torch loaded, a collection takes a tenth of a second
-_NEW_OBJECTS = 1.1  # Python makes a full collection once a quarter of its objects are new
+_MORE_BLOCKS = 1.1  # Python makes a full collection once a quarter of its objects are new
 _SERIAL = 1.1  # CPUs in use, up to which work counts as having one thread
 _SETTLED_BYTES_A_SECOND = 50e6  # faulting this much in takes a few percent of the time at most
 _SETTLED_SHARE = 0.04  # of a turn, if one thread took all the faults
 _PADDING_BITS = range(10, 17)  # up to the size from which malloc maps a block on its own
 
 
-def _padding() -> list[bytearray]:
+def _random_blocks() -> list[bytearray]:
     """Blocks of random sizes, which move all that is allocated after them.
 
     Fresh processes of one side would otherwise lay their heaps out alike. A lucky alignment can be
@@ -90,7 +90,8 @@ class FunctionTimer:
         self.select(wanted)
         self._loaded_bytes = self._collected_bytes = usage.resident()
         self._carried_bytes = 0
-        self._collected_objects = 0
+        self._collected_blocks = 0
+        self._padding: list[bytearray] = []
 
     def select(self, wanted: Function) -> None:
         """Turn to another target of the same family."""
@@ -153,7 +154,7 @@ class FunctionTimer:
                 self._device.release()
                 self._collected_bytes = usage.resident()
             self._carried_bytes = usage.resident() - self._loaded_bytes
-            self._padding = _padding()
+            self._padding = _random_blocks()  # held, or the set-up would take their place
             built = build(self._function, arguments)
             self._built = (arguments, task.settings if usage.children().resident else None), built
         return self._built[1]
@@ -196,9 +197,9 @@ class FunctionTimer:
 
     def _collect_for_set_up(self) -> None:
         """The collection that a set-up has made due would hit the same call in every process."""
-        if sys.getallocatedblocks() > _NEW_OBJECTS * self._collected_objects:
+        if sys.getallocatedblocks() > _MORE_BLOCKS * self._collected_blocks:
             gc.collect()
-            self._collected_objects = sys.getallocatedblocks()
+            self._collected_blocks = sys.getallocatedblocks()
 
     def measure(self, task: Task, turn: Turn) -> Measurement:
         if task == self._task:
