@@ -33,3 +33,14 @@ if(IS_X86_64)
 elseif(IS_AARCH64)
   add_variant(neon)
 endif()
+
+# What heap=keep preloads. It is a cache in front of glibc's malloc, so other systems go without.
+check_symbol_exists(__GLIBC__ "features.h" HAS_GLIBC)
+if(HAS_GLIBC)
+  find_package(Threads REQUIRED)
+  add_library(keep_heap MODULE threadbench/_settings/knobs/c/keep_heap.c)
+  # Otherwise the compiler may turn the code that implements calloc into a call of calloc.
+  target_compile_options(keep_heap PRIVATE -fno-builtin)
+  target_link_libraries(keep_heap PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+  install(TARGETS keep_heap DESTINATION threadbench/_settings/knobs)
+endif()

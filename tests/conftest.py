@@ -1,4 +1,7 @@
+import contextlib
+import functools
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -7,6 +10,7 @@ import textwrap
 import time
 from pathlib import Path
 
+import clocks
 import psutil
 import pytest
 from hypothesis import settings
@@ -25,6 +29,7 @@ TESTS = Path(__file__).parent
 TOYS = TESTS / "toy_workloads.py"
 NATIVE = Path(os.environ.get("THREADBENCH_TEST_PREFIX", "absent"))
 COMMAND = [sys.executable, "-m", "threadbench"]
+ON_SET_CLOCK = [sys.executable, clocks.__file__]
 
 
 @pytest.fixture(autouse=True)
@@ -39,6 +44,24 @@ def clean_place(tmp_path, monkeypatch):
     monkeypatch.setenv("CONDA_PREFIX", "")
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path.parent / "cache"))
     shutil.rmtree(tmp_path.parent / "cache/threadbench/winners", ignore_errors=True)
+    if not has_views():
+        monkeypatch.setattr("threadbench._studies.protection._ask_consent", lambda *_: None)
+
+
+@functools.cache
+def has_views():
+    """Where there are none, as in many containers, the tests' commands run in place."""
+    from threadbench._isolation.view import NoView, views_for
+
+    with contextlib.suppress(NoView), views_for(["true"]):
+        return True
+    return False
+
+
+@pytest.fixture
+def set_clock(monkeypatch):
+    """In this process, a command takes the time that it says. See clocks.py."""
+    clocks.believe_commands(monkeypatch.setattr)
 
 
 def needs_cpus(count):
@@ -57,23 +80,25 @@ def toy(name):
     return f"{TOYS}:{name}"
 
 
-def cli(*arguments, env=None, **options):
+def cli(*arguments, env=None, set_clock=False, **options):
     environ = os.environ | (env or {})
-    words = [*COMMAND, *map(str, arguments)]
+    if arguments[:1] in [("tune",), ("sweep",)] and not has_views():
+        arguments = (arguments[0], "--in-place", *arguments[1:])
+    words = [*(ON_SET_CLOCK if set_clock else COMMAND), *map(str, arguments)]
     return subprocess.run(words, capture_output=True, text=True, env=environ, **options)
 
 
 def script(code, name="script.py"):
     Path(name).write_text(textwrap.dedent(code))
+    if re.search(r"import .*\bclocks\b", code):
+        shutil.copy(clocks.__file__, Path(name).parent)
     return name
 
 
 def python(code, *arguments, env=None):
     """Run code in a fresh interpreter, where nothing is loaded yet. Returns what it printed."""
     words = [sys.executable, script(code), *arguments]
-    done = subprocess.run(
-        words, capture_output=True, text=True, env=os.environ | (env or {}), timeout=200
-    )
+    done = subprocess.run(words, capture_output=True, text=True, env=os.environ | (env or {}))
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -90,11 +115,18 @@ def refused(done, *words):
         assert word in done.stderr
 
 
-def wait_for(condition, seconds=90):
+def wait_for(condition, seconds=240):
+    """The limit only ends a test that has failed."""
     end = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < end, "it never happened"
         time.sleep(0.05)
+
+
+def gate(result, rows):
+    """Have the toys stand still once a result has so many rows. Returns whether they do."""
+    Path("gate").write_text(f"{result} {rows}")
+    return Path("at-gate").exists
 
 
 def gone(process):

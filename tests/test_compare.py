@@ -2,18 +2,19 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
+import clocks
 import pytest
-from conftest import COMMAND, TESTS, cli, git, needs_cpus, refused, script, toy, wait_for
+from conftest import COMMAND, TESTS, cli, gate, git, needs_cpus, refused, script, toy, wait_for
 
 import threadbench as tb
 
-WIDE = {"threshold": "30%", "progress": False}  # so that a busy machine still ends the sampling
+WIDE = {"threshold": "30%", "progress": False}
 WAITS = toy("waits")
 
 
@@ -23,7 +24,7 @@ def verdicts(rows):
 
 def test_two_closures():
     def napping(seconds):
-        return lambda: time.sleep(seconds)
+        return lambda: clocks.spend(seconds)
 
     result = tb.compare(napping(0.012), napping(0.003), **WIDE)
     first, second = result.rows
@@ -44,9 +45,8 @@ def test_more_memory_is_a_regression_and_the_comment_says_so():
 
 
 def test_two_commands_and_a_failing_one():
-    done = cli(
-        "compare", "--json", "--threshold", "30%", "--", "sleep", "0.05", "--", "sleep", "0.2"
-    )
+    both = ["--", *clocks.taking(5), "--", *clocks.taking(20)]
+    done = cli("compare", "--json", "--threshold", "30%", *both, set_clock=True)
     assert done.returncode == 0 and verdicts(json.loads(done.stdout)["rows"]) == ["slower"]
     done = cli("compare", "sleep 0.01", "sh -c 'echo broke >&2; exit 3'")
     assert done.returncode == 1 and "exited with status 3: broke" in done.stdout
@@ -58,9 +58,7 @@ def test_two_settings_and_what_they_cannot_show():
     result = tb.compare(target, a={"blas": 2}, b=tb.Settings(blas=1), **WIDE)
     assert verdicts(result.rows) == ["faster"] and not result.to_dict()["warnings"]
     one = ["taskset", "-c", str(min(os.sched_getaffinity(0))), *COMMAND, "compare", target]
-    done = subprocess.run(
-        [*one, "--b", "blas=1,numba=1", "--budget", "8s"], capture_output=True, text=True
-    )
+    done = subprocess.run([*one, "--b", "blas=1,numba=1"], capture_output=True, text=True)
     for words in ("CPU budget is 1", "Both sides ran with blas=1", "reports it: numba"):
         assert words in done.stdout
 
@@ -78,10 +76,12 @@ def test_an_interrupted_comparison_goes_on_from_its_samples():
         "--out",
         "c.json",
     ]
+    is_at_gate = gate("c.json", rows=1)
     with subprocess.Popen([*COMMAND, *words], stdout=subprocess.PIPE, text=True) as process:
-        wait_for(lambda: Path("c.json").exists() and tb.load("c.json").rows)
+        wait_for(is_at_gate)
         process.send_signal(signal.SIGINT)
         assert "--resume" in process.communicate()[0] and process.returncode == 130
+    Path("gate").unlink()
     before = tb.load("c.json").rows[0]["samples"]
     assert cli(*words, "--resume").returncode == 0
     after = tb.load("c.json")
@@ -98,7 +98,8 @@ def repository(tmp_path, monkeypatch):
     git("init", "-q", "-b", "main")
     for branch, seconds in (("main", 0.04), ("work", 0.075)):
         git("checkout", "-q", "-B", branch)
-        script(f"import time\ndef go(n=1): time.sleep({seconds} * n)", "src/pkg/__init__.py")
+        script(f"import clocks\ndef go(n=1): clocks.spend({seconds} * n)", "src/pkg/__init__.py")
+        shutil.copy(clocks.__file__, "src")
         git("add", "-A"), git("commit", "-q", "-m", branch)
     script("raise SystemExit('uncommitted code ran')", "src/pkg/__init__.py")
     script("import pkg\ndef bench(): pkg.go(0.1)\nif __name__ == '__main__': pkg.go(4)", "bench.py")
@@ -109,7 +110,7 @@ def test_git_revisions_run_their_own_code_and_leave_the_tree_alone(repository, t
     script("benchmarks: [{name: go, target: 'bench.py:bench'}]", "suite.yaml")
     state = git("status", "--porcelain"), git("worktree", "list"), git("diff")
     options = ("--git", "main..HEAD", "--threshold", "20%", "--out", "../c.json")
-    done = cli("compare", *options, "--fail-on-regression", *target)
+    done = cli("compare", *options, "--fail-on-regression", *target, set_clock=True)
     assert done.returncode == 1 and "slower than main" in done.stdout, done.stdout + done.stderr
     assert "imported its own src/pkg/__init__.py" in done.stdout and "uncommitted" in done.stdout
     places = tb.load("../c.json").to_dict()["environments"].values()

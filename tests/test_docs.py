@@ -82,7 +82,7 @@ def test_the_ci_recipe_gates_a_pull_request(monkeypatch):
     script("[{name: nap, target: 'bench.py:nap'}]", "benchmarks.yaml")
     for branch, seconds in (("main", 0.005), ("change", 0.008)):
         git("checkout", "-q", "-B", branch)
-        script(f"import time\ndef nap(): time.sleep({seconds})", "bench.py")
+        script(f"import clocks\ndef nap(): clocks.spend({seconds})", "bench.py")
         git("add", "-A"), git("commit", "-q", "-m", branch)
     git("clone", "-q", ".", "../clone")
     variables = {"PATH": PATH, "GITHUB_BASE_REF": "main", "GITHUB_STEP_SUMMARY": "summary.md"}

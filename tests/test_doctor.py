@@ -124,11 +124,11 @@ def test_streams_and_exit_status_are_untouched():
 
 def test_a_signal_is_passed_on_and_comes_back():
     run = subprocess.Popen(
-        [*COMMAND, "doctor", "--", "sh", "-c", "echo up; exec sleep 100"], stdout=subprocess.PIPE
+        [*COMMAND, "doctor", "--", "sh", "-c", "echo up; exec sleep 1000"], stdout=subprocess.PIPE
     )
     run.stdout.readline()
     run.terminate()
-    run.communicate(timeout=30)
+    run.communicate()
     assert run.returncode == -signal.SIGTERM
 
 

@@ -88,8 +88,8 @@ def test_a_preloaded_allocator_is_read_back(allocator, monkeypatch):
     assert readings(measurement, "allocator") == {allocator}
 
 
-def test_a_variable_that_is_overruled_fails_the_row(monkeypatch):
-    monkeypatch.setenv("GLIBC_TUNABLES", "glibc.malloc.mmap_max=1000")
+def test_a_knob_that_is_overruled_fails_the_row(monkeypatch):
+    monkeypatch.setenv("LD_PRELOAD", "libc.so.6")  # whose malloc then comes before ours
     with (
         engine_for("nap") as engine,
         pytest.raises(MeasureError, match="heap=keep did not take effect"),
@@ -118,7 +118,7 @@ def test_pinning_is_read_back_and_a_knob_with_no_library_is_unverified():
 def test_set_up_runs_before_each_call_and_is_not_timed():
     with engine_for("two_phases") as engine:
         measurement = engine.measure(0, Task({}, "used_up"), Turn(0.1))
-    assert median(measurement.samples["used_up"]) < 0.01  # the set-up sleeps three times that
+    assert median(measurement.samples["used_up"]) < 0.01  # the set-up takes three times that
 
 
 def test_the_peak_is_reset_between_rows():

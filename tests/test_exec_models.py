@@ -37,7 +37,7 @@ def needs(*packages):
 def under_exec(*words):
     Path("threadbench.toml").write_text(PROFILE)
     script(ENDING, "ending.py")
-    done = cli("exec", "--", sys.executable, *words, timeout=200)
+    done = cli("exec", "--", sys.executable, *words)
     assert done.returncode == 0 and "threadbench:" not in done.stderr, done.stderr
     return [json.loads(line) for line in done.stdout.splitlines() if line.startswith("[[")]
 

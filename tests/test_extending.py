@@ -35,6 +35,7 @@ def extended(tmp_path_factory):
     (site,) = root.glob("lib/python*/site-packages")
     (site / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
     shutil.copy(MADE_UP / "looms.py", site)
+    shutil.copy(TESTS / "clocks.py", site)
     package = shutil.copytree(Path(tb.__file__).parent, site / "threadbench")
     runtimes = package / "_runtimes"
     settings = package / "_settings"
@@ -56,7 +57,7 @@ def python(extended):
 
 @pytest.fixture
 def command(python):
-    return lambda *words, **options: python("-m", "threadbench", *words, **options)
+    return lambda *words, **options: python("-m", "clocks", *words, **options)
 
 
 def test_limit_and_current(python):
@@ -97,7 +98,10 @@ def test_the_search_a_profile_and_exec(kind, extended, python, command):
     command("tune", "--trials", "12", *held, *target)
     profile = tomllib.loads(Path("threadbench.toml").read_text())
     assert profile["settings"] == {"looms": 1, "gear": "high"}
-    assert command("exec", "--", extended, "-c", SHOW).stdout == "1 high\n"
+    assert (
+        command("exec", "--profile", "threadbench.toml", "--", extended, "-c", SHOW).stdout
+        == "1 high\n"
+    )
     using = f"import threadbench as tb\nwith tb.use(): {SHOW}\n{SHOW}"
     assert python("-c", using).stdout == "1 high\n4 low\n"
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import clocks
 import psutil
 import pytest
 from conftest import COMMAND, cli, gone, needs_cpus, refused, script, toy, wait_for
@@ -47,8 +48,8 @@ def test_exec_refuses_what_cannot_work():
     refused(cli("exec", "--instances", "2", "--", "no-such-program"), "cannot run")
 
 
-def test_a_sweep_judges_the_copies_throughput():
-    one, two = tb.sweep(["sleep", "0.2"], instances=[1, 2], budget=4, progress=False).rows
+def test_a_sweep_judges_the_copies_throughput(set_clock):
+    one, two = tb.sweep(clocks.taking(2), instances=[1, 2], progress=False).rows
     assert two["metrics"]["throughput"]["speedup"]["ratio"] > 1.5
     pinned = [
         next(e["value"] for e in r["observed"] if e["knob"] == "instances") for r in (one, two)
@@ -62,20 +63,22 @@ def test_one_failing_copy_ends_the_others():
         "-c",
         '[ "$THREADBENCH_INSTANCE" = 1 ] && exit 3; sleep ${THREADBENCH_INSTANCE:+999}0',
     ]
-    _, two = tb.sweep(command, instances=2, budget=4, progress=False).rows
+    _, two = tb.sweep(command, instances=2, progress=False).rows
     assert two["status"] == "failed" and "status 3" in two["reason"]
 
 
 def test_tune_finds_the_copies_and_says_how_to_run_them():
     options = ("--objective", "throughput", "--instances", "1,2", "--trials", "2")
-    done = cli("tune", *options, "--", "sleep", "0.2")
-    assert "threadbench exec --instances 2 -- sleep 0.2" in done.stdout, done.stdout + done.stderr
-    assert "add --instances 2" in cli("exec", "--", "true").stderr
+    done = cli("tune", *options, "--", *clocks.taking(200), set_clock=True)
+    assert "threadbench exec --instances 2 -- sh -c 'echo spent 200" in done.stdout, (
+        done.stdout + done.stderr
+    )
+    assert "add --instances 2" in cli("exec", "--", *clocks.taking(1)).stderr
 
 
 @pytest.mark.parametrize("target", [[toy("nap")], ["--", "true"]], ids=["function", "command"])
 def test_too_few_open_files_cost_a_row(target):
-    words = [*COMMAND, "sweep", "--instances", "1,16", "--budget", "5s", *target]
+    words = [*COMMAND, "sweep", "--instances", "1,16", *target]
     limited = ["sh", "-c", 'ulimit -n 64; exec "$@"', "-", *words]
     done = subprocess.run(limited, capture_output=True, text=True)
     assert done.returncode == 0 and "`ulimit -n` allows 64" in done.stdout, done.stderr

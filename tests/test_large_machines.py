@@ -190,8 +190,7 @@ def test_a_kept_heap_serves_large_blocks_in_other_threads_too():
     """
     variables = KNOBS["heap"].variables("keep", {})
     assert python(program, env=variables).split() == ["True", "keep"]
-    del variables["MALLOC_ARENA_MAX"]
-    assert python(program, env=variables).split() == ["False", "return"]
+    assert python(program).split() == ["False", "return"]
 
 
 def test_on_arm_the_heap_knob_is_given_to_mimalloc_and_not_claimed_as_verified(monkeypatch):

@@ -15,8 +15,8 @@ from threadbench._settings.catalogue import KNOBS
 PACKAGE = Path(tb.__file__).parent
 LAYERS = [
     "_cli", "_doctor", "_slurm", "_apply", "_studies", "_report", "_search", "_measure", "_builtin",
-    "_workloads", "_records", "_stats", "_launch", "_model_knobs", "kernels", "_scopes",
-    "_settings", "_runtimes", "_machine", "_errors",
+    "_workloads", "_records", "_stats", "_isolation", "_launch", "_model_knobs", "kernels",
+    "_scopes", "_settings", "_runtimes", "_machine", "_errors", "_secrets",
 ]  # fmt: skip
 INJECTED = LAYERS[LAYERS.index("_launch") :]
 TREES = {

@@ -29,7 +29,7 @@ def test_spare_cores_go_to_blas_but_an_enclosing_limit_holds():
 
 
 def test_nesting_does_not_multiply_threads():
-    running, most, together = set(), [], threading.Barrier(4, timeout=20)
+    running, most, together = set(), [], threading.Barrier(4, timeout=240)
 
     def leaf(_):
         running.add(threading.get_ident())
@@ -44,11 +44,13 @@ def test_nesting_does_not_multiply_threads():
 
 
 def test_the_earliest_exception_is_passed_on_and_the_rest_is_not_started():
-    started = []
+    started, has_failed = [], threading.Event()
 
     def work(item):
         started.append(item)
-        time.sleep(0.05 * (item == 0))
+        if item == 0:  # it fails after the next one has
+            assert has_failed.wait(240)
+        has_failed.set()
         raise KeyError(item)
 
     with pytest.raises(KeyError, match="0"):

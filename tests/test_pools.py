@@ -243,7 +243,7 @@ def test_request_threads_that_escape_a_scope_get_one_warning():
         server = ThreadPoolExecutor(1)
         serve(server)
         with tb.limit(1):
-            end = time.monotonic() + 20
+            end = time.monotonic() + 240
             while not warned and time.monotonic() < end:
                 serve(server)
     """

@@ -20,7 +20,7 @@ WORK = "subject.set_up()\nfor _ in range(20):\n    subject.work()\n"
 
 def searched(*target):
     """The knobs in the plan, which a tune prints before it is stopped."""
-    done = cli("tune", "--trials", "1", "--heap", "stock", "--budget", "5m", *target)
+    done = cli("tune", "--trials", "1", "--heap", "stock", *target)
     plan = done.stderr.partition("Searching ")[2].partition("\n")[0]
     assert plan, done.stderr
     return {word.partition("=")[0] for word in plan.split()}

@@ -1,18 +1,23 @@
 """Applying profiles: ``exec`` and ``use``."""
 
 import json
+import os
 import re
+import shlex
 import signal
+import subprocess
 import sys
 import tomllib
 import warnings
 from pathlib import Path
 
 import pytest
-from conftest import TESTS, cli, python, refused, script
+from conftest import COMMAND, TESTS, cli, python, refused, script
 from test_scopes import STOCK, counts
 
 import threadbench as tb
+from threadbench._apply import matching
+from threadbench._launch import placeholders
 from threadbench._machine.budget import cpu_budget
 from threadbench._records import profile as profiles
 from threadbench._runtimes import pool
@@ -110,6 +115,9 @@ def test_a_profiles_text_is_never_run():
         ("format = 2\n[future]", "upgrade threadbench"),
         ("[settings]\nblas = 1", "format = 1"),
         ("format = 1\nblas = ", "not valid TOML"),
+        ('format = 1\n[params]\nname = "a\\u0000"', "NUL"),
+        pytest.param("format = 1\n" + "a." * 12_000 + "a = 1", "limit is 32", id="dotted key"),
+        pytest.param("format = 1\n[" + "'a' . " * 9000 + "a]", "limit is 32", id="dotted table"),
         ("format = 1\nx = " + "[" * 5000, "not valid TOML"),
     ],
 )
@@ -124,3 +132,83 @@ def test_exec_without_a_profile_or_a_command():
     write("")
     refused(cli("exec", "true"), "after --")
     refused(cli("exec", "--", "no-such-program"), "cannot run")
+
+
+def tuned_for(target, more=""):
+    write(f"[settings]\nblas = 1\n{more}\n[evidence]\ntarget = {json.dumps(target)}")
+    return profiles.read("threadbench.toml")
+
+
+@pytest.mark.parametrize(
+    ("target", "command", "is_same"),
+    [
+        ("python train.py --epochs 1", "python3 -u ./train.py --epochs 90", True),
+        ("python train.py", "env A=1 torchrun --nproc-per-node 2 train.py", True),
+        ("python train.py", "python -m torch.distributed.run train.py", True),
+        ("python train.py", "sh -c 'cd . && python train.py > log'", True),
+        ("python /moved/away/train.py", "python train.py", True),
+        ("python -m pkg.train --token '***'", "uv run python -m pkg.train --token abcdefg", True),
+        ("env A=1 sleep 1", "nice sleep 2", True),
+        ("bench.py:solve", "python other.py", True),
+        ("vgg19", "python other.py", True),
+        ("python train.py", "python other.py --like train.py", False),
+        ("python train.py", "python sub/train.py", False),
+        ("python train.py", "python", False),
+        ("python -m pkg.train", "python -m pkg.serve", False),
+        ("python -c 'import a'", "python -c 'import b'", False),
+        ("env A=1 sleep 1", "env A=1 true", False),
+        ("./gone", "python train.py", False),
+    ],
+)
+def test_a_profile_is_for_one_program_with_any_arguments(target, command, is_same):
+    script("", "train.py")
+    assert matching.is_for(tuned_for(target), shlex.split(command)) == is_same
+
+
+def test_exec_says_what_it_applied_and_leaves_another_programs_profile_alone():
+    show = ["--", "sh", "-c", "echo $OPENBLAS_NUM_THREADS"]
+    tuned_for("python other.py")
+    done = cli("exec", *show)
+    assert done.stdout == "\n" and "tuned for 'python other.py'" in done.stderr
+    done = cli("exec", "--profile", "threadbench.toml", *show)
+    assert (done.stdout, done.stderr) == ("1\n", "threadbench: applying threadbench.toml: blas=1\n")
+
+
+def test_only_the_tuned_commands_placeholders_are_filled():
+    profile = tuned_for("run --workers '{n}'", '[params]\nn = 4\nHOME = "x"\nprint = "y"')
+    kept = ["${n}", "${HOME}", "{print}", "{{n}}", "print(f'{n}', rf\"a {n}\")"]
+    assert matching.filled(profile, ["--w={n}", *kept])[0] == ["--w=4", *kept]
+    assert placeholders.names(["sh", "-c", "echo ${HOME} {n}; python -c \"f'{x}'\""]) == ["n"]
+
+
+def test_a_profiles_text_is_not_put_into_code():
+    write('[params]\nname = "; touch ran"')
+    done = cli("exec", "--", "sh", "-c", "echo {name}")
+    assert "was not filled" in done.stderr and not Path("ran").exists()
+
+
+@pytest.mark.parametrize("path", [":lib", "lib:", "", "lib"])
+def test_pythonpath_keeps_its_meaning(path):
+    show = [sys.executable, script("import sys; print(sys.path)")]
+    stock = subprocess.check_output(show, env=os.environ | {"PYTHONPATH": path}, text=True)
+    assert cli("exec", "--threads", "1", "--", *show, env={"PYTHONPATH": path}).stdout == stock
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ('PYTHONPATH=src "$@"', "inter_op=1 did not reach Python, as the command replaces"),
+        ('OPENBLAS_NUM_THREADS=7 "$@"', "blas=1 did not reach Python"),
+        ('"$1" -sE "$2"', "as -E keeps it"),
+    ],
+)
+def test_exec_says_when_a_wrapper_cuts_a_knob_off(line, words):
+    write("[settings]\ninter_op = 1\nblas = 1")
+    program = [sys.executable, script("input()")]
+    command = [*COMMAND, "exec", "--", "sh", script(line, "run.sh"), *program]
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, **pipes) as process:
+        assert "applying" in process.stderr.readline() and words in process.stderr.readline()
+        process.communicate("\n")
+    harmless = ["sh", "-c", 'PYTHONPATH=src:$PYTHONPATH "$@"', "-", *program]
+    assert "did not reach" not in cli("exec", "--", *harmless, input="\n").stderr

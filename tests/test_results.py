@@ -49,7 +49,7 @@ def test_the_report_leads_with_its_conclusion_and_its_lines_run():
 
     measured = [tb.Settings(**row["settings"]) for row in tb.load(SWEEP).rows]
     exports = " ".join(line for line in lines if line.startswith("  export"))
-    assert "MALLOC_MMAP_MAX_=0" in exports
+    assert "libkeep_heap.so MALLOC_ARENA_MAX=1" in exports
     for call in calls:
         pasted = eval(call, {"tb": tb, "model": Recording})
         assert any(

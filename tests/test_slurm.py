@@ -10,7 +10,7 @@ from pathlib import Path
 
 import optuna
 import pytest
-from conftest import COMMAND, TESTS, TOYS, cli, refused, script, toy, wait_for
+from conftest import COMMAND, TESTS, TOYS, cli, gate, refused, script, toy, wait_for
 
 import threadbench as tb
 from threadbench._records import result_file
@@ -48,16 +48,18 @@ def hosts(name):
 
 def test_a_cancelled_job_loses_only_its_unfinished_rows(slurm):
     script(f"- {{name: a, target: '{TOYS}:logs_calls', params: {{n: '1..24:1'}}}}", "s.yaml")
+    part = Path("s-run.slurm/part-1-0000.json")
+    is_at_gate = gate(part, rows=1)
     with subprocess.Popen(
         [*COMMAND, "run", "s.yaml", *ON], stdout=subprocess.PIPE, text=True
     ) as process:
-        part = Path("s-run.slurm/part-1-0000.json")
-        wait_for(lambda: part.exists() and tb.load(part).rows)
+        wait_for(is_at_gate)
         process.send_signal(signal.SIGINT)
         first, second = json.loads(Path("s-run.slurm/jobs.json").read_text())
         subprocess.run(["scancel", second], check=True)
         assert f"scancel {first} {second}" in process.communicate()[0] and process.returncode == 130
     wait_for(lambda: second not in queue())
+    Path("gate").unlink()
     kept = tb.load(part).rows
     assert 0 < len(kept) < 12
     refused(cli("run", "s.yaml", "--resume"), "add --on slurm")
@@ -79,8 +81,9 @@ def test_a_job_that_is_requeued_and_then_out_of_time_keeps_its_rows(slurm):
     script(f"- {{name: a, target: '{TOYS}:logs_calls', params: {{n: '1..18:1'}}}}", "s.yaml")
     words = ["run", "s.yaml", "--on", "slurm", "--slurm", "jobs=1"]
     first, second = (Path(f"s-run.slurm/part-0-000{attempt}.json") for attempt in (0, 1))
+    is_at_gate = gate(first, rows=1)
     with subprocess.Popen([*COMMAND, *words], stdout=subprocess.PIPE, text=True) as process:
-        wait_for(lambda: first.exists() and tb.load(first).rows)
+        wait_for(is_at_gate)
         (job,) = queue()
         subprocess.run(["scontrol", "requeue", job], check=True)  # as pre-emption does
 
@@ -92,6 +95,7 @@ def test_a_job_that_is_requeued_and_then_out_of_time_keeps_its_rows(slurm):
         wait_for(restarted)
         subprocess.run(["scancel", "--signal=USR2", job], check=True)  # as its time limit does
         assert "ran out of time" in process.communicate()[0] and process.returncode == 1
+    Path("gate").unlink()
     assert cli(*words, "--resume").returncode == 0
     rows, kept = tb.load("s-run.json").rows, tb.load(first).rows
     assert [row["params"]["n"] for row in rows] == list(range(1, 19))
@@ -99,7 +103,7 @@ def test_a_job_that_is_requeued_and_then_out_of_time_keeps_its_rows(slurm):
 
 
 def test_a_grid_is_shared_out_with_its_baseline_in_each_job(slurm):
-    done = cli("sweep", toy("likes_workers"), "--workers", "1..7:1", "--budget", "12s", *ON)
+    done = cli("sweep", toy("likes_workers"), "--workers", "1..7:1", *ON)
     assert done.returncode == 0, done.stdout + done.stderr
     rows = {row["id"]: row for row in tb.load("likes_workers-sweep.json").rows}
     assert sorted(row["settings"]["workers"] for row in rows.values()) == [1, 1, 2, 3, 4, 5, 6, 7]
@@ -196,3 +200,12 @@ def test_unlike_hardware_is_never_pooled():
     lines = formats.on_screen(merged, Screen()).splitlines()
     assert [line[:8] for line in lines if line.startswith("On ")] == ["On AMD E", "On Other"]
     assert sum(line.startswith("vgg19: tuned is") for line in lines) == 2
+
+
+def test_a_jobs_secrets_reach_it_and_no_file(slurm):
+    command = ["sh", "-c", 'test "$0 $2" = "$(cat wanted)"', "{token}", "--api-key", "MADEUP_key"]
+    Path("wanted").write_text("MADEUP_token MADEUP_key")
+    done = cli("sweep", "--no-tune", "--set", "token=MADEUP_token", *ON, "--", *command)
+    assert done.returncode == 0 and "1 row measured" in done.stdout, done.stdout + done.stderr
+    files = [path for path in Path().rglob("*") if path.is_file() and path.name != "wanted"]
+    assert [path for path in files if b"MADEUP" in path.read_bytes()] == []

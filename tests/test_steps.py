@@ -1,12 +1,13 @@
 """``tune`` on a torch program's steps, and on programs that do less than they should.
 
-The programs sleep where a setting is missing, so which is faster does not depend on the machine.
+The programs set the clock, so which setting is faster does not depend on the machine.
 """
 
 import json
 import sys
 from pathlib import Path
 
+import clocks
 import psutil
 import pytest
 from conftest import TESTS, cli, refused, script
@@ -20,30 +21,31 @@ ONLY_LINEAR = [
     for word in ("--set", f"{knob}=stock")
 ]
 TRAINING = """
-    import itertools, os, sys, time, torch
+    import os, sys, clocks, torch
 
     with open("starts", "a") as starts:
         print(os.getpid(), file=starts)
+    clocks.spend(1)
     model = torch.nn.Sequential(torch.nn.Linear(8, 8), torch.nn.Dropout(), torch.nn.Linear(8, 1))
     optimizer = torch.optim.SGD(model.parameters(), 0.01)
     model(torch.ones(1, 8))
     for step in range(int(sys.argv[1])):
         output = model(torch.randn(4, 8))
-        time.sleep(0.02 if "Onednn" in output.grad_fn.name() else 0.06)
+        clocks.spend(0.15 if "Onednn" in output.grad_fn.name() else 0.45)
         output.sum().backward()
         optimizer.step()
 """
 
 
 def tuned(*words):
-    done = cli("tune", "--out", "r.json", *words, timeout=280)
+    done = cli("tune", "--out", "r.json", *words, set_clock=True)
     assert done.returncode == 0, done.stderr
     return done.stdout, json.loads(Path("r.json").read_text())
 
 
 def test_an_endless_job_is_tuned_on_its_steps_with_its_gradients_checked():
     command = ["--", sys.executable, script(TRAINING), "1000000000"]
-    printed, result = tuned("--steps", "9", *ONLY_LINEAR, *command)
+    printed, result = tuned("--steps", "9", "--in-place", *ONLY_LINEAR, *command)
     assert "faster in 8 optimizer steps, confirmed" in printed and "start-up" not in printed
     assert "Layers reached: linear 2 of 2" in printed and "in the gradients" in printed
     assert "with tb.use(tb.Settings(linear='onednn'))" in printed
@@ -55,17 +57,18 @@ def test_an_endless_job_is_tuned_on_its_steps_with_its_gradients_checked():
 
 def test_trials_share_a_run_and_a_precision_wins_only_within_its_tolerance():
     program = script("""
-        import os, socket, time, torch
+        import os, socket, clocks, torch
 
         only_one = socket.socket(socket.AF_UNIX)
         only_one.bind("\\0" + os.getcwd()[-60:])
         with open("starts", "a") as starts:
             print(os.getpid(), file=starts)
+        clocks.spend(1)
         model, x = torch.nn.Linear(64, 64), torch.randn(4, 64)
         with torch.no_grad():
             for step in range(30):
                 error = (model(x) - x @ model.weight.T - model.bias).abs().max()
-                time.sleep(0.005 if error > 1e-4 else 0.03)
+                clocks.spend(0.05 if error > 1e-4 else 0.3)
     """)
     flags = ["--set", "precision=int8", "--rtol", "1e-4", "--trials", "2"]
     printed, result = tuned(*flags, *ONLY_LINEAR, "--", sys.executable, program)
@@ -94,12 +97,12 @@ def test_the_whole_run_is_reported_where_it_was_seen_to_end():
 )
 def test_a_program_that_catches_its_own_exception_cannot_win(handler, reason):
     program = script(f"""
-        import os, time, traceback
+        import os, clocks, traceback
         try:
             print("starting")
-            if "MALLOC_MMAP_MAX_" in os.environ:
+            if "MALLOC_ARENA_MAX" in os.environ:
                 raise MemoryError
-            time.sleep(0.2)
+            clocks.spend(200)
             print("score 0.93")
         except MemoryError as error:
             {handler}
@@ -113,11 +116,12 @@ def test_a_program_that_catches_its_own_exception_cannot_win(handler, reason):
 @pytest.mark.parametrize("flags", [[], ["--objective", "cpu"]])
 def test_a_run_with_fewer_steps_cannot_win(flags):
     program = script("""
-        import os, time, torch
+        import os, clocks, torch
+        clocks.spend(100)
         model = torch.nn.Linear(2, 2)
-        for step in range(2 if "MALLOC_MMAP_MAX_" in os.environ else 12):
+        for step in range(2 if "MALLOC_ARENA_MAX" in os.environ else 12):
             model(torch.ones(2))
-            time.sleep(0.1)
+            clocks.spend(1)
     """)
     _, result = tuned("--heap", "keep", "--trials", "1", *flags, "--", sys.executable, program)
     assert "2 model calls" in result["trials"][0]["reason"] and not result["tuning"]["settings"]
@@ -135,7 +139,9 @@ def test_a_search_that_was_cut_short_does_not_call_the_defaults_best():
 
 
 def test_a_short_budget_says_how_long_would_do():
-    printed, _ = tuned("--budget", "8s", "--wait", "stock,spin,sleep", "--", "sleep", "1.5")
+    printed, _ = tuned(
+        "--budget", "8000s", "--wait", "stock,spin,sleep", "--", *clocks.taking(1500)
+    )
     assert "would do" in printed and "already best" not in printed
 
 
@@ -184,3 +190,16 @@ def test_the_doctor_says_where_a_torch_programs_time_goes():
     report = json.loads(cli("doctor", "--json", "--", sys.executable, program).stdout)
     assert {"convolutions", "data-loading"} <= {each["cause"] for each in report["findings"]}
     assert set(list(report["program"]["torch_seconds"])[:2]) == {"convolutions", "waiting for data"}
+
+
+def test_a_program_that_replaces_itself_is_judged_on_whole_runs():
+    program = script("""
+        import os, sys, torch
+        for _ in range(10 if len(sys.argv) == 1 else 3):
+            torch.nn.Linear(2, 2)(torch.ones(2))
+        if len(sys.argv) == 1:
+            os.execv(sys.executable, [sys.executable, __file__, "again"])
+        print("spent 100", file=sys.stderr)
+    """)
+    _, result = tuned("--heap", "keep", "--trials", "1", "--", sys.executable, program)
+    assert result["rows"][0]["phase"] == "run" and result["trials"][0]["status"] == "ok"

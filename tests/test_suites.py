@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from conftest import COMMAND, TESTS, TOYS, cli, refused, script, wait_for
+from conftest import COMMAND, TESTS, TOYS, cli, gate, refused, script, wait_for
 
 import threadbench as tb
 from threadbench._builtin.registry import BUILT_IN
@@ -50,9 +50,11 @@ def test_a_suite_runs():
 
 def test_a_killed_run_resumes_with_no_row_missing_or_doubled():
     script(f"- {{name: a, target: '{TOYS}:logs_calls', params: {{n: '1..12:1'}}}}", "s.yaml")
+    is_at_gate = gate("s-run.json", rows=1)
     with subprocess.Popen([*COMMAND, "run", "s.yaml"], stderr=subprocess.DEVNULL) as process:
-        wait_for(lambda: Path("s-run.json").exists() and tb.load("s-run.json").rows)
+        wait_for(is_at_gate)
         process.send_signal(signal.SIGKILL)
+    Path("gate").unlink()
     before = tb.load("s-run.json")
     assert not before.complete
     refused(cli("run", "s.yaml", "--resume", "--set", "repeats=1"), "another request")

@@ -17,6 +17,7 @@ from threadbench._report import text
 @pytest.fixture(autouse=True)
 def few_pairs(monkeypatch):
     monkeypatch.setattr(allot, "USUAL_PAIRS", 3)
+    monkeypatch.setattr("threadbench._studies.sweep.searches.SECONDS", 1e6)  # counts end a search
 
 
 def sweep(name, **options):
@@ -52,7 +53,7 @@ def test_a_winner_keeps_what_earns_its_place_and_starts_the_next_search(capsys):
     printed = capsys.readouterr().err
     assert all(f"{text.figures(row['speedup']['ratio'], 2)}×" in printed for row in tuned)
 
-    again = tb.tune(toy("likes_a_kept_heap"), trials=1, budget=2, progress=False)
+    again = tb.tune(toy("likes_a_kept_heap"), trials=1, progress=False)
     assert again.to_dict()["trials"][0]["settings"] == tuned[0]["settings"]
 
 
@@ -80,7 +81,7 @@ def test_one_setting_is_judged_against_stock_and_ranges_are_clipped():
 
 
 def test_a_crash_a_hang_or_an_error_costs_one_row():
-    result = sweep("breaks", params={"n": "1..6:1"}, tune=False, timeout=3)
+    result = sweep("breaks", params={"n": "1..6:1"}, tune=False)
     assert [row["status"] for row in result.rows] == ["ok", *["failed"] * 3, "skipped", "ok"]
     reasons = [row["reason"] for row in result.rows]
     assert reasons[1].startswith("ZeroDivisionError: on purpose (toy_workloads.py, line")

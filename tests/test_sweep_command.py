@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from conftest import COMMAND, cli, gone, refused, script, toy, wait_for
+from conftest import COMMAND, cli, gate, gone, refused, script, toy, wait_for
 
 import threadbench as tb
 
@@ -70,18 +70,19 @@ ARGUMENTS = ["sweep", toy("logs_calls"), "--set", "n=1..3:1", "--no-tune", "--ou
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_nothing_is_lost_or_left_running(how):
+    is_at_gate = gate("run.json", rows=2)
     run = subprocess.Popen(
         [*COMMAND, *ARGUMENTS],
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
         text=True,
     )
-    wait_for(lambda: Path("run.json").exists() and len(tb.load("run.json").rows) == 2)
+    wait_for(is_at_gate)
     family = psutil.Process(run.pid).children(recursive=True)
     assert any(each.status() == psutil.STATUS_STOPPED for each in family)
     run.send_signal(how)
     printed = run.communicate()[0]
-    wait_for(lambda: all(map(gone, family)), seconds=10)
+    wait_for(lambda: all(map(gone, family)))
     if how == signal.SIGINT:
         assert run.returncode == 130
         assert "2 rows measured" in printed and "Not measured: run n 3" in printed
@@ -91,6 +92,7 @@ def test_nothing_is_lost_or_left_running(how):
     refused(cli(*ARGUMENTS, "--resume", "--seed", "1"), "another request", "seed")
     refused(cli(*ARGUMENTS, "--resume", env={"OMP_NUM_THREADS": "1"}), "OMP_NUM_THREADS was unset")
     Path("calls.log").unlink()
+    Path("gate").unlink()
     assert cli(*ARGUMENTS, "--resume").returncode == 0
     after = tb.load("run.json")
     assert after.complete and after.rows[0] == before.rows[0] and len(after.rows) == 3
@@ -106,8 +108,8 @@ def test_nothing_is_lost_or_left_running(how):
 
 
 def test_what_a_budget_leaves_out_comes_with_the_command_that_goes_on():
-    done = cli("sweep", toy("long_nap"), "--set", "n=1,2,4,9000", "--no-tune", "--budget", "10s")
-    assert done.returncode == 0 and "Not measured: run n 9000" in done.stdout
+    done = cli("sweep", toy("long_nap"), "--set", "n=1,2,4,9000000", "--no-tune", "--budget", "1h")
+    assert done.returncode == 0 and "Not measured: run n 9000000" in done.stdout
     words = shlex.split(done.stdout.splitlines()[-1].removeprefix("To continue: "))
     assert words[0] == "threadbench" and words[-3:] == ["--out", "long_nap-sweep.json", "--resume"]
     assert cli(*words[1:], "--dry-run").returncode == 0

@@ -9,20 +9,20 @@ import time
 import tomllib
 from pathlib import Path
 
+import clocks
 import optuna
 import pytest
-from conftest import COMMAND, TESTS, cli, gone, needs_cpus, refused, script, toy, wait_for
+from conftest import ON_SET_CLOCK, TESTS, cli, gone, needs_cpus, refused, script, toy, wait_for
 
 import threadbench as tb
 from threadbench._measure.messages import MeasureError
 from threadbench._studies.tune.objective import Check
-from threadbench._workloads.command import masked
 
 # It is slow unless BLAS has one thread. Keeping the heap makes it faster still, and wrong.
 PROGRAM = """
-    import os, time, numpy
-    wrong = "MALLOC_MMAP_MAX_" in os.environ
-    time.sleep(0 if wrong else 0.05 if os.environ.get("OPENBLAS_NUM_THREADS") == "1" else 0.6)
+    import os, time, numpy, clocks
+    wrong = "MALLOC_ARENA_MAX" in os.environ
+    clocks.spend(10 if wrong else 50 if os.environ.get("OPENBLAS_NUM_THREADS") == "1" else 600)
     print("checksum", 2.5 if wrong else 1.5 + time.time() % 1 / 1e7)
 """
 
@@ -34,7 +34,9 @@ def tune(target, **options):
 @needs_cpus(2)
 def test_a_command_from_search_to_exec():
     command = [sys.executable, script(PROGRAM), "--token", "hunter2"]
-    done = cli("tune", "--check", r"checksum (\S+)", "--trials", "7", "--", *command)
+    done = cli(
+        "tune", "--check", r"checksum (\S+)", "--trials", "7", "--", *command, set_clock=True
+    )
     assert done.returncode == 0 and done.stderr.index("will be run many times") < done.stderr.index(
         "trial 1"
     )
@@ -60,19 +62,23 @@ def test_a_command_from_search_to_exec():
     backend = optuna.storages.journal.JournalFileBackend("script-tune.optuna")
     study = optuna.load_study(study_name=None, storage=optuna.storages.JournalStorage(backend))
     assert len(study.trials) == len(result["trials"]) and study.best_params["blas"] == 1
-    assert cli("exec", "--", "sh", "-c", "echo $OPENBLAS_NUM_THREADS").stdout == "1\n"
+    assert "spent 50" in cli("exec", "--", *command[:2]).stderr
 
 
 def test_with_no_gain_the_defaults_are_best_and_no_profile_is_overwritten():
     Path("threadbench.toml").write_text("format = 1\n[settings]\nblas = 1\n")
-    done = cli("tune", "--", "sleep", "0.3")
+    done = cli("tune", "--", *clocks.taking(300), set_clock=True)
     assert done.returncode == 0 and "No gain was confirmed" in done.stdout
     assert tomllib.loads(Path("threadbench-2.toml").read_text())["settings"] == {}
     assert "blas = 1" in Path("threadbench.toml").read_text()
 
 
-def test_a_placeholder_and_a_printed_metric():
-    command = ["sh", "-c", "echo 'warming up: 5 it/s'; echo $((1000 + 500 * {workers})) it/s"]
+def test_a_placeholder_and_a_printed_metric(set_clock):
+    command = [
+        "sh",
+        "-c",
+        "echo spent 100 >&2; echo 'warming up: 5 it/s'; echo $((1000 + 500 * {workers})) it/s",
+    ]
     result = tune(
         command,
         params={"workers": "0..4:1"},
@@ -94,7 +100,7 @@ def test_a_trial_over_the_memory_limit_or_far_too_slow_cannot_win():
         import sys, time
         kind = sys.argv[1]
         held = b"x" * (300 << 20 if kind == "greedy" else 0)
-        time.sleep(1000 * (kind == "stuck"))
+        time.sleep(1000 if kind == "stuck" else 1)
         print({"plain": 9, "greedy": 1, "stuck": 1, "good": 3}[kind])
     """)
     kinds = {"kind": "plain,greedy,stuck,good"}
@@ -118,7 +124,7 @@ def test_a_closure_with_a_knob_of_its_own_and_the_tail_objective(monkeypatch):
 
     def step(mode="spiky"):
         pauses[mode].append(pauses[mode].pop(0))
-        time.sleep(pauses[mode][0])
+        clocks.spend(pauses[mode][0])
 
     result = tune(
         step,
@@ -134,9 +140,10 @@ def test_a_closure_with_a_knob_of_its_own_and_the_tail_objective(monkeypatch):
 
 def test_cpu_seconds_as_the_objective():
     def wait(how="busy"):
-        end = time.monotonic() + 0.005
-        while time.monotonic() < end:
-            time.sleep(0.005) if how == "idle" else None
+        end = time.process_time() + (0.005 if how == "busy" else 0)
+        while time.process_time() < end:
+            pass
+        clocks.spend(0.05)
 
     result = tune(
         wait, params={"how": "busy,idle"}, objective="cpu", heap="stock", allocator="stock"
@@ -163,17 +170,24 @@ def test_a_program_that_overrules_a_count_fails_that_trial():
 def test_a_killed_tune_resumes_and_leaves_no_process():
     import psutil
 
-    arguments = ["tune", "--set", "n=9,8,7,6,1", "--out", "run.json", "--", "sleep", "0.{n}"]
-    run = subprocess.Popen([*COMMAND, *arguments], stderr=subprocess.DEVNULL)
-    wait_for(
-        lambda: Path("run.json").exists() and len(tb.load("run.json").to_dict()["trials"]) >= 2
+    # The third trial stands still for as long as the gate is there.
+    wait = (
+        'while [ -e gate ] && [ "$(grep -o ratio run.json | wc -l)" -ge 2 ]; do touch at-gate; done'
     )
+    command = ["sh", "-c", f"{wait}; echo spent {{n}}00 >&2"]
+    arguments = ["tune", "--in-place", "--set", "n=9,8,7,6,1", "--out", "run.json", "--", *command]
+    Path("gate").touch()
+    run = subprocess.Popen([*ON_SET_CLOCK, *arguments], stderr=subprocess.DEVNULL)
+    wait_for(Path("at-gate").exists)
     family = psutil.Process(run.pid).children(recursive=True)
     run.send_signal(signal.SIGKILL)
     run.wait()
-    wait_for(lambda: all(map(gone, family)), seconds=10)
+    wait_for(lambda: all(map(gone, family)))
+    Path("gate").unlink()
     before = tb.load("run.json").to_dict()["trials"]
-    after = json.loads(cli(*arguments[:1], "--resume", "--json", *arguments[1:]).stdout)
+    after = json.loads(
+        cli(*arguments[:1], "--resume", "--json", *arguments[1:], set_clock=True).stdout
+    )
     assert [t["ratio"] for t in after["trials"][: len(before)]] == [t["ratio"] for t in before]
     assert after["tuning"]["params"] == {"n": 1}
     assert len({repr((t["params"], t["settings"])) for t in after["trials"]}) == len(
@@ -225,21 +239,6 @@ def test_a_check_compares_numbers_within_rtol_and_words_exactly():
     for output in ("loss 1002 ok", "loss 1000 bad", "loss nan ok", "loss 1000 ok\nloss 1000 ok"):
         with pytest.raises(MeasureError):
             check(output)
-
-
-def test_secrets_are_masked():
-    secret = [
-        "--api-key",
-        "S",
-        "--password=S",
-        "HF_TOKEN=S",
-        "https://me:S@host/x",
-        "train --token S",
-        "hf_" + "S" * 20,
-    ]
-    assert "S" not in " ".join(masked(secret)).replace("HF_TOKEN", "")
-    plain = ["--max-tokens", "5", "--tokenizer", "gpt2", "--author=me", "train.py"]
-    assert masked(plain) == plain
 
 
 def test_a_command_without_the_dashes_is_told_where_they_go():

@@ -1,9 +1,12 @@
-"""Small workloads for the tests. Sleeping gives them differences that no noise can hide."""
+"""Small workloads for the tests. Those that are timed set the clock, so their times are exact."""
 
+import json
 import os
 import signal
 import time
 from pathlib import Path
+
+from clocks import spend
 
 import threadbench as tb
 
@@ -15,12 +18,12 @@ def count_of(knob):
 @tb.workload
 def nap(n: int = 1):
     print("what a workload prints stays out of the result")
-    return tb.Phase(lambda: time.sleep(0.002 * n), items=n, flops=1e6 * n)
+    return tb.Phase(lambda: spend(0.002 * n), items=n, flops=1e6 * n)
 
 
 @tb.workload
 def long_nap(n: int = 1):
-    return lambda: time.sleep(0.05 * n)
+    return lambda: spend(0.05 * n)
 
 
 @tb.workload
@@ -28,27 +31,27 @@ def two_phases(scale: float = 1.0, mode: str = "a", flag: bool = False):
     ready = []
 
     def setup():
-        time.sleep(0.03)
+        spend(0.03)
         ready.append(True)
 
-    return {"used_up": tb.Phase(ready.pop, setup), "plain": lambda: time.sleep(0.001 * scale)}
+    return {"used_up": tb.Phase(ready.pop, setup), "plain": lambda: spend(0.001 * scale)}
 
 
 @tb.workload
 def likes_one_blas_thread(n: int = 1):
     import numpy  # noqa: F401
 
-    return lambda: time.sleep(0.002 if count_of("blas") == 1 else 0.01)
+    return lambda: spend(0.002 if count_of("blas") == 1 else 0.01)
 
 
 @tb.workload
 def likes_workers(n: int = 1, workers: int = 1):
-    return lambda: time.sleep(0.012 / min(workers, 4))
+    return lambda: spend(0.012 / min(workers, 4))
 
 
 @tb.workload
 def likes_a_kept_heap(n: int = 1):
-    return lambda: time.sleep(0.004 if "MALLOC_MMAP_MAX_" in os.environ else 0.02)
+    return lambda: spend(0.004 if "MALLOC_ARENA_MAX" in os.environ else 0.02)
 
 
 @tb.workload
@@ -80,12 +83,29 @@ def cannot_start():
     raise RuntimeError("no data")
 
 
+def _wait_at_gate():
+    """Stand still while the result that the file ``gate`` names has as many rows as it says.
+
+    So a test can interrupt a run at a known point. ``at-gate`` tells it that the point has come.
+    """
+    while True:
+        try:
+            result, rows = Path("gate").read_text().split()
+            if len(json.loads(Path(result).read_text())["rows"]) < int(rows):
+                return
+        except FileNotFoundError:
+            return
+        Path("at-gate").touch()
+        sum(range(100_000))  # a worker that only sleeps counts as hung
+
+
 @tb.workload
 def logs_calls(n: int = 1):
     def run():
         with Path("calls.log").open("a") as log:
             log.write(f"{n} {os.getpid()}\n")
-        time.sleep(0.02)
+        spend(0.02)
+        _wait_at_gate()
 
     return run
 
@@ -161,7 +181,7 @@ def plain(n: int):
 @tb.workload
 def waits(ms: float = 2, megabytes: int = 0, tag: str = ""):
     held = b"x" * (megabytes << 20)
-    return lambda: (time.sleep(ms / 1000), held)
+    return lambda: (spend(ms / 1000), held, _wait_at_gate())
 
 
 @tb.workload
@@ -169,6 +189,7 @@ def logs_overlap():
     def run():
         started = time.monotonic()
         time.sleep(0.01)
+        spend(0.01)
         with Path(f"{os.getpid()}.calls").open("a") as log:
             log.write(f"{started} {count_of('affinity')}\n")
 
@@ -185,7 +206,7 @@ def rank_checks(dies: bool = False, raises: bool = False):
 
     def note(weight):
         Path(f"{os.getpid()}.pid").touch()
-        time.sleep(0.01)  # so that a step's time is not the file system's
+        spend(0.01)
         if raises and rank == 1:
             raise OSError("the worker lost its disk")
         if dies and rank == 1:
@@ -230,6 +251,7 @@ def grows_seven_times():
     held = []
 
     def call():
+        spend(0.01)
         if len(held) < 7:
             held.append(b"x" * (128 << 20))
         else:

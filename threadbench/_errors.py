@@ -22,8 +22,10 @@ def require(what: str, extra: str, *modules: str) -> None:
 
 
 def shown(value: object) -> str:
-    """A user's value as it is quoted in a message: on one line, and cut if it is long."""
-    text = repr(value)
+    """A user's value as it is quoted in a message: on one line, without secrets, and short."""
+    from ._secrets import hidden
+
+    text = hidden(repr(value))
     return text if len(text) <= 80 else f"{text[:76]}...{text[-1]}"
 
 

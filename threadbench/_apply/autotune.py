@@ -11,7 +11,7 @@ from typing import Any, Generic, Self, TypeVar
 
 from threadbench._launch import models
 from threadbench._launch.inside import unused_pools, working_pools
-from threadbench._runtimes import registry
+from threadbench._runtimes import gpu, registry
 from threadbench._runtimes.census import idle_among
 from threadbench._scopes.parallel import available_threads
 from threadbench._scopes.rest import LONGEST_SPIN, let_pools_rest
@@ -52,6 +52,11 @@ def _candidates(offered: Mapping[str, Sequence[Any]]) -> list[Settings]:
     changes = [*counts, fastest, fastest | {"linear": None}]
     changes += [fastest | each for each in counts if "intra_op" not in each]
     return list(dict.fromkeys([Settings(), *map(from_mapping, changes)]))
+
+
+def _now() -> float:
+    gpu.synchronize()
+    return perf_counter()
 
 
 def _log(message: str) -> None:
@@ -126,12 +131,12 @@ class Autotuned(Generic[T]):
         """A step runs from asking for an item to asking for the next."""
         applied = 0
         counts = False  # an epoch's first step also starts the loader
-        started = perf_counter()
+        started = _now()
         for item in items:
             is_warming_up = self._tuner is None and not self._closed
             with models.surveying(self._offered) if is_warming_up else contextlib.nullcontext():
                 yield item
-            seconds = perf_counter() - started
+            seconds = _now() - started
             self._steps += 1
             if self._closed or self.settings is not None:
                 return
@@ -151,7 +156,7 @@ class Autotuned(Generic[T]):
                 self._apply(loop, self._candidates[applied])
                 if seconds < LONGEST_SPIN:
                     let_pools_rest()
-            started = perf_counter()
+            started = _now()
 
     def _settle(self, tuner: StepTuner) -> None:
         self.settings = self._candidates[tuner.current]

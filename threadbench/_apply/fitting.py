@@ -5,15 +5,17 @@ from __future__ import annotations
 import math
 import os
 import signal
+from collections.abc import Collection
 from dataclasses import replace
 from itertools import takewhile
-from typing import NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from msgspec import structs
 
+from threadbench._apply import matching, wrappers
 from threadbench._errors import InputError
-from threadbench._launch import launch
-from threadbench._launch.program import IGNORED_BY_PYTHON, cannot_run, filled
+from threadbench._launch import launch, placeholders
+from threadbench._launch.program import IGNORED_BY_PYTHON, cannot_run
 from threadbench._machine import cpu_model, topology
 from threadbench._machine.budget import cpu_budget
 from threadbench._records import profile as profiles
@@ -21,7 +23,8 @@ from threadbench._runtimes.onnx_sessions import session_line
 from threadbench._runtimes.pinning import pinning
 from threadbench._settings.catalogue import KNOBS, MODEL_KNOBS, THREAD_KNOBS
 from threadbench._settings.settings import Settings, from_mapping, values
-from threadbench._settings.values import count
+from threadbench._settings.values import count, spell_all
+from threadbench._settings.variables import startup_variables, thread_variables
 
 _USUAL_LIBRARIES = ("torch", "openblas")  # assumed for a profile that names none
 _OF_A_SESSION = {"intra_op", "inter_op", "execution"}
@@ -81,13 +84,35 @@ def _thread_limit(given: str, notes: list[str]) -> int:
     return threads
 
 
+class Prepared(NamedTuple):
+    """A command that is ready to start."""
+
+    argv: list[str]
+    starts: list[launch.Start]  # one for each copy
+    applied: dict[str, Any]  # the profile's knobs and parameters that it gets
+    carriers: wrappers.Carriers
+    notes: list[str]  # for the user
+
+
+def _carriers(
+    settings: Settings, libraries: Collection[str], threads: int | None, start: launch.Start
+) -> wrappers.Carriers:
+    carriers: dict[str, list[str]] = {}
+    for name, value in values(settings).items():
+        alone = Settings(**{name: value})
+        variables = [*startup_variables(alone, {}), *thread_variables(alone, {}, libraries)]
+        needs_code = name in MODEL_KNOBS or KNOBS[name].needs_code(libraries)
+        for variable in filter(start.environ.__contains__, variables + ["PYTHONPATH"] * needs_code):
+            carriers.setdefault(variable, []).append(spell_all({name: value}))
+    if threads:
+        carriers.setdefault("PYTHONPATH", []).append(f"a part of --threads {threads}")
+    return carriers
+
+
 def prepare(
     profile: profiles.Profile | None, argv: list[str], threads: str | None, instances: str | None
-) -> tuple[list[str], list[launch.Start], list[str]]:
-    """A command's arguments, how to start each copy of it, and notes for the user.
-
-    A profile's instances start only when asked for, as the command may start its own.
-    """
+) -> Prepared:
+    """A profile's instances start only when asked for, as the command may start its own."""
     copies = None if instances is None else count("--instances", instances)
     if profile and copies:
         profile = structs.replace(profile, settings=profile.settings | {"instances": copies})
@@ -102,31 +127,31 @@ def prepare(
         raise InputError(f"--instances {copies} is above the CPU budget of {cpu_budget().count}")
     settings = replace(settings, instances=copies)
     libraries = (profile and profile.evidence.libraries) or _USUAL_LIBRARIES
-    params = profile.params if profile else {}
     most = None if threads is None else _thread_limit(threads, notes)
     if most:
         counts = {
             name: min(most, v) for name, v in values(settings).items() if name in THREAD_KNOBS
         }
         settings = from_mapping(values(settings) | counts)
-    notes += [
-        KNOBS[knob].not_applied(value)
-        for knob, value in values(settings, "workload", "scaling").items()
-        if knob not in (*MODEL_KNOBS, "instances")
-    ]
+    for knob, value in values(settings, "workload", "scaling").items():
+        if knob not in (*MODEL_KNOBS, "instances"):
+            notes.append(KNOBS[knob].not_applied(value))
+            settings = replace(settings, **{knob: None})
     if settings.openmp and settings.intra_op not in (None, settings.openmp):
         notes.append(
             f"openmp={settings.openmp} was not applied, as torch has its variable:"
             f" use `with tb.limit(openmp={settings.openmp})`"
         )
         settings = replace(settings, openmp=None)
-    for name, value in params.items():
-        if not any(f"{{{name}}}" in word for word in argv):
-            notes.append(
-                f"{name}={value} was not applied: put {{{name}}} in the command,"
-                " or read tb.use().params"
-            )
-    return filled(argv, params), launch.starts(settings, libraries, most), notes
+    words, unfilled = matching.filled(profile, argv) if profile else (argv, [])
+    used = set(placeholders.names(argv)) - set(placeholders.names(words))
+    params = (
+        {name: value for name, value in profile.params.items() if name in used} if profile else {}
+    )
+    starts = launch.starts(settings, libraries, most)
+    carriers = _carriers(settings, libraries, most, starts[0])
+    applied = values(replace(settings, instances=None)) | params
+    return Prepared(words, starts, applied, carriers, notes + unfilled)
 
 
 def become(argv: list[str], start: launch.Start) -> NoReturn:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from threadbench._errors import InputError
+from threadbench._isolation import guardian
 from threadbench._launch import foreground
 from threadbench._launch.launch import Start
 from threadbench._machine import numa
@@ -17,6 +18,8 @@ _NO_INPUT = (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)
 
 def run(argv: list[str], starts: Sequence[Start]) -> int:
     """The status of the first to fail. Standard input is the first copy's."""
+    mark = guardian.new_mark()
+    withdraw = guardian.guard_processes(mark)
     mask = foreground.hold_signals()
 
     def spawn(index: int) -> int:
@@ -24,13 +27,14 @@ def run(argv: list[str], starts: Sequence[Start]) -> int:
         assert cpus is not None
         os.sched_setaffinity(0, cpus)
         numa.prefer_node_of(cpus)
-        return foreground.spawn(argv, environ, mask, [_NO_INPUT] if index else [])
+        return foreground.spawn(argv, environ | {mark: "1"}, mask, [_NO_INPUT] if index else [])
 
-    running: set[int] = set()
+    running: dict[int, guardian.Withdraw] = {}
     try:
         for index in range(len(starts)):
             with ThreadPoolExecutor(1) as thread:  # whose placement ends with it
-                running.add(thread.submit(spawn, index).result())
+                pid = thread.submit(spawn, index).result()
+            running[pid] = guardian.guard_processes(mark, known=[pid])
     except InputError:
         for pid in running:
             os.kill(pid, signal.SIGKILL)
@@ -41,6 +45,7 @@ def run(argv: list[str], starts: Sequence[Start]) -> int:
         for pid in list(running):
             ended, waited = os.waitpid(pid, os.WNOHANG)
             if ended:
-                running.remove(pid)
+                running.pop(pid)()
                 status = status or os.waitstatus_to_exitcode(waited)
+    withdraw()  # what the copies have left running is theirs to leave, as under a plain exec
     return 128 - status if status < 0 else status

@@ -15,10 +15,10 @@ from threadbench._records.schema import Document
 from threadbench._report import formats
 from threadbench._report.page import Screen
 from threadbench._report.progress import Progress
+from threadbench._secrets import masked
 from threadbench._settings.ranges import assignments
 from threadbench._studies.recorder import Recorder
 from threadbench._studies.study import Study
-from threadbench._workloads.command import masked
 
 
 @dataclass(frozen=True)

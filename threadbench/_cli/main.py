@@ -24,6 +24,9 @@ def _run() -> int:
             wrapping.execute(argv, None, threads)
     gc.disable()  # what loads now stays to the end, so collecting it would be wasted time
     from threadbench._cli import app
+    from threadbench._secrets import masked
+
+    masked(sys.argv[1:])  # from here on they are known, and masked in every message
 
     gc.freeze()
     gc.enable()
@@ -39,7 +42,9 @@ def main() -> None:
         status = _run()
         sys.stdout.flush()
     except InputError as error:
-        print(f"threadbench: {' '.join(str(error).splitlines())}", file=sys.stderr)
+        from threadbench._secrets import hidden
+
+        print(f"threadbench: {' '.join(hidden(str(error)).splitlines())}", file=sys.stderr)
         status = 2
     except KeyboardInterrupt:
         status = 130

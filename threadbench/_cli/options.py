@@ -69,6 +69,10 @@ Slurm = Annotated[
 Seed = Annotated[int, option("--seed", "N", "Seeds the search and the order of turns.")]
 Resume = Annotated[bool, typer.Option("--resume", help="Measure only what an earlier run left.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the plan and stop.")]
+InPlace = Annotated[
+    bool,
+    typer.Option("--in-place", help="Let the command change your real files, not a private copy."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the result alone, as JSON.")]
 
 

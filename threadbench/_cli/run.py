@@ -36,6 +36,7 @@ def command(
     """Measure a suite: a list of named benchmarks."""
     from threadbench._builtin.suites import read_suite
     from threadbench._cli import finish
+    from threadbench._secrets import hidden
     from threadbench._studies.benchmarks import checked_benchmarks
     from threadbench._studies.study import Request
     from threadbench._studies.suite.study import SuiteStudy
@@ -43,7 +44,7 @@ def command(
     read = read_suite(name, overrides or (), filters or ())
     if print_config:
         checked_benchmarks(read)
-        sys.stdout.write(read.as_yaml())
+        sys.stdout.write(hidden(read.as_yaml()))
         return 0
     study = SuiteStudy(read, Request.parse(budget, timeout, seed, out, resume, is_command=True))
     ending = finish.run(study, dry_run, on, slurm)

@@ -7,7 +7,7 @@ import os
 import sys
 from typing import NoReturn
 
-from threadbench._errors import InputError
+from threadbench._errors import InputError, shown
 
 
 def execute(
@@ -17,9 +17,11 @@ def execute(
     instances: str | None = None,
 ) -> NoReturn:
     gc.disable()  # this process is about to be replaced, so collecting would be wasted time
-    from threadbench._apply import fitting
+    from threadbench._apply import fitting, matching, wrappers
     from threadbench._records import profile as profiles
     from threadbench._report.text import printable
+    from threadbench._secrets import hidden
+    from threadbench._settings.values import spell_all
 
     has_profile = profile is not None or profiles.DEFAULT_PATH.exists()
     if not has_profile and threads is None and instances is None:
@@ -27,10 +29,20 @@ def execute(
             f"there is no {profiles.DEFAULT_PATH} here:"
             " run threadbench tune, or give --profile, --threads or --instances"
         )
-    read = profiles.read(profile or profiles.DEFAULT_PATH) if has_profile else None
-    argv, starts, notes = fitting.prepare(read, argv, threads, instances)
+    path = profile or profiles.DEFAULT_PATH
+    read = profiles.read(path) if has_profile else None
+    notes = []
+    if read and profile is None and not matching.is_for(read, argv):
+        notes.append(
+            f"{path} was not applied, as it was tuned for {shown(read.evidence.target)}:"
+            f" add --profile {path} to apply it to this command"
+        )
+        read = None
+    argv, starts, applied, carriers, others = fitting.prepare(read, argv, threads, instances)
+    notes += [f"applying {path}: {spell_all(applied)}"] if applied else []
+    notes += [*others, *filter(None, [wrappers.check(argv, starts[0].environ, carriers)])]
     for note in notes:
-        print(f"threadbench: {printable(note)}", file=sys.stderr, flush=True)
+        print(f"threadbench: {printable(hidden(note))}", file=sys.stderr, flush=True)
     if instances is None:
         fitting.become(argv, starts[0])
     from threadbench._apply.instances import run

@@ -12,7 +12,7 @@ STEPS_VARIABLE = "THREADBENCH_STEPS"  # the folder
 ORDERS = "orders"
 BELL = "bell"
 LEADER = "leader"
-LOG = ".log"  # after a process's id
+LOG = ".log"  # the suffix of a process's log
 
 StepKind = Literal["optimizer", "call"]
 ENDLESS = 2**62

@@ -18,10 +18,12 @@ from torch.nn import Module
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
 
+from .._machine import memory, procfs
 from .._model_knobs import replay
 from .._model_knobs.program import hook
 from .._model_knobs.program.knobs import ProgramKnobs
 from .._model_knobs.program.survey import Survey
+from .._runtimes import gpu
 from .._scopes.live import live
 from .._scopes.scope import Scope
 from .._settings.catalogue import MODEL_KNOBS
@@ -38,6 +40,20 @@ def _has_optimizer(kind: type = Optimizer) -> bool:
     """torch marks a class's ``step`` when the first of the class is made."""
     is_made = hasattr(getattr(kind, "step", None), "hooked")
     return is_made or any(map(_has_optimizer, kind.__subclasses__()))
+
+
+def _busy_seconds() -> float:
+    """This thread's time on a CPU or in the queue for one. The rest of the time it has waited."""
+    fields = procfs.read("/proc/thread-self/schedstat").split()
+    return time.thread_time() + (int(fields[1]) / 1e9 if fields else 0.0)
+
+
+def _holds_lock() -> bool:
+    """Whether this process has locked a file, as it does to keep a second copy out."""
+    with contextlib.suppress(OSError):
+        about = (procfs.read(f"/proc/self/fdinfo/{each}") for each in os.listdir("/proc/self/fd"))
+        return any(" WRITE " in each for each in about)
+    return False
 
 
 def _batch_size(inputs: Iterable[Any]) -> int:
@@ -62,7 +78,7 @@ class Tracker:
         self._log: int | None = None
         self._orders: TextIO | None = None
         self._order = Order()
-        self._zero = 0.0
+        self._zero = self._busy_zero = 0.0
         self._counts: Counter[StepKind] = Counter()
         self._samples = 0
         self._is_due = False
@@ -91,29 +107,35 @@ class Tracker:
 
     @contextlib.contextmanager
     def _clock_stopped(self) -> Iterator[None]:
-        started = time.perf_counter()
+        gpu.synchronize()
+        started, busy = time.perf_counter(), _busy_seconds()
         try:
             yield
         finally:
+            gpu.synchronize()
             self._zero += time.perf_counter() - started
+            self._busy_zero += _busy_seconds() - busy
 
     def _begin(self) -> None:
-        self._log = os.open(self._path(f"{os.getpid()}{LOG}"), os.O_WRONLY | os.O_CREAT)
+        name = f"{os.getpid()}-{time.monotonic_ns()}"  # os.execv keeps the process's id
+        self._log = os.open(self._path(name + LOG), os.O_WRONLY | os.O_CREAT)
         rank = os.environ.get("RANK")
         pools_before = time.process_time() - time.thread_time()
         self._say(rank=rank, began=time.time(), pools_before=pools_before)
         if rank in (None, "0") and os.path.exists(self._path(ORDERS)):
             with contextlib.suppress(FileExistsError):
-                os.symlink(str(os.getpid()), self._path(LEADER))
+                os.symlink(name, self._path(LEADER))
                 self._orders = open(self._path(ORDERS))  # noqa: SIM115  (for the process's life)
                 self._take_order()
+        gpu.synchronize()
         self._zero = time.perf_counter()
+        self._busy_zero = _busy_seconds()
 
     def _take_order(self) -> None:
         assert self._orders is not None
         line = self._orders.readline()
         if not line:  # whoever started this program is gone
-            os._exit(1)
+            raise SystemExit(1)
         self._order = Order(*json.loads(line))
         self._is_due = False
         if self._order.kind is None:
@@ -137,6 +159,7 @@ class Tracker:
             offered=self._survey.offered() if self._survey else {},
             readings=list(map(astuple, hook.read_back())),
             sets_threads=self._sets_threads,
+            **({"holds_lock": True} if _holds_lock() else {}),
         )
 
     def _wait(self) -> None:
@@ -185,10 +208,13 @@ class Tracker:
     def _step_ended(self, kind: StepKind) -> None:
         if self._log is None:
             return
+        if gpu.synchronize():
+            self._say(uses_gpu=True)
         seconds = time.perf_counter() - self._zero
         self._counts[kind] += 1
         count = self._counts[kind]
-        self._say(**{kind: seconds}, samples=self._samples)
+        busy = _busy_seconds() - self._busy_zero
+        self._say(step=[kind, seconds, busy, memory.resident()], samples=self._samples)
         if threading.current_thread() is not threading.main_thread():
             self._say(is_threaded=True)
         if count < _EARLY_STEPS or count.bit_count() == 1:  # a worker may be killed at any time

@@ -8,7 +8,9 @@ import resource
 import sys
 from pathlib import Path
 
-from . import cgroup, sysfs
+from . import cgroup, procfs, sysfs
+
+_HEADROOM_BYTES = 512 << 20, 16 << 30
 
 
 def available() -> int:
@@ -16,6 +18,25 @@ def available() -> int:
     import psutil
 
     return min([psutil.virtual_memory().available, *(left for _, left in cgroup.memory())])
+
+
+def headroom() -> int:
+    """The bytes that measuring leaves to the rest of the machine, or of the container.
+
+    It is a tenth of all there is, within bounds. Where little is free to begin with, it is half of
+    that, so that small work can still be measured.
+    """
+    import psutil
+
+    total = min([psutil.virtual_memory().total, *(limit for limit, _ in cgroup.memory())])
+    least, most = _HEADROOM_BYTES
+    return int(min(max(total // 10, least), most, available() // 2))
+
+
+def resident() -> int:
+    """This process's resident size. It is 0 where there is no /proc."""
+    fields = procfs.read("/proc/self/statm").split()
+    return int(fields[1]) * resource.getpagesize() if fields else 0
 
 
 def kilobytes(path: Path, key: str) -> int | None:

@@ -8,6 +8,7 @@ from collections.abc import Hashable, Iterable
 from dataclasses import replace
 from typing import NamedTuple, Self
 
+from threadbench._isolation.view import Views
 from threadbench._machine import memory
 from threadbench._machine.budget import cpu_budget
 from threadbench._measure import open_files
@@ -22,7 +23,7 @@ from threadbench._measure.messages import (
     Turn,
 )
 from threadbench._measure.runner import Runner
-from threadbench._measure.watch import POLL_SECONDS, RESERVE_BYTES, Patience
+from threadbench._measure.watch import POLL_SECONDS, Patience
 from threadbench._measure.worker.runner import FunctionRunner
 from threadbench._runtimes.catalogue import runtime_of
 from threadbench._runtimes.runtime import Sizing
@@ -32,6 +33,7 @@ from threadbench._workloads.target import Target
 
 MAX_WORKERS = 24
 _ROOM_TO_START_TOGETHER = 4 << 30
+_ROOM_FOR_A_WORKER = 200 << 20
 STOCK_TASK = Task({}, "")
 
 
@@ -50,7 +52,10 @@ def _too_large(needed: float, room: float) -> MeasureError:
 
 
 class Engine:
-    """Keeps suspended workers for reuse: one for each slot, family and choice of start-up knobs."""
+    """Keeps suspended workers for reuse: one for each slot, family and choice of start-up knobs.
+
+    With ``views``, each run of a command sees a private copy of the files.
+    """
 
     def __init__(
         self,
@@ -58,7 +63,9 @@ class Engine:
         budget: float | None,
         timeout: float | None,
         backend: str | None = None,
+        views: Views | None = None,
     ) -> None:
+        self._views = views
         self.target = target
         self.backend = backend
         self.patience = Patience(budget, timeout)
@@ -116,7 +123,7 @@ class Engine:
         target = self.target_of(task)
         if not isinstance(target, Command):
             return None
-        return self._commands.setdefault(target, CommandRunner(target, self.patience))
+        return self._commands.setdefault(target, CommandRunner(target, self.patience, self._views))
 
     def runner(self, slot: Hashable, task: Task = STOCK_TASK, needed: float = 0.0) -> Runner:
         """What would run a task, with room for the ``needed`` bytes."""
@@ -168,14 +175,14 @@ class Engine:
     def room(self) -> int:
         """The bytes that one task could have, with every other worker gone."""
         held = sum(each.private_bytes() for each in self._workers.values() if each.alive)
-        return memory.available() + held - RESERVE_BYTES
+        return memory.available() + held - self.patience.headroom
 
     def _make_room(self, needed: float, own: int) -> None:
         self._has_room_until = time.monotonic() + POLL_SECONDS
         if needed and needed > self.room() + own:
             raise _too_large(needed, self.room() + own)
         while self._workers:
-            free = memory.available() - 2 * RESERVE_BYTES
+            free = memory.available() - self.patience.headroom - _ROOM_FOR_A_WORKER
             # Workers that only wait for reuse may hold no more than they leave to other programs.
             idle = sum(each.private_bytes() for each in list(self._workers.values())[:-2])
             if len(self._workers) < MAX_WORKERS and max(idle, needed * 1.2 - own) <= free:

@@ -12,38 +12,26 @@ from typing import IO, Any
 
 import psutil
 
-from threadbench._machine import procfs
+from threadbench._isolation import cleanup, guardian
 from threadbench._runtimes.openmp import without_banner
+from threadbench._secrets import hidden
 
-# Its input closes when this process ends, even by SIGKILL. A suspended worker could not notice.
-_GUARDIAN = """read _
-kill -s KILL -- "-$0"
-for file in $(grep -ls "$1" /proc/[0-9]*/environ); do
-    file=${file#/proc/}
-    kill -s KILL "${file%/*}"
-done"""
 _RELIST_SECONDS = 1.0
 _SIGNAL_SECONDS = 1.0
 
 
 class Group:
-    """A process in a session of its own, with a guardian that kills it if we die.
+    """A process in a session of its own, which the guardian ends if we die.
 
     A descendant may leave the process group, and lose its parent. It is then known by a variable.
     """
 
     def __init__(self, argv: Sequence[str], environ: Mapping[str, str], **options: Any) -> None:
         # In a session of its own it gets no Ctrl-C, and cannot be stopped for using the terminal.
-        self._mark = f"THREADBENCH_GROUP_{os.urandom(8).hex()}"
-        marked = {**environ, self._mark: "1"}
+        self.mark = guardian.new_mark()
+        marked = {**environ, self.mark: "1"}
         self.process = subprocess.Popen(argv, env=marked, start_new_session=True, **options)
-        self._guardian = subprocess.Popen(
-            ["/bin/sh", "-c", _GUARDIAN, str(self.process.pid), self._mark],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,
-        )
+        self._withdraw = guardian.guard_processes(self.mark, self.process.pid)
         self._members: list[psutil.Process] = []
         self._listed = -_RELIST_SECONDS
 
@@ -59,10 +47,9 @@ class Group:
 
     def _marked(self) -> list[psutil.Process]:
         found = []
-        for pid in psutil.pids():
-            if self._mark in procfs.read(f"/proc/{pid}/environ"):
-                with contextlib.suppress(psutil.Error):
-                    found.append(psutil.Process(pid))
+        for pid in cleanup.find_processes(self.mark):
+            with contextlib.suppress(psutil.Error):
+                found.append(psutil.Process(pid))
         return found
 
     def members(self, fresh: bool = False) -> list[psutil.Process]:
@@ -99,18 +86,18 @@ class Group:
             time.sleep(_SIGNAL_SECONDS)
         return self.process.returncode
 
-    def kill(self) -> None:
-        self.members(fresh=True)
-        self.signal(signal.SIGKILL)
-        killed: set[psutil.Process] = set()
-        while strays := set(self._marked()) - killed:  # which may be starting others meanwhile
-            killed |= strays
-            for stray in strays:
-                with contextlib.suppress(psutil.Error):
-                    stray.kill()
-        self._guardian.kill()
-        self._guardian.communicate()
-        self.process.wait()
+    def stop(self, grace: float = cleanup.GRACE_SECONDS) -> None:
+        """Ask every process to end, and kill those that have not after ``grace`` seconds."""
+        known = [member.pid for member in self.members(fresh=True) if member.is_running()]
+        cleanup.end_processes(self.mark, self.process.pid, known, grace)
+
+    def close(self, grace: float = cleanup.GRACE_SECONDS) -> None:
+        """Stop it, and collect its exit status."""
+        try:
+            self.stop(grace)
+        finally:
+            self._withdraw()
+            self.process.wait()
 
 
 def ending(status: int) -> str:
@@ -132,4 +119,4 @@ def tail(log: IO[bytes], most_bytes: int) -> str:
 def last_words(text: str) -> str:
     """The end of a process's output, for a one-line reason."""
     lines = [line.strip() for line in without_banner(text).splitlines() if line.strip()]
-    return f": {lines[-1][:300]}" if lines else ""
+    return f": {hidden(lines[-1])[:300]}" if lines else ""

@@ -11,6 +11,7 @@ from threadbench._launch.orders import Order
 from threadbench._measure.command.steps import StepLogs
 from threadbench._records.schema import Metric
 from threadbench._runtimes.reading import Reading
+from threadbench._secrets import hidden
 from threadbench._settings.settings import Settings
 from threadbench._workloads.target import Target
 
@@ -89,6 +90,7 @@ class Measurement:
     metrics: dict[str, Metric] = field(default_factory=dict)  # the job's own
     rates: dict[str, list[float]] = field(default_factory=dict)  # calls a second, of all copies
     command: CommandFacts | None = None
+    resident: list[int] = field(default_factory=list)  # its size in bytes as the work went on
 
     def throughput(self, phase: str) -> float:
         """Items a second, or calls where the job counts no items."""
@@ -111,6 +113,7 @@ class Measurement:
             later.carried_bytes,
             later.metrics,
             {phase: rates + later.rates[phase] for phase, rates in self.rates.items()},
+            resident=later.resident,
         )
 
 
@@ -120,7 +123,11 @@ class MeasureError(Exception):
     def __init__(self, status: Literal["skipped", "failed"], reason: str) -> None:
         super().__init__(status, reason)
         self.status = status
-        self.reason = reason
+
+    @property
+    def reason(self) -> str:
+        """It may quote the program, which may have repeated a secret."""
+        return hidden(self.args[1])
 
     def __str__(self) -> str:
         return self.reason

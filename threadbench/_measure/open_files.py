@@ -9,7 +9,7 @@ import psutil
 
 from threadbench._measure.messages import MeasureError
 
-_FOR_A_PROCESS = 5
+_FOR_A_PROCESS = 7
 _IN_HAND = 12  # for starting one, and for saving the result
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from threadbench._machine import memory
 from threadbench._measure.group import Group
@@ -14,7 +14,6 @@ LONGEST_CALL = 600.0  # a call is hung after this long, or 20 times its forecast
 LONGEST_IDLE = 20.0  # or after this long without using the CPU, or 10 times its forecast
 POLL_SECONDS = 0.25
 _PAUSE_SECONDS = 4 * POLL_SECONDS
-RESERVE_BYTES = 200 << 20  # the run stops a call rather than leave the system less than this
 _IDLE_SHARE = 0.01  # of one CPU: below this a process is waiting, not working
 
 
@@ -27,6 +26,7 @@ class Limits:
     idle_seconds: float = math.inf
     cut_off: float = math.inf
     most_bytes: float = math.inf
+    headroom: int = 0  # the call is stopped rather than leave the machine less memory than this
 
 
 class Patience:
@@ -35,18 +35,19 @@ class Patience:
     def __init__(self, budget: float | None, timeout: float | None) -> None:
         self.deadline = math.inf if budget is None else time.monotonic() + budget
         self.start_seconds = 0.0  # what a new worker costs before its first call
+        self.headroom = memory.headroom()
         self._timeout = timeout
         self._idle = min(LONGEST_IDLE, max(3.0, (budget or math.inf) / 5))
 
     def limits(self, expected: float | None = 0.0) -> Limits:
         """For a call that is forecast to take so long. With None it may run or wait for ever."""
+        limits = Limits(self.deadline, headroom=self.headroom)
         if self._timeout is not None:
-            return Limits(self.deadline, self._timeout)
+            return replace(limits, seconds=self._timeout)
         if expected is None:
-            return Limits(self.deadline)
-        return Limits(
-            self.deadline, max(LONGEST_CALL, 20 * expected), max(self._idle, 10 * expected)
-        )
+            return limits
+        longest = max(LONGEST_CALL, 20 * expected)
+        return replace(limits, seconds=longest, idle_seconds=max(self._idle, 10 * expected))
 
 
 def over_limit(resident: int) -> MeasureError:
@@ -64,6 +65,7 @@ class Watch:
         self._started = self._progressed = self._awake = time.monotonic()
         self._cpu_seconds = 0.0
         self.peak_bytes = 0
+        self.resident: list[int] = []  # at each check
         self.was_paused = False
 
     def patience(self) -> float:
@@ -89,12 +91,13 @@ class Watch:
         limits = self._limits
         resident, cpu_seconds = self._group.usage()
         self.peak_bytes = max(self.peak_bytes, resident)
+        self.resident.append(resident)
         if abs(cpu_seconds - self._cpu_seconds) > max(0.02, _IDLE_SHARE * (now - self._progressed)):
             self._progressed = now
             self._cpu_seconds = cpu_seconds
         if now >= limits.deadline:
             raise OutOfTime
-        if memory.available() < RESERVE_BYTES:
+        if memory.available() < limits.headroom:
             raise MeasureError(
                 "skipped", f"stopped at {resident / 1e9:.1f} GB, as memory was running out"
             )

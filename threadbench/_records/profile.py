@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import tomllib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,9 +12,10 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from threadbench._errors import InputError, unknown
+from threadbench._errors import InputError, shown, unknown
 from threadbench._records import files
 from threadbench._records.files import FORMAT
+from threadbench._secrets import is_stand_in
 from threadbench._settings.settings import from_mapping, stored
 
 if TYPE_CHECKING:  # what loads here delays every `exec`
@@ -22,7 +24,10 @@ if TYPE_CHECKING:  # what loads here delays every `exec`
 
 DEFAULT_PATH = Path("threadbench.toml")
 MAX_PROFILE_BYTES = 1 << 20
+MAX_KEY_PARTS = 32
 _WHAT = "a threadbench profile"
+# tomllib takes time and memory that grow with the square of the parts of a dotted key.
+_KEY_PART = r"""\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
 
 
 class TunedOn(Struct, frozen=True, omit_defaults=True):
@@ -67,8 +72,21 @@ def _check_keys(tree: dict[str, Any]) -> None:
                 )
 
 
+def _check_text(profile: Profile) -> None:
+    """Text from a profile becomes arguments and variables, which end at a NUL."""
+    texts = {f"params.{name}": f"{name}{value}" for name, value in profile.params.items()}
+    texts["evidence"] = "".join(
+        [profile.evidence.target or "", *(profile.evidence.libraries or ())]
+    )
+    for key, text in texts.items():
+        if "\0" in text:
+            raise InputError(f"{shown(key)} has a NUL character: remove it")
+
+
 def read(path: files.StrPath) -> Profile:
     text = files.read_text(path, _WHAT, MAX_PROFILE_BYTES)
+    if re.search(f"(?:{_KEY_PART}){{{MAX_KEY_PARTS}}}", text):
+        raise InputError(f"{path} has a key of too many parts: the limit is {MAX_KEY_PARTS}")
     try:
         tree = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
@@ -78,6 +96,7 @@ def read(path: files.StrPath) -> Profile:
     try:
         _check_keys(tree)
         profile = msgspec.convert(tree, Profile, strict=False)  # numbers may be in quotes
+        _check_text(profile)
         profile = replace(profile, settings=stored(from_mapping(profile.settings)))
     except (InputError, msgspec.ValidationError) as error:
         raise InputError(f"{path}: {error}") from None
@@ -113,7 +132,7 @@ def of(document: Document) -> Profile:
         libraries=[each.library for each in environment.runtimes],
         **figures,
     )
-    params = {name: value for name, value in tuning.params.items() if value is not None}
+    params = {k: v for k, v in tuning.params.items() if v is not None and not is_stand_in(v)}
     return Profile(
         FORMAT,
         tuning.settings,

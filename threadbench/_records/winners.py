@@ -9,28 +9,32 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import platformdirs
 
 from threadbench._errors import InputError
 from threadbench._machine.identity import Machine
-from threadbench._records import files
+from threadbench._records import cache, files
+from threadbench._settings.catalogue import KNOBS
+from threadbench._settings.settings import from_mapping, values
+
+_MOST_BYTES = 1 << 20
 
 
 def _path(machine: Machine, target: str, phase: str) -> Path:
     key = hashlib.sha256(repr((machine.likeness(), target, phase)).encode()).hexdigest()[:16]
-    return platformdirs.user_cache_path("threadbench") / "winners" / f"{key}.json"
+    return cache.folder("winners") / f"{key}.json"
 
 
 def of(machine: Machine, target: str, phase: str) -> list[dict[str, Any]]:
     """The last winner, if there is one."""
     try:
-        return [msgspec.json.decode(_path(machine, target, phase).read_bytes(), type=dict)]
-    except (OSError, msgspec.DecodeError):
+        text = files.read_text(_path(machine, target, phase), "a winner", _MOST_BYTES)
+        found = msgspec.json.decode(text, type=dict[str, bool | int | float | str | list[int]])
+        return [values(from_mapping({name: found[name] for name in found.keys() & KNOBS.keys()}))]
+    except (OSError, InputError, msgspec.DecodeError):  # it is missing or damaged
         return []
 
 
 def keep(machine: Machine, target: str, phase: str, settings: Mapping[str, Any]) -> None:
-    path = _path(machine, target, phase)
-    with contextlib.suppress(OSError, InputError):  # the home folder may be full, or read-only
-        path.parent.mkdir(parents=True, exist_ok=True)
-        files.write(path, msgspec.json.encode(files.storable(settings)))
+    knobs = {name: value for name, value in settings.items() if name in KNOBS}
+    with contextlib.suppress(OSError, InputError):  # the disk may be full
+        files.write(_path(machine, target, phase), msgspec.json.encode(files.storable(knobs)))

@@ -14,5 +14,6 @@ SITE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "_launch", "site
 
 def with_injection(environ: Mapping[str, str]) -> dict[str, str]:
     """``environ``, with the folder whose sitecustomize every Python will run."""
-    rest = [each for each in environ.get("PYTHONPATH", "").split(os.pathsep) if each]
+    # An empty entry stands for the current folder, but an empty variable for nothing.
+    rest = environ["PYTHONPATH"].split(os.pathsep) if environ.get("PYTHONPATH") else []
     return {**environ, "PYTHONPATH": os.pathsep.join(dict.fromkeys([SITE, *rest]))}

@@ -25,7 +25,7 @@ def startup_variables(settings: Settings, environ: Mapping[str, str]) -> dict[st
     """What to add to ``environ`` for the start-up knobs."""
     variables: dict[str, str] = {}
     for name, value in values(settings, "start-up").items():
-        variables |= KNOBS[name].variables(value, environ)
+        variables |= KNOBS[name].variables(value, {**environ, **variables})
     return variables
 
 

@@ -125,7 +125,7 @@ class OnSlurm:
                 raise InputError(f"{listed} is damaged, so the jobs cannot be found") from None
         elif recorder.document.rows:
             raise InputError(f"cannot resume {recorder.path}: its folder {self._folder} is gone")
-        self._folder.mkdir(mode=0o700, exist_ok=True)  # it holds the command line, secrets and all
+        self._folder.mkdir(mode=0o700, exist_ok=True)
         self._note_ids()
         self._merge()
 

@@ -13,6 +13,7 @@ from typing import Any
 from threadbench._errors import InputError, require
 from threadbench._measure.worker.srun import ask_slurm
 from threadbench._records.cluster import Cluster
+from threadbench._slurm.sealing import without_secrets
 
 _WARNING_SECONDS = 20  # before its time is up, a job is told to save what it has
 
@@ -92,10 +93,8 @@ class Submitter:
         configuration = {k: v for k, v in os.environ.items() if k.startswith("SLURM_CONF")}
         try:
             # Inside an allocation, its variables would leak into the new jobs.
-            with submitit.helpers.clean_env():
+            with submitit.helpers.clean_env(), without_secrets(calls) as sealed:
                 os.environ.update(configuration)
-                return (
-                    [str(job.job_id) for job in executor.submit_array(list(calls))] if calls else []
-                )
+                return [str(job.job_id) for job in executor.submit_array(sealed)] if calls else []
         except submitit.core.utils.FailedJobError as error:
             raise InputError(f"sbatch says: {str(error).strip()[:400]}") from None

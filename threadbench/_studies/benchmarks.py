@@ -12,6 +12,7 @@ from threadbench._errors import InputError
 from threadbench._measure.engine import Engine
 from threadbench._measure.messages import Task
 from threadbench._records.suite import REPEATS, Suite
+from threadbench._secrets import MASK, hidden, is_secret
 from threadbench._settings.settings import Settings
 from threadbench._studies import axes, survey
 from threadbench._studies.study import Part
@@ -100,11 +101,19 @@ def own_keys(sizes: Sequence[int], part: Part | None) -> dict[int, set[str]]:
     return keys
 
 
+def _masked(name: str, given: Any) -> Any:
+    if isinstance(given, list):
+        return [_masked(name, each) for each in given]
+    return MASK if is_secret(name, given) else hidden(given) if isinstance(given, str) else given
+
+
 def describe_suite(suite: Suite, benchmarks: Sequence[CheckedBenchmark]) -> dict[str, Any]:
     """A suite as a result's request has it."""
     as_written = suite.as_data()["benchmarks"]
     for data, benchmark in zip(as_written, benchmarks, strict=True):
         data["target"] = benchmark.target.name  # in which a command's secrets are masked
+        if "params" in data:
+            data["params"] = {name: _masked(name, given) for name, given in data["params"].items()}
     fingerprints = dict.fromkeys(
         filter(None, (benchmark.target.fingerprint() for benchmark in benchmarks))
     )

@@ -21,6 +21,7 @@ from threadbench._records.schema import Breakdown, Document, Missing, Row, Trial
 from threadbench._records.verdicts import judged_together
 from threadbench._runtimes.catalogue import RUNTIMES
 from threadbench._runtimes.reading import PoolInfo
+from threadbench._secrets import hidden
 from threadbench._settings.catalogue import RESERVED
 
 SET_UP = "set-up"
@@ -155,7 +156,7 @@ class Recorder:
         return self.document.environments["e1"].runtimes
 
     def warn(self, text: str) -> None:
-        if text not in self.document.warnings:
+        if (text := hidden(text)) not in self.document.warnings:
             self._change(warnings=[*self.document.warnings, text])
 
     def new_ids(self) -> Iterator[str]:

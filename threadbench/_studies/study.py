@@ -46,6 +46,7 @@ class Request:
     out: StrPath | None
     resume: bool
     is_command: bool  # the command saves its result even without ``out``
+    in_place: bool = False  # a command that is searched may change the real files
     part: Part | None = None
 
     @classmethod
@@ -57,12 +58,13 @@ class Request:
         out: StrPath | None,
         resume: bool,
         is_command: bool = False,
+        in_place: bool = False,
     ) -> Request:
         seconds = duration("budget", budget)
         if seconds and is_command:
             seconds -= min(_FINISHING_SECONDS, seconds / 4)
         seed = count("seed", seed, 2**32 - 1, least=0)
-        return cls(seconds, duration("timeout", timeout), seed, out, resume, is_command)
+        return cls(seconds, duration("timeout", timeout), seed, out, resume, is_command, in_place)
 
 
 class Study(ABC):

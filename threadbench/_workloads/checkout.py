@@ -59,7 +59,8 @@ class Checkout:
     def environment(self, environ: Mapping[str, str]) -> dict[str, str]:
         """The variables for a program that runs in this revision."""
         editable = [entry for entry in sys.path[1:] if self.moved(entry) != entry]
-        entries = [*environ.get("PYTHONPATH", "").split(os.pathsep), *editable]
+        given = environ["PYTHONPATH"].split(os.pathsep) if environ.get("PYTHONPATH") else []
+        entries = [*(entry or os.curdir for entry in given), *editable]
         path = os.pathsep.join(self._search_path(entries))
         return {**environ, "PYTHONPATH": path, "PWD": str(self.folder)}
 

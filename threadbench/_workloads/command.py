@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import shlex
 import shutil
 from collections.abc import Sequence
@@ -10,34 +9,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from threadbench._errors import InputError, shown
+from threadbench._launch import placeholders
+from threadbench._secrets import masked, remember_variables
 from threadbench._workloads.checkout import Checkout
 from threadbench._workloads.target import Target
-
-_SECRET = (
-    r"[\w.-]*(?:passw(?:or)?d|secret|credentials?|token(?!s|iz)|(?:api|access|private)[_-]?key"
-    r"|auth(?:orization)?\b)[\w.-]*"
-)
-_SECRET_FLAG = rf"(?i)--?(?:{_SECRET}|key|pass)"
-_SECRET_TEXTS = (
-    rf"((?<![\w.-]){_SECRET}\s*(?:=|:\s*(?:bearer |basic )?))[^\s&]+",
-    rf"((?<!\S)--{_SECRET}\s+)\S+",
-    r"(://[^/\s:@]*:)[^/\s@]+(?=@)",
-    r"\b()(?:hf_|gh[pousr]_|github_pat_|sk-|xox[bp]-|AKIA)[\w-]{16,}",
-)
-_LONGEST_SHOWN = 2000
-MASK = "***"
-
-
-def masked(argv: Sequence[str]) -> list[str]:
-    """The arguments with whatever looks like a secret hidden, and very long ones cut."""
-    words = []
-    for before, word in zip(("", *argv), argv, strict=False):
-        word = word if len(word) <= _LONGEST_SHOWN else word[:_LONGEST_SHOWN] + "..."
-        for pattern in _SECRET_TEXTS:
-            word = re.sub(pattern, rf"\g<1>{MASK}", word, flags=re.IGNORECASE)
-        follows_flag = re.fullmatch(_SECRET_FLAG, before[:200]) and not word.startswith("--")
-        words.append(MASK if follows_flag else word)
-    return words
 
 
 @dataclass(frozen=True)
@@ -48,6 +23,9 @@ class Command(Target):
 
     @classmethod
     def of(cls, argv: Sequence[str]) -> Command:
+        remember_variables()
+        if any("\0" in word for word in argv):
+            raise InputError("the command has a NUL character, which no argument can hold")
         if shutil.which(argv[0]) is None:
             hint = ""
             if argv[0].endswith(".py"):
@@ -61,7 +39,7 @@ class Command(Target):
 
     @property
     def placeholders(self) -> list[str]:
-        return list(dict.fromkeys(re.findall(r"\{([A-Za-z_]\w*)\}", " ".join(self.argv))))
+        return placeholders.names(self.argv)
 
     @property
     def words(self) -> Sequence[str]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from threadbench._errors import InputError, shown, unknown
+from threadbench._secrets import is_secret, is_stand_in, stand_in
 from threadbench._settings.catalogue import KNOBS, RESERVED
 from threadbench._settings.values import count, switch
 
@@ -41,6 +42,7 @@ class Parameter:
     default: Any = None  # if it is a scalar
     required: bool = False
     choices: tuple[str, ...] = ()  # all that it may be, if the workload says
+    is_secret: bool = False  # a command puts it where a secret goes
 
 
 @dataclass(frozen=True)
@@ -56,11 +58,16 @@ class Signature:
         return name in KNOBS and name not in self.parameters and not self.takes_any
 
     def value(self, name: str, given: Any) -> Any:
-        """A value for a parameter, converted from text to the parameter's type."""
+        """A value for a parameter, converted from text to the parameter's type.
+
+        A secret is replaced by a stand-in, so that only the program itself ever gets it.
+        """
         if name not in self.parameters and not self.takes_any:
             raise unknown("parameter or knob", name, [*self.parameters, *KNOBS])
         if name == "batch":
             return check_batch(given)
+        if is_stand_in(given):
+            return given
         declared = self.parameters.get(name, Parameter())
         if declared.choices and given not in declared.choices:
             raise unknown(name, given, declared.choices)
@@ -72,7 +79,8 @@ class Signature:
             raise InputError(f"{name} {shown(given)} is not allowed: give a number, text or a bool")
         if isinstance(given, float) and not math.isfinite(given):
             raise InputError(f"{name} {given} is not allowed: it must be finite")
-        return given
+        is_masked = not declared.choices and is_secret(name, given, declared.is_secret)
+        return stand_in(name, given) if is_masked else given
 
     def check_complete(self, names: set[str]) -> None:
         for name, parameter in self.parameters.items():

@@ -11,13 +11,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import platformdirs
 import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from threadbench._builtin.backends import agreement
 from threadbench._errors import Unsupported
+from threadbench._records import cache
 from threadbench._runtimes.onnx_sessions import SizedSession
 from threadbench._runtimes.onnxruntime import OnnxRuntime
 from threadbench._settings.settings import Settings, values
@@ -87,9 +87,7 @@ class Exported:
         self._free = free
         self.inputs = tensors(inputs)
         self._expected = agreement.reference(module, inputs)
-        cache = platformdirs.user_cache_path("threadbench") / "onnx"
-        cache.mkdir(parents=True, exist_ok=True)
-        self._folder = cache / self._key()
+        self._folder = cache.folder("onnx") / self._key()
         self._is_new = False
 
     def _key(self) -> str:

@@ -18,7 +18,7 @@ _POLL_SECONDS = 0.05
 
 
 def go(runs: Sequence[CommandRun], order: Order | None, limits: Limits) -> None:
-    """If one fails, the others are killed."""
+    """If one fails, the others are stopped."""
 
     def one(run: CommandRun) -> None:
         numa.prefer_node_of(run.cpus)

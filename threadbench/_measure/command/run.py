@@ -16,6 +16,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
+from threadbench._isolation.scratch import scratch_folder
+from threadbench._isolation.start import NoView, Starter
+from threadbench._isolation.view import View, Views, is_views_fault
 from threadbench._launch import inside, orders
 from threadbench._launch.orders import Order
 from threadbench._launch.program import cannot_run
@@ -32,10 +35,14 @@ from threadbench._runtimes.openmp import without_banner
 MAX_OUTPUT_BYTES = 8 << 20  # of each stream, the end is kept
 _FIRST_POLL = 0.05  # while its libraries are unknown, a program is looked at more often
 _MOST_LOOKS = 100
+_VIEW_HINT = " (the private view of your files may be the cause, and --in-place does without it)"
 
 
 class CommandRun:
-    """It starts at the first ``go``. With ``looks``, its pools and their work are noted."""
+    """It starts at the first ``go``. With ``looks``, its pools and their work are noted.
+
+    With ``views``, it sees a private copy of the files.
+    """
 
     def __init__(
         self,
@@ -45,14 +52,16 @@ class CommandRun:
         cwd: str | Path | None,
         has_steps: bool,
         looks: bool,
+        views: Views | None = None,
     ) -> None:
+        self._views = views
         self._argv = argv
         self.cpus = cpus
         self._cwd = cwd
         self._looks_left = _MOST_LOOKS if looks else 0
         self._closing = contextlib.ExitStack()
         keep = self._closing.enter_context
-        self._folder = Path(keep(tempfile.TemporaryDirectory(prefix="threadbench-")))
+        self._folder = keep(scratch_folder(views.folder if views else None))
         self._printed = keep(tempfile.TemporaryFile())  # noqa: SIM115
         self._complaints = keep(tempfile.TemporaryFile())  # noqa: SIM115
         (self._folder / "reports").mkdir()
@@ -64,10 +73,13 @@ class CommandRun:
         self._group: Group | None = None
         self._ended_at = 0.0
         self._running_seconds = 0.0
+        self._starter_cpu_seconds = 0.0
+        self._is_midway = False  # it was stopped at no point of its own choosing, or has failed
         self.steps = StepLogs(self._folder)
         self.usage: resource.struct_rusage | None = None  # once it has ended
         self.was_paused = False  # we were, and so may have noticed its end late
         self.peak_bytes = 0
+        self.resident: list[int] = []  # at even times while it ran
         self.mapped: set[str] = set()
         self.census = Census()
 
@@ -86,13 +98,29 @@ class CommandRun:
         self._closing.callback(os.close, pipe)
         return pipe
 
-    def _start(self) -> Group:
+    def _start(self) -> tuple[Group, float]:
+        """The command's processes, and the time at which it began."""
+        view = View(self._views) if self._views else None
+        if view:  # a run that is stopped midway may leave half a file in a cache
+            self._closing.callback(lambda: view.close(keeps_caches=not self._is_midway))
         streams = {"stdin": subprocess.DEVNULL, "stdout": self._printed, "stderr": self._complaints}
-        try:
+        with contextlib.closing(Starter()) as starter, contextlib.ExitStack() as on_error:
             with numa.thread_pinned(self.cpus):
-                group = Group(self._argv, self._environ, cwd=self._cwd, **streams)
-        except OSError as error:
-            raise cannot_run(self._argv[0], error) from None
+                group = Group(starter.argv, os.environ, pass_fds=starter.pass_fds, **streams)
+            on_error.callback(group.close, grace=0)
+            environ = self._environ | {group.mark: "1"}
+            try:
+                plan = view.plan if view else None
+                self._starter_cpu_seconds = starter.prepare(self._argv, environ, self._cwd, plan)
+                if view:
+                    view.hold(group.process.pid)
+                started = time.perf_counter()
+                starter.go()
+            except NoView as error:
+                raise MeasureError("failed", f"its run could not be set up: {error}") from None
+            except OSError as error:
+                raise cannot_run(self._argv[0], error) from None
+            on_error.pop_all()
 
         def reap() -> None:  # in a thread, so that the end is timed exactly and not by polling
             with contextlib.suppress(ChildProcessError):
@@ -105,8 +133,18 @@ class CommandRun:
         reaper = threading.Thread(target=reap, daemon=True)
         reaper.start()
         self._closing.callback(reaper.join)
-        self._closing.callback(group.kill)
-        return group
+        self._closing.callback(group.close)
+        self._closing.callback(self._let_go)
+        return group, started
+
+    def _let_go(self) -> None:
+        """A program that waits for an order could not act on the request to end."""
+        if self._orders:
+            self._send(Order(kind="call", reports=False))
+
+    def _send(self, order: Order) -> None:
+        self._orders = self._orders or self._pipe(orders.ORDERS)
+        os.write(self._orders, json.dumps(order).encode() + b"\n")
 
     def _look(self, group: Group) -> None:
         self._looks_left -= 1
@@ -127,16 +165,19 @@ class CommandRun:
                 watch.notice_pause()
                 return
             watch.check()
+            if self._views and self._views.is_full():
+                place = self._views.folder.parent
+                raise MeasureError("failed", f"the files that it wrote have nearly filled {place}")
             if self._looks_left:
                 self._look(group)
 
     def go(self, order: Order | None, limits: Limits) -> None:
         """Let it run until it has carried out the order, or has ended. Failing is an error."""
         if order:
-            self._orders = self._orders or self._pipe(orders.ORDERS)
-            os.write(self._orders, json.dumps(order).encode() + b"\n")
-        started = time.perf_counter()
-        group = self._group = self._group or self._start()
+            self._send(order)
+        self._is_midway = True
+        group, started = (self._group, time.perf_counter()) if self._group else self._start()
+        self._group = group
         group.signal(signal.SIGCONT)
         watch = Watch(group, limits)
         self._wait(group, watch)
@@ -144,15 +185,18 @@ class CommandRun:
         self.was_paused |= watch.was_paused
         group.suspend()  # or a loader's workers would get ahead meanwhile
         self.peak_bytes = max(self.peak_bytes, watch.peak_bytes)
+        self.resident += watch.resident
         self.steps.read_on()
         if self.usage and (status := group.status()):
             last = last_words(self.complaints() or self.printed())
-            raise MeasureError("failed", f"the command {ending(status)}{last}")
+            hint = _VIEW_HINT if self._views and is_views_fault(last) else ""
+            raise MeasureError("failed", f"the command {ending(status)}{last}{hint}")
+        self._is_midway = False
 
     def interrupt(self) -> None:
         """From another thread, end it."""
         if self._group:
-            self._group.signal(signal.SIGKILL)
+            self._group.stop()
 
     def printed(self) -> str:
         return tail(self._printed, MAX_OUTPUT_BYTES)
@@ -162,6 +206,12 @@ class CommandRun:
 
     def reports(self) -> list[inside.Report]:
         return reports.read_all(self._folder / "reports")
+
+    def cpu_seconds(self) -> float | None:
+        """What it and its children have used, once it has ended."""
+        if self.usage is None:
+            return None
+        return max(1e-6, self.usage.ru_utime + self.usage.ru_stime - self._starter_cpu_seconds)
 
     def seconds(self, said: Sequence[inside.Report]) -> float:
         """Its own time so far: not suspended, and not working for us."""

@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from threadbench._isolation.view import Views
 from threadbench._launch import inside, launch
-from threadbench._launch.program import filled
+from threadbench._launch.placeholders import filled
 from threadbench._machine import memory
 from threadbench._machine.budget import allowed_cpus
 from threadbench._machine.identity import Gpu
@@ -25,6 +26,7 @@ from threadbench._runtimes.injection import SURVEY_VARIABLE, with_injection
 from threadbench._runtimes.openmp import SHOW_BANNER
 from threadbench._runtimes.reading import PoolInfo, Reading
 from threadbench._runtimes.runtime import Sizing
+from threadbench._secrets import is_in_secret_place, revealed
 from threadbench._settings.catalogue import MODEL_KNOBS
 from threadbench._settings.settings import Settings, copies, values
 from threadbench._workloads.command import Command
@@ -44,7 +46,8 @@ class CommandRunner(Runner):
     is_resident = False
     alive = True
 
-    def __init__(self, command: Command, patience: Patience) -> None:
+    def __init__(self, command: Command, patience: Patience, views: Views | None = None) -> None:
+        self._views = views
         self._command = command
         self._patience = patience
         self._pools: list[PoolInfo] | None = None  # known once it has run
@@ -60,7 +63,9 @@ class CommandRunner(Runner):
         """A command is a family of one."""
 
     def signature(self) -> Signature:
-        return Signature({name: Parameter() for name in self._command.placeholders})
+        command = self._command
+        secret = {name: is_in_secret_place(name, command.argv) for name in command.placeholders}
+        return Signature({name: Parameter(is_secret=each) for name, each in secret.items()})
 
     def jobs(self, params: dict[str, Any]) -> dict[str, JobInfo]:
         """Only ``tune`` checks a program's outputs, so only it takes ``precision``."""
@@ -96,12 +101,13 @@ class CommandRunner(Runner):
         open_files.require(copies(task.settings))
         for start in launch.starts(task.settings, [pool.library for pool in self.pools()]):
             yield CommandRun(
-                filled(self._command.argv, task.params),
+                filled(self._command.argv, revealed(task.params)),
                 self._environment(task.settings, start.environ),
                 start.cpus or allowed_cpus(),
                 checkout.folder if checkout else None,
                 has_steps,
                 looks=self._pools is None,
+                views=self._views,
             )
 
     def run_of(self, task: Task, has_steps: bool) -> CommandRun:
@@ -148,9 +154,10 @@ class CommandRunner(Runner):
         complaints = run.complaints()
         return Measurement(
             {PLAIN_PHASE: [run.seconds(said)]},
-            [max(1e-6, usage.ru_utime + usage.ru_stime)] if usage else [],
+            list(filter(None, [run.cpu_seconds()])),
             max(run.peak_bytes, own, *(report.peak_bytes for report in said)),
             verified(settings, observed, tuple(run.cpus)),
             output=f"{printed}\n{complaints}" if complaints else printed,
             command=CommandFacts(printed, run.steps, has_ended=usage is not None),
+            resident=run.resident,
         )

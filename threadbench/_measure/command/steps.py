@@ -13,8 +13,13 @@ from typing import Any
 from threadbench._launch.orders import LEADER, LOG, StepKind
 from threadbench._runtimes.reading import Reading
 
+_COMPUTING_SHARE = 0.95  # of the steps' time
 # One model's errors, in its outputs and in its gradients. None if it could not be checked.
 Checked = tuple[float, float | None] | None
+
+
+def _for_each_kind() -> dict[str, list[Any]]:
+    return {"call": [], "optimizer": []}
 
 
 @dataclass
@@ -22,7 +27,10 @@ class ProcessLog:
     """One process's log, as far as it has been read."""
 
     # For each kind of step, when each one ended. The first starts at 0.
-    ends: dict[str, list[float]] = field(default_factory=lambda: {"call": [], "optimizer": []})
+    ends: dict[str, list[float]] = field(default_factory=_for_each_kind)
+    # By then, how long its thread had been computing, and the process's size in bytes.
+    busy: dict[str, list[float]] = field(default_factory=_for_each_kind)
+    resident: dict[str, list[int]] = field(default_factory=_for_each_kind)
     errors: list[Checked] = field(default_factory=list)
     aside: float = 0.0  # seconds that went on checking and reporting
     facts: dict[str, Any] = field(default_factory=dict)  # the latest of each other thing it said
@@ -35,8 +43,11 @@ class ProcessLog:
         for line in lines:
             self.read_bytes += len(line) + 1
             for name, value in json.loads(line).items():
-                if name in self.ends:
-                    self.ends[name].append(value)
+                if name == "step":
+                    kind, end, busy, resident = value
+                    self.ends[kind].append(end)
+                    self.busy[kind].append(busy)
+                    self.resident[kind].append(resident)
                 elif name == "errors":
                     self.errors.append(value)
                 elif name == "aside":
@@ -55,7 +66,7 @@ class StepLogs:
         self._made = time.time()
 
     def read_on(self) -> None:
-        for path in self._folder.glob(f"*{LOG}"):
+        for path in sorted(self._folder.glob(f"*{LOG}")):
             self._logs.setdefault(path.stem, ProcessLog()).read_on(path)
         with contextlib.suppress(OSError):
             self._leader = os.readlink(self._folder / LEADER)
@@ -79,6 +90,19 @@ class StepLogs:
     def start_seconds(self) -> float:
         """From the making of the run to its first step."""
         return max(0.0, float(self.leader.facts["began"]) - self._made)
+
+    def is_only_computing(self, kind: str) -> bool:
+        """Whether suspending the run between steps of this kind would stop all that it does.
+
+        A wait for data, a sleep and a GPU's queue go on while a process is suspended, and so would
+        pass off its clock. A lock would keep a second copy waiting.
+        """
+        ends, busy = self.leader.ends[kind], self.leader.busy[kind]
+        if not ends or self.said("uses_gpu") or self.said("holds_lock"):
+            return False
+        # The first step may read files that the later ones find in memory.
+        first_end, first_busy = (ends[0], busy[0]) if len(ends) > 1 else (0.0, 0.0)
+        return busy[-1] - first_busy >= _COMPUTING_SHARE * (ends[-1] - first_end)
 
     def total(self, kind: str) -> int:
         """The steps of all processes."""

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import os
 import pickle
 import re
+import textwrap
 import traceback
 from pathlib import Path
 from typing import Any
@@ -24,6 +26,12 @@ _NO_MEMORY = re.compile(
 _PACKAGE = str(Path(__file__).parents[2])
 
 
+def _shortened(error: BaseException) -> str:
+    """Cut between words, since a part of a secret could no longer be recognised and masked."""
+    text = str(error)[: 100 * _LONGEST_REASON]
+    return textwrap.shorten(text, _LONGEST_REASON, placeholder=" ...", break_on_hyphens=False)
+
+
 def _explain(error: BaseException) -> MeasureError:
     """An exception as the reason for a row: one line, with the place in the user's code."""
     if isinstance(error, MeasureError):
@@ -31,8 +39,8 @@ def _explain(error: BaseException) -> MeasureError:
     if isinstance(error, InputError):
         return BadInput("failed", str(error))
     if isinstance(error, Unsupported):
-        return MeasureError("skipped", " ".join(str(error).split())[:_LONGEST_REASON])
-    text = " ".join(str(error).split())[:_LONGEST_REASON]
+        return MeasureError("skipped", _shortened(error))
+    text = _shortened(error)
     kind = type(error).__name__
     if isinstance(error, MemoryError) or _NO_MEMORY.search(f"{kind}: {error}"):
         return DoesNotFit("skipped", f"out of memory: {text.partition('. ')[0] or kind}")
@@ -54,6 +62,9 @@ def serve() -> None:
     os.dup2(2, 1)
     with contextlib.suppress(OSError):  # if memory does run out, the worker is what should go
         Path("/proc/self/oom_score_adj").write_text("1000")
+    # The user's exit handlers remove temporary files. This one runs last, and skips Python's
+    # slow teardown.
+    atexit.register(os._exit, 0)
     from threadbench._measure.worker.timer import FunctionTimer
 
     timer = None
@@ -62,7 +73,7 @@ def serve() -> None:
         try:
             method, arguments = pickle.load(requests)
         except EOFError:
-            os._exit(0)
+            return
         try:
             if timer is None:
                 timer = FunctionTimer(*arguments)

@@ -19,6 +19,7 @@ from typing import Any
 
 import psutil
 
+from threadbench._isolation.cleanup import GRACE_SECONDS
 from threadbench._machine.budget import allowed_cpus
 from threadbench._measure.group import Group, ending, last_words, tail
 from threadbench._measure.messages import Died, Launch, MeasureError, Measurement
@@ -27,6 +28,7 @@ from threadbench._measure.worker import srun
 from threadbench._runtimes.openmp import SHOW_BANNER
 from threadbench._scopes.rest import LONGEST_SPIN
 from threadbench._settings.variables import backend_variables, startup_variables
+from threadbench._workloads.function import Function
 from threadbench._workloads.target import Target
 
 # The worker finds modules where this process does. It also undoes the pinning to one CPU that
@@ -72,6 +74,8 @@ class Worker:
         self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
         threading.Thread(target=self._listen, daemon=True).start()
         self._first: tuple[Any, ...] | None = (target, launch)
+        # A built-in workload has nothing to clean up, and would not notice in a long call.
+        self._grace = 0 if isinstance(target, Function) and target.is_built_in else GRACE_SECONDS
         self.alive = True
 
     def _listen(self) -> None:
@@ -168,8 +172,8 @@ class Worker:
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     self.group.process.wait(5)
             self.alive = False
-            self.group.kill()
-            self._log.close()
             with contextlib.suppress(BrokenPipeError):
                 assert self.group.process.stdin is not None
                 self.group.process.stdin.close()
+            self.group.close(self._grace)
+            self._log.close()

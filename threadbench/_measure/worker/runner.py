@@ -14,6 +14,7 @@ from threadbench._measure.worker.process import Worker
 from threadbench._measure.worker.team import WorkerTeam
 from threadbench._measure.worker.timer import FunctionTimer
 from threadbench._runtimes.reading import PoolInfo
+from threadbench._secrets import revealed
 from threadbench._settings.settings import copies, values
 from threadbench._workloads.jobs import JobInfo
 from threadbench._workloads.signature import Signature
@@ -59,7 +60,7 @@ class FunctionRunner(Runner):
         return self._ask(FunctionTimer.signature)
 
     def jobs(self, params: dict[str, Any]) -> dict[str, JobInfo]:
-        return self._ask(FunctionTimer.jobs, params)
+        return self._ask(FunctionTimer.jobs, revealed(params))
 
     def measure(self, task: Task, turn: Turn, expected: float = 0.0) -> Measurement:
         limits = replace(self._patience.limits(expected), most_bytes=turn.most_bytes)
@@ -67,6 +68,8 @@ class FunctionRunner(Runner):
             # The request also covers the set-up and the warm-up.
             allowed = 4 * turn.cut_off + turn.seconds + 2 * self._patience.start_seconds + 1
             limits = replace(limits, cut_off=allowed * copies(task.settings))
+        task = replace(task, params=revealed(task.params))
+        turn = replace(turn, warm_params=turn.warm_params and revealed(turn.warm_params))
         return self._ask(FunctionTimer.measure, task, turn, limits=limits)
 
     def pools(self) -> list[PoolInfo]:

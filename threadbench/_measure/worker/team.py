@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import tempfile
+import contextlib
 from collections.abc import Callable, Sequence
 from concurrent import futures
 from dataclasses import replace
@@ -12,6 +12,7 @@ from typing import Any
 
 from msgspec import structs
 
+from threadbench._isolation.scratch import scratch_folder
 from threadbench._measure.messages import Died, Launch, MeasureError, Measurement, Membership
 from threadbench._measure.watch import Limits
 from threadbench._measure.worker import srun
@@ -63,10 +64,9 @@ class WorkerTeam:
         self._hosts: Sequence[str | None] = srun.hosts()[:nodes] if nodes else [None]
         beside = count // (nodes or 1)
         # Other nodes do not see this one's temporary folder.
-        self._folder = tempfile.TemporaryDirectory(
-            prefix=".threadbench-", dir=Path.cwd() if nodes else None
-        )
-        meeting = Path(self._folder.name, "meeting")
+        self._scratch = contextlib.ExitStack()
+        folder = self._scratch.enter_context(scratch_folder(Path.cwd() if nodes else None))
+        meeting = folder / "meeting"
         if not launch.startup.ranks:
             meeting.write_bytes(bytes(SLOT_BYTES * count))
         self._word = "rank" if launch.startup.ranks else "instance"
@@ -134,4 +134,4 @@ class WorkerTeam:
     def close(self) -> None:
         for each in self._members:
             each.close()
-        self._folder.cleanup()
+        self._scratch.close()

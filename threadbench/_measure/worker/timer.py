@@ -16,7 +16,7 @@ from typing import Any
 from threadbench._builtin import backends
 from threadbench._errors import InputError
 from threadbench._launch import inside
-from threadbench._machine import numa
+from threadbench._machine import memory, numa
 from threadbench._machine.budget import allowed_cpus
 from threadbench._machine.identity import Gpu
 from threadbench._measure.messages import Launch, Measurement, Task, Turn
@@ -42,7 +42,7 @@ from threadbench._workloads.signature import Signature, signature_of
 _WARM_SECONDS = 0.1
 _SHORTEST_SAMPLE = 2e-5  # the clock's own cost is under 1% of this
 _SAMPLES_A_TURN = 10
-_MOST_SETTLING_TURNS = 9  # glibc can leave the first seven large aligned blocks unused once freed
+_MOST_SETTLING_TURNS = 9  # left alone, glibc may not reuse its first seven large aligned blocks
 _LONGEST_SETTLING = 8.0
 _WORTH_COLLECTING = 16 << 20  # with torch loaded, a collection takes a tenth of a second
 _MORE_BLOCKS = 1.1  # Python makes a full collection once a quarter of its objects are new
@@ -179,6 +179,7 @@ class FunctionTimer:
         self._device.reset_peak()
         self._call_seconds = math.inf
         self._is_serial = False
+        self._resident: list[int] = []  # as this task's calls go on
         self._task: Task | None = task
 
     def _warm_up(self, turn: Turn) -> None:
@@ -242,6 +243,7 @@ class FunctionTimer:
         fewest = 3 if turn.brief and self._call_seconds < _WARM_SECONDS else 1
         if turn.cpu is not None and self._is_serial:
             start_on(turn.cpu)
+        calls_a_look = math.ceil(turn.seconds / _SAMPLES_A_TURN / self._call_seconds / loops) or 1
         children_before = usage.children().cpu_seconds
         peers.agreed(0)  # all copies start together
         cpu_before = process_time()
@@ -251,6 +253,8 @@ class FunctionTimer:
             or perf_counter() - started + loops * max(samples[-1]) / 2 < turn.seconds
         ):
             samples.append(self._job.time(loops))
+            if not turn.each_call or len(samples) % calls_a_look == 0:
+                self._resident.append(memory.resident())
         cpu = process_time() - cpu_before
         self._is_serial = cpu < _SERIAL * (perf_counter() - started)
         peers.linger(lambda: self._job.warm(1))
@@ -268,6 +272,7 @@ class FunctionTimer:
             work,
             carried_bytes=self._carried_bytes,
             metrics=self._job.finish_turn(),
+            resident=list(self._resident),
         )
 
     def _observe(self, task: Task) -> list[Reading]:

@@ -44,12 +44,14 @@ def _most_runs(trials: int) -> int:
     return 2 * trials + 30  # with the references, the run-off and the confirmation
 
 
-def warning(command: str, trials: int, dry_run: bool) -> str:
-    return (
-        f"{command} {'would' if dry_run else 'will'} be run many times:"
-        f" up to about {_most_runs(trials)}."
-        " Some runs are killed midway, so it must be safe to repeat and to stop."
+def warning(command: str, trials: int, dry_run: bool, is_in_place: bool) -> str:
+    files = (
+        "Each run works on your real files, and some are stopped midway."
+        if is_in_place
+        else "Each run sees a private copy of your files, but not of any server that it uses."
     )
+    verb = "would" if dry_run else "will"
+    return f"{command} {verb} be run many times: up to about {_most_runs(trials)}. {files}"
 
 
 def plan(seconds: float, phase: str | None, space: Mapping[str, Sequence[str]]) -> str:

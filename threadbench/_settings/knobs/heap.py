@@ -6,11 +6,14 @@ import ctypes
 import os
 import sys
 from collections.abc import Mapping
+from pathlib import Path
 
+from ..._errors import InputError
 from ..._runtimes.reading import Reading
 from ..knob import Candidates, Knob, Situation
 from .allocator import loaded_allocator
 
+_LIBRARY = "libkeep_heap.so"
 _PROBE_BYTES = 64 << 20  # above any threshold at which glibc stops using mmap by itself
 
 
@@ -37,6 +40,24 @@ def _malloc_in_a_thread(libc: ctypes.CDLL, size: int) -> ctypes.c_void_p:
     return block
 
 
+def _library() -> Path | None:
+    """An editable install has it in another of the package's folders than this file."""
+    paths = (Path(folder, _LIBRARY) for folder in sys.modules[__package__].__path__)
+    return next((path for path in paths if path.is_file()), None)
+
+
+def _preloading(environ: Mapping[str, str]) -> dict[str, str]:
+    """The library comes last, so that an allocator that is preloaded too takes its place."""
+    library = _library() or Path(_LIBRARY)  # for a line to paste elsewhere
+    found = {}
+    if " " in str(library):  # LD_PRELOAD has no way to quote one
+        folders = [*filter(None, [environ.get("LD_LIBRARY_PATH")]), str(library.parent)]
+        found["LD_LIBRARY_PATH"] = os.pathsep.join(folders)
+        library = Path(_LIBRARY)
+    preloaded = [each for each in environ.get("LD_PRELOAD", "").split() if _LIBRARY not in each]
+    return {**found, "LD_PRELOAD": " ".join([*preloaded, str(library)])}
+
+
 def _is_arm() -> bool:
     """There torch, from 2.10, takes its tensors' memory from a mimalloc of its own."""
     return os.uname().machine == "aarch64"
@@ -58,7 +79,11 @@ def _behaviour() -> str | None:
 
 
 class Heap(Knob):
-    """Keeping freed memory spares a page fault for every 4 KB of each large array."""
+    """What malloc does with a large block that is freed.
+
+    Keeping it spares a page fault for every 4 KB of the next array. ``c/keep_heap.c`` keeps such
+    blocks within a bound, which glibc's own variables cannot do.
+    """
 
     name = "heap"
     kind = "start-up"
@@ -68,18 +93,19 @@ class Heap(Knob):
     grows_with_size = True  # malloc already keeps small blocks
     variable_names = r"(MI)?MALLOC_\w+|GLIBC_TUNABLES"
 
-    def candidates(self, situation: Situation) -> Candidates:
-        import platform
+    def check_here(self, value: str) -> None:
+        if value == "keep" and _library() is None:
+            raise InputError(
+                "heap=keep needs Linux with glibc, and a C compiler when threadbench is installed"
+            )
 
-        return (
-            Candidates.beside_stock("keep") if platform.libc_ver()[0] == "glibc" else Candidates()
-        )
+    def candidates(self, situation: Situation) -> Candidates:
+        return Candidates.beside_stock("keep") if _library() else Candidates()
 
     def variables(self, value: str, environ: Mapping[str, str]) -> dict[str, str]:
-        mapped_blocks, spare_bytes = (0, 2**40) if value == "keep" else (65536, 2**17)
-        found = {"MALLOC_MMAP_MAX_": mapped_blocks, "MALLOC_TRIM_THRESHOLD_": spare_bytes}
-        if value == "keep":
-            found["MALLOC_ARENA_MAX"] = 1
+        found: dict[str, object] = {"MALLOC_MMAP_MAX_": 65536, "MALLOC_TRIM_THRESHOLD_": 2**17}
+        if value == "keep":  # one arena, since each would keep small blocks of its own
+            found = {**_preloading(environ), "MALLOC_ARENA_MAX": 1}
         if _is_arm():
             found["MIMALLOC_PURGE_DELAY"] = -1 if value == "keep" else 0
         return {name: str(number) for name, number in found.items()}

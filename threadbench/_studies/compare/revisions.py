@@ -13,12 +13,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from threadbench._errors import InputError, shown
+from threadbench._isolation import guardian
+from threadbench._isolation.scratch import is_abandoned, is_scratch, scratch_folder
 from threadbench._measure.group import Group, ending, last_words, tail
 from threadbench._workloads.checkout import Checkout
 from threadbench._workloads.target import Target
 
 # Inside a hook these name the user's own index and tree, which a checkout would then overwrite.
 _HOOK_VARIABLES = ("GIT_INDEX_FILE", "GIT_WORK_TREE", "GIT_DIR")
+_REMOVE = ("worktree", "remove", "--force", "--force")
 
 
 def _git(*arguments: object, problem: str | None = None) -> str:
@@ -78,13 +81,19 @@ class Revisions:
             )
         return warnings
 
+    def _removal(self, tree: Path) -> list[str]:
+        unset = [word for name in _HOOK_VARIABLES for word in ("-u", name)]
+        return ["env", *unset, "git", "-C", str(self.repository), *_REMOVE, str(tree)]
+
     @contextlib.contextmanager
     def checked_out(self, targets: Sequence[Target], build: str | None) -> Iterator[list[Checkout]]:
         with contextlib.ExitStack() as stack:
-            scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="threadbench-")))
+            scratch = stack.enter_context(scratch_folder())
+            _remove_abandoned()
             checkouts = []
             for name, commit, place in zip(self.names, self.commits, "ab", strict=True):
-                tree = scratch.resolve() / place
+                tree = scratch / place
+                stack.callback(guardian.guard_with_command(self._removal(tree)))
                 stack.callback(_remove, tree)
                 _git("worktree", "add", "--detach", "--quiet", tree, commit)
                 if (tree / ".gitmodules").exists():
@@ -100,7 +109,15 @@ class Revisions:
 
 def _remove(tree: Path) -> None:
     with contextlib.suppress(InputError):
-        _git("worktree", "remove", "--force", "--force", tree)
+        _git(*_REMOVE, tree)
+
+
+def _remove_abandoned() -> None:
+    """The worktrees of a comparison that died with its guardian, as when a machine goes down."""
+    for line in _git("worktree", "list", "--porcelain").splitlines():
+        folder = Path(line.removeprefix("worktree ")).parent
+        if is_scratch(folder) and (is_abandoned(folder) or not folder.exists()):
+            _remove(Path(line.removeprefix("worktree ")))
 
 
 def _borrow(checkout: Checkout, targets: Sequence[Target]) -> frozenset[Path]:
@@ -123,7 +140,7 @@ def _build(checkout: Checkout, command: str) -> None:
         try:
             status = group.process.wait()
         finally:
-            group.kill()
+            group.close()
         if status:
             words = last_words(tail(log, 1 << 16))
             raise InputError(f"--build {ending(status)} in {checkout.name}{words}")

@@ -13,6 +13,7 @@ from threadbench._measure.engine import Engine
 from threadbench._measure.messages import MeasureError
 from threadbench._measure.turns import Side
 from threadbench._records import profile
+from threadbench._secrets import hidden, is_secret, stand_in
 from threadbench._settings.ranges import assignments
 from threadbench._settings.settings import Settings, values
 from threadbench._settings.values import STOCK, spell_all
@@ -51,7 +52,8 @@ class Change:
         return cls(from_profiles | assignments(pairs, "--a or --b"), frozenset(knobs))
 
     def __str__(self) -> str:
-        return spell_all(self.given) or STOCK
+        given = {k: stand_in(k, v) if is_secret(k, v) else v for k, v in self.given.items()}
+        return hidden(spell_all(given)) or STOCK
 
     def applied(self, benchmark: CheckedBenchmark) -> CheckedBenchmark:
         given = dict(self.given)

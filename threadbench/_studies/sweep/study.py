@@ -15,6 +15,7 @@ from threadbench._records.files import StrPath
 from threadbench._records.schema import Missing
 from threadbench._report.progress import Progress
 from threadbench._studies import axes, survey
+from threadbench._studies.protection import protecting
 from threadbench._studies.result import Result, keeping_partial
 from threadbench._studies.study import Request, Study
 from threadbench._studies.sweep.cases import SweepCase
@@ -64,14 +65,26 @@ class Sweep(Study):
     def run(self, progress: Progress, dry_run: bool) -> None:
         request = self.request
         only = self._asked.backends[0] if len(self._asked.backends) == 1 else None
-        with Engine(self.target, request.budget, request.timeout, only) as engine, progress:
+        with (
+            protecting(
+                self.target, self.recorder, self._searches() and not request.in_place
+            ) as views,
+            Engine(self.target, request.budget, request.timeout, only, views) as engine,
+            progress,
+        ):
             if cases := self._plan(engine, progress):
                 run = SweepRun(cases, engine, self.recorder, request.seed, progress)
                 run.show_plan()
                 if not dry_run:
                     run.run()
-            if not dry_run and self.recorder.document.request:
-                self.recorder.save()
+        if not dry_run and self.recorder.document.request:
+            self.recorder.save()
+
+    def _searches(self) -> bool:
+        """For a command, whose placeholders are its only parameters."""
+        given = self._asked.axes
+        has_knobs = given.knobs or given.params.keys() - set(self.target.placeholders)
+        return self._asked.tune and not has_knobs
 
     def _plan(self, engine: Engine, progress: Progress) -> list[SweepCase]:
         progress.doing("loading the workload")
@@ -120,6 +133,7 @@ def sweep(
     seed: int = 0,
     out: StrPath | None = None,
     resume: bool = False,
+    in_place: bool = False,
     dry_run: bool = False,
     progress: bool = True,
     **knobs: Any,
@@ -129,6 +143,7 @@ def sweep(
     ``target`` is a built-in name, ``"file.py:function"``, a function, or a command as a list. Each
     parameter and knob takes a value, a list, or a range such as ``"1..256"``. Giving any knob,
     or several backends, makes that an axis in place of the search.
+    A command that is searched sees a private copy of the files, unless ``in_place`` is true.
     With ``out`` the result is saved as it grows.
     """
     axes.check_keywords(knobs)
@@ -136,7 +151,7 @@ def sweep(
         target,
         ({"batch": batch}, params),
         knobs,
-        Request.parse(budget, timeout, seed, out, resume),
+        Request.parse(budget, timeout, seed, out, resume, in_place=in_place),
         phase=phase,
         device=device,
         backend=backend,

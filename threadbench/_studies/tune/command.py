@@ -81,7 +81,8 @@ class CommandSubject(TuneSubject):
         """In a run of its own, as a check takes time and memory, and calls the model's hooks."""
         if self.checks.is_due(task.settings, is_winner):
             order = Order(_CHECKED_CALLS, "call", checks=True)
-            facts = self.engine.measure(None, task, Turn(has_steps=True, order=order)).command
+            turn = Turn(has_steps=True, order=order)
+            facts = self.engine.measure(None, task, turn, self._stock_seconds()).command
             assert facts is not None
             self.checks.note(task.settings, facts.steps.leader.errors)
 

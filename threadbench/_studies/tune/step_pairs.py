@@ -1,8 +1,9 @@
-"""Confirming on steps: stock and the winner start afresh, as ``exec`` would, and take turns."""
+"""Confirming on steps: stock and the winner start afresh, as ``exec`` would, in pairs."""
 
 from __future__ import annotations
 
 import contextlib
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -13,46 +14,70 @@ from threadbench._measure.command.runner import CommandRunner
 from threadbench._measure.command.steps import Checked
 from threadbench._measure.messages import MeasureError, Measurement, Turn
 from threadbench._measure.turns import Side
+from threadbench._measure.watch import Limits
 from threadbench._records.schema import STEP_NAMES, STEPS_PHASE
 from threadbench._studies.tune.conduct import is_too_few
 from threadbench._studies.tune.stretch import Stretch, span
 
 _ROOM_FOR_TWO = 3  # times stock's peak, since keeping freed memory takes more
+_PATIENCE = 3.0  # times its run alone, and then a copy is taken to be waiting for the other
+_SLACK_SECONDS = 5.0
 
 
 class StepPairs:
-    """Where two runs cannot be alive at once, one follows the other."""
+    """Runs the pairs of a confirmation.
+
+    Taking turns step by step keeps the machine's drift out of a pair, but is fair only to programs
+    that do nothing but compute. A winner may be the first to wait for its data. So the first pair
+    runs one copy after the other, and the later ones take turns only if both were computing.
+    """
 
     def __init__(self, runner: CommandRunner, stretch: Stretch, peak_bytes: int) -> None:
         self._runner = runner
         self._stretch = stretch
-        has_room = _ROOM_FOR_TWO * peak_bytes < memory.available()
-        self.most_runs = 2 if stretch.is_alone and has_room else 1
+        has_room = _ROOM_FOR_TWO * peak_bytes < memory.available() - memory.headroom()
+        self.most_runs = 2 if stretch.is_alone and stretch.is_computing and has_room else 1
+        self._seconds_alone: float | None = None  # of the slower side, in the first pair
+
+    @property
+    def _takes_turns(self) -> bool:
+        return self.most_runs > 1 and self._seconds_alone is not None
 
     def _orders(self, checks: bool) -> list[Order]:
         """A check is in the last step, where what it warms up can no longer help."""
         stretch = self._stretch
-        turns = stretch.turns() if self.most_runs > 1 else stretch.turns()[-2:]
+        turns = stretch.turns() if self._takes_turns else stretch.turns()[-2 if checks else -1 :]
         orders = [Order(step, stretch.kind, reports=False) for step in turns]
         orders[-1] = orders[-1]._replace(checks=checks, reports=not stretch.is_whole)
         return orders + [Order(kind=stretch.kind)] * stretch.is_whole
 
+    def _plan(self, pair: int, checks: bool) -> list[tuple[int, Order, bool]]:
+        """Each turn's side and order, and whether it is that side's last. The second is checked."""
+        orders = [self._orders(False), self._orders(checks)]
+        ways = (0, 1), (1, 0)
+        if self._takes_turns:
+            turns = [(at, n) for n in range(len(orders[0])) for at in ways[(pair + n) % 2]]
+        else:
+            turns = [(at, n) for at in ways[pair % 2] for n in range(len(orders[at]))]
+        return [(at, orders[at][n], n + 1 == len(orders[at])) for at, n in turns]
+
+    def _limits(self) -> Limits:
+        stretch = self._stretch
+        expected = stretch.start_seconds + stretch.ends[-1] + stretch.end_seconds
+        cut_off = _PATIENCE * (self._seconds_alone or 0) + _SLACK_SECONDS
+        return self._runner.limits(Turn(cut_off=cut_off if self._takes_turns else None), expected)
+
     def _run(
         self, sides: Sequence[Side], runs: Sequence[CommandRun], pair: int, checks: bool
     ) -> None:
-        """The second side is the one that is checked."""
-        orders = [self._orders(False), self._orders(checks)]
-        turns = range(len(orders[0]))
-        ways = (0, 1), (1, 0)
-        if self.most_runs > 1:
-            plan = [(at, turn) for turn in turns for at in ways[(pair + turn) % 2]]
-        else:
-            plan = [(at, turn) for at in ways[pair % 2] for turn in turns]
-        for at, turn in plan:
+        seconds = [0.0, 0.0]
+        for at, order, is_last in self._plan(pair, checks):
             try:
+                started = time.monotonic()
                 if not runs[at].usage:
-                    runs[at].go(orders[at][turn], self._runner.limits(Turn()))
-                if turn == turns[-1]:
+                    runs[at].go(order, self._limits())
+                seconds[at] += time.monotonic() - started
+                if is_last:
                     sides[at].measurements.append(
                         self._runner.measurement(runs[at], sides[at].task.settings)
                     )
@@ -60,6 +85,9 @@ class StepPairs:
             except MeasureError as error:
                 sides[at].error = error
                 return
+        self._seconds_alone = self._seconds_alone or max(seconds)
+        if not all(run.steps.is_only_computing(self._stretch.kind) for run in runs):
+            self.most_runs = 1
 
     def _on_steps(self, measurement: Measurement, count: int) -> Measurement:
         assert measurement.command is not None
@@ -67,7 +95,8 @@ class StepPairs:
         ends = measurement.command.steps.leader.ends[stretch.kind]
         whole = measurement.samples if stretch.is_whole and len(ends) == stretch.count else {}
         steps = {STEPS_PHASE: [span(ends, stretch.skipped, count)]}
-        return replace(measurement, samples=steps | whole)
+        resident = measurement.command.steps.leader.resident[stretch.kind][:count]
+        return replace(measurement, samples=steps | whole, resident=resident)
 
     def _attempt(self, sides: list[Side], pair: int, checks: bool) -> list[Checked]:
         with contextlib.ExitStack() as stack:
@@ -86,15 +115,19 @@ class StepPairs:
         for side in sides:
             side.measurements[0] = self._on_steps(side.measurements[0], min(stock, tuned))
         if checks:  # the peak is the check's
-            sides[1].measurements[0] = replace(sides[1].measurements[0], peak_bytes=0)
+            checked = sides[1].measurements[0]
+            sides[1].measurements[0] = replace(
+                checked, peak_bytes=0, resident=checked.resident[:-1]
+            )
         return runs[1].steps.leader.errors
 
     def take(self, stock: Side, tuned: Side, pair: int, checks: bool) -> list[Checked]:
         """Add a measurement to both sides, or an error to one. Returns what the check found."""
         fresh = [Side(each.label, each.task) for each in (stock, tuned)]
+        took_turns = self._takes_turns
         errors = self._attempt(fresh, pair, checks)
         has_failed = any(side.error for side in fresh)
-        if has_failed and self.most_runs > 1:  # the two may have wanted the same port or file
+        if has_failed and took_turns:  # the two may have wanted the same port or lock
             self.most_runs = 1
             return self.take(stock, tuned, pair, checks)
         for side, own in zip((stock, tuned), fresh, strict=True):

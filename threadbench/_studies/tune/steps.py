@@ -43,7 +43,11 @@ class StepSubject(CommandSubject):
 
     def __init__(self, brief: Brief, first_run: Measurement, stretch: Stretch) -> None:
         super().__init__(brief)
-        self.stock = [replace(first_run, samples={STEPS_PHASE: [stretch.seconds]})]
+        assert first_run.command is not None
+        resident = first_run.command.steps.leader.resident[stretch.kind][: stretch.count]
+        self.stock = [
+            replace(first_run, samples={STEPS_PHASE: [stretch.seconds]}, resident=resident)
+        ]
         self.phase = STEPS_PHASE
         self.stretch = stretch
         # A limit on memory needs each trial's own peak.
@@ -101,7 +105,7 @@ class StepSubject(CommandSubject):
         seconds += _CHECK_STEPS * max(self.stretch.ends[0], seconds) if order.checks else 0
         seconds += 0 if position else self.stretch.start_seconds
         cut_off = None if task.settings.compile else _FAR_TOO_SLOW * seconds + _SLACK_SECONDS
-        return self._runner.limits(replace(turn, cut_off=cut_off))
+        return self._runner.limits(replace(turn, cut_off=cut_off), seconds)
 
     def _go(self, run: CommandRun, task: Task, order: Order, turn: Turn) -> None:
         run.go(order, self._limits(run, task, order, turn))
@@ -129,7 +133,10 @@ class StepSubject(CommandSubject):
         peak = (
             0 if self.is_live else measurement.peak_bytes
         )  # a live run's is that of all its trials
-        return replace(measurement, samples=samples, peak_bytes=peak)
+        resident = run.steps.leader.resident[kind][warm:until]
+        if task.settings != Settings():
+            self._refuse_growth(resident, self.stock[0].resident[warm:until])
+        return replace(measurement, samples=samples, peak_bytes=peak, resident=[])
 
     def _in_live_run(self, task: Task, turn: Turn) -> Measurement:
         run = self._waiting_for(task)
@@ -150,6 +157,8 @@ class StepSubject(CommandSubject):
                 raise
             self._pairs.most_runs = 1  # the other may hold a port or a lock
             return self._in_live_run(task, turn)
+        if not run.steps.is_only_computing(self.stretch.kind):
+            self._pairs.most_runs = 1
         if not self.stretch.trial(self._position(run)):
             self._waiting.pop()[1].close()
         return measurement

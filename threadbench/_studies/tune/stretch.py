@@ -45,6 +45,7 @@ class Stretch:
     start_seconds: float
     end_seconds: float
     is_alone: bool  # one thread of one process makes them, so they can be paused
+    is_computing: bool = True  # see StepLogs.is_only_computing
 
     @classmethod
     def of(cls, first_run: Measurement, steps: int | None, cpus: int) -> Stretch | None:
@@ -58,9 +59,9 @@ class Stretch:
         start = logs.start_seconds
         end = max(0.0, first_run.call_seconds - start - ends[-1]) if is_whole else 0.0
         is_threaded = bool(logs.said("is_threaded"))
-        stretch = cls(
-            logs.kind, ends[:steps], is_whole, start, end, logs.processes == 1 and not is_threaded
-        )
+        is_alone = logs.processes == 1 and not is_threaded
+        is_computing = logs.is_only_computing(logs.kind)
+        stretch = cls(logs.kind, ends[:steps], is_whole, start, end, is_alone, is_computing)
         is_in_step = logs.processes == 1 or None not in logs.said("rank")
         parallel_before = logs.leader.facts["pools_before"] / max(1, cpus - 1)
         is_the_work = (

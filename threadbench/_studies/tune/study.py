@@ -12,14 +12,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import platformdirs
-
 from threadbench._builtin.registry import resolve
 from threadbench._errors import InputError
 from threadbench._machine.identity import Gpu
 from threadbench._measure.engine import Engine
 from threadbench._measure.messages import MeasureError, OutOfTime
-from threadbench._records import files, profile, winners
+from threadbench._records import cache, files, profile, winners
 from threadbench._records.schema import Trial, Tuning
 from threadbench._report import text
 from threadbench._report.pages import tuning_report
@@ -33,6 +31,7 @@ from threadbench._settings.ranges import size
 from threadbench._settings.values import count, spell
 from threadbench._studies import axes, survey
 from threadbench._studies.benchmarks import one_device
+from threadbench._studies.protection import protecting
 from threadbench._studies.result import Result, keeping_partial
 from threadbench._studies.study import Request, Study
 from threadbench._studies.tune import first_runs, verdict
@@ -144,17 +143,21 @@ class Tune(Study):
         return signature, asked
 
     def run(self, progress: Progress, dry_run: bool) -> None:
+        request = self.request
         with (
-            Engine(self.target, self.request.budget, self.request.timeout, self._backend) as engine,
+            protecting(self.target, self.recorder, not (request.in_place or dry_run)) as views,
+            Engine(self.target, request.budget, request.timeout, self._backend, views) as engine,
             progress,
+            contextlib.suppress(OutOfTime),
         ):
-            progress.doing("loading the workload", self.request.budget)
-            with contextlib.suppress(OutOfTime):
-                self._run(engine, progress, dry_run)
-            if not dry_run and self.recorder.document.request:
-                self.recorder.save()
+            progress.doing("loading the workload", request.budget)
+            self._run(
+                engine, progress, dry_run, is_in_place=request.in_place or not (views or dry_run)
+            )
+        if not dry_run and self.recorder.document.request:
+            self.recorder.save()
 
-    def _run(self, engine: Engine, progress: Progress, dry_run: bool) -> None:
+    def _run(self, engine: Engine, progress: Progress, dry_run: bool, is_in_place: bool) -> None:
         recorder = self.recorder
         signature, asked = self._begin(engine)
         if recorder.document.complete:
@@ -169,7 +172,9 @@ class Tune(Study):
             for name, values in asked.params.items()
         }
         if self._is_command:
-            progress.say(tuning_report.warning(self.target.name, self._trials, dry_run))
+            progress.say(
+                tuning_report.warning(self.target.name, self._trials, dry_run, is_in_place)
+            )
             if dry_run:
                 return
         try:
@@ -221,8 +226,7 @@ class Tune(Study):
             alike = recorder.machine.likeness(), space.dimensions
             return part.folder / f"{hashlib.sha256(repr(alike).encode()).hexdigest()[:8]}.optuna"
         if recorder.path is None:
-            folder = platformdirs.user_cache_path("threadbench", ensure_exists=True)
-            return folder / f"{self.target.short_name}-{secrets.token_hex(4)}.optuna"
+            return cache.folder() / f"{self.target.short_name}-{secrets.token_hex(4)}.optuna"
         if recorder.document.tuning:  # beside the result, even if both have been moved
             return recorder.path.with_name(Path(recorder.document.tuning.study).stem + ".optuna")
         return files.unused(recorder.path.with_suffix(".optuna"))
@@ -299,6 +303,7 @@ def tune(
     out: files.StrPath | None = None,
     save_profile: files.StrPath | None = None,
     resume: bool = False,
+    in_place: bool = False,
     dry_run: bool = False,
     progress: bool = True,
     **knobs: Any,
@@ -308,6 +313,7 @@ def tune(
     ``target`` is a built-in name, ``"file.py:function"``, a function, or a command as a list. A
     knob given one value is fixed, and given several is narrowed to them. A parameter given several
     values is searched too. A torch command is judged on its steps, and ``steps`` says on how many.
+    A command sees a private, throwaway copy of the files, unless ``in_place`` is true.
     The winner is the result's ``settings``.
     """
     axes.check_keywords(knobs)
@@ -317,7 +323,7 @@ def tune(
         target,
         ({"batch": batch}, params),
         knobs,
-        Request.parse(budget, timeout, seed, out, resume),
+        Request.parse(budget, timeout, seed, out, resume, in_place=in_place),
         phase=phase,
         backend=backend,
         objective=objective,

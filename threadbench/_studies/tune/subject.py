@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
 from threadbench._machine.identity import Machine
@@ -14,6 +14,7 @@ from threadbench._measure.messages import MeasureError, Measurement, Task, Turn
 from threadbench._measure.turns import Pace, Side
 from threadbench._measure.watch import over_limit
 from threadbench._records.schema import ERROR, Metric
+from threadbench._report import text
 from threadbench._report.progress import Progress
 from threadbench._search.guesses import guesses
 from threadbench._search.space import Point, Space
@@ -21,6 +22,7 @@ from threadbench._search.study import Search
 from threadbench._search.tuner import Outcome, OutcomePair, Tuner
 from threadbench._settings.settings import copies
 from threadbench._settings.values import spell_all
+from threadbench._stats.growth import excess_growth
 from threadbench._studies.case import Case
 from threadbench._studies.subject import TargetSubject
 from threadbench._studies.tune.accuracy import Tolerance
@@ -127,10 +129,18 @@ class TuneSubject(TargetSubject):
             return first
         return first + self.engine.measure(slot, task, turn, self._stock_seconds())
 
+    def _refuse_growth(self, resident: Sequence[int], stock: Sequence[int]) -> None:
+        """A setting that is fast for a minute may use up the machine's memory in an hour."""
+        if excess := excess_growth(resident, stock):
+            reason = f"its memory kept growing, by {text.size(excess)} more than stock's"
+            raise MeasureError("failed", reason)
+
     def _outcome(self, measurement: Measurement, point: Point, cost: float) -> Outcome:
         objective, check, most_bytes, tolerance = self.goal
         if point and measurement.peak_bytes > most_bytes:
             raise over_limit(measurement.peak_bytes)
+        if point:
+            self._refuse_growth(measurement.resident, self.stock_runs()[0].resident)
         if check:
             check(measurement.output)
         value = objective.cost(objective.figure(measurement, self.phase))

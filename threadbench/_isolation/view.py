@@ -1,0 +1,177 @@
+"""Views: private, throwaway, copy-on-write versions of all the user's files, one for each run."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import shutil
+import stat
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from threadbench._isolation import mounts
+from threadbench._isolation.base_layer import BaseLayer
+from threadbench._isolation.caches import Caches
+from threadbench._isolation.cleanup import remove_tree
+from threadbench._isolation.scratch import scratch_folder
+from threadbench._isolation.start import NoView, Starter
+from threadbench._machine import memory
+
+_SPARE_DISK_BYTES = 1 << 30
+_SHARE_OF_MEMORY = 0.25  # of what is free, that a run's files may take where there is no disk
+_SHARE_FOR_SHARED_MEMORY = 0.5
+# These have another process, outside the view, run the program.
+_DELEGATING = {"srun", "sbatch", "salloc", "ssh", "docker", "podman", "kubectl", "systemd-run"}
+# What a program meets where a view differs from the real files.
+_ERRORS = re.compile(r"Read-only file system|Value too large|cross-device link|resource busy")
+
+
+def _words(argv: Sequence[str]) -> list[str]:
+    """The arguments, and the parts of those that are shell commands or assignments."""
+    return [part for word in argv for part in (word, *re.split(r"""[\s=;&|<>'"]+""", word)) if part]
+
+
+def _named_paths(argv: Sequence[str]) -> list[Path]:
+    """What exists of the paths in a command. Looking at them also mounts automounted folders."""
+    found = [Path.cwd()]
+    for word in _words(argv)[1:]:
+        place = word if os.path.exists(word) else os.path.dirname(word)
+        if place.strip("/") and os.path.exists(place):
+            found.append(Path(os.path.realpath(place)))
+    return list(dict.fromkeys(found))
+
+
+def _scratch_places() -> list[Path]:
+    """Where a run's changes could be kept, disks first."""
+    cache = platformdirs.user_cache_path()
+    places = (tempfile.gettempdir(), "/var/tmp", "/tmp", cache, cache.parent)
+    usable = dict.fromkeys(Path(each).resolve() for each in places if os.access(each, os.W_OK))
+    return sorted(usable, key=mounts.is_in_memory)
+
+
+def is_views_fault(error_text: str) -> bool:
+    return bool(_ERRORS.search(error_text))
+
+
+class View:
+    """One run's view. ``plan`` is for the starter, which makes it."""
+
+    def __init__(self, views: Views) -> None:
+        self._views = views
+        self._folder = Path(tempfile.mkdtemp(dir=views.folder))
+        self._namespace: int | None = None
+        self.plan: dict[str, Any] = {
+            "folder": str(self._folder),
+            "as_user": views.as_user,
+            "mounts": [tuple(each) for each in views.mounts],
+            "shared_bytes": max(1 << 20, int(_SHARE_FOR_SHARED_MEMORY * memory.available())),
+        }
+
+    def hold(self, pid: int) -> None:
+        """Keep the mounts until ``close``. Otherwise the command's exit would pay for their end."""
+        with contextlib.suppress(OSError):
+            self._namespace = os.open(f"/proc/{pid}/ns/mnt", os.O_RDONLY)
+
+    def close(self, keeps_caches: bool) -> None:
+        """Note what the run has changed, and throw it away."""
+        for number, mount in enumerate(self._views.mounts):
+            upper = self._folder / f"disk/{number}/upper"
+            self._views.collect(upper, Path(mount.path), keeps_caches)
+        remove_tree(self._folder / "disk")  # first, or unmounting would write it to the disk
+        if self._namespace is not None:
+            os.close(self._namespace)
+        remove_tree(self._folder)
+
+
+class Views:
+    """Makes the views of one study, and keeps what they share in ``folder``."""
+
+    def __init__(self, folder: Path, named: Sequence[Path], as_user: bool) -> None:
+        self.folder = folder
+        self.as_user = as_user
+        self.changed: set[Path] = set()  # the files that any run would have changed
+        self._caches = Caches(Path.cwd())
+        self._base = BaseLayer(folder / "base")
+        usual = (os.path.expanduser("~"), tempfile.gettempdir(), "/tmp", "/var/tmp")
+        folders = [*named, *(Path(each).resolve() for each in usual if os.path.isdir(each))]
+        self.mounts = mounts.plan(self._base, folder, folders, as_user)
+        if as_user:
+            self._base.adopt(folders, named)
+        free = shutil.disk_usage(folder).free
+        self._spare_bytes = min(_SPARE_DISK_BYTES, free // 2)
+        if mounts.is_in_memory(folder):
+            most = int(_SHARE_OF_MEMORY * memory.available())
+            self._spare_bytes = max(self._spare_bytes, free - most)
+
+    def is_full(self) -> bool:
+        """Whether the runs' files have taken all the room that they may."""
+        return shutil.disk_usage(self.folder).free < self._spare_bytes
+
+    def _note(self, path: Path, mine: os.stat_result) -> None:
+        """A file that was only opened for writing has been copied too, and is as it was."""
+        try:
+            real = path.lstat()
+        except OSError:
+            is_changed = not stat.S_ISCHR(mine.st_mode)
+        else:
+            facts = ("st_mode", "st_size", "st_mtime_ns")
+            is_changed = any(getattr(mine, name) != getattr(real, name) for name in facts)
+        if is_changed:
+            self.changed.add(path)
+
+    def collect(self, upper: Path, top: Path, keeps_caches: bool) -> None:
+        """Go through the layer that holds a run's changes to the folder ``top``."""
+        for place, _, names in os.walk(upper):
+            folder = top / os.path.relpath(place, upper)
+            is_cache = any(each in self._caches for each in (folder, *folder.parents))
+            for changed, path in ((Path(place, name), folder / name) for name in names):
+                mine = changed.lstat()
+                if not is_cache:
+                    self._note(path, mine)
+                elif stat.S_ISCHR(mine.st_mode):  # the mark of a file that was removed
+                    self._base.forget(path)
+                elif keeps_caches:
+                    self._base.keep(changed, path)
+
+    def try_one(self) -> None:
+        """Raises NoView unless a view can really be made."""
+        view = View(self)
+        with contextlib.closing(Starter()) as starter:
+            process = subprocess.Popen(starter.argv, pass_fds=starter.pass_fds)
+            try:
+                starter.prepare([], {}, None, view.plan)
+            finally:
+                starter.close()
+                process.wait()
+                view.close(keeps_caches=False)
+
+
+@contextlib.contextmanager
+def views_for(argv: Sequence[str]) -> Iterator[Views]:
+    """The views for the runs of a command. Raises NoView, as it is entered, if none can be made."""
+    if sys.platform != "linux":
+        raise NoView("it needs Linux")
+    if outside := _DELEGATING.intersection(map(os.path.basename, _words(argv))):
+        raise NoView(f"{min(outside)} starts its program outside it")
+    named = _named_paths(argv)
+    reason = "there is no folder for its changes"
+    # Root keeps its powers over other users' files only outside a user namespace.
+    for as_user in (False, True) if os.geteuid() == 0 else (True,):
+        for place in _scratch_places():
+            with contextlib.ExitStack() as stack:
+                try:
+                    views = Views(stack.enter_context(scratch_folder(place)), named, as_user)
+                    views.try_one()
+                except (NoView, OSError) as error:
+                    reason = getattr(error, "strerror", None) or str(error)
+                    continue
+                yield views
+                return
+    raise NoView(reason)
