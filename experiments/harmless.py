@@ -62,22 +62,24 @@ CASES = [
     ("vgg19", 4, "step", TUNED),
     ("vgg11", 2, "step", {}),
 ]
-WARM_UP, ROUNDS = 9, 9
+WARM_UP, ROUNDS = 8, 7
 
 
 def view():
-    """From before a run is made until all of it is removed, in turns."""
-    for argv, rounds in ((["true"], 60), ([sys.executable, "-c", "import torch"], 24)):
+    """From before a run is made until all of it is removed: turns of four runs."""
+    for argv in (["true"], [sys.executable, "-c", "import numpy"]):
         target = resolve(argv)
         with views_for(argv) as views:
             engines = [Engine(target, None, None, views=each) for each in (None, views)]
             added = []
-            for number in range(rounds + 1):
+            for number in range(13):
                 seconds = [0.0, 0.0]
                 for side in (0, 1) if number % 2 else (1, 0):
                     started = time.perf_counter()
-                    engines[side].measure(0, Task({}, "run"), Turn())
-                    seconds[side] = time.perf_counter() - started
+                    for _ in range(4):
+                        engines[side].measure(0, Task({}, "run"), Turn())
+                    views.finish_removals()
+                    seconds[side] = (time.perf_counter() - started) / 4
                 added.append(1000 * (seconds[1] - seconds[0]))
             low, median, high = statistics.quantiles(added[1:])
             mounts = len(views.mounts)

@@ -80,6 +80,12 @@ def is_in_memory(folder: Path) -> bool:
     return any(mount.number == number and mount.type in _IN_MEMORY for mount in _mounts())
 
 
+def _is_empty(folder: Path) -> bool:
+    with contextlib.suppress(OSError), os.scandir(folder) as entries:
+        return next(entries, None) is None
+    return False
+
+
 def _sockets() -> set[Path]:
     """Those that servers listen on. Through an overlay, none could be connected to."""
     with contextlib.suppress(OSError):
@@ -122,10 +128,14 @@ class _Planner:
         self._kinds[path] = "read-only" if path.is_file() else "real"
 
     def _folder(self, folder: Path) -> None:
+        """Each mount takes a millisecond, so a copy that can serve as it is gets none."""
+        is_copied = folder not in self._points  # by the folder above it
         if not (self._as_user and folder in self._above_mounts):
-            self._kinds[folder] = "memory" if folder == _SHARED_MEMORY else "overlay"
+            if not (is_copied and _is_empty(folder)):
+                self._kinds[folder] = "memory" if folder == _SHARED_MEMORY else "overlay"
             return
-        self._kinds[folder] = "copy"
+        if not is_copied:
+            self._kinds[folder] = "copy"
         self._base.add_folder(folder)
         for entry in sorted(self._entries(folder) - {folder}):
             with contextlib.suppress(OSError):  # it has gone, or is another user's FUSE mount

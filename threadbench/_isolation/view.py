@@ -10,7 +10,8 @@ import stat
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -84,6 +85,9 @@ class View:
         for number, mount in enumerate(self._views.mounts):
             upper = self._folder / f"disk/{number}/upper"
             self._views.collect(upper, Path(mount.path), keeps_caches)
+        self._views.in_background(self._remove)
+
+    def _remove(self) -> None:
         remove_tree(self._folder / "disk")  # first, or unmounting would write it to the disk
         if self._namespace is not None:
             os.close(self._namespace)
@@ -98,6 +102,7 @@ class Views:
         self.as_user = as_user
         self.changed: set[Path] = set()  # the files that any run would have changed
         self._caches = Caches(Path.cwd())
+        self._removals: list[threading.Thread] = []
         self._base = BaseLayer(folder / "base")
         usual = (os.path.expanduser("~"), tempfile.gettempdir(), "/tmp", "/var/tmp")
         folders = [*named, *(Path(each).resolve() for each in usual if os.path.isdir(each))]
@@ -109,6 +114,18 @@ class Views:
         if mounts.is_in_memory(folder):
             most = int(_SHARE_OF_MEMORY * memory.available())
             self._spare_bytes = max(self._spare_bytes, free - most)
+
+    def in_background(self, removal: Callable[[], None]) -> None:
+        """Unmounting waits for the disk, which it can do while the next run is being set up."""
+        thread = threading.Thread(target=removal)
+        thread.start()
+        self._removals.append(thread)
+
+    def finish_removals(self) -> None:
+        """Nothing may be timed before this has returned."""
+        for thread in list(self._removals):
+            thread.join()
+        self._removals = [thread for thread in self._removals if thread.is_alive()]
 
     def is_full(self) -> bool:
         """Whether the runs' files have taken all the room that they may."""
@@ -168,6 +185,7 @@ def views_for(argv: Sequence[str]) -> Iterator[Views]:
             with contextlib.ExitStack() as stack:
                 try:
                     views = Views(stack.enter_context(scratch_folder(place)), named, as_user)
+                    stack.callback(views.finish_removals)
                     views.try_one()
                 except (NoView, OSError) as error:
                     reason = getattr(error, "strerror", None) or str(error)

@@ -98,6 +98,12 @@ class CommandRun:
         self._closing.callback(os.close, pipe)
         return pipe
 
+    def _quiet_moment(self) -> float:
+        """The time, once nothing of ours is at work in the background."""
+        if self._views:
+            self._views.finish_removals()
+        return time.perf_counter()
+
     def _start(self) -> tuple[Group, float]:
         """The command's processes, and the time at which it began."""
         view = View(self._views) if self._views else None
@@ -114,7 +120,7 @@ class CommandRun:
                 self._starter_cpu_seconds = starter.prepare(self._argv, environ, self._cwd, plan)
                 if view:
                     view.hold(group.process.pid)
-                started = time.perf_counter()
+                started = self._quiet_moment()
                 starter.go()
             except NoView as error:
                 raise MeasureError("failed", f"its run could not be set up: {error}") from None
@@ -176,7 +182,7 @@ class CommandRun:
         if order:
             self._send(order)
         self._is_midway = True
-        group, started = (self._group, time.perf_counter()) if self._group else self._start()
+        group, started = (self._group, self._quiet_moment()) if self._group else self._start()
         self._group = group
         group.signal(signal.SIGCONT)
         watch = Watch(group, limits)
