@@ -1,4 +1,4 @@
-"""What MALLOC_ARENA_MAX=1, which is a part of heap=keep, gains and costs a threaded program."""
+"""What MALLOC_ARENA_MAX=1, which is a part of heap=keep, costs a threaded program."""
 
 import os
 import subprocess
@@ -6,17 +6,11 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from time import perf_counter
 
+from threadbench._settings.catalogue import KNOBS
 from threadbench._stats import ratios
 
-KEEP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40), "OMP_NUM_THREADS": "1"}
+KEEP = KNOBS["heap"].variables("keep", {}) | {"OMP_NUM_THREADS": "1"}
 PAIRS = 6
-
-
-def large_arrays() -> None:
-    import numpy as np
-
-    for _ in range(10):
-        np.ones(100 << 20, np.uint8)
 
 
 def small_tensors() -> None:
@@ -49,8 +43,8 @@ if sys.argv[1:]:
                 each.result()
     print(perf_counter() - started)
 else:
-    for work in (large_arrays, small_tensors, only_malloc):
-        sides = KEEP, KEEP | {"MALLOC_ARENA_MAX": "1"}
+    for work in (small_tensors, only_malloc):
+        sides = KEEP | {"MALLOC_ARENA_MAX": "64"}, KEEP
         pairs = [[seconds(work.__name__, side) for side in sides] for _ in range(PAIRS)]
         gain = ratios.paired("", *zip(*pairs, strict=True))
         print(f"{work.__name__}: {gain.ratio:.2f}× [{gain.low:.2f}, {gain.high:.2f}] as fast")

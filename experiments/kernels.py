@@ -1,8 +1,7 @@
 """The kernels against torch and NumPy, in turns in one process, with a fresh output on each call.
 
 python experiments/kernels.py [conv] [gemm] [scratch] [error]
-For the figures with freed memory kept, set
-MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=1099511627776 MALLOC_ARENA_MAX=1.
+For the figures with freed memory kept, run it under a profile with heap=keep.
 """
 
 import os

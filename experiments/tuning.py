@@ -18,10 +18,11 @@ from time import perf_counter
 from turns import in_turns, ratio, timed, with_interval
 
 import threadbench as tb
+from threadbench._settings.catalogue import KNOBS
 
 ROUNDS = int(os.environ.get("ROUNDS", "5"))
 COMMAND = [sys.executable, "-m", "threadbench"]
-KEEP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40), "MALLOC_ARENA_MAX": "1"}
+KEEP = KNOBS["heap"].variables("keep", {})
 HAND_PICKED = {
     "BLAS=1": {"OPENBLAS_NUM_THREADS": "1"},
     "OpenMP=1": {"OMP_NUM_THREADS": "1"},

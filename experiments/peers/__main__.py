@@ -29,14 +29,10 @@ sys.path.append(str(Path(__file__).parents[1]))
 from turns import in_turns, with_interval
 
 import threadbench as tb
+from threadbench._settings.catalogue import KNOBS
 
 TOLERANCE = 1e-4  # of stock's largest output
-MEMORY = {
-    "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_TRIM_THRESHOLD_": str(1 << 40),
-    "MALLOC_ARENA_MAX": "1",
-    "THP_MEM_ALLOC_ENABLE": "1",
-}
+MEMORY = KNOBS["heap"].variables("keep", {}) | KNOBS["huge_pages"].variables(True, {})
 AVX2 = {
     "THREADBENCH_KERNELS": "avx2",
     "OPENBLAS_CORETYPE": "Haswell",
