@@ -112,7 +112,8 @@ def test_git_revisions_run_their_own_code_and_leave_the_tree_alone(repository, t
     options = ("--git", "main..HEAD", "--threshold", "20%", "--out", "../c.json")
     done = cli("compare", *options, "--fail-on-regression", *target, set_clock=True)
     assert done.returncode == 1 and "slower than main" in done.stdout, done.stdout + done.stderr
-    assert "imported its own src/pkg/__init__.py" in done.stdout and "uncommitted" in done.stdout
+    assert "imported its own src/clocks.py, src/pkg/__init__.py" in done.stdout
+    assert "uncommitted" in done.stdout
     places = tb.load("../c.json").to_dict()["environments"].values()
     assert [each["commit"] for each in places] == git("rev-parse", "main", "HEAD").split()
     assert (git("status", "--porcelain"), git("worktree", "list"), git("diff")) == state
@@ -125,7 +126,7 @@ def test_a_side_that_imports_the_users_tree_fails(repository):
         "bench.py",
     )
     done = cli("compare", "bench.py:go", "--git", "main")
-    assert done.returncode == 1 and "it imported pkg from" in done.stdout
+    assert done.returncode == 1 and "it imported clocks from" in done.stdout
     refused(cli("compare", "bench.py:go", "--git", "mian..HEAD"), "no revision 'mian'")
     refused(cli("compare", "bench.py:go", "--git", "main", "--build", "exit 4"), "status 4 in main")
     assert len(git("worktree", "list").splitlines()) == 1

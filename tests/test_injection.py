@@ -60,6 +60,7 @@ def test_exec_applies_a_knob_with_no_variable_and_adds_nothing_to_the_path(bare)
     Path("threadbench.toml").write_text("format = 1\n[settings]\ninter_op = 1\n")
     done = cli("exec", "--", bare, program)
     applied, found = done.stdout.splitlines()
-    assert (applied, done.stderr) == ("inter_op 1", "")
+    assert applied == "inter_op 1"
+    assert done.stderr == "threadbench: applying threadbench.toml: inter_op=1\n"
     stock = subprocess.check_output([bare, program], text=True)
     assert json.loads(found) == json.loads(stock) == [[], json.loads(stock)[1]]

@@ -131,9 +131,9 @@ def test_memory_is_forecast_from_the_samples_in_flight():
 def test_a_power_law_is_followed():
     forecast = Forecast(JobInfo(("run",)))
     for n in (1, 16, 32):
-        forecast.note("stock", {"n": n}, Cost(n**3, 1000 + 8 * n**2), None)
+        forecast.note("stock", {"n": n}, Cost(n**3, 1e8 + 8e5 * n**2), None)
     cost = forecast.cost("stock", {"n": 64})
-    assert (cost.seconds, cost.peak_bytes) == pytest.approx((64**3, 1000 + 8 * 64**2), rel=0.02)
+    assert (cost.seconds, cost.peak_bytes) == pytest.approx((64**3, 1e8 + 8e5 * 64**2), rel=0.02)
 
 
 def test_one_wide_point_among_sure_ones_comes_before_a_dear_first_pair():

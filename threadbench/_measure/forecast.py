@@ -10,6 +10,7 @@ from typing import Any, TypeGuard
 from threadbench._workloads.jobs import JobInfo
 
 Params = dict[str, Any]
+_PEAK_NOISE = 4e6  # bytes by which the peaks of two equal processes may differ
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,9 @@ class Forecast:
                 seconds *= sorted((growth, 0.7 * size / old, 1.1 * size / old))[1]
                 continue
             seconds *= growth
-            peak *= self._growth(seen, name, old, size, lambda cost: cost.peak_bytes) or 1.0
+            peaks = [each.cost.peak_bytes for each in seen]
+            if max(peaks) - min(peaks) > _PEAK_NOISE:
+                peak *= self._growth(seen, name, old, size, lambda cost: cost.peak_bytes) or 1.0
         if sample_bytes:
             # The bytes for a sample were counted at the first point. They grow as its time does.
             first = next(iter(next(iter(self._seen.values())).values()))
