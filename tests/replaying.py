@@ -13,7 +13,7 @@ from threadbench.kernels._native import library, operands, products, team
 SOURCES = Path(__file__).parents[1] / "threadbench/kernels/_native/c"
 KERNELS = (
     "winograd", "im2col", "filter_gradient", "products", "finishing", "unpooling", "interleaving",
-    "one_row", "packed_size",
+    "one_row", "channel_sums", "channel_scaling", "checksum", "packed_size",
 )  # fmt: skip
 FLAGS = {
     "avx512": ["-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mfma"],

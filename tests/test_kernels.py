@@ -301,3 +301,35 @@ def test_gemm_into_one_of_its_operands(algorithm):
     (a,) = random((4, 30, 30))
     expected = a @ a + a
     close(batched_gemm(a, a, beta=1, out=a, algorithm=algorithm), expected)
+
+
+@pytest.mark.parametrize("algorithm", ["direct", "winograd", "im2col", "auto"])
+@pytest.mark.parametrize("operand", range(3))
+@pytest.mark.parametrize("view", ["gaps", "backwards", "repeated"])
+def test_any_operand_may_be_a_strided_view(algorithm, operand, view):
+    rng = np.random.default_rng(0)
+    operands = [rng.standard_normal(s, "float32") for s in ((2, 16, 9, 9), (4, 16, 3, 3), 4)]
+    own = operands[operand]
+    operands[operand] = {
+        "gaps": np.repeat(own, 2, -1)[..., ::2],
+        "backwards": own[..., ::-1],
+        "repeated": np.broadcast_to(own[..., :1], own.shape),
+    }[view]
+    expected = conv(*(each.astype(float) for each in operands), algorithm="im2col")
+    np.testing.assert_allclose(conv(*operands, algorithm=algorithm), expected, atol=1e-3)
+
+
+def test_winograd_without_the_compiled_kernels_keeps_zeros_and_does_not_spread_a_nan():
+    printed = python(
+        """
+        import numpy as np
+        from threadbench.kernels import conv
+        x, weight = np.ones((1, 32, 24, 24), "f"), np.full((32, 32, 3, 3), 0.3, "f")
+        for value in (0, np.nan):
+            x[..., :9] = value
+            found = conv(x, weight, algorithm="winograd")
+            print(not found[..., :7].any(), np.isfinite(found[..., 9:]).all())
+        """,
+        env={"THREADBENCH_KERNELS": "off"},
+    )
+    assert printed.split() == ["True", "True", "False", "True"]

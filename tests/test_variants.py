@@ -13,8 +13,9 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 from torch.nn import functional
 
-from threadbench.kernels import _shape
+from threadbench.kernels import _kept, _shape
 from threadbench.kernels._native import (
+    batch_norm,
     convolution,
     library,
     one_row,
@@ -24,6 +25,7 @@ from threadbench.kernels._native import (
     products,
     team,
 )
+from threadbench.kernels._native.checksum import checksum
 from threadbench.kernels._native.operands import LAST, Epilogue
 
 # Of the largest value, by the tile's side. docs/kernels.md has the measured errors.
@@ -231,7 +233,102 @@ def test_kept_filters_and_any_plan_give_the_same_bits(case, planned, threads):
         for _ in range(3):
             assert torch.equal(forward(kernel, shape, x, weight, Epilogue(), keep=True), first)
     is_packable = weight.is_contiguous() or weight.is_contiguous(memory_format=LAST)
-    assert torch._C._is_cow_tensor(weight) == is_packable
+    assert (weight.untyped_storage() in _kept._copies) == is_packable
+
+
+ODDITIES = [0.0, 1e-12, -9999.0, 1e20, 3e38, math.inf, math.nan]
+
+
+def with_a_patch(images, data):
+    """One rectangle, of all channels or of one, is far smaller or larger than the rest."""
+    images = images.clone()
+    top, left = (data.draw(st.integers(0, size - 1)) for size in images.shape[2:])
+    height, width, channels = (data.draw(st.sampled_from([1, 4, 200])) for _ in range(3))
+    images[0, :channels, top : top + height, left : left + width] = data.draw(
+        st.sampled_from(ODDITIES)
+    )
+    return images
+
+
+def close_to_its_own_inputs(found, exact, magnitudes):
+    """``magnitudes`` has the sum of the sizes of the products that each output is made of."""
+    is_finite = magnitudes < 1e37
+    assert not found[~exact.isfinite()].isfinite().any()
+    assert ((found - exact).abs() <= 1e-3 * magnitudes)[is_finite].all()
+
+
+@given(cases(), planners(), THREADS, st.data())
+def test_an_odd_value_spoils_only_the_outputs_that_it_feeds(case, planned, threads, data):
+    kernel, shape, x, weight, gradient = case
+    x, gradient = with_a_patch(x, data), with_a_patch(gradient, data)
+    ones = torch.ones(shape.weight, dtype=torch.float64)
+
+    def forward_of(x, weight):
+        return torch.conv2d(x.double(), weight.double(), None, *shape.geometry)
+
+    def backward_of(gradient, weight):
+        options = shape.input, weight.double(), gradient.double(), *shape.geometry
+        return torch.nn.grad.conv2d_input(*options)
+
+    with forced(threads, **planned):
+        found = forward(kernel, shape, x, weight, Epilogue())
+        close_to_its_own_inputs(found, forward_of(x, weight), forward_of(x.abs(), ones))
+        if kernel.has_data_gradient(shape):
+            kernel.data_gradient(shape, gradient, weight, None, d_x := unset(shape.input))
+            magnitudes = backward_of(gradient.abs(), ones)
+            close_to_its_own_inputs(d_x, backward_of(gradient, weight), magnitudes)
+
+
+@pytest.mark.parametrize("tile", plans.TILES)
+@pytest.mark.parametrize("fill", [0, -9999, 1e20])
+def test_a_fill_value_under_a_masked_loss_stays_out_of_the_filters_gradient(tile, fill):
+    torch.manual_seed(0)
+    shape = _shape.checked((1, 16, 24, 24), (16, 16, 3, 3), 1, 1, 1, 1)
+    x, gradient = torch.randn(shape.input) * bool(fill), torch.randn(shape.output)
+    x[..., :10], gradient[..., :11] = fill or 1, 0
+    found = convolution.Kernel("winograd", (tile,)).filter_gradient(shape, gradient, x, None, False)
+    expected = torch.nn.grad.conv2d_weight(x.double(), shape.weight, gradient.double(), padding=1)
+    close(found[0], expected, tile, scale=expected.abs().max())
+
+
+@given(
+    st.tuples(st.integers(1, 3), WIDTHS, st.integers(2, 12), st.integers(2, 40)),
+    THREADS,
+    st.sampled_from([0, 30000]),
+    st.booleans(),
+)
+def test_batch_norm_in_training(sizes, threads, offset, has_relu):
+    torch.manual_seed(0)
+    x = (offset + 30 * torch.randn(sizes)).contiguous(memory_format=LAST)
+    x[0, :, sizes[2] // 2, sizes[3] // 2] += 2000  # the pixel that the sums are first centred on
+    leaves = [each.double().requires_grad_() for each in (x, *torch.randn(2, sizes[1]))]
+    expected = functional.batch_norm(leaves[0], None, None, *leaves[1:], training=True)
+    gradient = torch.randn(sizes)
+    with forced(threads):
+        mean, variance = batch_norm.statistics(x)
+        inverse = (variance + 1e-5).rsqrt()
+        scale, low = inverse * leaves[1].detach(), 0 if has_relu else -math.inf
+        found = batch_norm.normalised(x, mean, scale, leaves[2].detach(), low)
+        gate = found if has_relu else None
+        gradients = batch_norm.gradients(gradient, gate, x, mean, inverse, scale)
+    close(found, expected.detach().clamp(min=low), 6)
+    passed = gradient * (found > 0 if has_relu else 1)
+    for own, wanted in zip(
+        gradients, torch.autograd.grad(expected, leaves, passed.double()), strict=True
+    ):
+        close(own, wanted, 6)
+
+
+@given(st.sampled_from([1, 17, 64, 1000, 300_001]), THREADS, st.data())
+def test_a_checksum_changes_with_any_value_and_with_their_order(count, threads, data):
+    values = torch.arange(count, dtype=torch.float32)
+    changed, at = values.clone(), data.draw(st.integers(0, count - 1))
+    changed.view(torch.int32)[at] ^= 1 << data.draw(st.integers(0, 30))
+    with forced(1):
+        first = checksum(values)
+    with forced(threads):
+        assert checksum(values.clone()) == first != checksum(changed)
+        assert count == 1 or checksum(values.roll(16)) != first
 
 
 @pytest.mark.parametrize(
@@ -263,6 +360,8 @@ def test_changing_the_layout_and_finishing(sizes, threads, data):
         team.run(pixels.finishing(moved, steps, output))
     assert torch.equal(moved, images) and moved.is_contiguous(memory_format=LAST)
     close(output, finished(images.double(), steps))
+    with forced(threads):
+        assert torch.equal(pixels.channels_first(moved), images)
 
 
 @given(IMAGES, THREADS, st.booleans())

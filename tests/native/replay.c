@@ -86,6 +86,9 @@ static i64 run(i64 kernel, const void *job, const Team *team) {
     case 5: return unpooling(job, team);
     case 6: return interleaving(job, team);
     case 7: return one_row(job, team);
+    case 8: return channel_sums(job, team);
+    case 9: return channel_scaling(job, team);
+    case 10: return checksum(job, team);
     default: return packed_size(job);
     }
 }
@@ -109,7 +112,7 @@ int main(void) {
             memcpy(job.data + place, &pointer, sizeof pointer);
         }
         i64 result = run(kernel, job.data, &team);
-        if (result && kernel < 7) {
+        if (result && kernel < 11) {
             Buffer scratch = guarded(result * sizeof(float));
             team.scratch = (float *)scratch.data;
             team.scratch_size = result;

@@ -32,7 +32,7 @@ class Algorithm:
     engine: Engine
     serves: Callable[[Shape, str], bool]  # given the dtype's name
     arrays: str | None = None  # its three passes, for NumPy arrays
-    tensors: str | None = None  # a function with autograd, for models
+    tensors: str | None = None  # its ``forward`` and ``gradients``, for a model's layers
     pays: Callable[[Shape, bool], bool] = _always  # whether it is likely to gain, if trained or not
 
     @cached_property
@@ -40,7 +40,7 @@ class Algorithm:
         return pkgutil.resolve_name(f"{__package__}.{self.arrays}")
 
     @cached_property
-    def convolve(self) -> Any:
+    def layer(self) -> Any:
         return pkgutil.resolve_name(f"{__package__}.{self.tensors}")
 
 
@@ -93,14 +93,14 @@ def _is_depthwise(shape: Shape, trained: bool) -> bool:
 
 ALGORITHMS = (
     Algorithm("torch", "torch", _stock_serves, "_on_torch:STOCK"),
-    Algorithm("direct", "oneDNN", _onednn_serves, "_on_torch:DIRECT", "_direct:convolve"),
+    Algorithm("direct", "oneDNN", _onednn_serves, "_on_torch:DIRECT", "_direct"),
     Algorithm("direct", "NumPy", _always, "_taps:TAPS", pays=_is_depthwise),
     Algorithm(
         "winograd",
         "compiled",
         _compiled_winograd_serves,
         "_on_native:WINOGRAD",
-        "_native.autograd:WINOGRAD",
+        "_native.layers:WINOGRAD",
         _compiled_winograd_pays,
     ),
     Algorithm(
@@ -108,17 +108,17 @@ ALGORITHMS = (
         "torch",
         _torch_winograd_serves,
         "_on_torch:WINOGRAD",
-        "_winograd:convolve",
+        "_winograd",
         _torch_winograd_pays,
     ),
     Algorithm("im2col", "NumPy", _always, "_im2col:IM2COL"),
-    Algorithm("im2col", "torch", _always, tensors="_torch_im2col:convolve"),
+    Algorithm("im2col", "torch", _always, tensors="_torch_im2col"),
     Algorithm(
         "im2col",
         "compiled",
         _compiled_im2col_serves,
         "_on_native:IM2COL",
-        "_native.autograd:IM2COL",
+        "_native.layers:IM2COL",
     ),
 )
 

@@ -60,7 +60,7 @@ class _Writable:
 def tensor(array: Array) -> Any:
     import torch
 
-    if min(array.strides, default=0) < 0:
+    if any(step < 0 or step % array.itemsize for step in array.strides):
         array = array.copy()
     return torch.from_numpy(array if array.flags.writeable else np.asarray(_Writable(array)))
 

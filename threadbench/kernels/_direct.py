@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ._shape import Geometry, Shape
+from ._torch_private import conv_backend, is_onednn
 
 aten = torch.ops.aten
 
@@ -32,53 +34,22 @@ def arguments(geometry: Geometry) -> tuple[Any, ...]:
     return stride, padding, dilation, False, (0,) * len(stride), groups
 
 
-def _chosen_by_torch(x: Tensor, weight: Tensor, geometry: Geometry) -> bool:
-    backend = torch._C._select_conv_backend(x, weight, None, *arguments(geometry), None)
-    return backend == torch._C._ConvBackend.Mkldnn  # type: ignore[attr-defined,no-any-return]
-
-
-def forward(x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Any:
-    stride, padding, dilation, groups = geometry
+def forward(x: Tensor, weight: Tensor, bias: Tensor | None, shape: Shape) -> Any:
+    """oneDNN would read a bias with gaps as if it had none."""
+    stride, padding, dilation, groups = shape.geometry
+    bias = None if bias is None else bias.contiguous()
     return aten.mkldnn_convolution(x, weight, bias, padding, stride, dilation, groups)
 
 
-def backward(
-    gradient: Tensor, x: Tensor, weight: Tensor, geometry: Geometry, wanted: tuple[bool, bool, bool]
+def gradients(
+    gradient: Tensor, x: Tensor, weight: Tensor, shape: Shape, wanted: Sequence[bool]
 ) -> list[Any]:
-    """The gradients of the input, the weight and the bias, each if it is ``wanted``."""
-    if not _chosen_by_torch(x, weight, geometry):
+    """Those of the input, the weight and the bias, each if it is ``wanted``."""
+    options = arguments(shape.geometry)
+    if not is_onednn(conv_backend(x, weight, options)):
         # torch picks a backend anew for this pass, but oneDNN's own layout leaves it no choice.
         gradient = gradient.contiguous().to_mkldnn()
         x = x.contiguous().to_mkldnn()
-    gradients = aten.convolution_backward(
-        gradient, x, weight, [len(weight)], *arguments(geometry), wanted
-    )
-    return [
-        each.to_dense() if asked else None for each, asked in zip(gradients, wanted, strict=True)
-    ]
-
-
-class DirectConvolution(torch.autograd.Function):
-    """oneDNN's convolution, for the backward pass too."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry
-    ) -> Any:
-        ctx.save_for_backward(x, weight)
-        ctx.geometry = geometry
-        return forward(x, weight, bias, geometry)
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> Any:
-        x, weight = ctx.saved_tensors
-        return *backward(gradient, x, weight, ctx.geometry, ctx.needs_input_grad[:3]), None
-
-
-def convolve(x: Tensor, weight: Tensor, bias: Tensor | None, shape: Shape) -> Any:
-    """With autograd."""
-    geometry = shape.geometry
-    if torch.is_grad_enabled() and not _chosen_by_torch(x, weight, geometry):
-        return DirectConvolution.apply(x, weight, bias, geometry)  # type: ignore[no-untyped-call]
-    return forward(x, weight, bias, geometry)
+        weight = weight.contiguous()
+    found = aten.convolution_backward(gradient, x, weight, [len(weight)], *options, wanted)
+    return [each.to_dense() if asked else None for each, asked in zip(found, wanted, strict=True)]

@@ -1,124 +1,66 @@
-"""Packed copies of a weight, kept for as long as it is certain that the weight has not changed.
+"""Packed copies of weights, each checked against its weight's content before every use.
 
-A version counter misses an edit through ``.data``. But torch marks memory as copy-on-write when it
-is cloned lazily, and takes the mark off when anyone asks for its address in order to write. The
-clone is dropped at once, so nothing is ever copied: only the mark is used.
+A weight can be written behind torch's back: through NumPy, by another process, or by its address.
+So nothing but reading it shows that it has not changed.
 """
 
 from __future__ import annotations
 
-import os
-import sys
-import threading
 import weakref
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import torch
 from torch import Tensor
 
-from . import _checkpoints
+from ._native import library
+from ._native.checksum import checksum
+from ._torch_private import base_of
 
 T = TypeVar("T")
 MOST_FORMS = 2  # of one weight: inputs of other sizes may want it packed in other ways
-_USES_THAT_REPAY = 4
-_MOST_WASTED = 3  # packings in a row that were not repaid, after which a weight is left alone
 
 
-@dataclass
-class _WriteGuard:
-    """What is known of one block of memory."""
+class _Copy(NamedTuple):
+    """A weight's checksum when it was last seen, and its packed form if it has one yet."""
 
-    forms: dict[Hashable, Any] = field(default_factory=dict)
-    version: int = 0
-    calls: int = 0  # since it last changed
-    wasted: int = 0
-    is_stuck: bool = False  # in memory that cannot bear the mark
-
-    def start_over(self) -> None:
-        self.wasted = 0 if self.calls > _USES_THAT_REPAY else self.wasted + 1
-        self.forms = {}
-        self.calls = 0
+    checksum: list[int]
+    packed: Any
 
 
-# A weight has one mark, so the copy of this package that ``exec`` loads must have the same guards.
-_watches: weakref.WeakKeyDictionary[torch.UntypedStorage, _WriteGuard] = vars(sys).setdefault(
-    "_threadbench_write_guards", weakref.WeakKeyDictionary()
+# An entry is replaced whole and never changed, so threads need no lock.
+_copies: weakref.WeakKeyDictionary[torch.UntypedStorage, dict[Hashable, _Copy]] = (
+    weakref.WeakKeyDictionary()
 )
-_lock = threading.RLock()
-
-
-def _new_lock() -> None:
-    global _lock
-    _lock = threading.RLock()
-
-
-os.register_at_fork(after_in_child=_new_lock)
-
-
-def _is_alone(parameter: Tensor, storage: torch.UntypedStorage) -> bool:
-    holders = torch._C._storage_Use_Count(storage._cdata) - 1  # less this Python object
-    return bool(holders == 1 and parameter._use_count() == 1)  # type: ignore[attr-defined]
-
-
-def _has_no_other_way_in(parameter: Tensor, storage: torch.UntypedStorage) -> bool:
-    """NumPy, DLPack and other processes write without asking torch. Their sharing shows here."""
-    return _is_alone(parameter, storage) and storage.resizable() and not storage.is_shared()
-
-
-def _guard_of(storage: torch.UntypedStorage) -> _WriteGuard:
-    return _watches.get(storage) or _watches.setdefault(storage, _WriteGuard())
-
-
-def _own_memory(parameter: Tensor, at_call: int) -> None:
-    """A mapped checkpoint cannot bear the mark, so a weight is moved out of one."""
-    storage = parameter.untyped_storage()
-    watch = _guard_of(storage)
-    if watch.is_stuck or watch.calls + 1 < at_call:
-        return
-    watch.is_stuck = True
-    if _is_alone(parameter, storage) and _checkpoints.holds(storage.data_ptr()):
-        with torch.inference_mode(False):
-            parameter.data = parameter.detach().clone()
 
 
 def packed(
-    parameter: Tensor,
-    form: Hashable,
-    pack: Callable[[], T],
-    from_call: int = 1,
-    moved_at_call: int = 1,
+    weight: Tensor, form: Hashable, pack: Callable[[], T], at_once: bool = False
 ) -> T | None:
-    """What ``pack`` gave for the values that the parameter has now, or None if it is not kept."""
-    if type(parameter) is not torch.nn.Parameter or parameter.is_inference():
+    """What ``pack`` gives for the values that a float32 parameter has now. None if it is not kept.
+
+    Unless it is wanted ``at_once``, a weight is packed only when a second call finds it unchanged.
+    """
+    if type(base_of(weight)) is not torch.nn.Parameter or not library.is_available():
         return None
-    storage = parameter.untyped_storage()
-    if not storage.resizable():
-        with _lock:
-            _own_memory(parameter, moved_at_call)
-        storage = parameter.untyped_storage()
-    key = form, parameter.shape, parameter.stride(), parameter.storage_offset()
-    with _lock:
-        watch = _guard_of(storage)
-        is_marked = torch._C._is_cow_tensor(parameter)  # type: ignore[attr-defined]
-        if watch.forms and not (is_marked and watch.version == parameter._version):
-            watch.start_over()
-        watch.calls += 1
-        if key in watch.forms:
-            return cast(T, watch.forms[key])
-        is_wanted = watch.calls >= from_call and watch.wasted < _MOST_WASTED
-        if not is_wanted or len(watch.forms) == MOST_FORMS:
-            return None
-        if not _has_no_other_way_in(parameter, storage):
-            return None
-        watch.forms[key] = pack()
-        watch.version = parameter._version
-        torch._lazy_clone(parameter.detach())
-        return cast(T, watch.forms[key])
+    if (now := checksum(weight)) is None:
+        return None
+    storage = weight.untyped_storage()
+    forms = _copies.get(storage, {})
+    place = weight.storage_offset(), weight.shape, weight.stride()
+    known = forms.get((place, form))
+    is_current = known is not None and known.checksum == now
+    if known and is_current and known.packed is not None:
+        return cast(T, known.packed)
+    if known is None and sum(key[0] == place for key in cast(Any, forms)) >= MOST_FORMS:
+        return None
+    result = pack() if is_current or at_once else None
+    if result is not None and checksum(weight) != now:  # another thread wrote to it meanwhile
+        return result
+    _copies[storage] = forms | {(place, form): _Copy(now, result)}
+    return result
 
 
 def forget() -> None:
     """Give back the memory of everything that is kept."""
-    with _lock:
-        _watches.clear()
+    _copies.clear()

@@ -91,11 +91,11 @@ class Direct(Stock):
     convert = staticmethod(_channels_last)
 
     def _forward(self, x: Tensor, weight: Tensor, bias: Tensor | None, shape: Shape) -> Any:
-        return _direct.forward(x, weight, bias, shape.geometry)
+        return _direct.forward(x, weight, bias, shape)
 
     def _backward(self, operands: tuple[Tensor, ...], shape: Shape, wanted: Any) -> Any:
         gradient, x, weight = operands
-        return _direct.backward(gradient, x, weight, shape.geometry, wanted)
+        return _direct.gradients(gradient, x, weight, shape, wanted)
 
     def _images(self, shape: Shape) -> int:
         """For a chunk. oneDNN reorders the weights for each, so they must be the small part."""
@@ -112,7 +112,10 @@ class Direct(Stock):
 
 
 class Winograd(Stock):
-    """F(4x4, 3x3) as a chain of torch calls, for where there are no compiled kernels."""
+    """F(4x4, 3x3) as a chain of torch calls, for where there are no compiled kernels.
+
+    It leaves uneven images to torch.
+    """
 
     def _images(self, shape: Shape) -> int:
         """For a chunk: a product is efficient once it has more tiles than channels."""
@@ -120,16 +123,20 @@ class Winograd(Stock):
         return math.ceil(tiles * OUT**2 / math.prod(shape.output[2:]))
 
     def forward(self, shape: Shape, x: Array, weight: Array, bias: Array | None) -> Any:
+        if not _winograd.is_even(tensor(x), shape.geometry.padding):
+            return super().forward(shape, x, weight, bias)
         filters = _winograd.transformed(tensor(weight))
         padding = shape.geometry.padding
         offsets = None if bias is None else tensor(bias)
 
         def some(images: Array) -> Tensor:
-            return _winograd.forward(tensor(images), filters, offsets, padding)
+            return _winograd.convolved(tensor(images), filters, offsets, padding)
 
         return _in_chunks(some, x, shape.output, self._images(shape))
 
     def backward_data(self, shape: Shape, gradient: Array, weight: Array) -> Any:
+        if not _winograd.is_even_gradient(tensor(gradient), shape):
+            return super().backward_data(shape, gradient, weight)
         filters = _winograd.transformed(tensor(weight))
         padding = shape.geometry.padding
 
@@ -139,6 +146,8 @@ class Winograd(Stock):
         return _in_chunks(some, gradient, shape.input, self._images(shape))
 
     def backward_filter(self, shape: Shape, gradient: Array, x: Array) -> Any:
+        if not _winograd.is_even(tensor(x), shape.geometry.padding):
+            return super().backward_filter(shape, gradient, x)
         return _winograd.backward(tensor(gradient), tensor(x), None, shape.geometry.padding)[1]
 
 

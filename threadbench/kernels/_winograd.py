@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from ._direct import channels_last
 from ._shape import Shape
-from ._winograd_tiles import CELLS, TileBlock, blocks, filter_transform
+from ._winograd_tiles import CELLS, OUT, TileBlock, blocks, filter_transform
 
+_MOST_RATIO = 64
 _TILES_A_THREAD = 384  # enough for an efficient product, and few enough to stay in the cache
 
 
@@ -36,7 +38,7 @@ def _tiles(block: TileBlock, table: Tensor) -> Tensor:
     return flat.view(block.transforms.tiles, CELLS, -1).transpose(0, 1)
 
 
-def forward(images: Tensor, filters: Tensor, bias: Tensor | None, pad: tuple[int, ...]) -> Tensor:
+def convolved(images: Tensor, filters: Tensor, bias: Tensor | None, pad: tuple[int, ...]) -> Tensor:
     count, _, height, width = images.shape
     shape = (count, filters.shape[1], height + 2 * pad[0] - 2, width + 2 * pad[1] - 2)
     output = torch.empty(shape, dtype=images.dtype, memory_format=torch.channels_last)
@@ -82,27 +84,36 @@ def backward(
     return d_images, d_weight
 
 
-class WinogradConvolution(torch.autograd.Function):
-    """Winograd from torch's operators, with its gradients."""
+def is_even(images: Tensor, pad: tuple[int, ...]) -> bool:
+    """Whether the images are finite, and no window is far lighter than what shares a tile with it.
 
-    @staticmethod
-    def forward(
-        ctx: Any, images: Tensor, weight: Tensor, bias: Tensor | None, padding: tuple[int, ...]
-    ) -> Tensor:
-        filters = transformed(weight)
-        wants_images, wants_weight = ctx.needs_input_grad[:2]
-        ctx.save_for_backward(images if wants_weight else None, filters if wants_images else None)
-        ctx.padding = padding
-        return forward(images, filters, bias, padding)
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        gradient = channels_last(gradient)
-        images, filters = ctx.saved_tensors
-        d_bias = _table(gradient).sum(0) if ctx.needs_input_grad[2] else None
-        return *backward(gradient, images, filters, ctx.padding), d_bias, None
+    ``_native/c/uneven.h`` says why that matters.
+    """
+    masses = torch.linalg.vector_norm(images.detach(), 1, dim=1, keepdim=True)
+    windows = functional.avg_pool2d(functional.pad(masses, [pad[1]] * 2 + [pad[0]] * 2), 3, 1)
+    nearby = functional.max_pool2d(windows, 2 * OUT - 1, 1, OUT - 1)
+    is_flat = min(images.shape[2:]) == 1  # some taps then meet only the padding
+    return not is_flat and bool(((nearby <= _MOST_RATIO * windows) & (nearby < 1e30)).all())
 
 
-def convolve(images: Tensor, weight: Tensor, bias: Tensor | None, shape: Shape) -> Any:
-    return WinogradConvolution.apply(images, weight, bias, shape.geometry.padding)  # type: ignore[no-untyped-call]
+def is_even_gradient(gradient: Tensor, shape: Shape) -> bool:
+    return is_even(gradient, tuple(2 - each for each in shape.geometry.padding))
+
+
+def forward(x: Tensor, weight: Tensor, bias: Tensor | None, shape: Shape) -> Tensor | None:
+    """As a model's layer. None for uneven images."""
+    pad = shape.geometry.padding
+    return convolved(x, transformed(weight), bias, pad) if is_even(x, pad) else None
+
+
+def gradients(
+    gradient: Tensor, x: Tensor, weight: Tensor, shape: Shape, wanted: Sequence[bool]
+) -> list[Tensor | None] | None:
+    pad = shape.geometry.padding
+    if (wanted[0] and not is_even_gradient(gradient, shape)) or (wanted[1] and not is_even(x, pad)):
+        return None
+    gradient = channels_last(gradient)
+    found = backward(
+        gradient, x if wanted[1] else None, transformed(weight) if wanted[0] else None, pad
+    )
+    return [*found, gradient.sum((0, 2, 3)) if wanted[2] else None]

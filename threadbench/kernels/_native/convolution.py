@@ -64,10 +64,7 @@ class Kernel:
     def forward_tasks(
         self, shape: Shape, x: Tensor, weight: Tensor, steps: Epilogue, output: Tensor, keep: bool
     ) -> list[KernelTask]:
-        """No value of channels-last images is read until the tasks run.
-
-        ``keep`` says that the weight is not being trained, so it may be worth keeping it packed.
-        """
+        """``keep`` says that the weight is not being trained, and so may be kept packed."""
         if steps.pool and plans.PATCHES in self.tiles:
             whole = operands.empty_images(shape.output)
             tasks = self.forward_tasks(shape, x, weight, Epilogue(), whole, keep)
@@ -80,9 +77,8 @@ class Kernel:
         job = jobs.Convolution.from_buffer_copy(
             for_kept if for_kept and packed is not None else usual
         )
-        if packed is None:
-            job.filters.data = operands.dense(weight, shape.weight, layout)
-        else:
+        job.filters.data = operands.dense(weight, shape.weight, layout)
+        if packed is not None:
             job.packed = operands.dense(packed, packed.shape, IN_ORDER)
         job.input = operands.images(x, shape.input)
         job.finish = steps.checked(shape.output)
@@ -103,7 +99,7 @@ class Kernel:
             return packed
 
         form = shape.weight, planned.tile, planned.panel, planned.depth
-        return _kept.packed(weight, form, pack, from_call=2)  # a single call would not repay it
+        return _kept.packed(weight, form, pack)
 
     def forward(
         self,
@@ -112,10 +108,9 @@ class Kernel:
         weight: Tensor,
         bias: Tensor | None,
         output: Tensor,
-        keep: bool = False,
     ) -> None:
         steps = Epilogue(shift=None if bias is None else bias.contiguous())
-        for task in self.forward_tasks(shape, x, weight, steps, output, keep):
+        for task in self.forward_tasks(shape, x, weight, steps, output, keep=False):
             team.run(task)
 
     def has_data_gradient(self, shape: Shape) -> bool:
@@ -142,8 +137,15 @@ class Kernel:
     def filter_gradient(
         self, shape: Shape, gradient: Tensor, x: Tensor, gate: Tensor | None, wants_bias: bool
     ) -> tuple[Tensor, Tensor | None]:
-        """The gradients of the weight, channels-last, and of the bias."""
+        """The gradients of the weight, channels-last, and of the bias.
+
+        Where Winograd finds that it has mixed values of very different sizes, im2col runs instead.
+        So it does for an image of one row or column, where some taps meet only the padding.
+        """
         self.check(shape)
+        if plans.PATCHES not in self.tiles and min(shape.input[2:]) == 1:
+            return IM2COL.filter_gradient(shape, gradient, x, gate, wants_bias)
+        is_uneven = torch.zeros(1, dtype=torch.int64, device="cpu")
         is_planar = (
             plans.PATCHES in self.tiles
             and gate is None
@@ -168,10 +170,13 @@ class Kernel:
             _window(shape, shape.geometry.padding, shape.output),
             operands.dense(d_weight, shape.weight),
             operands.dense(d_bias, shape.weight[:1], IN_ORDER),
+            operands.dense(is_uneven, (1,), IN_ORDER, torch.int64),
             is_planar,
             *plans.filter_gradient(problem, self.tiles),
         )
         team.run(KernelTask("filter_gradient", job, threads))
+        if is_uneven:
+            return IM2COL.filter_gradient(shape, gradient, x, gate, wants_bias)
         return d_weight, d_bias
 
 

@@ -79,7 +79,7 @@ class FilterGradient(Structure):
     _fields_ = (
         *_fields(Images, "input gradient"),
         ("window", Window),
-        *_fields(c_void_p, "weight bias"),
+        *_fields(c_void_p, "weight bias is_uneven"),
         *_fields(c_int64, "planar tile parts block filter_range channel_range"),
     )
 
@@ -134,3 +134,28 @@ class OneRow(Structure):
         *_fields(c_void_p, "input weight bias output"),
         *_fields(c_int64, "inputs outputs is_transposed block"),
     )
+
+
+class ChannelSums(Structure):
+    """A job for ``channel_sums``."""
+
+    _fields_ = (
+        *_fields(c_void_p, "input centre gradient gate sums"),
+        *_fields(c_int64, "pixels channels"),
+    )
+
+
+class ChannelScaling(Structure):
+    """A job for ``channel_scaling``."""
+
+    _fields_ = (
+        *_fields(c_void_p, "input centre gradient gate scale shift gradient_scale output"),
+        *_fields(c_int64, "pixels channels"),
+        ("low", c_float),
+    )
+
+
+class Checksum(Structure):
+    """A job for ``checksum``."""
+
+    _fields_ = (*_fields(c_void_p, "data hashes"), *_fields(c_int64, "count pieces"))

@@ -12,11 +12,6 @@ _LINE_FLOATS = 16  # two threads do not write to one cache line
 _WORK_FOR_A_WEIGHT = 8  # reading one from memory takes as long as this many multiply-adds
 
 
-def serves(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
-    is_dense = weight.is_contiguous() and (bias is None or bias.is_contiguous())
-    return x.numel() == x.shape[-1] and x.is_contiguous() and is_dense
-
-
 def multiply(x: Tensor, weight: Tensor, bias: Tensor | None, is_transposed: bool) -> Tensor:
     """``x @ weight + bias`` if the weight is transposed, and else with ``weight.T``."""
     inputs, outputs = weight.shape if is_transposed else weight.shape[::-1]

@@ -10,29 +10,11 @@ from torch import Tensor
 
 from ..._errors import InputError
 from .._shape import Sizes
+from .._torch_private import is_plain
 from . import jobs
 
 LAST = torch.channels_last
 IN_ORDER = torch.contiguous_format
-
-
-def _keys_of_a_new_tensor(inference: bool) -> int:
-    with (
-        torch.inference_mode(inference),
-        torch._C.DisableTorchFunction(),
-        torch._C._DisableTorchDispatch(),
-        torch._C._DisableFuncTorch(),
-    ):
-        return torch._C._dispatch_keys(torch.empty(1, device="cpu")).raw_repr()
-
-
-# Any other device or layout, a wrapper and a lazy negation each show in a tensor's dispatch keys.
-_PLAIN_KEYS = {_keys_of_a_new_tensor(inference) for inference in (False, True)}
-
-
-def is_plain(tensor: Tensor) -> bool:
-    """Whether its values are simply what its memory on the CPU holds."""
-    return torch._C._dispatch_keys(tensor).raw_repr() in _PLAIN_KEYS
 
 
 def address(tensor: Tensor, sizes: Sizes, span: int, dtype: torch.dtype = torch.float32) -> int:

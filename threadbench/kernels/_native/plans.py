@@ -34,6 +34,7 @@ _PACKING = 200  # of all nine taps, whatever the number of cells
 _COPY = 4
 _GATED = 2  # times as much for the gradient, which usually comes with a gate
 _FETCH = 16  # from beyond the second-level cache
+_CHECKSUM = 24  # of a weight, to know that its packed copy is current
 _SPILLING = 0.015  # of the time, for each time that the sums are larger than the cache
 _THREADS_THAT_FILL_MEMORY = 8  # more than this share its bandwidth
 _WORTH_KEEPING = 0.98  # of the time, for the memory that packed filters take
@@ -263,7 +264,11 @@ def with_kept_filters(problem: Problem, usual: ConvolutionPlan) -> ConvolutionPl
     plan = _best(problem, (usual.tile,), Packing.NEVER)
     if plan is None:
         return None
-    gain = _convolution_cost(problem, plan) / _convolution_cost(problem, usual)
+    checking = _CHECKSUM * problem.taps * problem.channels * problem.vectors(problem.filters)
+    cost = _convolution_cost(problem, plan) + checking / min(
+        problem.threads, _THREADS_THAT_FILL_MEMORY
+    )
+    gain = cost / _convolution_cost(problem, usual)
     return plan if gain < _WORTH_KEEPING else None
 
 

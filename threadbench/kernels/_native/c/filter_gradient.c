@@ -5,9 +5,9 @@
  */
 #include "multiply.h"
 #include "team.h"
-#include "transforms.h"
+#include "uneven.h"
 
-enum { VALUES_ADDED_AT_ONCE = 1024 };
+enum { VALUES_ADDED_AT_ONCE = 1024, MOST_MIXING = 16 * MOST_RATIO /* 64 in even images */ };
 
 /* Channels are cut into panels. A cell's gradient and its panels of input lie side by side, to be
  * fetched as one stretch. The sums have all cells of one panel before the next. */
@@ -26,7 +26,7 @@ typedef struct {
 /* One piece of work, and where its things lie in the worker's scratch memory. */
 typedef struct {
     Range filters, channels;
-    float *lines, *input, *gradient, *sums, *totals, *patches;
+    float *lines, *input, *gradient, *sums, *totals, *patches, *masses;
 } Share;
 
 static Range channels_in(const Share *s, i64 panel) {
@@ -76,13 +76,26 @@ static void load_gradient(const Layout *l, const Share *s, Range pixels) {
     }
 }
 
-static void load_tiles(const Layout *l, const Share *s, Range tiles) {
+/* Winograd multiplies all of a tile's gradient by all of its input, and the products that do not
+ * belong cancel. These are the sums of all that it multiplies, and of the least that belongs. */
+typedef struct {
+    double mixed, wanted;
+} Mixing;
+
+static void load_tiles(const Layout *l, const Share *s, Range tiles, Mixing *mixing) {
     const FilterGradient *job = l->job;
+    float *gradient_masses = s->masses;
+    Mass *masses = memset(s->masses + job->block, 0, tiles.count * sizeof(Mass));
     for (i64 panel = 0; panel < parts_of(s->channels.count, PANEL); panel++)
-        transform_input(input_of(l, s, panel), &job->input, &job->window, job->tile, tiles,
+        transform_input(input_of(l, s, panel), masses, &job->input, &job->window, job->tile, tiles,
                         channels_in(s, panel));
     Cells gradient = {s->gradient, l->gradient.cell_step, l->gradient.tile_step};
-    transform_gradient(gradient, s->totals, &job->gradient, job->tile, tiles, s->filters);
+    transform_gradient(gradient, s->totals, gradient_masses, &job->gradient, job->tile, tiles,
+                       s->filters);
+    for (i64 tile = 0; tile < tiles.count; tile++) {
+        mixing->mixed += (double)gradient_masses[tile] * masses[tile].total;
+        mixing->wanted += (double)gradient_masses[tile] * lightest_probe(masses + tile);
+    }
 }
 
 static i64 plane_of(const FilterGradient *job) {
@@ -171,11 +184,13 @@ static void sum_piece(const void *context, i64 piece, Worker *worker) {
     s.sums = s.gradient + l->cells * l->gradient.cell_step;
     s.totals = s.sums + l->panels * l->cells * l->sums.cell_step;
     s.patches = s.totals + l->gradient.tile_step;
+    s.masses = s.patches + job->block * l->patch_step;
     memset(s.totals, 0, sizeof(float) * l->gradient.tile_step);
 
     Range tiles = even_part(l->tiles, job->parts, part);
+    Mixing mixing = {0, 0};
     for (Range block = next_block(l, tiles, tiles.first), next; block.count; block = next) {
-        if (job->tile) load_tiles(l, &s, block);
+        if (job->tile) load_tiles(l, &s, block, &mixing);
         else load_patches(l, &s, block);
         if (!job->tile && !job->planar) load_gradient(l, &s, block);
         next = next_block(l, tiles, block.first + block.count);
@@ -183,6 +198,8 @@ static void sum_piece(const void *context, i64 piece, Worker *worker) {
         add_products(l, &s, block, block.first > tiles.first, &lines);
     }
 
+    if (!(mixing.mixed <= MOST_MIXING * mixing.wanted && mixing.mixed < 1e30))
+        __atomic_store_n(job->is_uneven, 1, __ATOMIC_RELAXED);
     float *weight = part ? l->parts + (part - 1) * l->part_size : job->weight;
     float *bias = part ? weight + job->gradient.channels * l->filter_size : job->bias;
     store_sums(l, &s, weight);
@@ -229,7 +246,8 @@ i64 filter_gradient(const FilterGradient *job, const Team *team) {
 
     i64 shared = (job->parts - 1) * l.part_size;
     i64 cell = l.panels * l.sums.cell_step + l.gradient.cell_step;
-    i64 each = LINES_SIZE + l.cells * cell + gradient_row + job->block * l.patch_step;
+    i64 each = LINES_SIZE + l.cells * cell + gradient_row + job->block * l.patch_step +
+               rounded_up(job->block * (1 + MASS_FLOATS), LINE);
     i64 pieces = job->parts * l.filter_ranges * l.channel_ranges;
     i64 needed = shared + each * workers_for(team, pieces);
     if (needed > team->scratch_size) return needed;

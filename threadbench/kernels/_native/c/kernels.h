@@ -67,7 +67,8 @@ typedef struct {
 } Convolution;
 
 /* When the filters are packed: by each piece as it goes, all first, now for later calls and nothing
- * else is done, or by such a call. Only the tile, the panel and the depth need be the same then. */
+ * else is done, or by such a call. Only the tile, the panel and the depth need be the same then.
+ * Winograd always needs the filters themselves too. */
 enum { PACK_EACH, PACK_FIRST, PACK_ONLY, PACK_NEVER };
 
 /* A piece of work is a part of the tiles, times a range of filters, times a range of channels. */
@@ -76,6 +77,7 @@ typedef struct {
     Window window;
     float *weight; /* shaped (filter, tap, channel) */
     float *bias;   /* optional */
+    i64 *is_uneven; /* set to 1 if Winograd's result must not be trusted. See uneven.h */
     i64 planar;    /* the gradient is (image, filter, pixel). For patches, with no bias or gate */
     i64 tile;
     i64 parts, block; /* how many parts the tiles are cut into, and how many are done at once */
@@ -121,12 +123,37 @@ typedef struct {
     i64 count, height, width, channels;
 } Unpooling;
 
-/* Move the channels of contiguous (image, channel, pixel) data innermost. */
+/* Move the channels of contiguous (image, channel, pixel) data innermost. With the two sizes
+ * swapped, it moves them back. */
 typedef struct {
     const float *input;
     float *output;
     i64 count, channels, pixels;
 } Interleaving;
+
+/* For each channel, with v = input - centre: the sums of v and of v * v or, if there is a gradient,
+ * of g and of g * v. Where the optional gate is 0 or less, g counts as 0. */
+typedef struct {
+    const float *input, *centre, *gradient, *gate;
+    double *sums; /* shaped (2, channel) */
+    i64 pixels, channels;
+} ChannelSums;
+
+/* output = max(low, v * scale + shift + g * gradient_scale), with v and g as above. */
+typedef struct {
+    const float *input, *centre, *gradient, *gate;
+    const float *scale, *shift, *gradient_scale;
+    float *output;
+    i64 pixels, channels;
+    float low;
+} ChannelScaling;
+
+/* One hash for each of some nearly equal pieces of the values. */
+typedef struct {
+    const float *data;
+    uint64_t *hashes;
+    i64 count, pieces;
+} Checksum;
 
 EXPORT i64 cpu_runs_this(void);
 EXPORT i64 packed_size(const Convolution *job);
@@ -138,3 +165,6 @@ EXPORT i64 one_row(const OneRow *job, const Team *team);
 EXPORT i64 finishing(const Finishing *job, const Team *team);
 EXPORT i64 unpooling(const Unpooling *job, const Team *team);
 EXPORT i64 interleaving(const Interleaving *job, const Team *team);
+EXPORT i64 channel_sums(const ChannelSums *job, const Team *team);
+EXPORT i64 channel_scaling(const ChannelScaling *job, const Team *team);
+EXPORT i64 checksum(const Checksum *job, const Team *team);

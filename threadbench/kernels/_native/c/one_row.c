@@ -4,27 +4,24 @@
 #include "team.h"
 
 enum { STREAMS = 4 /* of the weight's rows, read side by side */ };
+enum { LONG_ROW = 8192, AHEAD = 512 }; /* floats */
 
-INLINE float sum_of(Vector value) {
-    float sum = 0;
-    UNROLLED for (int lane = 0; lane < LANES; lane++) sum += value[lane];
-    return sum;
-}
-
-/* The same place in the next rows. The address is an integer, as it may lie past the weight. */
-INLINE void fetch_below(const float *at, i64 row_size) {
-    __builtin_prefetch((const void *)((uintptr_t)at + STREAMS * row_size * sizeof(float)), 0, 3);
+/* The address is an integer, as it may lie past the weight. */
+INLINE void fetch(const float *at, i64 distance) {
+    __builtin_prefetch((const void *)((uintptr_t)at + distance * sizeof(float)), 0, 3);
 }
 
 /* The weight has a row for each output. */
 INLINE void dot_rows(const OneRow *job, i64 first, int rows) {
     const float *weight = job->weight + first * job->inputs;
+    /* The same place in the next rows, unless that would leave the cache before it is used. */
+    i64 distance = job->inputs < LONG_ROW ? STREAMS * job->inputs : AHEAD;
     Vector sums[STREAMS] = {0};
     for (i64 at = 0; at < job->inputs; at += LANES) {
         i64 lanes = smaller(LANES, job->inputs - at);
         Vector x = load_some(job->input + at, lanes);
         UNROLLED for (int row = 0; row < rows; row++) {
-            fetch_below(weight + row * job->inputs + at, job->inputs);
+            fetch(weight + row * job->inputs + at, distance);
             sums[row] += x * load_some(weight + row * job->inputs + at, lanes);
         }
     }
@@ -41,7 +38,7 @@ INLINE void add_rows(const OneRow *job, Range outputs, i64 first, int rows) {
         i64 lanes = smaller(LANES, outputs.count - at);
         Vector sum = {0};
         UNROLLED for (int row = 0; row < rows; row++) {
-            fetch_below(weight + row * job->outputs + at, job->outputs);
+            fetch(weight + row * job->outputs + at, STREAMS * job->outputs);
             sum += x[row] * load_some(weight + row * job->outputs + at, lanes);
         }
         store_some(output + at, load_some(output + at, lanes) + sum, lanes);

@@ -1,6 +1,7 @@
 /* Cells back to pixels, which are finished and stored. */
 #include "finish.h"
 #include "squares.h"
+#include "uneven.h"
 
 /* One vector of channels of the part of a tile that lies within the output. */
 typedef struct {
@@ -51,6 +52,14 @@ INLINE void store_pooled(const Convolution *job, Target t, Channels c, const Vec
         }
 }
 
+INLINE void store_sums(const Convolution *job, Place at, Range panel, i64 k, const Vector *sums,
+                       const int m) {
+    Target t = target_of(job, at, panel.first + k, m);
+    Channels c = channels_at(&job->finish, panel.first + k, smaller(LANES, panel.count - k));
+    if (job->finish.pool) store_pooled(job, t, c, sums, m);
+    else store_tile(job, t, c, sums, m);
+}
+
 INLINE void output_tiles(Cells from, const Convolution job, Range tiles, Range panel, const int m) {
     Grid grid = output_grid(&job.window, m);
     Place at = place_of(tiles.first, grid.down, grid.across);
@@ -60,13 +69,31 @@ INLINE void output_tiles(Cells from, const Convolution job, Range tiles, Range p
             Square cells = cells_at(from, tile, k, m);
             Square pixels = local_square(sums, m);
             BOTH_AXES(output_line, pixels, m, cells, m + 2, m);
-            Target t = target_of(&job, at, panel.first + k, m);
-            Channels c = channels_at(&job.finish, panel.first + k, smaller(LANES, panel.count - k));
-            if (job.finish.pool) store_pooled(&job, t, c, sums, m);
-            else store_tile(&job, t, c, sums, m);
+            store_sums(&job, at, panel, k, sums, m);
         }
 }
 
 void transform_output(Cells from, const Convolution *job, Range tiles, Range panel) {
     FOR_TILE(job->tile, output_tiles, from, *job, tiles, panel);
+}
+
+INLINE void repaired_tile(Cells from, i64 row, const Convolution *job, i64 tile, Range panel,
+                          Repairs repairs, const float *direct, const int m) {
+    Grid grid = output_grid(&job->window, m);
+    for (i64 k = 0; k < panel.count; k += LANES) {
+        Vector sums[MOST_CELLS];
+        Square cells = cells_at(from, row, k, m);
+        Square pixels = local_square(sums, m);
+        BOTH_AXES(output_line, pixels, m, cells, m + 2, m);
+        for (i64 output = 0, done = 0; output < m * m; output++) {
+            if (repairs.zero >> output & 1) sums[output] = splat(0);
+            if (repairs.direct >> output & 1) sums[output] = load(direct + done++ * job->panel + k);
+        }
+        store_sums(job, place_of(tile, grid.down, grid.across), panel, k, sums, m);
+    }
+}
+
+void store_repaired(Cells from, i64 row, const Convolution *job, i64 tile, Range panel,
+                    Repairs repairs, const float *direct) {
+    FOR_TILE(job->tile, repaired_tile, from, row, job, tile, panel, repairs, direct);
 }

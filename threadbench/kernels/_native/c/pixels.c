@@ -1,12 +1,14 @@
 /* Passes over an image that multiply nothing, and need no scratch memory. */
 #include "finish.h"
-#include "pack.h"
 #include "team.h"
 
-enum { VALUES_IN_A_PIECE = 1 << 15 };
+enum { VALUES_IN_A_PIECE = 1 << 15, MOST_CHANNELS = 256 };
+
+/* With many channels, as when a layout is changed back, a piece has a range of them. */
+static i64 channels_in_a_piece(i64 channels) { return smaller(channels, MOST_CHANNELS); }
 
 static i64 pixels_in_a_piece(i64 channels) {
-    return rounded_up(parts_of(VALUES_IN_A_PIECE, channels), LINE);
+    return rounded_up(parts_of(VALUES_IN_A_PIECE, channels_in_a_piece(channels)), LINE);
 }
 
 INLINE Vector finished_pixel(const Finishing *job, Channels c, i64 pixel, i64 channel) {
@@ -73,33 +75,35 @@ i64 unpooling(const Unpooling *job, const Team *team) {
     return 0;
 }
 
+INLINE void transpose_square(float *to, i64 to_step, const float *from, i64 from_step, i64 rows,
+                             i64 columns) {
+    Vector square[LANES];
+    UNROLLED for (int i = 0; i < LANES; i++)
+        square[i] = i < rows ? load_some(from + i * from_step, columns) : splat(0);
+    transpose(square);
+    UNROLLED for (int i = 0; i < LANES; i++)
+        if (i < columns) store_some(to + i * to_step, square[i], rows);
+}
+
 static void interleave_piece(const void *context, i64 piece, Worker *worker) {
     (void)worker;
     const Interleaving job = *(const Interleaving *)context;
-    i64 length = pixels_in_a_piece(job.channels);
+    i64 length = pixels_in_a_piece(job.channels), ranges = parts_of(job.channels, MOST_CHANNELS);
     i64 pieces = parts_of(job.pixels, length);
-    i64 start = piece / pieces * job.channels * job.pixels;
-    Range pixels = fixed_part(job.pixels, length, piece % pieces);
-    for (i64 c = 0; c < job.channels; c += LANES) {
-        i64 lanes = smaller(LANES, job.channels - c);
+    i64 start = piece / ranges / pieces * job.channels * job.pixels;
+    Range pixels = fixed_part(job.pixels, length, piece / ranges % pieces);
+    Range channels = fixed_part(job.channels, MOST_CHANNELS, piece % ranges);
+    for (i64 c = channels.first; c < channels.first + channels.count; c += LANES)
         for (i64 done = 0; done < pixels.count; done += LANES) {
             i64 pixel = pixels.first + done;
-            i64 count = smaller(LANES, pixels.count - done);
-            const float *from = job.input + start + c * job.pixels + pixel;
-            float *to = job.output + start + pixel * job.channels + c;
-            if (lanes == LANES) {
-                pack_vectors(to, job.channels, from, 1, job.pixels, LANES, count);
-                continue;
-            }
-            for (i64 i = 0; i < count; i++)
-                for (i64 lane = 0; lane < lanes; lane++)
-                    to[i * job.channels + lane] = from[lane * job.pixels + i];
+            transpose_square(job.output + start + pixel * job.channels + c, job.channels,
+                             job.input + start + c * job.pixels + pixel, job.pixels,
+                             smaller(LANES, job.channels - c), smaller(LANES, pixels.count - done));
         }
-    }
 }
 
 i64 interleaving(const Interleaving *job, const Team *team) {
     i64 pieces = job->count * parts_of(job->pixels, pixels_in_a_piece(job->channels));
-    run_pieces(team, pieces, interleave_piece, job, 0, 0);
+    run_pieces(team, pieces * parts_of(job->channels, MOST_CHANNELS), interleave_piece, job, 0, 0);
     return 0;
 }

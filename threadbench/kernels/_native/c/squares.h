@@ -35,8 +35,19 @@ INLINE void fetch_ahead(Square square, const float *at) {
     if (!__builtin_constant_p(square.ahead) || square.ahead) fetch_near(at, square.ahead);
 }
 
+INLINE void weigh(Vector *mass, const Vector *values, const int count) {
+    if (!mass) return;
+    Vector sum = magnitude(values[0]);
+    UNROLLED for (int i = 1; i < count; i++) sum += magnitude(values[i]);
+    *mass += sum;
+}
+
 /* Applies `line`, which takes `inputs` values to `outputs`, down the columns and along the rows. */
-#define BOTH_AXES(line, to, outputs, from, inputs, m)                           \
+#define BOTH_AXES(line, to, outputs, from, inputs, m) \
+    WEIGHING_BOTH_AXES(line, to, outputs, from, inputs, m, NULL)
+
+/* The same, and the magnitudes of all that it reads are added to `*mass`. */
+#define WEIGHING_BOTH_AXES(line, to, outputs, from, inputs, m, mass)            \
     do {                                                                        \
         Vector half[MOST_SIDE][MOST_SIDE], before[MOST_SIDE], after[MOST_SIDE]; \
         UNROLLED for (int x = 0; x < (inputs); x++) {                           \
@@ -46,6 +57,7 @@ INLINE void fetch_ahead(Square square, const float *at) {
                 before[y] = load(source + y * (from).row_step);                 \
                 fetch_ahead(from, source + y * (from).row_step);                \
             }                                                                   \
+            weigh(mass, before, inputs);                                        \
             line(after, before, m);                                             \
             UNROLLED for (int y = 0; y < (outputs); y++) half[y][x] = after[y]; \
         }                                                                       \

@@ -28,24 +28,39 @@ INLINE Square pixels_at(const Images *images, Place corner, Range channels, i64 
     return local_square(spare, side);
 }
 
-INLINE void input_tiles(Cells to, const Images input, const Window w, Range tiles, Range channels,
-                        const int m) {
+/* Each window has the third or the sixth row of the tile. One that lies in the padding is replaced
+ * by the nearest row of the image, which the same windows have. */
+INLINE i64 probe_line(int which, i64 corner, i64 size, const int m) {
+    return larger(0, smaller(which ? smaller(5, m + 1) : 2, size - 1 - corner));
+}
+
+INLINE void input_tiles(Cells to, Mass *masses, const Images input, const Window w, Range tiles,
+                        Range channels, const int m) {
     i64 down = parts_of(w.output_height, m), across = parts_of(w.output_width, m);
     Place at = place_of(tiles.first, down, across);
     for (i64 tile = 0; tile < tiles.count; tile++, at = next_place(at, down, across)) {
         Place corner = {at.image, at.y * m - w.padding_y, at.x * m - w.padding_x};
+        Vector total = splat(0), probes[PROBES] = {0};
         for (i64 c = 0; c < channels.count; c += LANES) {
             Vector spare[MOST_CELLS];
             Square pixels = pixels_at(&input, corner, channels, c, spare, m + 2, m);
             Square cells = cells_at(to, tile, c, m);
-            BOTH_AXES(input_line, cells, m + 2, pixels, m + 2, m);
+            WEIGHING_BOTH_AXES(input_line, cells, m + 2, pixels, m + 2, m, &total);
+            UNROLLED for (int i = 0; i < PROBES; i++) {
+                i64 y = probe_line(i / 2, corner.y, input.height, m);
+                i64 x = probe_line(i % 2, corner.x, input.width, m);
+                probes[i] +=
+                    magnitude(load(pixels.data + y * pixels.row_step + x * pixels.column_step));
+            }
         }
+        masses[tile].total += sum_of(total);
+        UNROLLED for (int i = 0; i < PROBES; i++) masses[tile].probes[i] += sum_of(probes[i]);
     }
 }
 
-void transform_input(Cells to, const Images *input, const Window *window, i64 tile, Range tiles,
-                     Range channels) {
-    FOR_TILE(tile, input_tiles, to, *input, *window, tiles, channels);
+void transform_input(Cells to, Mass *masses, const Images *input, const Window *window, i64 tile,
+                     Range tiles, Range channels) {
+    FOR_TILE(tile, input_tiles, to, masses, *input, *window, tiles, channels);
 }
 
 INLINE void filter_row(float *to, i64 cell_step, Taps taps, i64 row, bool uncached, const int m) {
@@ -72,12 +87,13 @@ void transform_filters(float *to, i64 cell_step, Taps taps, i64 tile, i64 row, b
     FOR_TILE(tile, filter_row, to, cell_step, taps, row, uncached);
 }
 
-INLINE void gradient_tiles(Cells to, float *totals, const Images gradient, Range tiles,
-                           Range channels, const int m) {
+INLINE void gradient_tiles(Cells to, float *totals, float *masses, const Images gradient,
+                           Range tiles, Range channels, const int m) {
     i64 down = parts_of(gradient.height, m), across = parts_of(gradient.width, m);
     Place at = place_of(tiles.first, down, across);
     for (i64 tile = 0; tile < tiles.count; tile++, at = next_place(at, down, across)) {
         Place corner = {at.image, at.y * m, at.x * m};
+        Vector mass = splat(0);
         for (i64 c = 0; c < channels.count; c += LANES) {
             Vector spare[MOST_CELLS], total = splat(0);
             Square pixels = pixels_at(&gradient, corner, channels, c, spare, m, m);
@@ -89,14 +105,15 @@ INLINE void gradient_tiles(Cells to, float *totals, const Images gradient, Range
             }
             store(totals + c, load(totals + c) + total);
             Square cells = cells_at(to, tile, c, m);
-            BOTH_AXES(gradient_line, cells, m + 2, pixels, m, m);
+            WEIGHING_BOTH_AXES(gradient_line, cells, m + 2, pixels, m, m, &mass);
         }
+        masses[tile] = sum_of(mass);
     }
 }
 
-void transform_gradient(Cells to, float *totals, const Images *gradient, i64 tile, Range tiles,
-                        Range channels) {
-    FOR_TILE(tile, gradient_tiles, to, totals, *gradient, tiles, channels);
+void transform_gradient(Cells to, float *totals, float *masses, const Images *gradient, i64 tile,
+                        Range tiles, Range channels) {
+    FOR_TILE(tile, gradient_tiles, to, totals, masses, *gradient, tiles, channels);
 }
 
 INLINE void filter_taps(float *to, i64 tap_step, Cells from, i64 filter, i64 count, const int m) {

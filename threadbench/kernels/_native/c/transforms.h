@@ -24,6 +24,14 @@ typedef struct {
     i64 step, size;
 } Taps;
 
+/* The sum of the magnitudes in a tile of the input, and in four of its pixels. Every 3 x 3 window
+ * of the tile holds one of those. See uneven.h. */
+enum { PROBES = 4 };
+typedef struct {
+    float total, probes[PROBES];
+} Mass;
+enum { MASS_FLOATS = sizeof(Mass) / sizeof(float) };
+
 /* Tiles of `side` pixels that cover an image. Each reads `overhang` more, down and across. */
 typedef struct {
     i64 down, across, side, overhang;
@@ -45,8 +53,9 @@ INLINE i64 tiles_of(const Images *input, const Window *window, i64 tile) {
            parts_of(window->output_width, tile);
 }
 
-void transform_input(Cells to, const Images *input, const Window *window, i64 tile, Range tiles,
-                     Range channels);
+/* It also adds these channels to each tile's mass. */
+void transform_input(Cells to, Mass *masses, const Images *input, const Window *window, i64 tile,
+                     Range tiles, Range channels);
 
 /* One row of cells. Each gets `taps.size` floats, in the order that the taps have. */
 void transform_filters(float *to, i64 cell_step, Taps taps, i64 tile, i64 row, bool uncached);
@@ -54,9 +63,10 @@ void transform_filters(float *to, i64 cell_step, Taps taps, i64 tile, i64 row, b
 /* Transforms one panel of sums back, finishes them, and stores them in the job's output. */
 void transform_output(Cells from, const Convolution *job, Range tiles, Range panel);
 
-/* The transpose of the output's transform. It also adds each channel's values to `totals`. */
-void transform_gradient(Cells to, float *totals, const Images *gradient, i64 tile, Range tiles,
-                        Range channels);
+/* The transpose of the output's transform. It also adds each channel's values to `totals`, and
+ * stores the sum of each tile's magnitudes in `masses`. */
+void transform_gradient(Cells to, float *totals, float *masses, const Images *gradient, i64 tile,
+                        Range tiles, Range channels);
 
 /* The transpose of the filters' transform, for `count` channels of one filter. */
 void transform_to_taps(float *to, i64 tap_step, Cells from, i64 tile, i64 filter, i64 count);

@@ -41,6 +41,18 @@ INLINE Vector choose(Integers where, Vector yes, Vector no) {
     return (Vector)((where & (Integers)yes) | (~where & (Integers)no));
 }
 
+INLINE Vector magnitude(Vector value) { return (Vector)((Integers)value & 0x7fffffff); }
+
+/* The lanes are added in halves, which the compiler does on ever narrower vectors. */
+INLINE float sum_of(Vector value) {
+    typedef float Quad __attribute__((vector_size(16)));
+    Quad quads[LANES / 4];
+    memcpy(quads, &value, sizeof value);
+    for (int half = LANES / 8; half; half /= 2)
+        for (int i = 0; i < half; i++) quads[i] += quads[i + half];
+    return (quads[0][0] + quads[0][2]) + (quads[0][1] + quads[0][3]);
+}
+
 INLINE i64 smaller(i64 a, i64 b) { return a < b ? a : b; }
 INLINE i64 larger(i64 a, i64 b) { return a > b ? a : b; }
 INLINE i64 parts_of(i64 size, i64 part) { return (size + part - 1) / part; }

@@ -4,15 +4,14 @@
  * cell, and transforms the sums back. With few tiles, each piece makes a row of the filters' cells
  * just before it is multiplied: transformed filters are up to seven times the size of the weights,
  * and then never leave the cache. With fewer blocks than workers, the tiles are transformed first
- * and shared.
+ * and shared. Tiles whose pixels differ too widely are repaired, as uneven.h describes.
  */
 #include "multiply.h"
 #include "team.h"
-#include "transforms.h"
+#include "uneven.h"
 
 enum {
     MOST_CACHED = 1 << 20, /* floats of shared filters. More are written past the cache */
-    MOST_PACKED = 128,     /* channels whose taps are packed at once, for sharing */
     TILES_IN_A_SHARE = 8,
     RUN = 128, /* channels, as in plans.py */
 };
@@ -23,7 +22,7 @@ typedef struct {
     i64 side, cells, tiles, panels, chunks;
     Cells input, sums;
     i64 filters_step, taps_step; /* from cell to cell, and from tap to tap */
-    i64 block_size;              /* of one block's transformed tiles */
+    i64 block, block_size;       /* its most tiles; its transformed tiles and their masses */
     float *shared_filters, *shared_tiles;
     bool uncached;
 } Layout;
@@ -63,13 +62,20 @@ static void share_chunk(const void *context, i64 piece, Worker *worker) {
     }
 }
 
+/* They lie after a block's transformed tiles: for each chunk, one for each tile. */
+static Mass *masses_of(const Layout *l, float *inputs, i64 chunk) {
+    return (Mass *)(inputs + l->chunks * l->cells * l->input.cell_step) + chunk * l->block;
+}
+
 /* Some of a block's tiles, for one chunk of channels. `rows` counts from the block's start. */
 static void transform_chunk(const Layout *l, float *to, i64 block, Range rows, i64 chunk) {
     const Convolution *job = l->job;
     Cells cells = l->input;
     cells.data = to + chunk * l->cells * cells.cell_step + rows.first * cells.tile_step;
     Range tiles = {even_part(l->tiles, job->blocks, block).first + rows.first, rows.count};
-    transform_input(cells, &job->input, &job->window, job->tile, tiles, channels_in(l, chunk));
+    Mass *masses = memset(masses_of(l, to, chunk) + rows.first, 0, rows.count * sizeof(Mass));
+    transform_input(cells, masses, &job->input, &job->window, job->tile, tiles,
+                    channels_in(l, chunk));
 }
 
 static i64 shares_of_a_block(const Layout *l) {
@@ -157,6 +163,24 @@ static void multiply_in_runs(Product whole, bool add) {
     }
 }
 
+static void repair_tiles(const Layout *l, Cells sums, float *inputs, Range tiles, Range filters,
+                         float *scratch) {
+    for (i64 row = 0; row < tiles.count; row++) {
+        Mass mass = {0};
+        for (i64 chunk = 0; chunk < l->chunks; chunk++) {
+            const Mass *part = masses_of(l, inputs, chunk) + row;
+            mass.total += part->total;
+            for (int i = 0; i < PROBES; i++) mass.probes[i] += part->probes[i];
+        }
+        i64 tile = tiles.first + row;
+        Repairs repairs = repairs_of(l->job, tile, &mass);
+        const float *direct = NULL;
+        if (repairs.direct) direct = sum_directly(l->job, tile, repairs.direct, filters, scratch);
+        if (repairs.direct | repairs.zero)
+            store_repaired(sums, row, l->job, tile, filters, repairs, direct);
+    }
+}
+
 static void convolve_piece(const void *context, i64 piece, Worker *worker) {
     const Layout *l = context;
     const Convolution *job = l->job;
@@ -167,7 +191,8 @@ static void convolve_piece(const void *context, i64 piece, Worker *worker) {
     sums.data = worker->scratch + LINES_SIZE;
     float *own_row = sums.data + l->cells * sums.cell_step;
     float *own_taps = own_row + l->side * l->filters_step;
-    float *inputs = own_taps + TAPS * l->taps_step;
+    float *for_repairs = own_taps + TAPS * l->taps_step;
+    float *inputs = for_repairs + rounded_up(direct_scratch_size(job), LINE);
     if (l->shared_tiles) inputs = l->shared_tiles + block * l->block_size;
     else if (worker->holds != block)
         for (i64 chunk = 0; chunk < l->chunks; chunk++)
@@ -204,6 +229,7 @@ static void convolve_piece(const void *context, i64 piece, Worker *worker) {
         }
     }
     transform_output(sums, job, tiles, filters);
+    repair_tiles(l, sums, inputs, tiles, filters, for_repairs);
 }
 
 i64 winograd(const Convolution *job, const Team *team) {
@@ -212,19 +238,20 @@ i64 winograd(const Convolution *job, const Team *team) {
     l.tiles = tiles_of(&job->input, &job->window, job->tile);
     l.panels = parts_of(job->filters.count, job->panel);
     l.chunks = parts_of(job->input.channels, job->depth);
-    i64 block = parts_of(l.tiles, job->blocks);
+    i64 block = l.block = parts_of(l.tiles, job->blocks);
     l.input = (Cells){NULL, odd_lines(block * job->depth), job->depth};
     l.sums = (Cells){NULL, odd_lines(block * job->panel), job->panel};
     l.filters_step = packed_panel_size(job);
     l.taps_step = job->packing == PACK_EACH ? l.filters_step : odd_lines(MOST_PACKED * job->panel);
-    l.block_size = l.chunks * l.cells * l.input.cell_step;
+    l.block_size = rounded_up(l.chunks * (l.cells * l.input.cell_step + block * MASS_FLOATS), LINE);
 
     i64 pieces = job->blocks * l.panels, filter_chunks = l.panels * l.chunks;
     i64 filters_size = job->packing == PACK_FIRST ? packed_size(job) : 0;
     i64 tiles_size = job->blocks < workers_for(team, pieces) ? job->blocks * l.block_size : 0;
     i64 shared = filters_size + tiles_size;
     i64 each = LINES_SIZE + l.cells * l.sums.cell_step + l.side * l.filters_step +
-               TAPS * l.taps_step + (tiles_size ? 0 : l.block_size);
+               TAPS * l.taps_step + rounded_up(direct_scratch_size(job), LINE) +
+               (tiles_size ? 0 : l.block_size);
     i64 needed = shared + each * workers_for(team, larger(pieces, filter_chunks));
     if (needed > team->scratch_size) return needed;
 

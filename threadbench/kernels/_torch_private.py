@@ -1,0 +1,274 @@
+"""Every private name of torch's that threadbench uses.
+
+None of these has a public equal. ``missing`` checks them once. If one is gone in some version of
+torch, the model knobs stand aside, and programs run as stock.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import pkgutil
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Module
+
+_C: Any = torch._C
+_MODULE_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+_NAMES = (
+    *(f"torch._C:{name}" for name in ("_dispatch_keys", "_current_graph_task_id")),
+    *(f"torch._C:{name}" for name in ("_len_torch_dispatch_stack", "_len_torch_function_stack")),
+    *(f"torch._C:{name}" for name in ("_select_conv_backend", "_ConvBackend.Mkldnn")),
+    "torch._C:_conv_determine_backend_memory_format",
+    "torch._C:_are_functorch_transforms_active",
+    "torch._C._autograd:_top_saved_tensors_default_hooks",
+    "torch._C._dynamo.eval_frame:get_eval_frame_callback",
+    "torch.autograd.forward_ad:_current_level",
+    "torch.utils._pytree:tree_map",
+    "torch.utils._pytree:tree_leaves",
+    "torch:Tensor._base",
+    "torch:ops.aten._slow_conv2d_backward",
+    *(f"torch.nn.modules.module:_global{name}" for name in _MODULE_HOOKS),
+    *(f"torch.optim.{name}:_single_tensor_{name}" for name in ("adam", "sgd")),
+    *(f"torch.optim.{name}:_fused_{name}" for name in ("adam", "sgd")),
+)
+_OF_A_MODULE = ("_modules", "_parameters", "_buffers", "_compiled_call_impl", *_MODULE_HOOKS)
+# Importing Dynamo takes seconds, so its names are checked only when a graph is first captured.
+_OF_DYNAMO = tuple(
+    f"torch._dynamo:{name}"
+    for name in ("run", "config.patch", "config.trace_numpy", "config.recompile_limit")
+)
+
+
+def _absent(names: Iterable[str]) -> Iterator[str]:
+    for name in names:
+        try:
+            pkgutil.resolve_name(name)
+        except (ImportError, AttributeError):
+            yield name.replace(":", ".")
+
+
+@functools.cache
+def missing() -> list[str]:
+    """The names that this torch lacks."""
+    probe = Module()
+    lacking = [f"Module.{name}" for name in _OF_A_MODULE if not hasattr(probe, name)]
+    return [*_absent([*_NAMES, "torch.library:get_kernel"]), *lacking]
+
+
+@functools.cache
+def missing_for_capture() -> list[str]:
+    return list(_absent(_OF_DYNAMO))
+
+
+# Tensors
+
+
+def is_plain(tensor: Tensor) -> bool:
+    """Whether its values are simply what its memory on the CPU holds.
+
+    Any other device or layout, a wrapper and a lazy negation each show in its dispatch keys.
+    """
+    return _is_plain_key_set(_C._dispatch_keys(tensor).raw_repr(), tensor)
+
+
+_plain_keys: dict[int, bool] = {}
+
+
+def _is_plain_key_set(number: int, tensor: Tensor) -> bool:
+    if number not in _plain_keys:
+        names = str(_C._dispatch_keys(tensor)).partition("(")[2].rstrip(")").split(", ")
+        _plain_keys[number] = set(names) <= {"CPU", "ADInplaceOrView", "AutogradCPU", "AutocastCPU"}
+    return _plain_keys[number]
+
+
+def base_of(tensor: Tensor) -> Tensor:
+    """The tensor that this one is a view of, or else itself."""
+    base = tensor._base
+    return tensor if base is None else base
+
+
+def tree_leaves(tree: Any) -> list[Any]:
+    return list(torch.utils._pytree.tree_leaves(tree))
+
+
+def tree_map(function: Callable[..., Any], *trees: Any) -> Any:
+    return torch.utils._pytree.tree_map(function, *trees)
+
+
+# What is going on around a call
+
+
+def is_unobserved() -> bool:
+    """Whether nothing is casting, tracing, counting or transforming torch's operators."""
+    return not (
+        torch.is_autocast_enabled("cpu")
+        or _C._len_torch_dispatch_stack()
+        or _C._are_functorch_transforms_active()
+        or is_tracing()
+        or torch.autograd.forward_ad._current_level >= 0
+    )
+
+
+def has_function_mode() -> bool:
+    return bool(_C._len_torch_function_stack())
+
+
+def has_saved_tensor_hooks() -> bool:
+    """As under activation checkpointing, which needs each pass to save the same tensors."""
+    return _C._autograd._top_saved_tensors_default_hooks(True) is not None
+
+
+def is_in_backward() -> bool:
+    return bool(_C._current_graph_task_id() != -1)
+
+
+def is_under_dynamo() -> bool:
+    """Whether Dynamo would compile the next Python function that is called."""
+    return bool(_C._dynamo.eval_frame.get_eval_frame_callback())
+
+
+# Modules
+
+
+def children(module: Module) -> Iterable[Module | None]:
+    """In order, and with repeats, which ``Module.children`` leaves out."""
+    return module._modules.values()
+
+
+def is_empty(module: Module) -> bool:
+    """Whether it has neither layers nor parameters, as an activation or a loss has not."""
+    return not (module._modules or module._parameters)
+
+
+def tensor_tables(module: Module) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Its own parameters and its own buffers, as the dicts that it keeps them in."""
+    return module._parameters, module._buffers
+
+
+def has_hooks(module: Module) -> bool:
+    return bool(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+    )
+
+
+def has_backward_hooks(module: Module) -> bool:
+    return bool(module._backward_hooks)
+
+
+def has_global_hooks() -> bool:
+    names = vars(torch.nn.modules.module)
+    return any(names[f"_global{name}"] for name in _MODULE_HOOKS)
+
+
+def is_compiled(module: Module) -> bool:
+    """By the program itself."""
+    dynamo = sys.modules.get("torch._dynamo.eval_frame")
+    kinds = (torch.jit.ScriptModule, torch.fx.GraphModule, getattr(dynamo, "OptimizedModule", ()))
+    return (
+        isinstance(module, kinds)
+        or module._compiled_call_impl is not None
+        or hasattr(vars(module).get("forward"), "_torchdynamo_orig_callable")
+    )
+
+
+# Convolutions and products
+
+
+def conv_backend(x: Tensor, weight: Tensor, arguments: tuple[Any, ...]) -> Any:
+    """What stock runs, given the arguments of ``aten.convolution`` that follow the bias."""
+    return _C._select_conv_backend(x, weight, None, *arguments, None)
+
+
+def is_onednn(backend: Any) -> bool:
+    return bool(backend == _C._ConvBackend.Mkldnn)
+
+
+def conv_layout(x: Tensor, weight: Tensor, backend: Any) -> torch.memory_format:
+    """The layout of stock's result, and of its gradients."""
+    layout: torch.memory_format = _C._conv_determine_backend_memory_format(x, weight, backend)
+    return layout
+
+
+def im2col_gradients(*arguments: Any) -> Any:
+    return torch.ops.aten._slow_conv2d_backward.output_mask(*arguments)
+
+
+@functools.cache
+def has_onednn_products() -> bool:
+    names = ("_linear_pointwise", "_reorder_linear_weight", "_is_mkldnn_bf16_supported")
+    return torch.backends.mkldnn.is_available() and all(hasattr(torch.ops.mkldnn, n) for n in names)
+
+
+def onednn_product(left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
+    """``left @ right.T + bias``."""
+    product: Tensor = torch.ops.mkldnn._linear_pointwise.default(left, right, bias, "none", [], "")
+    return product
+
+
+def onednn_packed(weight: Tensor, rows: int) -> Tensor:
+    packed: Tensor = torch.ops.mkldnn._reorder_linear_weight(weight, rows)
+    return packed
+
+
+@functools.cache
+def has_bf16() -> bool:
+    return has_onednn_products() and bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
+
+@functools.cache
+def has_vnni() -> bool:
+    return bool(getattr(torch.cpu, "_is_vnni_supported", bool)())
+
+
+# Optimizers
+
+
+def optimizer_functions(name: str) -> tuple[Any, str, Callable[..., None]]:
+    """An optimizer's module, the name there of its loop over tensors, and its fused function."""
+    home = sys.modules[f"torch.optim.{name}"]
+    return home, f"_single_tensor_{name}", getattr(home, f"_fused_{name}")
+
+
+# Dynamo and Inductor
+
+
+def without_compiling(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function as Dynamo has compiled it for such arguments, or else as it is written."""
+    runner: Callable[..., Any] = torch._dynamo.run(function)
+    return runner
+
+
+def dynamo_options(**options: Any) -> contextlib.AbstractContextManager[Any]:
+    from torch._dynamo import config
+
+    patch: contextlib.AbstractContextManager[Any] = config.patch(**options)
+    return patch
+
+
+def has_compiled_anything() -> bool:
+    from torch._dynamo import utils
+
+    return utils.counters["aot_autograd"]["ok"] > 0
+
+
+def is_higher_order(target: object) -> bool:
+    """Whether a graph's node runs another graph, as checkpointing and custom functions do."""
+    return any(kind.__name__ == "HigherOrderOperator" for kind in type(target).__mro__)
+
+
+def native_pad() -> object:
+    """What Dynamo's graphs call in place of ``functional.pad``."""
+    return getattr(getattr(_C, "_nn", None), "pad", None)
+
+
+def is_tracing() -> bool:
+    """Whether TorchScript's tracer is recording."""
+    return bool(torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]
