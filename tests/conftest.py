@@ -64,6 +64,21 @@ def set_clock(monkeypatch):
     clocks.believe_commands(monkeypatch.setattr)
 
 
+@pytest.fixture(params=["always", "never"])
+def capture(request, monkeypatch):
+    """A test runs with every graph captured at once, and with none. Returns whether they are."""
+    monkeypatch.setenv("THREADBENCH_CAPTURE", request.param)
+    return request.param == "always"
+
+
+def reached(knob):
+    """How many layers a model knob has acted on in the current scope."""
+    import threadbench as tb
+
+    said = (each["value"] for each in tb.current() if each["knob"] == f"{knob} layers")
+    return int(next(said, "0").split()[0])
+
+
 def needs_cpus(count):
     from threadbench._machine.budget import cpu_budget
 

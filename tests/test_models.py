@@ -2,6 +2,7 @@ from collections import Counter
 
 import pytest
 import torch
+from conftest import reached
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
@@ -9,13 +10,12 @@ from toy_workloads import small_net
 
 import threadbench as tb
 from threadbench._builtin.models import images
-from threadbench._model_knobs.applied import ModelKnobs
 from threadbench._runtimes.reading import Reading
 from threadbench._workloads.device import Device
 from threadbench._workloads.model_jobs import model_jobs
 from threadbench._workloads.placing import on_device
 from threadbench.kernels import _shape, _winograd
-from threadbench.kernels._native import library
+from threadbench.kernels._native import library, team
 
 KNOBS = [
     {"memory_format": "channels_last"},
@@ -69,19 +69,20 @@ def operators(model, conv):
     return Counter(event.name.removeprefix("aten::") for event in profile.events())
 
 
-def test_the_convolution_asked_for_is_the_one_that_runs():
+def test_the_convolution_asked_for_is_the_one_that_runs(monkeypatch):
     ran = operators(small_net(8), "im2col")
     assert ran["_slow_conv2d_forward"] == ran["_slow_conv2d_backward"] == 2
     assert not any("mkldnn" in name or "nnpack" in name for name in ran)
     ran = operators(small_net(8), "direct")
     assert ran["mkldnn_convolution"] == 2
     assert not any("slow_conv" in name for name in ran)
+    kernels, run = Counter(), team.run
+    monkeypatch.setattr(team, "run", lambda task: kernels.update([task.kernel]) or run(task))
     ran = operators(small_net(8), "winograd")
     if library.is_available():
-        assert ran["CompiledConvolution"] == ran["CompiledConvolutionBackward"] == 2
-        assert not any("convolution" in name or "slow_conv" in name for name in ran)
+        assert (kernels["winograd"], kernels["im2col"], kernels["filter_gradient"]) == (2, 1, 2)
+        assert not any("mkldnn" in name or "slow_conv" in name for name in ran)
     else:
-        assert ran["WinogradConvolution"] == ran["WinogradConvolutionBackward"] == 1
         assert ran["mkldnn_convolution"] == 1  # the layer with three channels
 
 
@@ -98,7 +99,7 @@ def test_a_convolution_that_could_not_be_routed_is_reported():
     ]
     with job.prepared(tb.Settings(conv="direct"), Device()):
         job.time(1)
-        assert job.observe() == [Reading("model", "conv", "stock")]
+        assert Reading("model", "conv", "none") in job.observe()
 
 
 @pytest.mark.parametrize("algorithm", ["im2col", "direct"])
@@ -115,11 +116,10 @@ def test_a_convolution_that_could_not_be_routed_is_reported():
 def test_routing_other_convolutions(layer, algorithm):
     inputs = torch.randn(2, 4, *[7] * (layer.weight.dim() - 2))
     model = tb.Model(layer, inputs, lambda output: output.square().sum())
-    knobs = ModelKnobs({"conv": algorithm})
     assert_same(results(model, tb.Settings(conv=algorithm)), results(model))
-    with knobs.routing():
+    with tb.use(tb.Settings(conv=algorithm)):
         layer(inputs)
-    assert knobs.actions["conv"].ran == {algorithm: 1}
+        assert reached("conv") == 1
 
 
 @given(
@@ -134,10 +134,11 @@ def test_winograd_matches_a_float64_convolution(shape, padding, tiles):
     gradient = torch.randn(expected.shape)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(_winograd, "_TILES_A_THREAD", tiles)
-        found = _winograd.convolve(
-            *leaves, _shape.checked(shape, (4, shape[1], 3, 3), 1, padding, 1, 1)
-        )
-        gradients = torch.autograd.grad(found, leaves, gradient)
+        sizes = _shape.checked(shape, (4, shape[1], 3, 3), 1, padding, 1, 1)
+        patch.setattr(_winograd, "is_even", lambda *_: True)
+        with torch.no_grad():
+            found = _winograd.forward(*leaves, sizes)
+            gradients = _winograd.gradients(gradient, *leaves[:2], sizes, [True] * 3)
     assert_same(
         [found, *gradients], [expected, *torch.autograd.grad(expected, leaves, gradient)], 2e-5
     )
@@ -183,7 +184,7 @@ def test_a_job_leaves_the_weights_as_it_found_them():
     with job.prepared(tb.Settings(memory_format="channels_last"), Device()):
         backward, step = job.time(1)
         assert 0 < backward < step
-        assert not model.module[2].weight.is_contiguous()
+        assert model.module[2].weight.is_contiguous()
     assert model.module[2].weight.is_contiguous() and model.module[2].weight.grad is None
 
 

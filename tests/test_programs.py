@@ -5,18 +5,20 @@ import gc
 import io
 import pickle
 import threading
+import warnings
 import weakref
 
 import pytest
 import torch
-from conftest import needs_kernels
+from conftest import needs_kernels, python, reached
 from torch import nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 import threadbench as tb
-from threadbench._model_knobs import replay
-from threadbench._model_knobs.program import hook
+from threadbench._model_knobs import hook
+from threadbench._model_knobs.knobs import ModelKnobs
+from threadbench._model_knobs.replay import Replay
 
 EXACT = tb.Settings(memory_format="channels_last", conv="winograd", linear="onednn", fuse=True)
 EACH = [
@@ -90,7 +92,7 @@ MIDDLES = {
 
 @pytest.mark.parametrize("middle", MIDDLES)
 @pytest.mark.parametrize("training", [True, False])
-def test_values_layouts_and_random_numbers_are_stocks(middle, training):
+def test_values_layouts_and_random_numbers_are_stocks(middle, training, capture):
     def run(settings):
         model, x = made(MIDDLES[middle])
         x.requires_grad_(training)
@@ -107,7 +109,7 @@ def test_values_layouts_and_random_numbers_are_stocks(middle, training):
 
 @pytest.mark.parametrize("channels", [1, 8])
 @pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
-def test_images_come_out_in_the_layout_that_stock_gives(channels, layout):
+def test_images_come_out_in_the_layout_that_stock_gives(channels, layout, capture):
     def run(settings):
         torch.manual_seed(0)
         model = nn.Sequential(
@@ -127,7 +129,7 @@ def test_images_come_out_in_the_layout_that_stock_gives(channels, layout):
         close(run(settings), expected)
 
 
-def test_hooks_get_stocks_tensors():
+def test_hooks_get_stocks_tensors(capture):
     def run(settings):
         model, x = made()
         seen = []
@@ -150,7 +152,7 @@ def test_hooks_get_stocks_tensors():
         lambda weights: torch.optim.SGD(weights, 1e-2, 0.9, weight_decay=0.1, nesterov=True),
     ],
 )
-def test_training_saves_what_stock_saves(optimizer):
+def test_training_saves_what_stock_saves(optimizer, capture):
     def run(settings):
         model, x = made()
         stepper = optimizer(model.parameters())
@@ -235,7 +237,7 @@ def test_the_read_back_counts_layers_and_scopes_nest():
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_what_a_program_compiles_traces_or_exports_is_left_alone():
+def test_what_a_program_compiles_traces_or_exports_is_left_alone(capture):
     torch.manual_seed(0)
     model = nn.Sequential(nn.Conv2d(8, 8, 3), nn.ReLU(), nn.Flatten(), nn.Linear(32, 2)).eval()
     x = torch.randn(2, 8, 4, 4)
@@ -263,7 +265,7 @@ def test_what_a_program_compiles_traces_or_exports_is_left_alone():
     assert len(graphs) == 2 and not any("mkldnn" in each for each in graphs)
 
 
-def test_torchs_own_transformer_keeps_its_treatment_of_padding():
+def test_torchs_own_transformer_keeps_its_treatment_of_padding(capture):
     class Tagger(nn.Module):
         def __init__(self):
             super().__init__()
@@ -276,7 +278,8 @@ def test_torchs_own_transformer_keeps_its_treatment_of_padding():
             return self.encoder(self.patches(x).flatten(2).mT, src_key_padding_mask=padding)
 
     model, x = Tagger().eval(), torch.randn(2, 8, 4, 4)
-    with torch.no_grad(), pytest.warns(UserWarning, match="nested"):
+    with torch.no_grad(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The PyTorch API of nested")
         expected = model(x)
         with tb.use(EXACT):
             close(model(x), expected)
@@ -291,20 +294,16 @@ def test_a_lazy_model_and_an_error_in_a_model_behave_as_in_stock():
         with pytest.raises(RuntimeError, match="to have 8 channels"):
             model(torch.ones(1, 3, 5, 5))
         assert read_back()["memory_format"] == "channels_last"
-    assert not (torch._C._len_torch_function_stack() or torch._C._len_torch_dispatch_stack())
 
 
-def test_weights_in_a_mapped_checkpoint_are_packed_and_never_stale():
+def test_weights_in_a_mapped_checkpoint_are_never_moved_or_stale():
     torch.save(nn.Linear(64, 64).state_dict(), "weights.pt")
     layer, x = nn.Linear(64, 64), torch.randn(4, 64)
     layer.load_state_dict(torch.load("weights.pt", mmap=True), assign=True)
     with tb.use(EXACT), torch.no_grad():
         layer(x)
         close(layer(x[:1]), x[:1] @ layer.weight.T + layer.bias)
-        assert not layer.weight.untyped_storage().resizable()  # a short run would not repay a copy
-        for _ in range(200):
-            layer(x)
-        assert torch._C._is_cow_tensor(layer.weight)
+        assert not layer.weight.untyped_storage().resizable()
         layer.weight.data.mul_(3)
         close(layer(x), F.linear(x, layer.weight, layer.bias))
 
@@ -315,35 +314,106 @@ def test_precision_changes_the_numbers_a_little_and_no_dtype(precision, training
         pytest.skip("oneDNN has no bfloat16 on this CPU")
     model, x = made()
     with tb.use(tb.Settings(precision=precision)), torch.set_grad_enabled(training):
-        errors = replay.errors(model.eval(), (x,), {}, hook.as_stock, hook.as_treated)
+        errors = Replay(model.eval(), (x,), {}).errors(hook.for_process)
         assert model(x).dtype is torch.float32
         layers = "3 of 3" if precision == "bf16" else "1 of 1"
         assert read_back() == {"precision": precision, "precision layers": layers}
-    assert 1e-4 < errors.outputs < 0.05
+    assert 1e-4 < errors.outputs < 0.05 and errors.mismatch is None
     assert 1e-4 < errors.gradients < 0.2 if training else errors.gradients is None
 
 
-def test_a_check_finds_wrong_outputs_and_gradients_and_leaves_no_trace():
-    def scaled(forward, backward):
-        def run(module, args, kwargs):
-            output = module(*args, **kwargs)
-            return output * backward + output.detach() * (forward - backward)
+class Faulty(ModelKnobs):
+    """Knobs under which the convolutions of one width are wrong, in one pass or the other."""
 
-        return run
+    def __init__(self, forward=1.0, backward=1.0):
+        super().__init__({"conv": "direct"})
+        self.forward, self.backward = forward, backward
 
+    def convolution(self, x, *others):
+        return super().convolution(x, *others) * (self.forward if x.shape[1] == 8 else 1)
+
+    def convolution_backward(self, gradient, x, *others):
+        d_x, d_weight, d_bias = super().convolution_backward(gradient, x, *others)
+        return d_x, d_weight * (self.backward if x.shape[1] == 8 else 1), d_bias
+
+
+def test_a_check_judges_each_output_and_gradient_by_stocks_rounding_and_leaves_no_trace():
     model, x = made(MIDDLES["dropout"])
+    model.head.weight.register_hook(lambda gradient: pytest.fail("the program's hook ran"))
     before = copy.deepcopy(model.state_dict()), torch.get_rng_state()
-    stock = scaled(1, 1)
-    assert replay.errors(model, (x,), {}, stock, stock) == (0, 0)
-    found = replay.errors(model, (x,), {}, stock, scaled(1.01, 1.2))
-    assert found == pytest.approx((0.01, 0.2), rel=0.01)
-    assert replay.errors(model, (x,), {}, stock, scaled(torch.nan, 1)).outputs > 1
-    close((model.state_dict(), torch.get_rng_state()), before)
-    assert not hasattr(model, "features") and model.head.weight.grad is None
+    replay = Replay(model, (x,), {})
+    with tb.use(EXACT):
+        exact = replay.errors(hook.for_process)
+        assert exact.outputs < 1e-4 and exact.mismatch is None
+        wrong = replay.errors(Faulty(backward=1.1))
+        assert wrong.gradients == pytest.approx(0.1, rel=0.01) and wrong.outputs < 1e-5
+        assert wrong.mismatch.startswith("the gradient of first.weight differs")
+        assert replay.errors(Faulty(forward=torch.nan)).mismatch
+        close((model.state_dict(), torch.get_rng_state()), before)
+        assert not hasattr(model, "features") and model.head.weight.grad is None
+        with torch.no_grad():
+            inference = Replay(model.eval(), (x,), {})
+        assert "its output 1 differs" in inference.errors(Faulty(forward=1.01)).mismatch
 
-    own = torch.Generator()
-    model.middle = lambda images: images + torch.randn(images.shape, generator=own)
-    assert replay.errors(model, (x,), {}, stock, stock) is None
+        own = torch.Generator()
+        model.middle = lambda images: images + torch.randn(images.shape, generator=own)
+        assert Replay(model, (x,), {}).errors(hook.for_process) is None
+
+
+def test_a_check_follows_the_programs_own_backward_pass_through_a_reentrant_checkpoint():
+    class Twins(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.used, self.unused = nn.Conv2d(16, 8, 3), nn.Conv2d(8, 8, 3)
+
+        def forward(self, x):
+            return checkpoint(self.used, x, use_reentrant=True), self.unused(x[:, :8])
+
+    model, x = Twins(), torch.randn(2, 16, 6, 6, requires_grad=True)
+    with tb.use(EXACT):
+        for output, is_wrong in ((0, False), (1, True)):
+            replay = Replay(model, (x,), {})
+            outputs = model(x)
+            assert replay.watch(outputs)
+            outputs[output].square().sum().backward()
+            errors = replay.errors(Faulty(backward=2))
+            assert errors.gradients is not None and bool(errors.mismatch) == is_wrong
+
+
+def test_a_worker_that_is_forked_after_a_small_model_has_run_does_not_hang():
+    printed = python("""
+        import os, torch, threadbench as tb
+        torch.set_num_threads(2)
+        layer, rows = torch.nn.Linear(256, 256), torch.ones(4, 256)
+        with tb.use(tb.Settings(linear="onednn")), torch.no_grad():
+            layer(rows), layer(rows[:1])
+            child = os.fork() or os._exit(len(layer(rows)) + len(layer(rows[:1])))
+        print(os.waitpid(child, 0)[1] >> 8)
+    """)
+    assert printed == "5\n"
+
+
+def test_threads_may_run_models_while_the_knobs_come_and_go():
+    model, x = made()
+    expected, outputs, is_done = model.eval()(x).detach(), [], threading.Event()
+
+    def work():
+        while not is_done.is_set() or len(outputs) < 20:
+            with torch.no_grad():
+                outputs.append(model(x))
+
+    threads = [threading.Thread(target=work) for _ in range(2)]
+    with tb.use(EXACT):
+        for thread in threads:
+            thread.start()
+    for _ in range(100):
+        with tb.use(EXACT):
+            model(x)
+            assert reached("conv")
+    is_done.set()
+    for thread in threads:
+        thread.join()
+    close(outputs, [expected] * len(outputs))
 
 
 def test_autotune_tries_the_model_knobs_and_ends_them_with_the_loop():

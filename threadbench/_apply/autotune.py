@@ -55,8 +55,9 @@ def _candidates(offered: Mapping[str, Sequence[Any]]) -> list[Settings]:
 
 
 def _now() -> float:
+    """A capture is made once, so it is no part of the step in which it happens."""
     gpu.synchronize()
-    return perf_counter()
+    return perf_counter() - models.capture_seconds()
 
 
 def _log(message: str) -> None:

@@ -1,1 +1,1 @@
-"""One file for each knob that acts on a torch module. ``applied`` puts them together."""
+"""The torch engine: what applies the model knobs. docs/architecture.md has its picture."""

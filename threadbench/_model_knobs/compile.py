@@ -8,11 +8,12 @@ from typing import Any
 
 import torch
 
-from .action import Action
+from ..kernels._torch_private import dynamo_options, has_compiled_anything
+from .knobs import ModelKnobs
 
 
-def _called(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
-    return function(*args, **kwargs)
+def _called(function: Callable[..., Any], module: torch.nn.Module, args: Any, kwargs: Any) -> Any:
+    return function(module, *args, **kwargs)
 
 
 @cache
@@ -21,26 +22,11 @@ def _compiled() -> Callable[..., Any]:
     return torch.compile(_called, options={"fallback_random": True})
 
 
-class CompileAction(Action):
+def run(
+    knobs: ModelKnobs, call: Callable[..., Any], module: torch.nn.Module, args: Any, kwargs: Any
+) -> Any:
     """What torch cannot compile runs as stock."""
-
-    probes = (None,)
-
-    def run(
-        self, module: torch.nn.Module, call: Callable[..., Any], args: Any, kwargs: dict[str, Any]
-    ) -> Any:
-        from torch._dynamo import config, utils
-
-        with config.patch(suppress_errors=True):
-            output = _compiled()(call, args, kwargs)
-        self.reach.note(id(module), utils.counters["aot_autograd"]["ok"] > 0)
-        return output
-
-    def read_back(self, module: torch.nn.Module) -> Any:
-        return bool(self.reach)
-
-    def offered(self, module: torch.nn.Module, training: bool) -> tuple[Any, ...]:
-        return (True, False)
-
-
-ACTION = CompileAction
+    with dynamo_options(suppress_errors=True):
+        output = _compiled()(call, module, args, kwargs)
+    knobs.coverage["compile"].note(next(module.parameters()), has_compiled_anything())
+    return output

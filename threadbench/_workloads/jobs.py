@@ -68,6 +68,9 @@ class Job(ABC):
     def observe(self) -> list[Reading]:
         return []
 
+    def check(self) -> None:  # noqa: B027  (only a model has answers to check)
+        """Raise Unsupported unless its answers under the settings are stock's."""
+
     def prime(self) -> None:  # noqa: B027  (most jobs have nothing to do)
         """Do what only its first calls at this size would do, if a smaller warm-up misses that."""
 

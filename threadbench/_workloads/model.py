@@ -25,16 +25,20 @@ class Model(ModelParts):
 
     def forward(self, settings: Settings | None = None) -> Any:
         """The output in inference, under the live and workload knobs of ``settings``."""
+        from threadbench._model_knobs.engine import installed
         from threadbench._workloads.passes import Passes, evaluating
 
         settings = settings or Settings()
-        with live(settings), evaluating(self.module):
-            return Passes(self, settings, training=False).forward()
+        passes = Passes(self, settings, training=False)
+        with live(settings), evaluating(self.module), installed(passes.knobs):
+            return passes.forward()
 
     def step(self, settings: Settings | None = None) -> torch.Tensor:
         """Run forward and backward, add to the parameters' gradients, and return the loss."""
+        from threadbench._model_knobs.engine import installed
         from threadbench._workloads.passes import Passes
 
         settings = settings or Settings()
-        with live(settings):
-            return Passes(self, settings, training=True).step()
+        passes = Passes(self, settings, training=True)
+        with live(settings), installed(passes.knobs):
+            return passes.step()

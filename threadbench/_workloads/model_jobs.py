@@ -6,7 +6,6 @@ import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
-from itertools import chain
 from time import perf_counter
 from typing import Any
 
@@ -15,10 +14,12 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from threadbench._errors import InputError, Unsupported
-from threadbench._model_knobs.applied import ModelKnobs, offered
+from threadbench._model_knobs import engine
+from threadbench._model_knobs.survey import Survey
 from threadbench._records.schema import Metric, error_metrics
 from threadbench._runtimes.reading import Reading
-from threadbench._settings.settings import Settings, values
+from threadbench._settings.catalogue import KNOBS
+from threadbench._settings.settings import Settings
 from threadbench._workloads.device import Device
 from threadbench._workloads.jobs import Job, JobInfo
 from threadbench._workloads.model import Model
@@ -48,7 +49,7 @@ class ModelJob(Job):
 
     def info(self) -> JobInfo:
         batch = batch_size(self.model)
-        knobs = offered(self.model.module, self._probe, self.training)
+        knobs = self._offered()
         if why_not_split(self.model, self.training) is None:
             knobs |= {"workers": (), "micro_batch": ()}
         inputs = sum(tensor.nbytes for tensor in tensors(self.model.inputs))
@@ -62,11 +63,20 @@ class ModelJob(Job):
             ignores=() if self.training else ("ranks",),
         )
 
-    def _probe(self, knobs: ModelKnobs) -> None:
+    def _offered(self) -> dict[str, tuple[Any, ...]]:
+        """The values of each model knob that can act, with the one that asks for stock."""
         passes = Passes(self.model, Settings(), training=False)
-        passes.knobs = knobs
-        with contextlib.nullcontext() if self.training else evaluating(self.model.module):
+        passes.knobs = survey = Survey()
+        mode = contextlib.nullcontext() if self.training else evaluating(self.model.module)
+        with mode, engine.installed(survey):
             passes.forward()
+        offered = {
+            name: tuple(v for v in KNOBS[name].choices if v in own or v == KNOBS[name].as_stock)
+            for name, own in survey.offered().items()
+        }
+        if self.training and "precision" in offered:
+            offered["precision"] = ("bf16",)
+        return offered
 
     def _wrapped(self, model: Model, settings: Settings, device: Device) -> Model:
         """The model as it is called. With ranks, its gradients are averaged over them."""
@@ -76,7 +86,6 @@ class ModelJob(Job):
             raise Unsupported(
                 "a rank's batch is not split further: leave out workers and micro_batch"
             )
-        ModelKnobs(values(settings)).convert(model.module)  # its buckets take the weights' layout
         group = None if device.name == "cpu" else _gpu_group()
         return replace(model, module=DistributedDataParallel(model.module, process_group=group))
 
@@ -121,12 +130,11 @@ class ModelJob(Job):
     def prepared(self, settings: Settings, device: Device) -> Iterator[None]:
         model = self.model if device.name == "cpu" else on_device(self.model, device.name)
         module = self._module = model.module
-        weights = chain(module.parameters(), module.buffers())
-        strides = [(weight, weight.stride()) for weight in weights if weight.dim() > 3]
         try:
             self._passes = Passes(self._wrapped(model, settings, device), settings, self.training)
             self._passes.wait = device.wait
-            with contextlib.nullcontext() if self.training else evaluating(module):
+            mode = contextlib.nullcontext() if self.training else evaluating(module)
+            with mode, engine.installed(self._passes.knobs):
                 self._errors = self._checked() if settings.precision else {}
                 module.zero_grad()
                 yield
@@ -135,23 +143,23 @@ class ModelJob(Job):
             del self._module
             _kept.forget()
             module.zero_grad()
-            for weight, stride in strides:  # the module may serve other settings next
-                if weight.stride() != stride:
-                    weight.data = weight.new_empty_strided(weight.shape, stride).copy_(weight.data)
 
     def _checked(self) -> dict[str, Metric]:
-        with torch.set_grad_enabled(self.training):
-            errors = self._passes.errors()
+        errors = self._passes.errors(self.training)
         if errors is None:
-            raise Unsupported("precision needs a check of the outputs, and stock's are not steady")
-        return error_metrics(*errors)
+            raise Unsupported("its outputs could not be checked, as stock's are not steady")
+        if errors.mismatch:
+            raise Unsupported(errors.mismatch)
+        return error_metrics(errors.outputs, errors.gradients)
+
+    def check(self) -> None:
+        self._errors = self._errors or self._checked()
 
     def finish_turn(self) -> dict[str, Metric]:
         return self._errors
 
     def prime(self) -> None:
-        if not self.training:
-            self._passes.pack_weights()
+        self._passes.prime(self.training)
 
     def time(self, loops: int) -> tuple[float, ...]:
         passes = self._passes

@@ -10,21 +10,26 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 from threadbench._errors import InputError
-from threadbench._model_knobs import replay
-from threadbench._model_knobs.applied import ModelKnobs
-from threadbench._model_knobs.replay import Errors
+from threadbench._model_knobs import engine
+from threadbench._model_knobs.graphs import capture
+from threadbench._model_knobs.knobs import ModelKnobs
+from threadbench._model_knobs.replay import Errors, Replay
 from threadbench._runtimes.reading import Reading
 from threadbench._scopes.parallel import Allowance, fan_out
 from threadbench._settings.catalogue import MATH_KNOBS
 from threadbench._settings.settings import Settings, values
 from threadbench._workloads.model_parts import ModelParts
+from threadbench.kernels._torch_private import tree_leaves, tree_map
 
 
 def tensors(tree: Any) -> list[Tensor]:
     return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, Tensor)]
+
+
+def map_tensors(function: Callable[[Tensor], Any], tree: Any) -> Any:
+    return tree_map(lambda leaf: function(leaf) if isinstance(leaf, Tensor) else leaf, tree)
 
 
 def batch_size(model: ModelParts) -> int:
@@ -80,7 +85,10 @@ def _joined(outputs: list[Any]) -> Any:
 
 
 class Passes:
-    """Runs a batch as a series of micro-batches, each split among the workers."""
+    """Runs a batch as a series of micro-batches, each split among the workers.
+
+    Its passes need ``engine.installed(passes.knobs)`` around them.
+    """
 
     def __init__(self, model: ModelParts, settings: Settings, training: bool) -> None:
         self.model = model
@@ -88,7 +96,7 @@ class Passes:
         self.batch = batch_size(model)
         self.backward_seconds = 0.0
         self.wait: Callable[[], object] = lambda: None  # for a device to finish its queue
-        self.knobs = ModelKnobs(values(settings))
+        self.knobs = ModelKnobs(values(settings), captures_at_once=True)
         micro = _even_slices(
             slice(0, self.batch), -(-self.batch // (settings.micro_batch or 2**62))
         )
@@ -98,31 +106,37 @@ class Passes:
             raise InputError(f"the batch cannot be split, because {reason}")
         if training and model.loss is None:
             raise InputError("the Model has no loss, so it has no backward pass")
-        self.knobs.convert(model.module)
 
     def _map(self, function: Callable[[Any], Any], parts: list[Any]) -> list[Any]:
+        def under_knobs(part: Any) -> Any:
+            with engine.in_thread(self.knobs):
+                return function(part)
+
         if len(parts) == 1:
-            return [function(parts[0])]
+            return [under_knobs(parts[0])]
         # A thread count that is set is each worker's. Otherwise the workers share torch's.
         each = self.settings.intra_op or max(1, torch.get_num_threads() // len(parts))
         counts = {knob: getattr(self.settings, knob) or each for knob in MATH_KNOBS}
-        return fan_out(function, parts, len(parts), Allowance(counts, each))
+        return fan_out(under_knobs, parts, len(parts), Allowance(counts, each))
 
     def _cut(self, part: slice) -> Any:
         def cut(tensor: Tensor) -> Tensor:
             return tensor[part] if tensor.dim() and len(tensor) == self.batch else tensor
 
         inputs = self.model.inputs
-        return tree_map_only(Tensor, cut, inputs) if self._split else inputs
+        return map_tensors(cut, inputs) if self._split else inputs
 
     def output(self, part: slice) -> Any:
-        inputs = self.knobs.feed(self._cut(part))
-        return self.knobs.run(self.model.module, *arguments(inputs))
+        return call(self.model.module, self._cut(part))
 
-    def errors(self) -> Errors | None:
-        """How far the first part's outputs and gradients are from stock's."""
-        args, kwargs = arguments(self._cut(self._rounds[0][0]))
-        return replay.errors(self.model.module, args, kwargs, ModelKnobs({}).run, self.knobs.run)
+    def errors(self, training: bool) -> Errors | None:
+        """How far the first part's outputs, and the gradients of its loss, are from stock's."""
+        part = self._rounds[0][0]
+        with torch.set_grad_enabled(training):
+            replay = Replay(self.model.module, *arguments(self._cut(part)))
+            if training and replay.watch(output := self.output(part)):
+                self._loss(output, part).backward()
+        return replay.errors(self.knobs)
 
     def _loss(self, output: Any, part: slice) -> Tensor:
         """A loss whose gradient is this part's share of the whole batch's.
@@ -136,25 +150,29 @@ class Passes:
             return torch.cat([filler[: part.start], tensor, filler[part.stop :]])
 
         assert self.model.loss is not None
-        return self.model.loss(tree_map_only(Tensor, in_place, output) if self._split else output)
+        return self.model.loss(map_tensors(in_place, output) if self._split else output)
 
     def forward(self) -> Any:
         with torch.no_grad():
             return _joined([out for parts in self._rounds for out in self._map(self.output, parts)])
 
-    def pack_weights(self) -> None:
-        """Inference keeps packed weights from its second call on. A micro-batch is enough."""
-        settings = self.settings
-        if settings.conv == "winograd" or settings.linear == "onednn" or settings.fuse:
-            with torch.no_grad():
-                for _ in range(2):
-                    self._map(self.output, self._rounds[0])
+    def prime(self, training: bool) -> None:
+        """Capture the graphs, and pack the weights that inference keeps from its second call on.
+
+        A micro-batch is enough.
+        """
+        knobs = self.knobs
+        packs = not training and "convolution" in knobs.operators
+        traces = knobs.wants_graphs and capture.needs_tracing(self.model.module)
+        with torch.set_grad_enabled(training):
+            for _ in range(2 if packs else int(traces)):
+                self._map(self.output, self._rounds[0])
 
     def step(self) -> Tensor:
         def output_and_loss(part: slice) -> tuple[Any, Tensor]:
             output = self.output(part)
             loss = self._loss(output, part)
-            return tree_map_only(Tensor, Tensor.detach, output) if self._split else None, loss
+            return map_tensors(Tensor.detach, output) if self._split else None, loss
 
         outputs = []
         self.backward_seconds = 0.0
@@ -173,7 +191,7 @@ class Passes:
     def observe(self) -> list[Reading]:
         """The workload knobs as they took effect in the passes so far."""
         settings = self.settings
-        readings = self.knobs.read_back(self.model.module)
+        readings = self.knobs.read_back()
         if settings.workers:
             readings.append(Reading("model", "workers", max(map(len, self._rounds))))
         if settings.micro_batch:

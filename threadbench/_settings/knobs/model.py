@@ -1,13 +1,13 @@
 """The knobs that act on any torch module.
 
-What each does needs torch, which the command's own process never imports. So that part is the file
-of the same name in ``_model_knobs``.
+What each does needs torch, which the command's own process never imports. So that part is in
+``_model_knobs``.
 """
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from ..._runtimes.reading import Reading
@@ -16,6 +16,11 @@ from ..knob import Knob, Switch
 MODELS_VARIABLE = "THREADBENCH_MODELS"  # such as "conv=winograd fuse=on"
 NOT_REACHED = "none"  # what is read back of a knob that has acted on no layer
 READ_BACK = "threadbench_read_back"  # an attribute of what stands in for ``Module.__call__``
+# A module is captured once it has run this many times as long as the capture will take. By then the
+# operator tier has usually saved as much, so a program that ends just after it has lost nothing.
+PAYBACK = 3
+# Capturing a graph is no part of a call, so a call is not cut off for taking this much longer.
+CAPTURE_ALLOWANCE = 120.0
 _INSTRUCTIONS = {
     "bf16": {"avx512_bf16", "amx_bf16", "bf16"},
     "int8": {"avx512_vnni", "avx_vnni", "amx_int8", "i8mm", "asimddp"},
@@ -23,13 +28,18 @@ _INSTRUCTIONS = {
 
 
 class ModelKnob(Knob):
-    """A knob whose ``Action`` applies it to a module, and reads it back."""
+    """A knob that the torch engine applies to a model's calls, and reads back."""
 
     kind = "workload"
     variable_names = MODELS_VARIABLE
 
     def advice(self, value: Any) -> str:
         return f"run the model inside `with tb.use(tb.Settings({self.name}={value!r}))`"
+
+
+def capture_allowance(knobs: Mapping[str, Any]) -> float:
+    may_capture = knobs.get("fuse") or knobs.get("memory_format") == "channels_last"
+    return CAPTURE_ALLOWANCE if may_capture else 0.0
 
 
 def in_program() -> list[Reading]:
@@ -81,7 +91,7 @@ class Fuse(ModelKnob, Switch):
     name = "fuse"
     help = "Batch norm, skips, ReLU and pooling in one kernel, and fused optimizers"
     likely = True
-    needs = "that needs the compiled kernels, and a float32 convolution with a step to fuse"
+    needs = "that needs the compiled kernels, and a float32 convolution"
 
 
 class Compile(ModelKnob, Switch):

@@ -1,4 +1,4 @@
-"""Optimizer steps in one pass over memory.
+"""Optimizer steps in one pass over memory, which is a part of ``fuse``.
 
 torch's fused functions stand in for its loops over tensors. So no optimizer object is touched, and
 its groups and state are saved as stock's are.
@@ -7,22 +7,22 @@ its groups and state are saved as stock's are.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from importlib import import_module
 from typing import Any
 
 import torch
 
-from ..eligibility import is_float32, is_unobserved
+from ..kernels._torch_private import is_unobserved, optimizer_functions
+from .operators.tensors import is_float32
 
 Serves = Callable[[Sequence[Any], dict[str, Any]], bool]  # from a loop's args and kwargs
 
 
 def _are_alike(weights: Sequence[Any], *others: Sequence[Any]) -> bool:
-    """The fused kernels walk through each tensor's memory in its own order."""
+    """The fused kernels walk through each tensor's memory, and check neither size nor layout."""
     return bool(weights) and all(
-        is_float32(tensor) and tensor.is_contiguous()
+        is_float32(tensor) and tensor.is_contiguous() and tensor.shape == weight.shape
         for tensors in (weights, *others)
-        for tensor in tensors
+        for tensor, weight in zip(tensors, weights, strict=False)
     )
 
 
@@ -30,7 +30,8 @@ def _serves_adam(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
     weights, gradients, means, squares, largest, steps = args
     if kwargs["capturable"] or kwargs["differentiable"]:
         return False
-    return _are_alike(weights, gradients, means, squares, largest, steps)
+    has_plain_steps = all(is_float32(each) and each.dim() == 0 for each in steps)
+    return has_plain_steps and _are_alike(weights, gradients, means, squares, largest)
 
 
 def _serves_sgd(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
@@ -65,10 +66,9 @@ class FusedOptimizers:
 
     def install(self) -> None:
         for name, serves in _SERVES.items():
-            home = import_module(f"torch.optim.{name}")
-            loop_name = f"_single_tensor_{name}"
+            home, loop_name, fused = optimizer_functions(name)
             loop = getattr(home, loop_name)
-            stand_in = self._stand_in(loop, getattr(home, f"_fused_{name}"), serves)
+            stand_in = self._stand_in(loop, fused, serves)
             setattr(home, loop_name, stand_in)
             self._undo.append((home, loop_name, loop, stand_in))
 

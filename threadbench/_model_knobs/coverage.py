@@ -1,0 +1,36 @@
+"""How many of a model's layers a knob has acted on."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+import torch
+from torch import Tensor
+
+from ..kernels._torch_private import base_of
+
+_MOST_LAYERS = 10_000  # a program may make new layers without end
+
+
+def is_parameter(tensor: Tensor) -> bool:
+    """Whether it is a parameter, or a view of one."""
+    return isinstance(base_of(tensor), torch.nn.Parameter)
+
+
+class LayerCoverage:
+    """The layers that a knob was shown, and those among them that it did not leave to torch."""
+
+    def __init__(self) -> None:
+        self._is_reached: dict[Hashable, bool] = {}
+
+    def note(self, weight: Tensor, is_reached: bool) -> None:
+        """A layer is known by its weight, or by the shape of one that is made anew each time."""
+        layer = id(base_of(weight)) if is_parameter(weight) else weight.shape
+        if len(self._is_reached) < _MOST_LAYERS:
+            self._is_reached[layer] = is_reached or self._is_reached.get(layer, False)
+
+    def __bool__(self) -> bool:
+        return any(list(self._is_reached.values()))
+
+    def __str__(self) -> str:
+        return f"{sum(list(self._is_reached.values()))} of {len(self._is_reached)}"

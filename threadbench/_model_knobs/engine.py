@@ -1,0 +1,103 @@
+"""Turning the model knobs on and off: for a whole process, or for one thread's passes."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import threading
+import warnings
+from collections.abc import Iterator
+
+import torch
+
+from ..kernels import _torch_private as private
+from . import hook, state
+from .graphs import capture
+from .knobs import ModelKnobs
+from .operators import dispatcher
+from .survey import Survey
+
+_lock = threading.RLock()
+_users = 0  # of the hook
+
+
+@functools.cache
+def is_supported() -> bool:
+    """Whether this torch has all that the engine uses. If not, it warns once."""
+    if lacking := private.missing():
+        warnings.warn(
+            f"threadbench: torch {torch.__version__} has no {lacking[0]}, so models run as stock",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return not lacking
+
+
+def _acquire(operators: frozenset[str]) -> None:
+    global _users
+    with _lock:
+        dispatcher.acquire(operators)
+        _users += 1
+        hook.set_installed(True)
+
+
+def _release(operators: frozenset[str]) -> None:
+    global _users
+    with _lock:
+        _users -= 1
+        hook.set_installed(_users > 0)
+        dispatcher.release(operators)
+
+
+def set_for_process(knobs: ModelKnobs | None) -> None:
+    """From now on, these knobs hold for the models of every thread."""
+    if not is_supported():
+        return
+    capture.policy()  # a wrong value of its variable is refused here, not in a model's call
+    with _lock:
+        earlier = hook.for_process
+        if earlier:
+            earlier.optimizers.remove()
+        if knobs:
+            _acquire(knobs.operators)
+            if knobs.values.get("fuse") or isinstance(knobs, Survey):
+                knobs.optimizers.install()
+        hook.for_process = dispatcher.for_backward = knobs
+        if earlier:
+            _release(earlier.operators)
+
+
+def set_operators(survey: Survey, is_watching: bool) -> None:
+    """Start or stop the watching of the survey that holds for the process."""
+    wanted = Survey.OPERATORS if is_watching else frozenset()
+    if wanted != survey.operators and survey is hook.for_process:
+        with _lock:
+            dispatcher.acquire(wanted)
+            dispatcher.release(survey.operators)
+            survey.operators = wanted
+
+
+def observe(observer: hook.Observer) -> None:
+    """Tell ``observer`` of every model's calls, for the rest of this process's life."""
+    if is_supported():
+        hook.observer = observer
+        _acquire(frozenset())
+
+
+@contextlib.contextmanager
+def installed(knobs: ModelKnobs) -> Iterator[None]:
+    """Have the engine ready for knobs that ``in_thread`` will apply. That takes some time."""
+    is_needed = bool(knobs.values or knobs.operators) and is_supported()
+    if is_needed:
+        capture.policy()
+        _acquire(knobs.operators)
+    try:
+        yield
+    finally:
+        if is_needed:
+            _release(knobs.operators)
+
+
+def in_thread(knobs: ModelKnobs) -> contextlib.AbstractContextManager[None]:
+    """Apply installed knobs to this thread's models and backward passes, if any knob is set."""
+    return state.using(knobs) if knobs.values or knobs.operators else contextlib.nullcontext()

@@ -1,0 +1,237 @@
+"""Capturing a module's call with Dynamo, once the module has run long enough to repay that.
+
+Only a whole call is captured, and only if we understand every node. Dynamo traces without running
+anything, so if it fails, the call is simply made in parts, and the module's layers get their turn.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import logging
+import os
+import sys
+import threading
+import types
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from time import perf_counter
+from typing import Any
+
+import torch
+from torch import fx, nn
+
+from ..._errors import unknown
+from ..._settings.knobs.model import PAYBACK
+from ...kernels import _torch_private as private
+from .. import threads
+from ..knobs import ModelKnobs
+from ..operators.tensors import is_ordinary
+from ..outline import PerModule, outline
+from . import sequential
+from .rewrite import rewrite
+
+VARIABLE = "THREADBENCH_CAPTURE"
+_IMPORT_SECONDS = 2.5  # of Dynamo
+_SECONDS_FOR_A_LAYER = 0.025
+_MOST_CAPTURES = 8  # of one module. One that needs more changes with every call
+_MOST_GRAPHS = 256  # for all the modules of one structure
+# Under Dynamo the first two leave their fast path, which treats padding in its own way. The others
+# talk to other processes or threads.
+_NOT_TRACED = (
+    nn.MultiheadAttention,
+    nn.TransformerEncoderLayer,
+    nn.parallel.DistributedDataParallel,
+    nn.DataParallel,
+)
+_MISSED = "no graph fits the call"
+
+seconds_spent = 0.0  # on capturing, by this process so far
+
+
+def policy() -> str:
+    """``always``, ``never``, or ``auto`` for when it will pay."""
+    value = os.environ.get(VARIABLE, "").strip().lower() or "auto"
+    if value not in ("auto", "always", "never"):
+        raise unknown(f"{VARIABLE} value", value, ("always", "never"))
+    return value
+
+
+def is_allowed(module: nn.Module) -> bool:
+    """Whether any graph may run in a module. An old-style backward hook would see its nodes."""
+    is_hooked = private.has_backward_hooks(module) or private.has_global_hooks()
+    is_watched = private.has_saved_tensor_hooks() or private.has_function_mode()
+    return not (is_hooked or is_watched) and policy() != "never"
+
+
+@dataclass
+class _History:
+    """What is known of one module."""
+
+    is_wanted: bool
+    seconds: float = 0.0  # that its calls have taken without a graph, since the last capture
+    captures: int = 0
+    capture_seconds: float = 0.0  # of the last one
+
+
+def _new_history(module: nn.Module) -> _History:
+    is_wanted = outline(module).is_mostly_convolutions
+    is_lazy = any(map(nn.parameter.is_lazy, module.parameters()))
+    return _History(is_wanted and (is_lazy or not sequential.needs_no_tracing(module)))
+
+
+_history = PerModule(_new_history)
+
+
+def needs_tracing(module: nn.Module) -> bool:
+    return _history(module).is_wanted
+
+
+class _Thread(threading.local):
+    """``quiet`` is open from the start of a capture until its graph begins to run."""
+
+    quiet: contextlib.ExitStack | None = None
+
+
+_thread = _Thread()
+_capturing = threading.RLock()  # Dynamo's settings and the logging level are the process's
+
+
+def _structure(module: nn.Module) -> tuple[type, ...] | None:
+    """The classes of all its layers. None if any must be called for real, as for its hooks."""
+    layers = [module]
+    for layer in layers:
+        if private.has_hooks(layer) or isinstance(layer, _NOT_TRACED) or private.is_compiled(layer):
+            return None
+        layers += [each for each in private.children(layer) if each is not None]
+        if len(layers) > 100 * outline(module).layers:  # it refers to itself
+            return None
+    return tuple(map(type, layers))
+
+
+def _traced_call(call: Callable[..., Any], module: nn.Module, args: Any, kwargs: Any) -> Any:
+    if not torch.compiler.is_dynamo_compiling():
+        return _MISSED
+    return call(module, *args, **kwargs)
+
+
+def _backend(graph: fx.GraphModule, inputs: Any) -> Callable[..., Any]:
+    if any(private.is_higher_order(node.target) for node in graph.graph.nodes):
+        raise NotImplementedError("the graph runs another graph")
+    if not rewrite(graph):
+        raise NotImplementedError("the graph has no convolution")
+
+    def run(*args: Any) -> Any:
+        _end_quiet()
+        return graph.forward(*args)
+
+    return run
+
+
+@functools.lru_cache(maxsize=_MOST_GRAPHS)
+def _entries(structure: tuple[type, ...]) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """A function that only runs this structure's graphs, and one that also captures.
+
+    Dynamo keeps graphs by the code object, so each structure gets a copy of that.
+    """
+    code = _traced_call.__code__.replace(co_name=f"call_of_{structure[0].__name__}_{id(structure)}")
+    function = types.FunctionType(code, globals())
+    capturing = torch.compile(function, backend=_backend, fullgraph=True)
+    return private.without_compiling(function), capturing
+
+
+def _end_quiet() -> None:
+    if quiet := _thread.quiet:
+        _thread.quiet = None
+        quiet.close()
+
+
+def _capture(history: _History, structure: tuple[type, ...], *arguments: Any) -> Any:
+    """Capture the call and make it. Returns _MISSED, with nothing run, if it cannot be captured."""
+    started = perf_counter()
+
+    def note_time() -> None:
+        global seconds_spent
+        history.capture_seconds = perf_counter() - started
+        seconds_spent += history.capture_seconds
+
+    history.seconds = 0.0
+    history.captures += 1
+    history.is_wanted = history.captures < _MOST_CAPTURES
+    _thread.quiet = quiet = contextlib.ExitStack()
+    quiet.callback(note_time)
+    try:
+        if lacking := private.missing_for_capture():
+            _warn_once(f"torch {torch.__version__} has no {lacking[0]}, so no graph is captured")
+            raise NotImplementedError
+        # What Dynamo has to say of a failure is no business of the program's.
+        quiet.enter_context(warnings.catch_warnings())
+        warnings.simplefilter("ignore")
+        quiet.callback(logging.disable, logging.root.manager.disable)
+        logging.disable(logging.CRITICAL)
+        limits = {"recompile_limit": _MOST_GRAPHS, "suppress_errors": False}
+        quiet.enter_context(private.dynamo_options(trace_numpy=False, **limits))
+        output = _entries(structure)[1](*arguments)
+    except Exception:
+        if _thread.quiet is not quiet:  # the graph was running, so the error is the program's own
+            raise
+        output = _MISSED
+    finally:
+        _end_quiet()
+    history.is_wanted &= output is not _MISSED
+    history.captures -= output is _MISSED
+    return output
+
+
+@functools.cache
+def _warn_once(text: str) -> None:
+    warnings.warn(f"threadbench: {text}", RuntimeWarning, stacklevel=2)
+
+
+def expected_seconds(module: nn.Module) -> float:
+    """What a first capture of a module is taken to cost."""
+    importing = 0 if "torch._dynamo" in sys.modules else _IMPORT_SECONDS
+    return importing + _SECONDS_FOR_A_LAYER * (20 + outline(module).layers)
+
+
+def _is_due(knobs: ModelKnobs, module: nn.Module, history: _History) -> bool:
+    if knobs.captures_at_once or policy() == "always":
+        return True
+    cost = history.capture_seconds or expected_seconds(module)
+    # Dynamo puts the random streams back as they were, which another thread might draw from.
+    return history.seconds >= PAYBACK * cost and threads.others_are_waiting()
+
+
+def _has_cpu_tensor(args: Any, kwargs: dict[str, Any]) -> bool:
+    """A call on a GPU has none, and neither has one that ``torch.fx`` is tracing."""
+    return any(map(is_ordinary, args)) or any(map(is_ordinary, private.tree_leaves((args, kwargs))))
+
+
+def run(
+    knobs: ModelKnobs,
+    call: Callable[..., Any],
+    module: nn.Module,
+    args: Any,
+    kwargs: dict[str, Any],
+    in_parts: Callable[[], Any],
+) -> Any:
+    """Make a module's call by a graph, or else by ``in_parts``. ``call`` is stock's way."""
+    history = _history(module)
+    if not (history.is_wanted or history.captures) or not _has_cpu_tensor(args, kwargs):
+        return in_parts()
+    is_due = history.is_wanted and _is_due(knobs, module, history)
+    structure = _structure(module) if history.captures or is_due else None
+    output = _MISSED
+    if structure and history.captures:
+        output = _entries(structure)[0](call, module, args, kwargs)
+    if structure and is_due and output is _MISSED:
+        with _capturing:
+            output = _capture(history, structure, call, module, args, kwargs)
+    if output is not _MISSED:
+        return output
+    knobs.awaits_capture |= history.is_wanted and not is_due
+    started, spent = perf_counter(), seconds_spent
+    output = in_parts()
+    history.seconds += perf_counter() - started - (seconds_spent - spent)
+    return output

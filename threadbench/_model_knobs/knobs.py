@@ -1,0 +1,147 @@
+"""The values of the model knobs: which kernel each operator gets, and what has really run."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from torch import Tensor
+
+from .._runtimes.reading import Reading
+from .._settings.catalogue import MODEL_KNOBS
+from .._settings.knobs.model import NOT_REACHED
+from ..kernels._algorithms import Algorithm
+from ..kernels._native import library
+from ..kernels._torch_private import is_in_backward
+from .coverage import LayerCoverage, is_parameter
+from .operators import conv, dense, precision
+from .operators.conv import ConvCall
+from .operators.dispatcher import CONVOLUTIONS, PRODUCTS
+from .optimizers import FusedOptimizers
+
+_OFF = (False, "contiguous")  # values that ask for what stock does
+
+
+class ModelKnobs:
+    """The model knobs among some settings.
+
+    The dispatcher calls the methods that are named after torch's operators, with those operators'
+    arguments. With ``captures_at_once``, a graph is captured at the first call that could use one.
+    """
+
+    def __init__(self, values: Mapping[str, Any], captures_at_once: bool = False) -> None:
+        self.values = {name: values[name] for name in MODEL_KNOBS if name in values}
+        self.captures_at_once = captures_at_once
+        self.coverage = {name: LayerCoverage() for name in MODEL_KNOBS}
+        self.optimizers = FusedOptimizers()
+        self.has_met_a_model = False
+        self.awaits_capture = False  # a model has run that is not captured yet
+        self._engines: set[str] = set()
+
+        self.compiles = bool(values.get("compile"))  # compiled code has its own kernels
+        on = {} if self.compiles else self.values
+        self.fuses = bool(on.get("fuse")) and library.is_available()
+        self.wants_graphs = self.fuses or on.get("memory_format") == "channels_last"
+        self._conv: str | None = on.get("conv") or ("winograd" if self.fuses else None)
+        self._precision: str | None = on.get("precision")
+        takes_convolutions = self._conv or self._precision == "bf16"
+        takes_products = on.get("linear") == "onednn" or self._precision
+        self.operators = frozenset(
+            [*(CONVOLUTIONS if takes_convolutions else ()), *(PRODUCTS if takes_products else ())]
+        )
+
+    @contextlib.contextmanager
+    def uncounted(self) -> Iterator[None]:
+        """The layers that run in this block are not added to ``coverage``."""
+        counted, self.coverage = self.coverage, {name: LayerCoverage() for name in MODEL_KNOBS}
+        try:
+            yield
+        finally:
+            self.coverage = counted
+
+    def algorithm(self, call: ConvCall) -> Algorithm | None:
+        """What is to run a convolution's forward pass, which is counted as having run."""
+        algorithm = call.algorithm(self._conv) if self._conv else None
+        is_asked = algorithm and (algorithm.name == self._conv or algorithm.engine == "compiled")
+        self.coverage["conv"].note(call.weight, bool(is_asked))
+        self._engines.update([algorithm.engine] if algorithm else [])
+        return algorithm
+
+    def convolution(self, x: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Any:
+        if (call := parsed_convolution(x, weight, bias, *options)) is None:
+            return None
+        if self._conv:
+            algorithm = self.algorithm(call)
+            return algorithm and conv.forward(call, algorithm)
+        is_served = precision.serves_convolution(call)
+        self.coverage["precision"].note(weight, is_served)
+        return precision.convolution_in_bf16(call) if is_served else None
+
+    def convolution_backward(
+        self, gradient: Tensor, x: Tensor, weight: Tensor, bias_sizes: Any, *others: Any
+    ) -> Any:
+        *options, wanted = others
+        if (call := parsed_convolution(x, weight, None, *options)) is None:
+            return None
+        if self._conv:
+            algorithm = call.algorithm(self._conv)
+            return algorithm and conv.gradients(gradient, call, algorithm, wanted)
+        is_served = precision.serves_convolution(call)
+        return precision.gradients_in_bf16(gradient, call, wanted) if is_served else None
+
+    def addmm(
+        self, bias: Tensor, left: Tensor, right: Tensor, beta: Any = 1, alpha: Any = 1
+    ) -> Any:
+        return self.mm(left, right, bias) if beta == alpha == 1 else None
+
+    def mm(self, left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor | None:
+        call = dense.parsed(left, right, bias)
+        is_backward = is_in_backward()
+        is_layer = not is_backward and (bias is not None or is_parameter(right))
+        output = None
+        if call and self._precision and (is_layer or is_backward):
+            is_inference = is_layer and precision.is_inference(call)
+            output = precision.DENSE[self._precision](call, is_inference)
+        if is_layer:
+            self.coverage["precision"].note(right, output is not None)
+            self.coverage["linear"].note(right, call is not None)
+        if call and output is None and self.values.get("linear") == "onednn":
+            return dense.on_onednn(call)
+        return output
+
+    def _value_read(self, name: str) -> Any:
+        """A knob has taken effect once it has reached a layer. Before a capture, that is open."""
+        value = self.values[name]
+        has_acted = self.coverage[name] or (name == "fuse" and self.optimizers.steps)
+        if has_acted or value in (*_OFF, "blas"):
+            return value
+        return None if self.awaits_capture and name in ("fuse", "memory_format") else NOT_REACHED
+
+    def read_back(self) -> list[Reading]:
+        readings = []
+        for name in self.values if self.has_met_a_model else ():
+            readings.append(Reading("model", name, self._value_read(name)))
+            readings.append(Reading("model", f"{name} layers", str(self.coverage[name])))
+        if self._engines:
+            readings.append(Reading("threadbench", "kernels", library.what_ran(self._engines)))
+        if self.optimizers.steps:
+            readings.append(Reading("model", "fused optimizer", True))
+        return readings
+
+
+def parsed_convolution(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    is_transposed: bool,
+    output_padding: Sequence[int],
+    groups: int,
+) -> ConvCall | None:
+    """From the arguments of ``torch.ops.aten.convolution``."""
+    if is_transposed or any(output_padding):
+        return None
+    return conv.parsed(x, weight, bias, stride, padding, dilation, groups)

@@ -1,0 +1,98 @@
+"""The ``conv`` knob: which algorithm each convolution gets, in both passes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ...kernels import _algorithms, _direct, _shape
+from ...kernels._algorithms import Algorithm
+from ...kernels._native.operands import IN_ORDER
+from ...kernels._shape import Shape
+from ...kernels._torch_private import base_of, conv_backend, conv_layout
+from .tensors import copied, has_layout, is_ordinary, needs_gradient
+
+
+class ConvCall(NamedTuple):
+    """One convolution's operands and checked sizes."""
+
+    x: Tensor
+    weight: Tensor
+    bias: Tensor | None
+    shape: Shape
+
+    def algorithm(self, asked: str) -> Algorithm | None:
+        return _algorithm_for(asked, self.shape, self.x.dtype, needs_gradient(self.weight))
+
+    def stock_layout(self) -> torch.memory_format:
+        """That of stock's result, and of the gradients of the input and the weight."""
+        x, weight = self.x, self.weight
+        if has_layout(x, IN_ORDER) and has_layout(weight, IN_ORDER):
+            return IN_ORDER
+        return conv_layout(
+            x, weight, conv_backend(x, weight, _direct.arguments(self.shape.geometry))
+        )
+
+
+@lru_cache(maxsize=4096)
+def _algorithm_for(asked: str, shape: Shape, dtype: torch.dtype, trained: bool) -> Algorithm | None:
+    return _algorithms.for_layer(asked, shape, str(dtype).removeprefix("torch."), trained)
+
+
+def parsed(
+    input: Any,
+    weight: Any,
+    bias: Any = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: Any = 1,
+) -> ConvCall | None:
+    """None for a call that only torch's own kernels handle, or that it will refuse in its words."""
+    for operand in (input, weight) if bias is None else (input, weight, bias):
+        if not is_ordinary(operand) or operand.dtype is not input.dtype:
+            return None
+    sizes, weight_sizes = tuple(input.shape), tuple(weight.shape)
+    if not input.is_floating_point() or 0 in sizes or 0 in weight_sizes:
+        return None
+    if bias is not None and bias.shape != weight_sizes[:1]:
+        return None
+    if len(sizes) == 3 and not has_layout(weight, IN_ORDER):  # stock's strides then vary
+        return None
+    try:
+        shape = _shape.checked(sizes, weight_sizes, stride, padding, dilation, groups)
+    except (TypeError, ValueError):  # such as more padding on one side than on the other
+        return None
+    return ConvCall(input, weight, bias, shape)
+
+
+def as_stock_gives(result: Tensor, layout: torch.memory_format) -> Tensor:
+    """With stock's strides, and no view of another tensor."""
+    is_right = has_layout(result, layout) and base_of(result) is result
+    return result if is_right else copied(result, layout)
+
+
+def forward(call: ConvCall, algorithm: Algorithm) -> Tensor | None:
+    output = algorithm.layer.forward(*call)
+    return None if output is None else as_stock_gives(output, call.stock_layout())
+
+
+def gradients(
+    gradient: Tensor, call: ConvCall, algorithm: Algorithm, wanted: Sequence[bool]
+) -> tuple[Tensor | None, ...] | None:
+    fits = is_ordinary(gradient) and gradient.dtype is call.x.dtype
+    if not fits or gradient.shape != call.shape.output:
+        return None
+    found = algorithm.layer.gradients(gradient, call.x, call.weight, call.shape, wanted)
+    if found is None:
+        return None
+    layout = call.stock_layout()
+    layouts = layout, layout, IN_ORDER
+    return tuple(
+        as_stock_gives(each, own) if is_wanted else None
+        for each, own, is_wanted in zip(found, layouts, wanted, strict=True)
+    )

@@ -1,0 +1,57 @@
+"""What a module is made of, as far as that decides how it is run."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import Generic, NamedTuple, TypeVar
+
+from torch import nn
+
+from ..kernels._torch_private import is_compiled, tensor_tables
+
+T = TypeVar("T")
+_SHARE_OF_CONVOLUTIONS = 0.25  # of the layers with a matrix, for a graph of them all to be worth it
+
+
+class PerModule(Generic[T]):
+    """A value for each module, for as long as that lives. Nothing is put on a module itself."""
+
+    def __init__(self, make: Callable[[nn.Module], T]) -> None:
+        self._make = make
+        self._known: dict[int, tuple[weakref.ref[nn.Module], T]] = {}
+
+    def __call__(self, module: nn.Module) -> T:
+        key = id(module)
+        known = self._known.get(key)
+        if known is None:
+            reference = weakref.ref(module, lambda _: self._known.pop(key, None))
+            known = self._known[key] = reference, self._make(module)
+        return known[1]
+
+
+class Outline(NamedTuple):
+    """Facts about a module and all that is under it, when it was first called.
+
+    They bear only on speed, so it does no harm if the module has changed since.
+    """
+
+    layers: int
+    has_weights: bool
+    is_compiled: bool  # by the program itself
+    has_convolutions: bool
+    is_mostly_convolutions: bool
+
+
+def _outline(module: nn.Module) -> Outline:
+    layers = list(module.modules())
+    weights = list(module.parameters())
+    # A lazy layer's weight has no shape yet.
+    axes = [each.dim() for each in weights if not nn.parameter.is_lazy(each)]
+    axes += [4 for each in layers if isinstance(each, nn.LazyConv2d) and tensor_tables(each)[0]]
+    convolutions = axes.count(4)
+    is_mostly = convolutions >= max(1, _SHARE_OF_CONVOLUTIONS * sum(each > 1 for each in axes))
+    return Outline(len(layers), bool(weights), is_compiled(module), convolutions > 0, is_mostly)
+
+
+outline = PerModule(_outline)
