@@ -10,7 +10,7 @@ from pathlib import Path
 import clocks
 import psutil
 import pytest
-from conftest import TESTS, cli, refused, script
+from conftest import TESTS, cli, needs_kernels, refused, script
 
 import threadbench as tb
 from threadbench._studies.tune.stretch import Stretch
@@ -31,7 +31,8 @@ TRAINING = """
     model(torch.ones(1, 8))
     for step in range(int(sys.argv[1])):
         output = model(torch.randn(4, 8))
-        clocks.spend(0.15 if "Onednn" in output.grad_fn.name() else 0.45)
+        said = {each.knob: each.value for each in torch.nn.Module.__call__.threadbench_read_back()}
+        clocks.spend(0.15 if said.get("linear") == "onednn" else 0.45)
         output.sum().backward()
         optimizer.step()
 """
@@ -203,3 +204,44 @@ def test_a_program_that_replaces_itself_is_judged_on_whole_runs():
     """)
     _, result = tuned("--heap", "keep", "--trials", "1", "--", sys.executable, program)
     assert result["rows"][0]["phase"] == "run" and result["trials"][0]["status"] == "ok"
+
+
+CAPTURED = """
+    import sys, clocks, torch
+
+    class Net(torch.nn.Conv2d):
+        def forward(self, x):
+            noise = torch.randn(x.shape, generator=own) if sys.argv[1] == "unsteady" else 0
+            return super().forward(x + noise).relu()
+
+    model, own = Net(8, 8, 3), torch.Generator()
+    clocks.spend(1)
+    with torch.no_grad():
+        for step in range(4):
+            model(torch.ones(1, 8, 9, 9))
+            readings = torch.nn.Module.__call__.threadbench_read_back()
+            said = {each.knob: each.value for each in readings}
+            clocks.spend(1 if said.get("fuse") or said.get("conv") else 3)
+"""
+
+
+@needs_kernels()
+def test_a_model_is_judged_as_it_runs_once_its_graph_is_captured():
+    held = [*ONLY_LINEAR[:-2], "--conv", "stock", "--memory-format", "stock", "--trials", "1"]
+    printed, result = tuned(*held, "--", sys.executable, script(CAPTURED), "steady")
+    assert result["tuning"]["settings"] == {"fuse": True} and "fuse 1 of 1" in printed
+
+
+def test_the_report_says_how_long_a_run_must_be_to_repay_a_capture():
+    saved = json.loads((TESTS / "samples/tune-format-1.json").read_text())
+    saved["rows"][1]["speedup"]["ratio"] = 2
+    saved["rows"][1]["metrics"]["capture"] = {"value": 12, "unit": "s", "better": "lower"}
+    printed = " ".join(str(tb.load(script(json.dumps(saved), "result.json"))).split())
+    assert "takes 12 s" in printed and "takes stock 24 s or more repays that" in printed
+
+
+def test_a_knob_that_cannot_be_checked_cannot_win():
+    held = [*ONLY_LINEAR, "--conv", "direct", "--memory-format", "stock", "--trials", "1"]
+    _, result = tuned(*held, "--", sys.executable, script(CAPTURED), "unsteady")
+    assert "could not be checked" in result["trials"][0]["reason"]
+    assert result["tuning"]["settings"] == {}

@@ -38,12 +38,12 @@ class _Models(ProcessWide):
                 self._is_waiting = True
                 when_imported("torch", lambda torch: self.settle())
             return
-        from .._model_knobs.program import hook
-        from .._model_knobs.program.knobs import ProgramKnobs
+        from .._model_knobs import engine
+        from .._model_knobs.knobs import ModelKnobs
 
         with lock:
             knobs = {name: value for claim in self.claims.values() for name, value in claim.items()}
-            hook.treat(ProgramKnobs(knobs) if knobs else None)
+            engine.set_for_process(ModelKnobs(knobs) if knobs else None)
 
 
 _control = _Models()
@@ -73,13 +73,19 @@ def surveying(offered: dict[str, list[Any]]) -> Iterator[None]:
     if "torch" not in sys.modules or _control.claims:
         yield
         return
-    from .._model_knobs.program import hook
-    from .._model_knobs.program.survey import Survey
+    from .._model_knobs import engine
+    from .._model_knobs.survey import Survey
 
     survey = Survey()
-    hook.treat(survey)
+    engine.set_for_process(survey)
     try:
         yield
     finally:
         _control.settle()
         offered |= survey.offered()
+
+
+def capture_seconds() -> float:
+    """The time that this process has spent capturing graphs so far."""
+    capture = sys.modules.get(f"{__package__.rpartition('.')[0]}._model_knobs.graphs.capture")
+    return float(capture.seconds_spent) if capture else 0.0

@@ -16,13 +16,18 @@ from typing import Any, TextIO
 import torch
 from torch.nn import Module
 from torch.nn.parallel import DistributedDataParallel
-from torch.optim.optimizer import Optimizer, register_optimizer_step_post_hook
+from torch.optim.optimizer import (
+    Optimizer,
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
 
 from .._machine import memory, procfs
-from .._model_knobs import replay
-from .._model_knobs.program import hook
-from .._model_knobs.program.knobs import ProgramKnobs
-from .._model_knobs.program.survey import Survey
+from .._model_knobs import engine, hook
+from .._model_knobs.graphs import capture
+from .._model_knobs.knobs import ModelKnobs
+from .._model_knobs.replay import Replay
+from .._model_knobs.survey import Survey
 from .._runtimes import gpu
 from .._scopes.live import live
 from .._scopes.scope import Scope
@@ -83,6 +88,10 @@ class Tracker:
         self._samples = 0
         self._is_due = False
         self._checked: set[int] = set()
+        self._watching: dict[int, Replay] = {}  # for each model that is in a call to be checked
+        self._due: list[Replay] = []  # the calls whose backward passes may still come
+        self._surveyed: set[int] = set()
+        self._capture_seconds = 0.0
         self._lock = threading.RLock()
 
     def install(self) -> None:
@@ -96,7 +105,9 @@ class Tracker:
         os.register_at_fork(after_in_child=self._start_afresh)
         register_optimizer_step_post_hook(self._after_optimizer)
         atexit.register(self._say_what_is_known)
-        hook.observe(self)
+        atexit.register(self._finish_checks)
+        register_optimizer_step_pre_hook(self._before_optimizer)
+        engine.observe(self)
 
     def _path(self, name: str) -> str:
         return os.path.join(self._folder, name)
@@ -108,11 +119,13 @@ class Tracker:
     @contextlib.contextmanager
     def _clock_stopped(self) -> Iterator[None]:
         gpu.synchronize()
+        self._note_capture()
         started, busy = time.perf_counter(), _busy_seconds()
         try:
             yield
         finally:
             gpu.synchronize()
+            self._capture_seconds = capture.seconds_spent  # a check's own captures are within this
             self._zero += time.perf_counter() - started
             self._busy_zero += _busy_seconds() - busy
 
@@ -140,15 +153,17 @@ class Tracker:
         self._is_due = False
         if self._order.kind is None:
             self._survey = Survey()
-            hook.treat(self._survey)
+            engine.set_for_process(self._survey)
         elif self._order.knobs is not None:
             self._switch(self._order.knobs)
+        if hook.for_process:  # steps are judged as they will be once the program is warm
+            hook.for_process.captures_at_once = True
 
     def _switch(self, knobs: dict[str, Any]) -> None:
         if self._scope:
             self._scope.__exit__()
         self._scope = live(Settings(**knobs)).__enter__()
-        hook.treat(ProgramKnobs(knobs) if knobs.keys() & MODEL_KNOBS else None)
+        engine.set_for_process(ModelKnobs(knobs) if knobs.keys() & MODEL_KNOBS else None)
         if any(knobs.get(name) != self._knobs.get(name) for name in ("intra_op", "precision")):
             _kept.forget()  # the weights are packed in another way now
         self._knobs = knobs
@@ -163,6 +178,7 @@ class Tracker:
         )
 
     def _wait(self) -> None:
+        self._finish_checks()
         with self._clock_stopped():
             started = time.perf_counter()
             if self._order.reports:
@@ -173,13 +189,31 @@ class Tracker:
                 bell.write(b"w")
             self._take_order()
 
-    def _check(self, model: Module, args: Any, kwargs: dict[str, Any]) -> None:
-        self._checked.add(id(model))
+    @contextlib.contextmanager
+    def _aside(self) -> Iterator[None]:
         started = time.perf_counter()
         with self._clock_stopped():
-            own = model.module if isinstance(model, DistributedDataParallel) else model
-            errors = replay.errors(own, args, kwargs, hook.as_stock, hook.as_treated)
-        self._say(errors=errors, aside=time.perf_counter() - started)
+            yield
+        self._say(aside=time.perf_counter() - started)
+
+    def _finish_checks(self, only_differentiated: bool = False) -> None:
+        ready = [each for each in self._due if each.gradients or not only_differentiated]
+        self._due = [each for each in self._due if each not in ready]
+        for replay in ready:
+            with self._aside():
+                self._say(errors=hook.for_process and replay.errors(hook.for_process))
+
+    def _before_optimizer(self, *_: Any) -> None:
+        if self._due and not torch.compiler.is_compiling():
+            self._finish_checks()
+
+    def _note_capture(self) -> None:
+        """A capture is made once, so it is left out of the steps and reported by itself."""
+        if seconds := capture.seconds_spent - self._capture_seconds:
+            self._capture_seconds += seconds
+            self._zero += seconds
+            self._busy_zero += seconds
+            self._say(capture_seconds=self._capture_seconds)
 
     def before(self, model: Module, args: Any, kwargs: dict[str, Any]) -> None:
         if self._log is None:
@@ -189,10 +223,21 @@ class Tracker:
         if self._is_due:
             self._wait()
         self._samples += _batch_size((*args, *kwargs.values()))
+        self._finish_checks(only_differentiated=True)
         if self._order.checks and id(model) not in self._checked:
-            self._check(model, args, kwargs)
+            self._checked.add(id(model))
+            own = model.module if isinstance(model, DistributedDataParallel) else model
+            with self._aside():
+                self._watching[id(model)] = Replay(own, args, kwargs)
+        if self._survey:  # each model's first call is enough, and watching slows every operator
+            engine.set_operators(self._survey, id(model) not in self._surveyed)
+            self._surveyed.add(id(model))
 
-    def after(self, model: Module) -> None:
+    def after(self, model: Module, output: Any) -> None:
+        if replay := self._watching.pop(id(model), None):
+            self._due.append(replay)
+            if not replay.watch(output):
+                self._finish_checks()
         self._step_ended("call")
 
     def _after_optimizer(self, *_: Any) -> None:
@@ -210,6 +255,7 @@ class Tracker:
             return
         if gpu.synchronize():
             self._say(uses_gpu=True)
+        self._note_capture()
         seconds = time.perf_counter() - self._zero
         self._counts[kind] += 1
         count = self._counts[kind]

@@ -39,14 +39,14 @@ def start(torch: Any) -> None:
 
 
 def _reach_models() -> None:
-    from .._model_knobs.program import hook
-    from .._model_knobs.program.knobs import ProgramKnobs
+    from .._model_knobs import engine
+    from .._model_knobs.knobs import ModelKnobs
     from .._settings.knobs.model import MODELS_VARIABLE
     from .inside import injected_knobs
     from .orders import STEPS_VARIABLE
 
     if knobs := injected_knobs(MODELS_VARIABLE):
-        hook.treat(ProgramKnobs(knobs))
+        engine.set_for_process(ModelKnobs(knobs))
     if folder := os.environ.get(STEPS_VARIABLE):
         from .tracker import Tracker
 

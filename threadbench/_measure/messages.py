@@ -64,6 +64,7 @@ class Turn:
     cpu: int | None = None  # where work that uses one thread starts
     cut_off: float | None = None  # give up once a call has taken this long
     most_bytes: float = math.inf  # or has grown past this
+    checks: bool = False  # a model's answers are first compared with stock's
     has_steps: bool = False  # a command's torch program logs its steps
     order: Order | None = None  # and is stopped once it has carried this out
 

@@ -39,7 +39,8 @@ def _metrics(side: Side, phase: str, seconds: float, unit: str) -> dict[str, Met
         # Only the first process to compile has no cache to help it.
         combined = max if name == COMPILE else median
         metrics[name] = replace(
-            metric, value=combined([b.metrics[name].value for b in side.measurements])
+            metric,
+            value=combined([b.metrics[name].value for b in side.measurements if name in b.metrics]),
         )
     return metrics
 

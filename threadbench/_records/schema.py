@@ -14,6 +14,7 @@ from threadbench._stats.ratios import Positive, Speedup
 MEMORY = "peak_memory"  # the metric that a comparison judges beside time
 THROUGHPUT = "throughput"  # judged beside time where a side has several copies
 COMPILE = "compile"  # the metric for the time that a first call took beyond a later one
+CAPTURE = "capture"  # the metric for the time that capturing a program's graphs took
 ERROR = "error"  # the metric for how far a model's outputs are from stock's
 GRADIENT_ERROR = "gradient_error"
 STEPS_PHASE = "steps"  # of a command that is judged on its steps

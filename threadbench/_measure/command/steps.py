@@ -14,8 +14,9 @@ from threadbench._launch.orders import LEADER, LOG, StepKind
 from threadbench._runtimes.reading import Reading
 
 _COMPUTING_SHARE = 0.95  # of the steps' time
-# One model's errors, in its outputs and in its gradients. None if it could not be checked.
-Checked = tuple[float, float | None] | None
+# One model's errors in its outputs and in its gradients, and what is wrong with them, if
+# anything is. None if it could not be checked.
+Checked = tuple[float, float | None, str | None] | None
 
 
 def _for_each_kind() -> dict[str, list[Any]]:
@@ -103,6 +104,11 @@ class StepLogs:
         # The first step may read files that the later ones find in memory.
         first_end, first_busy = (ends[0], busy[0]) if len(ends) > 1 else (0.0, 0.0)
         return busy[-1] - first_busy >= _COMPUTING_SHARE * (ends[-1] - first_end)
+
+    @property
+    def capture_seconds(self) -> float:
+        """The time that capturing graphs has taken, which is in none of the steps."""
+        return float(self.leader.facts.get("capture_seconds", 0.0))
 
     def total(self, kind: str) -> int:
         """The steps of all processes."""

@@ -15,6 +15,7 @@ from threadbench._measure.worker.team import WorkerTeam
 from threadbench._measure.worker.timer import FunctionTimer
 from threadbench._runtimes.reading import PoolInfo
 from threadbench._secrets import revealed
+from threadbench._settings.knobs.model import capture_allowance
 from threadbench._settings.settings import copies, values
 from threadbench._workloads.jobs import JobInfo
 from threadbench._workloads.signature import Signature
@@ -67,6 +68,7 @@ class FunctionRunner(Runner):
         if turn.cut_off is not None and not self._compiles:  # compiling may take any time
             # The request also covers the set-up and the warm-up.
             allowed = 4 * turn.cut_off + turn.seconds + 2 * self._patience.start_seconds + 1
+            allowed += capture_allowance(values(task.settings))
             limits = replace(limits, cut_off=allowed * copies(task.settings))
         task = replace(task, params=revealed(task.params))
         turn = replace(turn, warm_params=turn.warm_params and revealed(turn.warm_params))

@@ -203,6 +203,9 @@ class FunctionTimer:
             self._collected_blocks = sys.getallocatedblocks()
 
     def measure(self, task: Task, turn: Turn) -> Measurement:
+        if turn.checks:
+            self._prepare(task)
+            self._job.check()
         if task == self._task:
             return self._turn(task, turn)
         if self._backend:  # it compiles for one size, and has made a call by the time it is ready

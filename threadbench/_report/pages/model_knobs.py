@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from threadbench._records.schema import ERROR, GRADIENT_ERROR, Document, Row, Tuning
+from threadbench._records.schema import CAPTURE, ERROR, GRADIENT_ERROR, Document, Row, Tuning
 from threadbench._report import text
 from threadbench._report.page import Block, Table
 from threadbench._settings.catalogue import MODEL_KNOBS
-from threadbench._settings.knobs.model import Precision
+from threadbench._settings.knobs.model import PAYBACK, Precision
 
 _LAYERS = " layers"
 
@@ -31,6 +31,20 @@ def _errors(tuned: Row) -> list[str]:
         if name in tuned.metrics
     ]
     return [f"Relative error against stock: {', and '.join(errors)}."] if errors else []
+
+
+def _capture(tuned: Row) -> list[Block]:
+    """How long a run must be for the gain that was confirmed."""
+    if CAPTURE not in tuned.metrics or not (tuned.speedup and tuned.speedup.ratio > 1):
+        return []
+    seconds = tuned.metrics[CAPTURE].value
+    repaid = seconds / (1 - 1 / tuned.speedup.ratio)
+    return [
+        f"Capturing its graphs takes {text.seconds(seconds, 2)}, which is not in these figures."
+        f" A run that takes stock {text.span(repaid)} or more repays that. exec captures once the"
+        f" model has run about {PAYBACK} times as long as a capture takes, and gains less before."
+        " THREADBENCH_CAPTURE=always captures at the first call."
+    ]
 
 
 def _precisions(document: Document, tolerance: float) -> list[Block]:
@@ -66,6 +80,7 @@ def blocks(document: Document, tuning: Tuning) -> list[Block]:
     tuned = document.rows[-1]
     sentences = _reach(tuned) + _errors(tuned) if tuning.gains else []
     said: list[Block] = [" ".join(sentences)] if sentences else []
+    said += _capture(tuned) if tuning.gains else []
     if tolerance := document.request.get("tolerance"):
         return said + _precisions(document, tolerance)
     has_models = tuned.backend == "torch" or any(

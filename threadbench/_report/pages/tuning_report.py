@@ -11,6 +11,7 @@ from typing import Any
 from threadbench._machine.sysfs import format_cpus
 from threadbench._records.profile import judged
 from threadbench._records.schema import (
+    CAPTURE,
     STEP_NAMES,
     WHOLE_RUN,
     Document,
@@ -108,6 +109,7 @@ def conclusion(document: Document) -> str:
     whole_run = tuned and WHOLE_RUN in tuned.metrics and tuned.metrics[WHOLE_RUN].speedup
     if tuning.confirmed and speedup:
         where = f" in {_steps(tuning)}" if tuning.steps else ""
+        where += " once warm" if tuned and CAPTURE in tuned.metrics else ""
         whole = f" With its start-up it is {text.with_interval(whole_run)}." if whole_run else ""
         return (
             f"{name}: {text.with_interval(speedup)}"

@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from threadbench._records.schema import ERROR, GRADIENT_ERROR, Metric
+from threadbench._records.schema import ERROR, Metric
 
-_ROUNDING = 1e-3
-# A ReLU whose input is within rounding of zero may open or close, and so change a whole term.
-_ROUNDING_OF_GRADIENTS = 0.05
 _USUAL_TOLERANCE = 0.05
+UNCHECKED = "its outputs could not be checked against stock's"
 
 
 class _NotGiven(float):
@@ -21,7 +19,7 @@ RTOL = _NotGiven(1e-4)
 
 
 class Tolerance(NamedTuple):
-    """The largest relative error that ``precision`` may bring. Other knobs may only round."""
+    """The largest relative error that ``precision`` may bring to the outputs."""
 
     for_precision: float
 
@@ -30,14 +28,9 @@ class Tolerance(NamedTuple):
         return cls(_USUAL_TOLERANCE if rtol is RTOL else rtol)
 
     def objection(self, metrics: Mapping[str, Metric], has_precision: bool) -> str | None:
+        """The other knobs may only round, which is judged where the models run."""
         if has_precision and ERROR not in metrics:
-            return "its outputs could not be checked against stock's"
-        outputs = self.for_precision if has_precision else _ROUNDING
-        limits = {
-            ERROR: ("outputs", outputs),
-            GRADIENT_ERROR: ("gradients", max(outputs, _ROUNDING_OF_GRADIENTS)),
-        }
-        for name, (what, most) in limits.items():
-            if name in metrics and metrics[name].value > most:
-                return f"its {what} differ from stock's by {metrics[name].value:.2g}, over {most:g}"
+            return UNCHECKED
+        if has_precision and (error := metrics[ERROR].value) > self.for_precision:
+            return f"its outputs differ from stock's by {error:.2g}, over {self.for_precision:g}"
         return None

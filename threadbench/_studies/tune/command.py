@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from threadbench._launch.orders import Order
 from threadbench._machine.identity import Machine
@@ -17,7 +17,7 @@ from threadbench._search.tuner import Outcome
 from threadbench._settings.catalogue import MODEL_KNOBS
 from threadbench._settings.settings import Settings, values
 from threadbench._studies.tune import conduct
-from threadbench._studies.tune.accuracy import Tolerance
+from threadbench._studies.tune.accuracy import UNCHECKED, Tolerance
 from threadbench._studies.tune.subject import Brief, TuneSubject
 
 _CHECKED_CALLS = 4  # a pipeline of several models has called each by then
@@ -27,36 +27,55 @@ def model_knobs(settings: Settings) -> dict[str, Any]:
     return {name: value for name, value in values(settings).items() if name in MODEL_KNOBS}
 
 
+class _Finding(NamedTuple):
+    """What the check of one choice of model knobs has found."""
+
+    knobs: dict[str, Any]
+    metrics: dict[str, Metric]
+    objection: str | None
+
+
 class Checks:
-    """What has been found of the outputs under each choice of model knobs."""
+    """What has been found of the outputs and gradients under each choice of model knobs."""
 
     def __init__(self, tolerance: Tolerance) -> None:
         self._tolerance = tolerance
-        self._found: list[tuple[dict[str, Any], dict[str, Metric], bool]] = []
+        self._found: list[_Finding] = []
 
     def note(self, settings: Settings, errors: Sequence[Checked]) -> None:
+        """``errors`` has an entry for each model. Knobs pass only if every one could be checked."""
         known = [each for each in errors if each]
-        gradients = [gradient for _, gradient in known if gradient is not None]
-        metrics = {}
-        if known and not (settings.precision and None in errors):
+        gradients = [gradient for _, gradient, _ in known if gradient is not None]
+        metrics, objection = {}, UNCHECKED
+        if known and len(known) == len(errors):
             metrics = error_metrics(max(each[0] for each in known), max(gradients, default=None))
-        has_passed = not self._tolerance.objection(metrics, bool(settings.precision))
-        self._found.append((model_knobs(settings), metrics, has_passed))
+            mismatches = filter(None, (mismatch for _, _, mismatch in known))
+            too_large = self._tolerance.objection(metrics, bool(settings.precision))
+            objection = too_large or next(mismatches, "")
+        self._found.append(_Finding(model_knobs(settings), metrics, objection or None))
+
+    def _latest(self, settings: Settings) -> _Finding | None:
+        knobs = model_knobs(settings)
+        own = (each for each in reversed(self._found) if each.knobs == knobs)
+        return next(own, None if knobs else _Finding({}, {}, None))
 
     def of(self, settings: Settings) -> dict[str, Metric] | None:
         """None if just these knobs are still to be checked."""
-        knobs = model_knobs(settings)
-        own = (metrics for checked, metrics, _ in reversed(self._found) if checked == knobs)
-        return next(own, None if knobs else {})
+        found = self._latest(settings)
+        return found and found.metrics
+
+    def objection(self, settings: Settings) -> str | None:
+        found = self._latest(settings)
+        return found and found.objection
 
     def is_due(self, settings: Settings, is_winner: bool) -> bool:
         """In a search, fewer of the exact knobs pass if more of them have."""
-        if self.of(settings) is not None:
+        if self._latest(settings):
             return False
         if is_winner or settings.precision:
             return True
         knobs = model_knobs(settings).items()
-        return not any(passed and knobs <= checked.items() for checked, _, passed in self._found)
+        return not any(not each.objection and knobs <= each.knobs.items() for each in self._found)
 
 
 class CommandSubject(TuneSubject):
@@ -95,6 +114,9 @@ class CommandSubject(TuneSubject):
 
     def errors(self, measurement: Measurement, point: Point) -> dict[str, Metric]:
         return self.checks.of(self.task(point).settings) or {}
+
+    def _objection(self, measurement: Measurement, point: Point) -> str | None:
+        return self.checks.objection(self.task(point).settings)
 
     def _outcome(self, measurement: Measurement, point: Point, cost: float) -> Outcome:
         if point:

@@ -15,7 +15,7 @@ from threadbench._measure.command.steps import Checked
 from threadbench._measure.messages import MeasureError, Measurement, Turn
 from threadbench._measure.turns import Side
 from threadbench._measure.watch import Limits
-from threadbench._records.schema import STEP_NAMES, STEPS_PHASE
+from threadbench._records.schema import CAPTURE, STEP_NAMES, STEPS_PHASE, Metric
 from threadbench._studies.tune.conduct import is_too_few
 from threadbench._studies.tune.stretch import Stretch, span
 
@@ -92,11 +92,17 @@ class StepPairs:
     def _on_steps(self, measurement: Measurement, count: int) -> Measurement:
         assert measurement.command is not None
         stretch = self._stretch
-        ends = measurement.command.steps.leader.ends[stretch.kind]
-        whole = measurement.samples if stretch.is_whole and len(ends) == stretch.count else {}
+        logs = measurement.command.steps
+        ends = logs.leader.ends[stretch.kind]
+        # Under ``exec`` a capture comes later or never, so this run's whole time would not be its.
+        is_like_exec = stretch.is_whole and len(ends) == stretch.count and not logs.capture_seconds
+        whole = measurement.samples if is_like_exec else {}
+        capture = (
+            {CAPTURE: Metric(logs.capture_seconds, "s", "lower")} if logs.capture_seconds else {}
+        )
         steps = {STEPS_PHASE: [span(ends, stretch.skipped, count)]}
-        resident = measurement.command.steps.leader.resident[stretch.kind][:count]
-        return replace(measurement, samples=steps | whole, resident=resident)
+        resident = logs.leader.resident[stretch.kind][:count]
+        return replace(measurement, samples=steps | whole, resident=resident, metrics=capture)
 
     def _attempt(self, sides: list[Side], pair: int, checks: bool) -> list[Checked]:
         with contextlib.ExitStack() as stack:

@@ -23,6 +23,7 @@ from threadbench._search.guesses import program_guesses
 from threadbench._search.space import Point, Space
 from threadbench._search.study import Search
 from threadbench._search.tuner import IN_STEPS, Outcome, Tuner
+from threadbench._settings.knobs.model import capture_allowance
 from threadbench._settings.settings import Settings, values
 from threadbench._studies.tune.command import CommandSubject, model_knobs
 from threadbench._studies.tune.step_pairs import StepPairs
@@ -31,7 +32,7 @@ from threadbench._studies.tune.subject import Brief
 
 _FAR_TOO_SLOW = 4.0  # times stock. Cutting a trial off costs the next one a start
 _SLACK_SECONDS = 5.0
-_CHECK_STEPS = 3  # what a check costs at the most
+_CHECK_STEPS = 6  # what a check costs at the most
 
 
 def _at_start(task: Task) -> Task:
@@ -57,6 +58,7 @@ class StepSubject(CommandSubject):
         self._runner = runner
         self._pairs = StepPairs(runner, stretch, self.stock[0].peak_bytes)
         self._start_seconds = stretch.start_seconds  # the shortest so far: a first start is cold
+        self._capture_seconds = 0.0  # that a fresh run may need
         self._waiting: list[tuple[Task, CommandRun]] = []  # the one used longest ago comes first
 
     @property
@@ -97,14 +99,16 @@ class StepSubject(CommandSubject):
     def pair_seconds(self, best: Outcome) -> float:
         stretch = self.stretch
         around = self._start_seconds + stretch.end_seconds
-        return 2 * around + stretch.ends[-1] * (1 + best.seconds / stretch.seconds)
+        steps = stretch.ends[-1] * (1 + best.seconds / stretch.seconds)
+        return 2 * around + steps + self._capture_seconds
 
     def _limits(self, run: CommandRun, task: Task, order: Order, turn: Turn) -> Limits:
         position = self._position(run)
         seconds = span(self.stretch.ends, position, order.until)
         seconds += _CHECK_STEPS * max(self.stretch.ends[0], seconds) if order.checks else 0
         seconds += 0 if position else self.stretch.start_seconds
-        cut_off = None if task.settings.compile else _FAR_TOO_SLOW * seconds + _SLACK_SECONDS
+        slack = _SLACK_SECONDS + capture_allowance(values(task.settings))
+        cut_off = None if task.settings.compile else _FAR_TOO_SLOW * seconds + slack
         return self._runner.limits(replace(turn, cut_off=cut_off), seconds)
 
     def _go(self, run: CommandRun, task: Task, order: Order, turn: Turn) -> None:
@@ -123,6 +127,7 @@ class StepSubject(CommandSubject):
             knobs = None
         self._go(run, task, Order(until, kind, 0, knobs, checks), turn)
         measurement = self._runner.measurement(run, task.settings)
+        self._capture_seconds = max(self._capture_seconds, run.steps.capture_seconds)
         self._start_seconds = min(self._start_seconds, run.steps.start_seconds)
         if checks:
             self.checks.note(task.settings, run.steps.leader.errors[checked_before:])

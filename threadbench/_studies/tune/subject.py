@@ -20,11 +20,13 @@ from threadbench._search.guesses import guesses
 from threadbench._search.space import Point, Space
 from threadbench._search.study import Search
 from threadbench._search.tuner import Outcome, OutcomePair, Tuner
-from threadbench._settings.settings import copies
+from threadbench._settings.catalogue import MODEL_KNOBS
+from threadbench._settings.settings import copies, values
 from threadbench._settings.values import spell_all
 from threadbench._stats.growth import excess_growth
 from threadbench._studies.case import Case
 from threadbench._studies.subject import TargetSubject
+from threadbench._studies.survey import SEARCH_TRIALS
 from threadbench._studies.tune.accuracy import Tolerance
 from threadbench._studies.tune.objective import Check, Objective
 from threadbench._workloads.jobs import PLAIN_PHASE, JobInfo
@@ -129,6 +131,11 @@ class TuneSubject(TargetSubject):
             return first
         return first + self.engine.measure(slot, task, turn, self._stock_seconds())
 
+    def _objection(self, measurement: Measurement, point: Point) -> str | None:
+        """What is wrong with its models' answers, if anything is."""
+        has_precision = bool(self.task(point).settings.precision)
+        return self.goal.tolerance.objection(measurement.metrics, has_precision)
+
     def _refuse_growth(self, resident: Sequence[int], stock: Sequence[int]) -> None:
         """A setting that is fast for a minute may use up the machine's memory in an hour."""
         if excess := excess_growth(resident, stock):
@@ -136,7 +143,7 @@ class TuneSubject(TargetSubject):
             raise MeasureError("failed", reason)
 
     def _outcome(self, measurement: Measurement, point: Point, cost: float) -> Outcome:
-        objective, check, most_bytes, tolerance = self.goal
+        objective, check, most_bytes, _ = self.goal
         if point and measurement.peak_bytes > most_bytes:
             raise over_limit(measurement.peak_bytes)
         if point:
@@ -145,7 +152,7 @@ class TuneSubject(TargetSubject):
             check(measurement.output)
         value = objective.cost(objective.figure(measurement, self.phase))
         errors = self.errors(measurement, point)
-        objection = tolerance.objection(errors, bool(self.task(point).settings.precision))
+        objection = self._objection(measurement, point)
         return Outcome(
             "failed" if objection else "ok",
             value,
@@ -171,7 +178,9 @@ class TuneSubject(TargetSubject):
             return Outcome("failed", None, 0.0, cost, error.reason)
 
     def _before_confirming(self, task: Task) -> None:
-        """Once, with the winner's task."""
+        """Once, with the winner's task. A model's answers are checked under its model knobs."""
+        if values(task.settings).keys() & MODEL_KNOBS and self.device == "cpu":
+            self.engine.measure(SEARCH_TRIALS, task, Turn(checks=True), self._stock_seconds())
 
     def _confirming_turn(self) -> Turn:
         is_tail = self.goal.objective.name == "tail"

@@ -17,7 +17,7 @@ from threadbench._settings.settings import stored
 from threadbench._stats import ratios
 from threadbench._stats.noise import Noise
 from threadbench._studies.recorder import Recorder
-from threadbench._studies.tune.command import CommandSubject, model_knobs
+from threadbench._studies.tune.command import CommandSubject
 from threadbench._studies.tune.steps import StepSubject
 from threadbench._studies.tune.subject import TuneSubject
 from threadbench._workloads.jobs import PLAIN_PHASE
@@ -75,9 +75,7 @@ def _with_whole_run(subject: TuneSubject, rows: list[Row], sides: list[Side]) ->
     ]
 
 
-def _with_errors(
-    recorder: Recorder, subject: TuneSubject, rows: list[Row], winner: Point
-) -> list[Row]:
+def _with_errors(subject: TuneSubject, rows: list[Row], winner: Point) -> list[Row]:
     """A command's check was made once, beside the runs that were timed."""
     tuned = rows[-1]
     if not (
@@ -86,11 +84,6 @@ def _with_errors(
         return rows
     settings = subject.task(winner).settings
     errors = subject.checks.of(settings) or {}
-    if model_knobs(settings) and not errors:
-        recorder.warn(
-            "The models' outputs could not be checked against stock's,"
-            " as a call of theirs cannot be repeated with the same result."
-        )
     return [*rows[:-1], replace(tuned, metrics=tuned.metrics | errors)]
 
 
@@ -112,7 +105,7 @@ def record(
     case.sides[0].measurements = case.sides[0].measurements or subject.stock_runs()[:1]
     rows = _with_objective(subject, case.rows(subject.phase), case.sides, conclusion.borrowed)
     rows = _with_whole_run(subject, rows, case.sides)
-    rows = _with_errors(recorder, subject, rows, conclusion.candidate)
+    rows = _with_errors(subject, rows, conclusion.candidate)
     whole_run = rows[-1].metrics.get(WHOLE_RUN)
     is_slower = whole_run and whole_run.speedup and whole_run.speedup.verdict == "slower"
     confirmed = conclusion.confirmed and not is_slower
