@@ -64,6 +64,8 @@ ARCHITECTURES = {
     "poolformer": (dict(hidden_sizes=[8, 16, 16, 32], depths=[1] * 4), IMAGES),
 }  # fmt: skip
 
+WITH_GRAPHS = ["resnet", "regnet", "convnext", "mobilenet_v2", "poolformer", "vit"]
+
 
 def error(found, expected):
     found, expected = (torch.cat([t.flatten() for t in each]) for each in (found, expected))
@@ -71,9 +73,13 @@ def error(found, expected):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("name", ARCHITECTURES)
-def test_outputs_and_gradients_are_stocks(name):
+@pytest.mark.parametrize(
+    ("name", "policy"),
+    [*((name, "never") for name in ARCHITECTURES), *((name, "always") for name in WITH_GRAPHS)],
+)
+def test_outputs_and_gradients_are_stocks(name, policy, monkeypatch):
     sizes, inputs = ARCHITECTURES[name]
+    monkeypatch.setenv("THREADBENCH_CAPTURE", policy)
 
     def run(settings):
         torch.manual_seed(0)
@@ -91,4 +97,5 @@ def test_outputs_and_gradients_are_stocks(name):
     assert error(found[0], expected[0]) < 1e-3 and error(found[1], expected[1]) < 1e-3
     assert error(found[2], expected[2]) < 0.05  # a ReLU within rounding of zero may flip
     assert found[0][0].stride() == expected[0][0].stride()
-    assert found[3]["linear"] == "onednn" or found[3]["memory_format"] == "channels_last"
+    assert found[3]["linear"] == "onednn" or found[3]["conv"] == "winograd"
+    assert (found[3]["memory_format"] == "channels_last") == (policy == "always")
