@@ -3,6 +3,8 @@
 python experiments/harmless.py view     # the time that a view adds to a run
 python experiments/harmless.py memory   # peaks over 2,000 calls that collect their outputs
 python experiments/harmless.py speed    # heap=keep beside glibc told never to return memory
+
+Numbers after `speed` choose among its cases, counting from 0.
 """
 
 import os
@@ -62,7 +64,7 @@ CASES = [
     ("vgg19", 4, "step", TUNED),
     ("vgg11", 2, "step", {}),
 ]
-WARM_UP, ROUNDS = 8, 7
+WARM_UP, ROUNDS = 6, int(os.environ.get("ROUNDS", "16"))
 
 
 def view():
@@ -98,7 +100,7 @@ def memory():
 
 
 def speed():
-    for name, batch, phase, knobs in CASES:
+    for name, batch, phase, knobs in [CASES[int(at)] for at in sys.argv[2:]] or CASES:
         words = [sys.executable, "-c", SERVING, name, str(batch), phase, repr(knobs)]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
         sides = {s: subprocess.Popen(words, env=os.environ | SIDES[s], **pipes) for s in SIDES}

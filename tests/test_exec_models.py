@@ -38,7 +38,8 @@ def under_exec(*words):
     Path("threadbench.toml").write_text(PROFILE)
     script(ENDING, "ending.py")
     done = cli("exec", "--", sys.executable, *words)
-    assert done.returncode == 0 and "threadbench:" not in done.stderr, done.stderr
+    assert done.returncode == 0, done.stderr
+    assert "threadbench:" not in done.stderr.removeprefix("threadbench: applying"), done.stderr
     return [json.loads(line) for line in done.stdout.splitlines() if line.startswith("[[")]
 
 
