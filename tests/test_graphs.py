@@ -481,7 +481,7 @@ def test_the_backend_runs_our_kernels_on_any_batch_and_size_with_no_compiler(mon
     monkeypatch.setenv("PATH", "")
     module = Written(lambda m, x: m.dense(skip_sum(m, x).mean((2, 3)))).eval()
     compiled = with_backend(module)
-    for number, sizes in enumerate([(2, 8, 8, 8), (3, 8, 10, 6), (5, 8, 7, 12), (9, 8, 4, 4)]):
+    for number, sizes in enumerate([(2, 8, 8, 8), (3, 8, 10, 6), (5, 8, 14, 12), (9, 8, 4, 4)]):
         x = torch.randn(sizes)
         with (
             torch.no_grad(),

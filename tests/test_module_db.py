@@ -49,7 +49,7 @@ def samples(info, training):
     for sample in info.module_inputs_func(info, "cpu", torch.float32, True, training):
         made, given = sample.constructor_input, sample.forward_input
         if given is not None and not made.kwargs.get("inplace"):
-            module = info.module_cls(*made.args, **made.kwargs).train(training)
+            module = info.module_cls(*made.args, **made.kwargs).float().train(training)
             if info.is_lazy:
                 module(*given.args, **given.kwargs)
             yield module, (given.args, given.kwargs)

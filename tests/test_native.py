@@ -161,7 +161,9 @@ def test_scratch_memory_is_within_what_the_docs_say(batch, side, widths, threads
         convolution._problem(shape, shape.output, channels, threads), kernel.tiles
     )
     gradient = jobs.Images(None, None, batch, *shape.output[2:], filters)
-    backward = jobs.FilterGradient(forward.input, gradient, forward.window, None, None, 0, *plan)
+    backward = jobs.FilterGradient(
+        forward.input, gradient, forward.window, None, None, None, 0, *plan
+    )
     for name, job in ((kernel.name, forward), ("filter_gradient", backward)):
         empty = jobs.Team(None, threads, None, 0)
         needed = 4 * library.loaded().kernel(name)(ctypes.byref(job), ctypes.byref(empty))
