@@ -22,6 +22,7 @@ from threadbench.kernels._native import (
     operands,
     pixels,
     plans,
+    pointwise,
     products,
     team,
 )
@@ -317,6 +318,22 @@ def test_batch_norm_in_training(sizes, threads, offset, has_relu):
         gradients, torch.autograd.grad(expected, leaves, passed.double()), strict=True
     ):
         close(own, wanted, 6)
+
+
+@given(
+    st.tuples(*[st.integers(1, most) for most in (3, 70, 20, 20, 70, 3, 2)]), THREADS, st.booleans()
+)
+def test_a_pointwise_convolution_of_channels_first_images(numbers, threads, has_bias):
+    count, channels, height, width, filters, *stride = numbers
+    torch.manual_seed(0)
+    x, weight = torch.randn(count, channels, height, width), torch.randn(filters, channels, 1, 1)
+    bias = torch.randn(2 * filters)[::2] if has_bias else None
+    shape = _shape.checked(x.shape, weight.shape, stride, 0, 1, 1)
+    with forced(threads):
+        found = pointwise.forward(x, weight, bias, shape)
+    exact = (None if each is None else each.double() for each in (x, weight, bias))
+    close(found, functional.conv2d(*exact, stride), 0)
+    assert found.is_contiguous()
 
 
 @given(st.sampled_from([1, 17, 64, 1000, 300_001]), THREADS, st.data())

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import logging
 import os
 import sys
@@ -170,6 +171,9 @@ def _capture(history: _History, structure: tuple[type, ...], *arguments: Any) ->
         warnings.simplefilter("ignore")
         quiet.callback(logging.disable, logging.root.manager.disable)
         logging.disable(logging.CRITICAL)
+        if gc.isenabled():  # its full collections would be a tenth of the capture
+            quiet.callback(gc.enable)
+            gc.disable()
         limits = {"recompile_limit": _MOST_GRAPHS, "suppress_errors": False}
         quiet.enter_context(private.dynamo_options(trace_numpy=False, **limits))
         output = _entries(structure)[1](*arguments)

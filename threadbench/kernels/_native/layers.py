@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .._shape import Shape
-from . import convolution, operands, team
+from . import convolution, operands, pointwise, team
 from .operands import Epilogue
 
 _THIN_PATCH = 64  # values. With more, oneDNN's gradients are quicker than im2col's
@@ -18,7 +18,7 @@ _THIN_PATCH = 64  # values. With more, oneDNN's gradients are quicker than im2co
 
 @dataclass(frozen=True)
 class CompiledLayer:
-    """One compiled kernel. Its results are channels-last."""
+    """One compiled kernel. Its results are channels-last, except for ``pointwise``'s."""
 
     kernel: convolution.Kernel
 
@@ -32,6 +32,8 @@ class CompiledLayer:
         return output
 
     def forward(self, x: Tensor, weight: Tensor, bias: Tensor | None, shape: Shape) -> Tensor:
+        if pointwise.pays(x, shape):
+            return pointwise.forward(x, weight, bias, shape)
         steps = Epilogue(shift=None if bias is None else bias.contiguous())
         is_trained = torch.is_grad_enabled() and weight.requires_grad
         return self.finished(x, weight, shape, steps, not is_trained)
