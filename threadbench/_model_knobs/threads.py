@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import functools
 import os
 import sys
 import threading
 
-import torch
+from ..kernels._torch_private import loaded_libraries
 
 _WAITING_IN = {"threading", "queue", "selectors", "concurrent.futures.thread"}
 _SOFT_PAUSE = 1  # omp_pause_soft
@@ -30,7 +29,7 @@ def make_forks_safe() -> None:
     in a program whose layers are too small for stock to have done so. Other runtimes handle a fork.
     """
     with contextlib.suppress(OSError, AttributeError):
-        runtime = ctypes.CDLL(torch._C.__file__)  # its symbols include those of what it loaded
+        runtime = loaded_libraries()
         if not hasattr(runtime, "__kmpc_fork_call"):
             pause = runtime.omp_pause_resource_all
             os.register_at_fork(before=lambda: pause(_SOFT_PAUSE))

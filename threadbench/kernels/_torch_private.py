@@ -7,6 +7,7 @@ torch, the model knobs stand aside, and programs run as stock.
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import pkgutil
 import sys
@@ -272,3 +273,8 @@ def native_pad() -> object:
 def is_tracing() -> bool:
     """Whether TorchScript's tracer is recording."""
     return bool(torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]
+
+
+def loaded_libraries() -> ctypes.CDLL:
+    """torch's extension, whose symbols include those of every library that it has loaded."""
+    return ctypes.CDLL(_C.__file__)

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import torch
 
+from .._torch_private import loaded_libraries
 from . import jobs, library
 
 _HUGE_PAGE = 2 << 20
@@ -41,7 +42,7 @@ scratch = _Scratch()
 @cache
 def _parallel_for() -> int | None:
     """A function of torch's stable C interface, looked up among the libraries that it loaded."""
-    function = ctypes.CDLL(torch._C.__file__).torch_parallel_for
+    function = loaded_libraries().torch_parallel_for
     return ctypes.cast(function, ctypes.c_void_p).value
 
 
