@@ -73,9 +73,9 @@ def capture(request, monkeypatch):
 
 def reached(knob):
     """How many layers a model knob has acted on in the current scope."""
-    import threadbench as tb
+    from threadbench._settings.knobs.model import in_program
 
-    said = (each["value"] for each in tb.current() if each["knob"] == f"{knob} layers")
+    said = (each.value for each in in_program() if each.knob == f"{knob} layers")
     return int(next(said, "0").split()[0])
 
 

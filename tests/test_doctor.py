@@ -86,8 +86,8 @@ os.environ["OPENBLAS_NUM_THREADS"] = str(len(os.sched_getaffinity(0)))
 import numpy as np
 square = np.random.default_rng(0).random((300, 300))
 def work(also=lambda: None):
-    end = time.monotonic() + 3
-    while time.monotonic() < end:
+    end, cpu_end = time.monotonic() + 3, time.process_time() + 2
+    while time.monotonic() < end or time.process_time() < cpu_end:
         square @ square
         also()
 """

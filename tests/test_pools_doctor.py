@@ -15,8 +15,9 @@ def work():
     {after_set_up}
     if sys.argv[2] == "count":
         return print(subject.threads(), flush=True)
-    end = time.monotonic() + 2.5
-    while time.monotonic() < end:
+    # On a busy machine the doctor gets fewer samples a second, so the work lasts longer too.
+    end, cpu_end = time.monotonic() + 2.5, time.process_time() + 2
+    while time.monotonic() < end or time.process_time() < cpu_end:
         subject.work()
 """
 IN_PROCESSES = """

@@ -114,9 +114,12 @@ class CaseRun(ABC, Generic[C]):
         self._recorder.save()
         self._saved_at = time.monotonic()
 
+    def is_save_due(self) -> bool:
+        return time.monotonic() - self._saved_at >= self.save_seconds
+
     def _take_and_save(self, case: C) -> None:
         self.take(case)
-        if time.monotonic() - self._saved_at >= self.save_seconds:
+        if self.is_save_due():
             self.save()
 
     def run(self) -> None:

@@ -39,6 +39,10 @@ class SuiteRun(CaseRun[Case]):
     def due(self) -> Sequence[Case]:
         return self._cases[self._done : self._done + 1]
 
+    def is_save_due(self) -> bool:
+        """The first case is saved as soon as it is done, so that there is a result to look at."""
+        return self._recorded == 0 < self._done or super().is_save_due()
+
     def _prepare(self, case: Case) -> None:
         each = (time.monotonic() - self._started) / self._done if self._done > 3 else None
         self._progress.doing(case.title, each and each * (len(self._cases) - self._done))
