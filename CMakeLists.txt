@@ -15,7 +15,7 @@ set(CMAKE_C_STANDARD 11)
 set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 # The SLP vectoriser would move the micro-kernel's addresses into the registers that its sums need.
-add_compile_options(-Wall -Wextra -ffp-contract=fast -fno-tree-slp-vectorize)
+add_compile_options(-Wall -Wextra -ffp-contract=fast -fno-math-errno -fno-tree-slp-vectorize)
 
 function(add_variant name)
   add_library(${name}_objects OBJECT ${sources})
@@ -29,7 +29,7 @@ endfunction()
 
 if(IS_X86_64)
   add_variant(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma)
-  add_variant(avx2 -mavx2 -mfma)
+  add_variant(avx2 -mavx2 -mfma -mf16c)
 elseif(IS_AARCH64)
   add_variant(neon)
 endif()

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
+from collections.abc import Collection
 from functools import cache
+from pathlib import Path
 
 from . import sysfs, topology
 from .identity import parse_size
@@ -10,10 +14,29 @@ from .identity import parse_size
 _USUAL_BYTES = 1 << 20
 
 
+def second_level_share(root: Path, allowed: Collection[int]) -> int:
+    """The least L2 that one of these CPUs has to itself, or a usual size if Linux does not say.
+
+    A cluster of cores shares one L2 evenly. Hardware threads of one core are not counted, since
+    torch runs one thread on each core unless it is told otherwise.
+    """
+    shares, seen = [], set[int]()
+    for cpu in allowed:
+        folder = topology.cpu_folder(root) / f"cpu{cpu}"
+        indices = () if cpu in seen else folder.glob("cache/index*")
+        for index in (each for each in indices if sysfs.number(each / "level") == 2):
+            with contextlib.suppress(ValueError):
+                users = sysfs.cpu_set(index, "shared_cpu_list", "shared_cpu_map")
+                threads = sysfs.cpu_set(
+                    folder / "topology", "thread_siblings_list", "thread_siblings"
+                )
+                cores = max(1, len(users) // max(1, len(threads)))
+                shares.append((parse_size(sysfs.read(index / "size")) or _USUAL_BYTES) // cores)
+                seen.update(users)
+    return min(shares, default=_USUAL_BYTES)
+
+
 @cache
 def second_level_bytes() -> int:
-    """The size of the first CPU's L2, or a usual one where the kernel does not give it."""
-    for index in topology.cpu_folder(sysfs.ROOT).glob("cpu0/cache/index*"):
-        if sysfs.number(index / "level") == 2:
-            return parse_size(sysfs.read(index / "size")) or _USUAL_BYTES
-    return _USUAL_BYTES
+    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
+    return second_level_share(sysfs.ROOT, allowed)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..kernels._torch_private import base_of
 
-_MOST_LAYERS = 10_000  # a program may make new layers without end
+MOST_LAYERS = 10_000  # a program may make new layers without end
 
 
 def is_parameter(tensor: Tensor) -> bool:
@@ -26,7 +26,7 @@ class LayerCoverage:
     def note(self, weight: Tensor, is_reached: bool) -> None:
         """A layer is known by its weight, or by the shape of one that is made anew each time."""
         layer = id(base_of(weight)) if is_parameter(weight) else weight.shape
-        if len(self._is_reached) < _MOST_LAYERS:
+        if len(self._is_reached) < MOST_LAYERS:
             self._is_reached[layer] = is_reached or self._is_reached.get(layer, False)
 
     def __bool__(self) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from torch import Tensor
@@ -14,7 +14,7 @@ from .._settings.knobs.model import NOT_REACHED
 from ..kernels._algorithms import Algorithm
 from ..kernels._native import library
 from ..kernels._torch_private import is_in_backward
-from .coverage import LayerCoverage, is_parameter
+from .coverage import MOST_LAYERS, LayerCoverage, is_parameter
 from .operators import conv, dense, precision
 from .operators.conv import ConvCall
 from .operators.dispatcher import CONVOLUTIONS, PRODUCTS
@@ -38,6 +38,7 @@ class ModelKnobs:
         self.has_met_a_model = False
         self.awaits_capture = False  # a model has run that is not captured yet
         self._engines: set[str] = set()
+        self._counted: set[tuple[int, int, int]] = set()
 
         self.compiles = bool(values.get("compile"))  # compiled code has its own kernels
         on = {} if self.compiles else self.values
@@ -46,7 +47,13 @@ class ModelKnobs:
         self._conv: str | None = on.get("conv") or ("winograd" if self.fuses else None)
         self._precision: str | None = on.get("precision")
         takes_convolutions = self._conv or self._precision == "bf16"
-        takes_products = on.get("linear") == "onednn" or self._precision
+        self._linear: str | None = on.get("linear") or ("native" if self.fuses else None)
+        takes_products = self._linear in dense.KERNELS or self._precision
+        # The convolutions' algorithm and whether dense layers are ours, for a graph's stretches.
+        self.left_to_stretches = (
+            self._conv if self._conv != "direct" else None,
+            self._linear == "native" and not self._precision,
+        )
         self.operators = frozenset(
             [*(CONVOLUTIONS if takes_convolutions else ()), *(PRODUCTS if takes_products else ())]
         )
@@ -59,6 +66,20 @@ class ModelKnobs:
             yield
         finally:
             self.coverage = counted
+
+    def is_new(self, stretch: object, weight: Tensor) -> bool:
+        """Whether a stretch has yet to be counted for the model that has this weight."""
+        key = id(self.coverage), id(stretch), id(weight) if is_parameter(weight) else 0
+        if key in self._counted or len(self._counted) > MOST_LAYERS:
+            return False
+        self._counted.add(key)
+        return True
+
+    def note_compiled(self, layers: Iterable[tuple[str, Tensor]]) -> None:
+        """Count layers that the compiled kernels have run, each by a knob and its weight."""
+        self._engines.add("compiled")
+        for knob, weight in layers:
+            self.coverage[knob].note(weight, True)
 
     def algorithm(self, call: ConvCall) -> Algorithm | None:
         """What is to run a convolution's forward pass, which is counted as having run."""
@@ -100,14 +121,15 @@ class ModelKnobs:
         is_backward = is_in_backward()
         is_layer = not is_backward and (bias is not None or is_parameter(right))
         output = None
-        if call and self._precision and (is_layer or is_backward):
+        if call and self._precision and dense.fits_onednn(call) and (is_layer or is_backward):
             is_inference = is_layer and precision.is_inference(call)
             output = precision.DENSE[self._precision](call, is_inference)
         if is_layer:
             self.coverage["precision"].note(right, output is not None)
-            self.coverage["linear"].note(right, call is not None)
-        if call and output is None and self.values.get("linear") == "onednn":
-            return dense.on_onednn(call)
+        if call and output is None and self._linear in dense.KERNELS:
+            output = dense.KERNELS[self._linear](call)
+        if is_layer:
+            self.coverage["linear"].note(right, output is not None)
         return output
 
     def _value_read(self, name: str) -> Any:

@@ -18,6 +18,8 @@ from ._shape import Shape
 Engine = Literal["torch", "oneDNN", "compiled", "NumPy"]
 WINOGRAD_NEEDS = "float32, a 3x3 kernel, padding 0 or 1, and no stride, dilation or groups"
 _MOST_PATCH_BYTES = 256 << 20
+_MOST_GROUP_WEIGHTS = 1 << 16
+_MOST_RING_PIXELS = 1 << 14
 
 
 def _always(*_: object) -> bool:
@@ -75,6 +77,17 @@ def _compiled_im2col_serves(shape: Shape, dtype: str) -> bool:
     return is_dense and patch <= plans.LONGEST_PATCH and library.is_available()
 
 
+def _compiled_grouped_serves(shape: Shape, dtype: str) -> bool:
+    is_grouped = len(shape.kernel) == 2 and shape.geometry.groups > 1 and dtype == "float32"
+    return is_grouped and fits_grouped_kernel(shape) and library.is_available()
+
+
+def fits_grouped_kernel(shape: Shape) -> bool:
+    """Whether a group's filters and a few rows of its input are small enough to stay in the cache."""
+    filters = math.prod(shape.weight) // shape.geometry.groups
+    return filters <= _MOST_GROUP_WEIGHTS and shape.reach[0] * shape.output[3] <= _MOST_RING_PIXELS
+
+
 def _compiled_winograd_pays(shape: Shape, trained: bool) -> bool:
     """With fewer channels, transforming the output costs more than is saved."""
     return shape.weight[1] >= 8
@@ -94,6 +107,7 @@ def _is_depthwise(shape: Shape, trained: bool) -> bool:
 ALGORITHMS = (
     Algorithm("torch", "torch", _stock_serves, "_on_torch:STOCK"),
     Algorithm("direct", "oneDNN", _onednn_serves, "_on_torch:DIRECT", "_direct"),
+    Algorithm("direct", "compiled", _compiled_grouped_serves, tensors="_native.layers:GROUPED"),
     Algorithm("direct", "NumPy", _always, "_taps:TAPS", pays=_is_depthwise),
     Algorithm(
         "winograd",
@@ -140,8 +154,6 @@ def for_layer(name: str, shape: Shape, dtype: str, trained: bool) -> Algorithm |
     serving = [each for each in ALGORITHMS if each.tensors and each.serves(shape, dtype)]
     preferred = [each for each in serving if each.name == name and each.pays(shape, trained)]
     if name == "winograd":
-        preferred += [
-            each for each in serving if (each.name, each.engine) == ("im2col", "compiled")
-        ]
+        preferred += [each for each in serving if each.engine == "compiled" and each.name != name]
         preferred += [each for each in serving if each.name == "direct"]
     return next(iter(preferred), None)

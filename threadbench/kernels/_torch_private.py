@@ -270,6 +270,11 @@ def native_pad() -> object:
     return getattr(getattr(_C, "_nn", None), "pad", None)
 
 
+def is_usage_log(function: object) -> bool:
+    """Whether it is the call by which a new module tells torch that modules are in use."""
+    return function is getattr(_C, "_log_api_usage_once", is_usage_log)
+
+
 def is_tracing() -> bool:
     """Whether TorchScript's tracer is recording."""
     return bool(torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]

@@ -13,12 +13,12 @@ from ..._settings.settings import Settings, values
 from ...kernels import _torch_private as private
 from .. import engine, state, threads
 from ..knobs import ModelKnobs
-from .rewrite import rewrite
+from .prepared import PreparedGraph
 
 _DEFAULTS: dict[str, Any] = {
     "memory_format": "channels_last",
     "conv": "winograd",
-    "linear": "onednn",
+    "linear": "native",
     "fuse": True,
 }
 
@@ -47,10 +47,10 @@ def backend(
     if not engine.is_supported():
         return graph.forward
     threads.make_forks_safe()
-    rewrite(graph, takes_dense_layers=True)
+    prepared = PreparedGraph(graph, takes_dense_layers=True)
 
     def run(*args: Any) -> Any:
         with state.using(knobs):
-            return graph.forward(*args)
+            return prepared(*args)
 
     return run

@@ -15,7 +15,7 @@ from torch.nn import functional
 
 from ...kernels import _torch_private as private
 from ..operators.tensors import is_float32
-from .rewrite import rewrite
+from .prepared import PreparedGraph
 
 _OPERAND = "operand"  # in a description, the place of a tensor or a layer that each call supplies
 # Of a call: the function's name, and the attributes that are its arguments after the images.
@@ -108,8 +108,8 @@ def _graph(layers: tuple[_Layer, ...]) -> Callable[..., Any] | None:
             graph.call_method("add_", (next(operands), 1))
         images = graph.call_function(function, (images, *arguments))
     graph.output(images)
-    module = fx.GraphModule(nn.Module(), graph)
-    return module.forward if rewrite(module) else None
+    has_convolution = any(layer.function is functional.conv2d for layer in layers)
+    return PreparedGraph(fx.GraphModule(nn.Module(), graph)) if has_convolution else None
 
 
 def _described(module: nn.Module) -> tuple[tuple[_Layer, ...], list[Any]] | None:

@@ -1,4 +1,4 @@
-"""``linear=onednn``: dense layers and their gradients on oneDNN, in place of torch's BLAS.
+"""The ``linear`` knob: dense layers and their gradients on our GEMM or on oneDNN, not on BLAS.
 
 A weight is read where it lies on every call, so no copy of it can go stale.
 """
@@ -7,12 +7,13 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
-from ...kernels._native import library, one_row
+from ...kernels._native import gemm, jobs, library
 from ...kernels._native.operands import IN_ORDER
 from ...kernels._torch_private import has_onednn_products, onednn_product
-from .tensors import is_float32, laid_out
+from .tensors import is_ordinary, laid_out
 
 # With a weight far larger than the cache, it is quicker to have oneDNN pack a few rows instead.
 _FEW_ROWS = range(2, 65)
@@ -28,26 +29,45 @@ class Dense(NamedTuple):
 
 
 def parsed(left: Any, right: Any, bias: Any = None) -> Dense | None:
-    """For ``left @ right + bias``. None if that is no float32 product that oneDNN can take."""
-    if not (is_float32(left) and is_float32(right) and (bias is None or is_float32(bias))):
+    """For ``left @ right + bias``. None if that is no plain product of matrices of floats."""
+    for operand in (left, right) if bias is None else (left, right, bias):
+        if not is_ordinary(operand) or operand.dtype is not left.dtype:
+            return None
+    if left.dtype not in jobs.FLOATS:
         return None
     if not (left.dim() == right.dim() == 2 and left.shape[1] == right.shape[0]):
         return None
     if 0 in left.shape or 0 in right.shape or (bias is not None and bias.shape != right.shape[1:]):
         return None
     bias = None if bias is None else bias.contiguous()
-    return Dense(left, right.t(), bias) if has_onednn_products() else None
+    return Dense(left, right.t(), bias)
 
 
-def on_onednn(call: Dense) -> Tensor:
+def fits_onednn(call: Dense) -> bool:
+    return call.x.dtype is torch.float32 and has_onednn_products()
+
+
+def fits_native(call: Dense) -> bool:
+    return library.is_available() and not gemm.is_quicker_in_torch(call.x.dtype, len(call.x))
+
+
+def on_native(call: Dense) -> Tensor | None:
     x, weight, bias = call
+    return gemm.multiply(x, weight.t(), bias) if fits_native(call) else None
+
+
+def on_onednn(call: Dense) -> Tensor | None:
+    x, weight, bias = call
+    if not fits_onednn(call):
+        return None
+    if len(x) == 1 and library.is_available():  # oneDNN would pack the weight first
+        return on_native(call)
     if not (weight.is_contiguous() or weight.t().is_contiguous()):  # oneDNN is slow across gaps
         weight = weight.contiguous()
-    if len(x) == 1 and library.is_available():
-        is_transposed = not weight.is_contiguous()
-        stored = weight.t() if is_transposed else weight
-        return one_row.multiply(x.contiguous(), stored, bias, is_transposed)
     if len(x) in _FEW_ROWS and weight.numel() >= _LARGE_WEIGHT and weight.is_contiguous():
         output = laid_out(onednn_product(weight, x.contiguous(), None).t(), IN_ORDER)
         return output if bias is None else output.add_(bias)
     return laid_out(onednn_product(x, weight, bias), IN_ORDER)
+
+
+KERNELS = {"native": on_native, "onednn": on_onednn}

@@ -78,9 +78,9 @@ class Linear(ModelKnob):
 
     name = "linear"
     help = "What runs dense layers"
-    choices = ("blas", "onednn")
+    choices = ("blas", "onednn", "native")
     as_stock = "blas"
-    likely = "onednn"
+    likely = "native"
     grows_with_size = True  # for one sample, every kernel only waits for the weights
     needs = "it has no float32 dense layer"
 

@@ -29,5 +29,5 @@ def checksum(weight: Tensor) -> list[int] | None:
         count,
         pieces,
     )
-    team.run(team.KernelTask("checksum", job, team.threads_for(_WORK_FOR_A_VALUE * count)))
+    team.run(team.KernelTask(job, team.threads_for(_WORK_FOR_A_VALUE * count)))
     return hashes.tolist()

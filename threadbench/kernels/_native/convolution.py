@@ -28,9 +28,14 @@ def _problem(shape: Shape, sizes: Sizes, channels: int, threads: int) -> plans.P
     )
 
 
-def _window(shape: Shape, padding: Sizes, output: Sizes) -> jobs.Window:
-    geometry = shape.geometry
-    return jobs.Window(*shape.kernel, *geometry.stride, *geometry.dilation, *padding, *output[2:])
+def filters_of(shape: Shape, layout: torch.memory_format, mirrored: bool = False) -> jobs.Filters:
+    """Without their address. Mirrored ones have the roles of filters and channels swapped."""
+    filters, channels, height, width = shape.weight
+    filter_step = channels * height * width
+    channel_step, tap_step = (1, channels) if layout is LAST else (height * width, 1)
+    if mirrored:
+        return jobs.Filters(None, channels, channel_step, filter_step, tap_step, True)
+    return jobs.Filters(None, filters, filter_step, channel_step, tap_step, False)
 
 
 def _packable(weight: Tensor) -> tuple[Tensor, torch.memory_format]:
@@ -61,45 +66,44 @@ class Kernel:
         if not fits:
             raise InputError(f"the compiled {self.name} cannot run {shape}")
 
-    def forward_tasks(
+    def forward_task(
         self, shape: Shape, x: Tensor, weight: Tensor, steps: Epilogue, output: Tensor, keep: bool
-    ) -> list[KernelTask]:
+    ) -> KernelTask:
         """``keep`` says that the weight is not being trained, and so may be kept packed."""
-        if steps.pool and plans.PATCHES in self.tiles:
-            whole = operands.empty_images(shape.output)
-            tasks = self.forward_tasks(shape, x, weight, Epilogue(), whole, keep)
-            return [*tasks, pixels.finishing(whole, steps, output)]
         x = pixels.channels_innermost(x)
         weight, layout = _packable(weight)
         threads = team.threads_for(shape.multiply_adds)
-        usual, for_kept = _planned(self, shape, layout, threads, False)
-        packed = self._kept_filters(for_kept, shape, weight, layout) if keep and for_kept else None
-        job = jobs.Convolution.from_buffer_copy(
-            for_kept if for_kept and packed is not None else usual
-        )
+        planned, packed = self.forward_plan(shape, weight if keep else None, layout, threads)
+        job = type(planned).from_buffer_copy(planned)
         job.filters.data = operands.dense(weight, shape.weight, layout)
         if packed is not None:
             job.packed = operands.dense(packed, packed.shape, IN_ORDER)
         job.input = operands.images(x, shape.input)
         job.finish = steps.checked(shape.output)
         job.output = operands.dense(output, steps.output_sizes(shape.output))
-        return [KernelTask(self.name, job, threads, (x, weight, packed, steps, output))]
+        return KernelTask(job, threads, (x, weight, packed, steps, output))
 
-    def _kept_filters(
-        self, planned: jobs.Convolution, shape: Shape, weight: Tensor, layout: torch.memory_format
-    ) -> Tensor | None:
+    def forward_plan(
+        self, shape: Shape, weight: Tensor | None, layout: torch.memory_format, threads: int
+    ) -> tuple[ctypes.Structure, Tensor | None]:
+        """A job without its pointers, and the packed filters if it uses those of this weight."""
+        usual, for_kept = _planned(self, shape, layout, threads, False)
+        if weight is None or for_kept is None:
+            return usual, None
+
         def pack() -> Tensor:
-            job = jobs.Convolution.from_buffer_copy(planned)
-            size = library.loaded().kernel("packed_size")(ctypes.byref(job))
+            job = jobs.Winograd.from_buffer_copy(for_kept)
+            size = library.loaded().packed_size(ctypes.byref(job))
             packed = torch.empty(size, dtype=torch.float32, device="cpu")
             job.filters.data = operands.dense(weight, shape.weight, layout)
             job.packed = operands.dense(packed, (size,), IN_ORDER)
             job.packing = plans.Packing.ONLY
-            team.run(KernelTask(self.name, job, team.threads_for(shape.multiply_adds)))
+            team.run(KernelTask(job, threads))
             return packed
 
-        form = shape.weight, planned.tile, planned.panel, planned.depth
-        return _kept.packed(weight, form, pack)
+        form = shape.weight, for_kept.tile, for_kept.panel, for_kept.depth
+        packed = _kept.packed(weight, form, pack)
+        return usual if packed is None else for_kept, packed
 
     def forward(
         self,
@@ -110,14 +114,11 @@ class Kernel:
         output: Tensor,
     ) -> None:
         steps = Epilogue(shift=None if bias is None else bias.contiguous())
-        for task in self.forward_tasks(shape, x, weight, steps, output, keep=False):
-            team.run(task)
+        team.run(self.forward_task(shape, x, weight, steps, output, keep=False))
 
     def has_data_gradient(self, shape: Shape) -> bool:
         """It is the gradient convolved with the mirrored filters, which needs stride 1."""
-        patch = shape.weight[0] * shape.kernel[0] * shape.kernel[1]
-        is_bounded = plans.PATCHES not in self.tiles or patch <= plans.LONGEST_PATCH
-        return max(shape.geometry.stride) == 1 and is_bounded
+        return max(shape.geometry.stride) == 1
 
     def data_gradient(
         self, shape: Shape, gradient: Tensor, weight: Tensor, gate: Tensor | None, output: Tensor
@@ -127,12 +128,13 @@ class Kernel:
         gradient = _usable(gradient, gate)
         weight, layout = _packable(weight)
         threads = team.threads_for(shape.multiply_adds)
-        job = jobs.Convolution.from_buffer_copy(_planned(self, shape, layout, threads, True)[0])
+        planned = _planned(self, shape, layout, threads, True)[0]
+        job = type(planned).from_buffer_copy(planned)
         job.input = operands.images(gradient, shape.output, gate)
         job.filters.data = operands.dense(weight, shape.weight, layout)
         job.finish = Epilogue().checked(shape.input)
         job.output = operands.dense(output, shape.input)
-        team.run(KernelTask(self.name, job, threads))
+        team.run(KernelTask(job, threads))
 
     def filter_gradient(
         self, shape: Shape, gradient: Tensor, x: Tensor, gate: Tensor | None, wants_bias: bool
@@ -167,14 +169,14 @@ class Kernel:
         job = jobs.FilterGradient(
             operands.images(x, shape.input),
             gradients,
-            _window(shape, shape.geometry.padding, shape.output),
+            operands.window(shape),
             operands.dense(d_weight, shape.weight),
             operands.dense(d_bias, shape.weight[:1], IN_ORDER),
             operands.dense(is_uneven, (1,), IN_ORDER, torch.int64),
             is_planar,
             *plans.filter_gradient(problem, self.tiles),
         )
-        team.run(KernelTask("filter_gradient", job, threads))
+        team.run(KernelTask(job, threads))
         if is_uneven:
             return IM2COL.filter_gradient(shape, gradient, x, gate, wants_bias)
         return d_weight, d_bias
@@ -183,33 +185,29 @@ class Kernel:
 @lru_cache(maxsize=4096)
 def _planned(
     kernel: Kernel, shape: Shape, layout: torch.memory_format, threads: int, mirrored: bool
-) -> tuple[jobs.Convolution, jobs.Convolution | None]:
+) -> tuple[ctypes.Structure, jobs.Winograd | None]:
     """A job without its pointers, and another for kept filters if those would gain.
 
-    The data gradient's is ``mirrored``, and has the roles of filters and channels swapped.
+    The data gradient's is ``mirrored``.
     """
     kernel.check(shape)
-    filters, channels, height, width = shape.weight
-    count, sources, *size = shape.output if mirrored else shape.input
-    filter_step = channels * height * width
-    channel_step, tap_step = (1, channels) if layout is LAST else (height * width, 1)
-    job = jobs.Convolution(input=jobs.Images(None, None, count, *size, sources))
-    if mirrored:
-        axes = zip(shape.reach, shape.geometry.padding, strict=True)
-        job.window = _window(shape, tuple(reach - 1 - pad for reach, pad in axes), shape.input)
-        job.filters = jobs.Filters(None, channels, channel_step, filter_step, tap_step, True)
-        problem = _problem(shape, shape.input, filters, threads)
-    else:
-        job.window = _window(shape, shape.geometry.padding, shape.output)
-        job.filters = jobs.Filters(None, filters, filter_step, channel_step, tap_step, False)
-        problem = _problem(shape, shape.output, channels, threads)
+    source, result = (shape.output, shape.input) if mirrored else (shape.input, shape.output)
+    fields = (
+        jobs.Images(None, None, source[0], *source[2:], source[1]),
+        filters_of(shape, layout, mirrored),
+        operands.mirrored_window(shape) if mirrored else operands.window(shape),
+    )
+    if plans.PATCHES in kernel.tiles:
+        return jobs.Im2col(*fields), None
+    job = jobs.Winograd(*fields)
+    problem = _problem(shape, result, source[1], threads)
     usual = plans.convolution(problem, kernel.tiles)
     for_kept = plans.with_kept_filters(problem, usual)
     return _with_plan(job, usual), None if for_kept is None else _with_plan(job, for_kept)
 
 
-def _with_plan(template: jobs.Convolution, plan: plans.ConvolutionPlan) -> jobs.Convolution:
-    job = jobs.Convolution.from_buffer_copy(template)
+def _with_plan(template: jobs.Winograd, plan: plans.ConvolutionPlan) -> jobs.Winograd:
+    job = jobs.Winograd.from_buffer_copy(template)
     for name, value in plan._asdict().items():
         setattr(job, name, value)
     return job

@@ -2,8 +2,34 @@
 
 from __future__ import annotations
 
-from ctypes import Structure, c_float, c_int64, c_void_p
+from ctypes import Structure, c_double, c_float, c_int32, c_int64, c_void_p
+from enum import IntEnum
 from typing import Any
+
+import torch
+
+TYPES = {torch.float32: 0, torch.bfloat16: 1, torch.float16: 2, torch.bool: 3}
+FLOATS = (torch.float32, torch.bfloat16, torch.float16)
+MOST_INSTRUCTIONS = 40
+MOST_OPERANDS = 10
+MOST_ROW_AXES = 4
+REGISTERS = 10
+OWN_SUMS = -1  # in place of an operand's number
+STATISTICS_ROWS = 5  # of a batch norm
+
+
+class Operation(IntEnum):
+    """What one instruction of a formula does."""
+
+    LOAD, STORE, SUMS, CONSTANT, ADD, SUBTRACT, MULTIPLY, DIVIDE, SELECT, CLAMP = range(10)
+    LEAKY_RELU, TO_BFLOAT16, TO_FLOAT16, ABS, SQRT, EXP, TANH, ERF, SIGMOID, SILU = range(10, 20)
+    GELU, GELU_TANH, SUM, MEAN, NORMALIZE, SOFTMAX = range(20, 26)
+
+
+class PoolingKind(IntEnum):
+    """What a pooling job makes of each window."""
+
+    LARGEST, AVERAGE, AVERAGE_WITH_PADDING = range(3)
 
 
 def _fields(kind: Any, names: str) -> list[tuple[str, Any]]:
@@ -11,14 +37,23 @@ def _fields(kind: Any, names: str) -> list[tuple[str, Any]]:
 
 
 class Team(Structure):
-    """The threads that a job runs on, and their scratch memory."""
+    """The threads that jobs run on, and their scratch memory."""
 
     _fields_ = (
         ("parallel_for", c_void_p),
-        ("threads", c_int64),
-        ("scratch", c_void_p),
-        ("scratch_size", c_int64),
+        *_fields(c_int64, "threads cache"),
+        *_fields(c_void_p, "shared own"),
+        *_fields(c_int64, "shared_size own_size shared_needed own_needed"),
+        ("log", c_void_p),
+        *_fields(c_int64, "log_room step"),
+        ("region", c_void_p),
     )
+
+
+class Step(Structure):
+    """What stands before each job in a list of them."""
+
+    _fields_ = _fields(c_int64, "kernel threads")
 
 
 class Images(Structure):
@@ -59,8 +94,41 @@ class Finish(Structure):
     )
 
 
-class Convolution(Structure):
-    """A job for ``winograd`` or ``im2col``."""
+class Operand(Structure):
+    """A tensor that a formula reads or writes."""
+
+    _fields_ = (
+        ("data", c_void_p),
+        *_fields(c_int64, "type column_step"),
+        ("sizes", c_int64 * (MOST_ROW_AXES - 1)),
+        ("steps", c_int64 * MOST_ROW_AXES),
+    )
+
+
+class Instruction(Structure):
+    """One operation of a formula, with its registers and constants."""
+
+    _fields_ = (*_fields(c_int32, "operation to first second third"), *_fields(c_float, "x y"))
+
+
+class Formula(Structure):
+    """Elementwise operations and sums along rows."""
+
+    _fields_ = (
+        ("length", c_int64),
+        ("instructions", Instruction * MOST_INSTRUCTIONS),
+        ("operands", Operand * MOST_OPERANDS),
+    )
+
+
+class Rowwise(Structure):
+    """A job that only applies a formula."""
+
+    _fields_ = (*_fields(c_int64, "rows columns"), ("formula", Formula))
+
+
+class Winograd(Structure):
+    """A 3x3 convolution by Winograd's algorithm."""
 
     _fields_ = (
         ("input", Images),
@@ -74,7 +142,7 @@ class Convolution(Structure):
 
 
 class FilterGradient(Structure):
-    """A job for ``filter_gradient``."""
+    """The gradients of a dense convolution's weight and bias."""
 
     _fields_ = (
         *_fields(Images, "input gradient"),
@@ -85,25 +153,77 @@ class FilterGradient(Structure):
 
 
 class Matrices(Structure):
-    """A batch of matrices in any layout."""
+    """Matrices along two batch axes, in any layout."""
 
-    _fields_ = (("data", c_void_p), *_fields(c_int64, "matrix_step row_step column_step"))
+    _fields_ = (
+        ("data", c_void_p),
+        *_fields(c_int64, "type outer_step inner_step row_step column_step"),
+    )
 
 
-class Products(Structure):
-    """A job for ``products``."""
+_EPILOGUE = (("finish", Finish), ("formula", Formula))
+_CONVOLVED = (("input", Images), ("filters", Filters), ("window", Window))
+
+
+class Gemm(Structure):
+    """A batch of matrix products."""
 
     _fields_ = (
         *_fields(Matrices, "left right"),
         ("output", c_void_p),
-        *_fields(c_int64, "count rows columns depth"),
-        *_fields(c_float, "alpha beta"),
-        ("blocks", c_int64),
+        *_fields(c_int64, "outer inner rows columns depth"),
+        *_EPILOGUE,
     )
 
 
+class Im2col(Structure):
+    """A dense convolution as a matrix product."""
+
+    _fields_ = (*_CONVOLVED, ("output", c_void_p), *_EPILOGUE)
+
+
+class Pointwise(Structure):
+    """A 1x1 convolution inside a grouped job."""
+
+    _fields_ = (("weight", c_void_p), ("filters", c_int64), *_EPILOGUE)
+
+
+class Grouped(Structure):
+    """A grouped or depthwise convolution."""
+
+    _fields_ = (
+        *_CONVOLVED,
+        *_fields(c_int64, "groups spacing_y spacing_x"),
+        ("output", c_void_p),
+        *_EPILOGUE,
+        *_fields(Pointwise, "expansion projection"),
+    )
+
+
+class DepthwiseGradient(Structure):
+    """The gradient of a depthwise convolution's weight."""
+
+    _fields_ = (("input", Images), ("window", Window), *_fields(c_void_p, "gradient weight"))
+
+
+class Attention(Structure):
+    """Scaled dot-product attention."""
+
+    _fields_ = (
+        *_fields(Matrices, "query key value output mask"),
+        *_fields(c_int64, "samples heads queries keys width value_width group is_causal"),
+        *_fields(c_float, "scale when_all_masked"),
+    )
+
+
+class Pooling(Structure):
+    """The largest or the average value of each window."""
+
+    _fields_ = (("input", Images), ("window", Window), ("output", c_void_p), ("kind", c_int64))
+
+
 class Finishing(Structure):
-    """A job for ``finishing``."""
+    """A finish for images that are there already."""
 
     _fields_ = (
         *_fields(c_void_p, "input output"),
@@ -113,7 +233,7 @@ class Finishing(Structure):
 
 
 class Unpooling(Structure):
-    """A job for ``unpooling``."""
+    """The gradient of a 2x2 max pool."""
 
     _fields_ = (
         *_fields(c_void_p, "gradient winners output"),
@@ -122,40 +242,41 @@ class Unpooling(Structure):
 
 
 class Interleaving(Structure):
-    """A job for ``interleaving``."""
+    """A change between channels-first and channels-last."""
 
     _fields_ = (*_fields(c_void_p, "input output"), *_fields(c_int64, "count channels pixels"))
 
 
-class OneRow(Structure):
-    """A job for ``one_row``."""
+class BatchNorm(Structure):
+    """Batch norm in training."""
 
     _fields_ = (
-        *_fields(c_void_p, "input weight bias output"),
-        *_fields(c_int64, "inputs outputs is_transposed block"),
+        *_fields(c_void_p, "input residual weight bias running_mean running_variance"),
+        *_fields(c_void_p, "output statistics"),
+        *_fields(c_int64, "pixels channels"),
+        *_fields(c_double, "momentum epsilon"),
+        *_fields(c_float, "low high"),
     )
 
 
-class ChannelSums(Structure):
-    """A job for ``channel_sums``."""
+class BatchNormGradient(Structure):
+    """The gradients of batch norm in training."""
 
     _fields_ = (
-        *_fields(c_void_p, "input centre gradient gate sums"),
+        *_fields(c_void_p, "input gradient statistics output d_input d_residual d_weight d_bias"),
         *_fields(c_int64, "pixels channels"),
-    )
-
-
-class ChannelScaling(Structure):
-    """A job for ``channel_scaling``."""
-
-    _fields_ = (
-        *_fields(c_void_p, "input centre gradient gate scale shift gradient_scale output"),
-        *_fields(c_int64, "pixels channels"),
-        ("low", c_float),
+        *_fields(c_float, "low high"),
     )
 
 
 class Checksum(Structure):
-    """A job for ``checksum``."""
+    """A hash of a weight's content."""
 
     _fields_ = (*_fields(c_void_p, "data hashes"), *_fields(c_int64, "count pieces"))
+
+
+_IN_ORDER = (
+    Winograd, Im2col, FilterGradient, Grouped, DepthwiseGradient, Gemm, Attention, Rowwise, Pooling,
+    Finishing, Unpooling, Interleaving, BatchNorm, BatchNormGradient, Checksum,
+)  # fmt: skip
+KERNELS: dict[type[Structure], int] = {job: number for number, job in enumerate(_IN_ORDER)}

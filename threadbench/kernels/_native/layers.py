@@ -10,33 +10,31 @@ import torch
 from torch import Tensor
 
 from .._shape import Shape
-from . import convolution, operands, pointwise, team
+from . import convolution, grouped, operands, pixels, pointwise, team
 from .operands import Epilogue
+from .team import KernelTask
 
-_THIN_PATCH = 64  # values. With more, oneDNN's gradients are quicker than im2col's
+_THIN_PATCH = 160  # values. With more, oneDNN's gradients are quicker than im2col's
+Gradients = list[Tensor | None] | None
 
 
-@dataclass(frozen=True)
+def _gated(gradient: Tensor, gate: Tensor | None) -> Tensor:
+    return gradient if gate is None else torch.ops.aten.threshold_backward(gradient, gate, 0)  # type: ignore[no-any-return]
+
+
+def _bias_gradient(gradient: Tensor, is_wanted: bool) -> Tensor | None:
+    return gradient.sum((0, 2, 3)) if is_wanted else None
+
+
 class CompiledLayer:
     """One compiled kernel. Its results are channels-last, except for ``pointwise``'s."""
 
-    kernel: convolution.Kernel
+    pools = False  # whether its kernel can pool
 
-    def finished(
-        self, x: Tensor, weight: Tensor, shape: Shape, steps: Epilogue, keep: bool
-    ) -> Tensor:
-        """``keep`` says that the weight is not being trained, and so may be kept packed."""
-        output = operands.empty_images(steps.output_sizes(shape.output))
-        for task in self.kernel.forward_tasks(shape, x, weight, steps, output, keep):
-            team.run(task)
-        return output
-
-    def forward(self, x: Tensor, weight: Tensor, bias: Tensor | None, shape: Shape) -> Tensor:
-        if pointwise.pays(x, shape):
-            return pointwise.forward(x, weight, bias, shape)
-        steps = Epilogue(shift=None if bias is None else bias.contiguous())
-        is_trained = torch.is_grad_enabled() and weight.requires_grad
-        return self.finished(x, weight, shape, steps, not is_trained)
+    def _task(
+        self, x: Tensor, weight: Tensor, shape: Shape, steps: Epilogue, output: Tensor, keep: bool
+    ) -> KernelTask:
+        raise NotImplementedError
 
     def gradients(
         self,
@@ -46,8 +44,55 @@ class CompiledLayer:
         shape: Shape,
         wanted: Sequence[bool],
         gate: Tensor | None = None,
-    ) -> list[Tensor | None] | None:
+    ) -> Gradients:
         """Those of the input, the weight and the bias. None where torch's own are quicker."""
+        raise NotImplementedError
+
+    def finished(
+        self, x: Tensor, weight: Tensor, shape: Shape, steps: Epilogue, keep: bool
+    ) -> Tensor:
+        """``keep`` says that the weight is not being trained, and so may be kept packed."""
+        output = operands.empty_images(steps.output_sizes(shape.output))
+        if steps.pool and not self.pools:
+            whole = self.finished(x, weight, shape, Epilogue(), keep)
+            team.run(pixels.finishing(whole, steps, output))
+        else:
+            team.run(self._task(x, weight, shape, steps, output, keep))
+        return output
+
+    def forward(self, x: Tensor, weight: Tensor, bias: Tensor | None, shape: Shape) -> Tensor:
+        if pointwise.pays(x, shape):
+            return pointwise.forward(x, weight, bias, shape)
+        steps = Epilogue(shift=None if bias is None else bias.contiguous())
+        is_trained = torch.is_grad_enabled() and weight.requires_grad
+        return self.finished(x, weight, shape, steps, not is_trained)
+
+
+@dataclass(frozen=True)
+class DenseLayer(CompiledLayer):
+    """A convolution with one group."""
+
+    kernel: convolution.Kernel
+    pools: bool
+
+    def _task(
+        self, x: Tensor, weight: Tensor, shape: Shape, steps: Epilogue, output: Tensor, keep: bool
+    ) -> KernelTask:
+        return self.kernel.forward_task(shape, x, weight, steps, output, keep)
+
+    def gradients(
+        self,
+        gradient: Tensor,
+        x: Tensor,
+        weight: Tensor,
+        shape: Shape,
+        wanted: Sequence[bool],
+        gate: Tensor | None = None,
+    ) -> Gradients:
+        if pointwise.fits(shape):
+            gradient = _gated(gradient, gate)
+            found = pointwise.gradients(gradient, x, weight, shape, wanted)
+            return [*found, _bias_gradient(gradient, wanted[2])]
         is_thin = math.prod(shape.weight[1:]) <= _THIN_PATCH and not wanted[0]
         if not (self.kernel is convolution.WINOGRAD or is_thin):
             return None
@@ -60,5 +105,33 @@ class CompiledLayer:
         return [d_x, d_weight if wanted[1] else None, d_bias]
 
 
-WINOGRAD = CompiledLayer(convolution.WINOGRAD)
-IM2COL = CompiledLayer(convolution.IM2COL)
+class GroupedLayer(CompiledLayer):
+    """A convolution with several groups."""
+
+    def _task(
+        self, x: Tensor, weight: Tensor, shape: Shape, steps: Epilogue, output: Tensor, keep: bool
+    ) -> KernelTask:
+        return grouped.forward_task(shape, x, weight, steps, output)
+
+    def gradients(
+        self,
+        gradient: Tensor,
+        x: Tensor,
+        weight: Tensor,
+        shape: Shape,
+        wanted: Sequence[bool],
+        gate: Tensor | None = None,
+    ) -> Gradients:
+        if wanted[1] and not grouped.is_depthwise(shape):
+            return None
+        gradient = pixels.channels_last(_gated(gradient, gate))
+        return [
+            grouped.data_gradient(shape, gradient, weight) if wanted[0] else None,
+            grouped.depthwise_gradient(shape, gradient, x) if wanted[1] else None,
+            _bias_gradient(gradient, wanted[2]),
+        ]
+
+
+WINOGRAD = DenseLayer(convolution.WINOGRAD, pools=True)
+IM2COL = DenseLayer(convolution.IM2COL, pools=False)
+GROUPED = GroupedLayer()

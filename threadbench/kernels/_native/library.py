@@ -23,32 +23,30 @@ _REINSTALL = (
 )
 
 
+VARIANTS = ("avx512", "avx2", "neon")  # the fastest first
+
+
 @dataclass(frozen=True)
 class Variant:
-    """An instruction set, with the sizes that its header in c/ gives the micro-kernel."""
+    """An instruction set, with the sizes that its library gives for the micro-kernel."""
 
     name: str
     lanes: int
-    panel: int  # the widest run of filters that is multiplied at once
+    panel: int  # the columns of the register block
+    rows: int
 
 
-VARIANTS = {  # the fastest first
-    each.name: each
-    for each in (Variant("avx512", 16, 64), Variant("avx2", 8, 16), Variant("neon", 4, 16))
-}
-
-
-@dataclass(frozen=True)
 class Library:
     """One variant, loaded."""
 
-    variant: Variant
-    functions: ctypes.CDLL
-
-    def kernel(self, name: str) -> Callable[..., int]:
-        function: Callable[..., int] = getattr(self.functions, name)
-        function.restype = ctypes.c_int64  # type: ignore[attr-defined]
-        return function
+    def __init__(self, name: str, functions: ctypes.CDLL) -> None:
+        self.variant = Variant(name, *(ctypes.c_int64 * 3).in_dll(functions, "BLOCK_SIZES"))
+        self.run_steps, self.packed_size = functions.run_steps, functions.packed_size
+        self.run_steps.argtypes = ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p
+        self.run_steps.restype = self.packed_size.restype = ctypes.c_int64
+        functions.cpu_multiplies.argtypes = (ctypes.c_int64,)
+        # The 16-bit types, numbered as in c/kernels.h, for which the CPU has its own products.
+        self.multiplied_types = {kind for kind in (1, 2) if functions.cpu_multiplies(kind)}
 
 
 @dataclass(frozen=True)
@@ -85,7 +83,7 @@ def load(name: str) -> Library | Absence:
         return Absence(f"they do not load: {error}", _REINSTALL)
     if not functions.cpu_runs_this():
         return Absence(f"this CPU does not have {name}")
-    return Library(VARIANTS[name], functions)
+    return Library(name, functions)
 
 
 @cache

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ..._errors import InputError
-from .._shape import Sizes
+from .._shape import Shape, Sizes
 from .._torch_private import is_plain
 from . import jobs
 
@@ -49,6 +49,26 @@ def dense(
     return address(tensor, sizes, math.prod(sizes), dtype)
 
 
+def strided(tensor: Tensor, sizes: Sizes, dtype: torch.dtype = torch.float32) -> int:
+    """The address of a tensor with any strides."""
+    span = 1
+    for size, step in zip(sizes, tensor.stride(), strict=False):
+        span += (size - 1) * step
+    return address(tensor, sizes, span, dtype)
+
+
+def window(shape: Shape) -> jobs.Window:
+    stride, padding, dilation, _ = shape.geometry
+    return jobs.Window(*shape.kernel, *stride, *dilation, *padding, *shape.output[2:])
+
+
+def mirrored_window(shape: Shape) -> jobs.Window:
+    """That of the data gradient, over a gradient that has been spread out by the stride."""
+    _, padding, dilation, _ = shape.geometry
+    opposite = (reach - 1 - pad for reach, pad in zip(shape.reach, padding, strict=True))
+    return jobs.Window(*shape.kernel, 1, 1, *dilation, *opposite, *shape.input[2:])
+
+
 def images(tensor: Tensor, sizes: Sizes, gate: Tensor | None = None) -> jobs.Images:
     """With a ``gate``, both must be contiguous. Otherwise only each pixel's channels must."""
     count, channels, height, width = sizes
@@ -57,8 +77,7 @@ def images(tensor: Tensor, sizes: Sizes, gate: Tensor | None = None) -> jobs.Ima
         return jobs.Images(
             dense(tensor, sizes), dense(gate, sizes), count, height, width, channels, *steps
         )
-    span = 1 + sum((size - 1) * step for size, step in zip(sizes, tensor.stride(), strict=False))
-    start = address(tensor, sizes, span)
+    start = strided(tensor, sizes)
     image_step, channel_step, row_step, pixel_step = tensor.stride()
     if channel_step != 1 and channels > 1:
         raise _unusable(tensor)

@@ -15,8 +15,8 @@ from .team import KernelTask
 _WORK_FOR_A_VALUE = 16  # moving one takes as long as this many multiply-adds
 
 
-def task(kernel: str, job: ctypes.Structure, size: int, *held: object) -> KernelTask:
-    return KernelTask(kernel, job, team.threads_for(size * _WORK_FOR_A_VALUE), held)
+def task(job: ctypes.Structure, size: int, *held: object) -> KernelTask:
+    return KernelTask(job, team.threads_for(size * _WORK_FOR_A_VALUE), held)
 
 
 def channels_last(images: Tensor) -> Tensor:
@@ -29,7 +29,7 @@ def channels_last(images: Tensor) -> Tensor:
     output = operands.empty_images(sizes)
     start = operands.dense(images, sizes, IN_ORDER)
     job = jobs.Interleaving(start, operands.dense(output, sizes), count, channels, height * width)
-    team.run(task("interleaving", job, images.numel()))
+    team.run(task(job, images.numel()))
     return output
 
 
@@ -39,7 +39,7 @@ def channels_first(images: Tensor) -> Tensor:
     output = torch.empty(sizes, dtype=torch.float32, device="cpu")
     to = operands.dense(output, sizes, IN_ORDER)
     job = jobs.Interleaving(operands.dense(images, sizes), to, count, height * width, channels)
-    team.run(task("interleaving", job, images.numel()))
+    team.run(task(job, images.numel()))
     return output
 
 
@@ -60,7 +60,7 @@ def finishing(images: Tensor, steps: Epilogue, output: Tensor) -> KernelTask:
         channels,
         steps.checked(sizes),
     )
-    return task("finishing", job, images.numel(), images, steps, output)
+    return task(job, images.numel(), images, steps, output)
 
 
 def unpool(gradient: Tensor, winners: Tensor, sizes: Sizes) -> Tensor:
@@ -77,5 +77,5 @@ def unpool(gradient: Tensor, winners: Tensor, sizes: Sizes) -> Tensor:
         width,
         channels,
     )
-    team.run(task("unpooling", job, output.numel()))
+    team.run(task(job, output.numel()))
     return output

@@ -20,11 +20,11 @@ PATCHES = 0  # in place of a tile's side, for im2col
 TILES = (2, 4, 6)
 RUN = 128  # channels that the largest tile sums by themselves
 _GRADIENT_RANGES = ((128, 256), (256, 128), (128, 128), (64, 64), (32, 64), (16, 32))
-LONGEST_PATCH = 8192  # values, which bounds the scratch memory of im2col
+LONGEST_PATCH = 8192  # values, which bounds the scratch memory of im2col's filter gradient
 MOST_SHARED_BYTES = 72 << 20
 _MOST_BLOCK_BYTES = 8 << 20  # of a worker's transformed tiles or patches
 _FLOAT_BYTES = 4
-_ROWS = 6  # of the micro-kernel's register block
+_SHARED_AT_ONCE = 32  # channels of filters that one piece packs for all threads
 
 # What one vector of one cell costs, measured on a Zen 5.
 _PIXEL_TRANSFORM = 14
@@ -80,7 +80,7 @@ class Problem:
 
 
 class ConvolutionPlan(NamedTuple):
-    """The last fields of c/kernels.h's Convolution."""
+    """The last fields of c/kernels.h's Winograd."""
 
     tile: int
     blocks: int
@@ -122,7 +122,7 @@ def _even_range(problem: Problem, size: int, most: int) -> int:
 def _product_cost(problem: Problem, rows: float, columns: int, depth: int) -> float:
     """A narrow or short register block spends its time loading."""
     vectors = problem.vectors(columns)
-    rows_at_once = min(rows, _ROWS)
+    rows_at_once = min(rows, problem.variant.rows)
     loads_a_product = 1 / vectors + 1 / rows_at_once
     return rows * depth * vectors * math.sqrt(max(1, 1.4 * loads_a_product))
 
@@ -130,9 +130,7 @@ def _product_cost(problem: Problem, rows: float, columns: int, depth: int) -> fl
 def _usual_block(problem: Problem, tile: int, packing: Packing) -> int:
     """Tiles that are multiplied at once: the more, the fewer times each filter is fetched."""
     tile_bytes = _cells(tile) * problem.padded(problem.depth(tile)) * _FLOAT_BYTES
-    if not tile:
-        usual = 400 if packing is Packing.EACH else 192
-    elif packing is not Packing.EACH:
+    if packing is not Packing.EACH:
         usual = 24 if 24 * tile_bytes <= 0.4 * problem.cache_bytes else 54
     else:  # their sums stay in the cache from one chunk of channels to the next
         sums_bytes = _cells(tile) * problem.variant.panel * _FLOAT_BYTES
@@ -168,36 +166,33 @@ def _convolution_plans(
 def _shared_bytes(problem: Problem, plan: ConvolutionPlan) -> int:
     if plan.packing is Packing.EACH:
         return 0
-    chunks = _parts(problem.channels, plan.depth) if plan.tile else 1
-    depth = plan.depth if plan.tile else problem.depth(PATCHES)
-    matrices = _parts(problem.filters, plan.panel) * chunks * _cells(plan.tile)
-    return matrices * (depth * plan.panel + 32) * _FLOAT_BYTES
+    matrices = _parts(problem.filters, plan.panel) * _parts(problem.channels, plan.depth)
+    return matrices * _cells(plan.tile) * (plan.depth * plan.panel + 32) * _FLOAT_BYTES
 
 
 def _convolution_cost(problem: Problem, plan: ConvolutionPlan) -> float:
     """That of the busiest thread."""
-    depth = problem.depth(plan.tile)
     panels = _parts(problem.filters, plan.panel)
     rows = problem.tiles(plan.tile) / plan.blocks
     pieces = _parts(plan.pieces(problem), problem.threads)
-    pixel = _PIXEL_TRANSFORM if plan.tile else _COPY
-    panel_size = depth * problem.vectors(plan.panel)
-    piece = _product_cost(problem, rows, plan.panel, depth)
-    piece += pixel * rows * problem.vectors(plan.panel)
+    panel_size = problem.channels * problem.vectors(plan.panel)
+    piece = _product_cost(problem, rows, plan.panel, problem.channels)
+    piece += _PIXEL_TRANSFORM * rows * problem.vectors(plan.panel)
     filters = 0.0
-    packing = _PACKING / _cells(plan.tile) if plan.tile else 2 * _COPY
+    packing = _PACKING / _cells(plan.tile)
     if plan.packing is Packing.EACH:
-        piece += (packing + (_OWN_FILTER_TRANSFORM if plan.tile else 0)) * panel_size
+        piece += (packing + _OWN_FILTER_TRANSFORM) * panel_size
     else:  # fetching them mostly overlaps with the product
         streams = problem.threads / plan.blocks
         fetching = _FETCH * panel_size * max(1, streams / _THREADS_THAT_FILL_MEMORY)
         piece = max(piece, fetching) + 0.1 * fetching
     if plan.packing is Packing.FIRST:
-        each = packing + (_SHARED_FILTER_TRANSFORM if plan.tile else _COPY)
-        filters = each * panel_size * panels / problem.threads
-    shares_tiles = plan.tile and plan.blocks < problem.threads
+        parts = _parts(problem.channels, _SHARED_AT_ONCE)
+        rounds = _parts(panels * parts, problem.threads)
+        filters = (packing + _SHARED_FILTER_TRANSFORM) * panel_size / parts * rounds
+    shares_tiles = plan.blocks < problem.threads
     blocks = plan.blocks / problem.threads if shares_tiles else _parts(pieces, panels)
-    inputs = pixel * rows * problem.vectors(depth) * blocks
+    inputs = _PIXEL_TRANSFORM * rows * problem.vectors(problem.channels) * blocks
     return _cells(plan.tile) * (pieces * piece + filters + inputs)
 
 

@@ -1,13 +1,12 @@
-"""Batched matrix products in float32, for NumPy arrays. They gain where the matrices are small."""
+"""Batched matrix products in float32, for NumPy arrays."""
 
 from __future__ import annotations
 
 from ..._errors import InputError
 from .._arrays import Array
-from . import jobs, team
+from . import formulas, jobs, team
+from .gemm import WORK_FOR_A_WEIGHT
 
-_DEEPEST = 8192  # which bounds the scratch memory
-_FEWEST_ROWS = 24  # in a block, which packs the right matrix for itself
 _FLOAT_BYTES = 4
 
 
@@ -24,7 +23,7 @@ def serves(a: Array, b: Array, out: Array) -> bool:
         and b.shape[:-2] in leads
         and a.shape[-2:] == (rows, depth)
         and b.shape[-2:] == (depth, columns)
-        and 0 < depth <= _DEEPEST
+        and depth > 0
     )
 
 
@@ -35,7 +34,7 @@ def address(array: Array) -> int:
 def _matrices(array: Array) -> jobs.Matrices:
     steps = [step // _FLOAT_BYTES for step in array.strides]
     matrix_step = steps[0] if array.ndim == 3 and len(array) > 1 else 0
-    return jobs.Matrices(address(array), matrix_step, *steps[-2:])
+    return jobs.Matrices(address(array), 0, 0, matrix_step, *steps[-2:])
 
 
 def multiply(a: Array, b: Array, out: Array, alpha: float, beta: float) -> None:
@@ -44,8 +43,11 @@ def multiply(a: Array, b: Array, out: Array, alpha: float, beta: float) -> None:
     rows, columns = out.shape[-2:]
     count = out.size // (rows * columns)
     depth = a.shape[-1]
-    threads = team.threads_for(out.size * depth)
-    blocks = max(1, min(rows // _FEWEST_ROWS, -(-threads // count)))
-    sizes = (count, rows, columns, depth)
-    job = jobs.Products(_matrices(a), _matrices(b), address(out), *sizes, alpha, beta, blocks)
-    team.run(team.KernelTask("products", job, threads))
+    sizes = (1, count, rows, columns, depth)
+    job = jobs.Gemm(_matrices(a), _matrices(b), address(out), *sizes, formulas.NO_FINISH)
+    if alpha != 1 or beta:
+        output = formulas.rows_of(job.output, 0, columns)
+        job.formula = formulas.storing(output, output if beta else None, alpha, beta)
+    team.run(
+        team.KernelTask(job, team.threads_for(count * (rows + WORK_FOR_A_WEIGHT) * columns * depth))
+    )

@@ -1,4 +1,4 @@
-"""Running a job on torch's threads, with scratch memory that the calling thread keeps."""
+"""Running jobs on torch's threads, with scratch memory that the calling thread keeps."""
 
 from __future__ import annotations
 
@@ -7,33 +7,61 @@ import ctypes
 import mmap
 import threading
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
+from ..._machine.caches import second_level_bytes
 from .._torch_private import loaded_libraries
 from . import jobs, library
 
 _HUGE_PAGE = 2 << 20
 _FLOAT_BYTES = 4
-_WORK_FOR_A_THREAD = 1 << 18  # multiply-adds: fewer are done sooner than a thread joins in
+# In multiply-adds. Fewer are done sooner than a thread joins in, or than torch has woken it: torch
+# wakes all its threads for any parallel region, however few of them get work.
+_WORK_FOR_A_THREAD = 1 << 18
+_WORK_FOR_WAKING = 1 << 15
+
+
+class Memory:
+    """Memory that is used again and again. Fresh memory costs a page fault for every 4 KB."""
+
+    def __init__(self, size: int = 0) -> None:
+        self.size = whole_pages(size)
+        self._mapping = mmap.mmap(-1, self.size + _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
+        with contextlib.suppress(AttributeError, OSError):  # where there are no huge pages
+            self._mapping.madvise(mmap.MADV_HUGEPAGE)
+        start = ctypes.addressof(ctypes.c_char.from_buffer(self._mapping))
+        self.address = start + -start % _HUGE_PAGE
+
+
+def whole_pages(size: int) -> int:
+    return -(-size // _HUGE_PAGE) * _HUGE_PAGE
 
 
 class _Scratch(threading.local):
-    """Fresh memory on each call would cost a page fault for every 4 KB of it."""
+    """One calling thread's team.
 
-    address = 0
-    floats = 0
+    Each of its threads has whole pages of its own, at the same place in every job. The thread is
+    the first to touch them, so Linux puts them on its NUMA node.
+    """
 
-    def grow(self, floats: int) -> None:
-        size = -(-floats * _FLOAT_BYTES // _HUGE_PAGE) * _HUGE_PAGE
-        memory = mmap.mmap(-1, size + _HUGE_PAGE, flags=mmap.MAP_PRIVATE)
-        with contextlib.suppress(AttributeError, OSError):  # where there are no huge pages
-            memory.madvise(mmap.MADV_HUGEPAGE)
-        start = ctypes.addressof(ctypes.c_char.from_buffer(memory))
-        self._memory = memory
-        self.address = start + -start % _HUGE_PAGE
-        self.floats = size // _FLOAT_BYTES
+    def __init__(self) -> None:
+        self.team = jobs.Team(cache=second_level_bytes() // _FLOAT_BYTES)
+        self.pointer = ctypes.byref(self.team)
+        self.threads = 0  # that have memory of their own
+
+    def grow(self, threads: int) -> None:
+        team = self.team
+        team.parallel_for = _parallel_for()
+        if team.shared_needed > team.shared_size:
+            self._shared = Memory(team.shared_needed * _FLOAT_BYTES)
+            team.shared, team.shared_size = self._shared.address, self._shared.size // _FLOAT_BYTES
+        if team.own_needed > team.own_size or threads > self.threads:
+            each = whole_pages(max(team.own_needed, team.own_size, 1) * _FLOAT_BYTES)
+            threads = max(threads, self.threads)
+            self._own = Memory(each * threads)
+            team.own, team.own_size, self.threads = self._own.address, each // _FLOAT_BYTES, threads
 
 
 scratch = _Scratch()
@@ -48,24 +76,32 @@ def _parallel_for() -> int | None:
 
 def threads_for(work: int) -> int:
     """The calling thread's count in torch, or fewer if there are not enough multiply-adds."""
-    return max(1, min(torch.get_num_threads(), work // _WORK_FOR_A_THREAD))
+    threads = torch.get_num_threads()
+    if work < threads * _WORK_FOR_WAKING:
+        return 1
+    return max(1, min(threads, work // _WORK_FOR_A_THREAD))
 
 
 class KernelTask(NamedTuple):
     """A job that is ready to run, with the tensors that it points into."""
 
-    kernel: str
     job: ctypes.Structure
     threads: int
     operands: tuple[object, ...] = ()
 
 
+_HEADERS = {job: bytes(jobs.Step(number)) for job, number in jobs.KERNELS.items()}
+
+
+def run_steps(steps: Any, count: int, threads: int) -> None:
+    """Run a list of steps, as c/kernels.h lays it out. ctypes releases the GIL meanwhile."""
+    function, team = library.loaded().run_steps, scratch.team
+    if threads > scratch.threads:
+        scratch.grow(threads)
+    team.threads, team.step = threads, 0
+    while not function(steps, count, scratch.pointer):
+        scratch.grow(threads)
+
+
 def run(task: KernelTask) -> None:
-    """ctypes releases the GIL meanwhile."""
-    function = library.loaded().kernel(task.kernel)
-    while True:
-        team = jobs.Team(_parallel_for(), task.threads, scratch.address, scratch.floats)
-        needed = function(ctypes.byref(task.job), ctypes.byref(team))
-        if needed <= team.scratch_size:
-            return
-        scratch.grow(needed)
+    run_steps(_HEADERS[type(task.job)] + bytes(task.job), 1, task.threads)

@@ -6,7 +6,6 @@
 #include "team.h"
 
 enum { STREAMS = 4, AHEAD = 1024 /* floats */ };
-typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
 
 INLINE Words mixed(Words state, Vector values) {
     state = (state ^ (Words)values) * 0x9e3779b1u;
@@ -36,7 +35,7 @@ static void hash_piece(const void *context, i64 piece, Worker *worker) {
     job->hashes[piece] = hash;
 }
 
-i64 checksum(const Checksum *job, const Team *team) {
-    run_pieces(team, job->pieces, hash_piece, job, 0, 0);
-    return 0;
+bool checksum(const Checksum *job, Team *team) {
+    run_pieces(team, job->pieces, hash_piece, job);
+    return true;
 }

@@ -223,10 +223,10 @@ static void add_piece(const void *context, i64 piece, Worker *worker) {
     if (l->job->bias && !piece) add_parts(l, l->job->bias, size, (Range){0, filters});
 }
 
-i64 filter_gradient(const FilterGradient *job, const Team *team) {
+bool filter_gradient(const FilterGradient *job, Team *team) {
     const Window *window = &job->window;
     i64 filters = job->gradient.channels;
-    Layout l = {.job = job, .parts = team->scratch};
+    Layout l = {.job = job, .parts = team->shared};
     l.cells = job->tile ? cells_of(job->tile) : 1;
     l.tiles = tiles_of(&job->input, window, job->tile ? job->tile : 1);
     l.filter_size = window->height * window->width * job->input.channels;
@@ -249,10 +249,9 @@ i64 filter_gradient(const FilterGradient *job, const Team *team) {
     i64 each = LINES_SIZE + l.cells * cell + gradient_row + job->block * l.patch_step +
                rounded_up(job->block * (1 + MASS_FLOATS), LINE);
     i64 pieces = job->parts * l.filter_ranges * l.channel_ranges;
-    i64 needed = shared + each * workers_for(team, pieces);
-    if (needed > team->scratch_size) return needed;
-    run_pieces(team, pieces, sum_piece, &l, shared, each);
+    if (!reserve(team, shared, each)) return false;
+    run_pieces(team, pieces, sum_piece, &l);
     i64 additions = parts_of(filters * l.filter_size, VALUES_ADDED_AT_ONCE);
-    if (job->parts > 1) run_pieces(team, additions, add_piece, &l, 0, 0);
-    return needed;
+    if (job->parts > 1) run_pieces(team, additions, add_piece, &l);
+    return true;
 }

@@ -15,11 +15,17 @@ INLINE Channels channels_at(const Finish *f, i64 channel, i64 lanes) {
     return c;
 }
 
+INLINE Vector scaled(Channels c, Vector sum) { return sum * c.scale + c.shift; }
+
+INLINE Vector clamped(const Finish *f, Vector value) {
+    return at_most(splat(f->high), at_least(splat(f->low), value));
+}
+
 /* All but the pooling. `offset` is the residual's. */
 INLINE Vector finished(const Finish *f, Channels c, Vector sum, i64 offset) {
-    Vector value = sum * c.scale + c.shift;
+    Vector value = scaled(c, sum);
     if (f->residual) value += load_some(f->residual + offset, c.lanes);
-    return at_most(splat(f->high), at_least(splat(f->low), value));
+    return clamped(f, value);
 }
 
 /* As in torch, the first of equals wins, and a NaN beats anything. */

@@ -1,11 +1,12 @@
 /* What Python calls. jobs.py has the same structures, field for field.
  *
- * Nothing here checks its arguments or allocates. Each kernel returns how many floats of scratch
- * memory it needs, and does its work only if the team has at least that many. Sizes and steps count
- * floats. Images have their channels innermost.
+ * Nothing here checks its arguments or allocates. A kernel that finds too little scratch memory
+ * does no work, notes in the team how much it needs, and returns false. Sizes and steps count
+ * elements. Images have their channels innermost.
  */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #define EXPORT __attribute__((visibility("default")))
@@ -17,9 +18,20 @@ typedef struct {
     /* Calls `work` on disjoint ranges that cover begin..end, and returns when all are done. */
     int32_t (*parallel_for)(i64 begin, i64 end, i64 grain, void (*work)(i64, i64, void *), void *);
     i64 threads;
-    float *scratch;
-    i64 scratch_size;
+    i64 cache; /* how many floats fit in one thread's share of the second-level cache */
+    float *shared;
+    float *own; /* each thread has `own_size` floats, at the same place in every job */
+    i64 shared_size, own_size, shared_needed, own_needed;
+    /* With a log, pieces run one by one. Each round adds its step, its threads, its number of
+     * pieces, and the nanoseconds of each piece, for as long as there is room. */
+    i64 *log;
+    i64 log_room;
+    i64 step;     /* the number of the job that is running, or that lacked scratch memory */
+    void *region; /* team.c's own */
 } Team;
+
+/* The types of elements. All arithmetic is in float32. */
+enum { FLOAT32, BFLOAT16, FLOAT16, BOOLEAN };
 
 typedef struct {
     const float *data;
@@ -47,9 +59,51 @@ typedef struct {
     const float *scale, *shift; /* one value for each channel */
     const float *residual;      /* laid out as the output is before any pooling */
     float low, high;            /* clamp to these */
-    i64 pool;                   /* keep only the largest of each 2 x 2 pixels. Not in im2col */
+    i64 pool;                   /* keep only the largest of each 2 x 2 pixels. Winograd only */
     uint8_t *winners;           /* which of the four that was, or 4 if `low` replaced it */
 } Finish;
+
+/* A tensor as a formula sees it: rows of evenly spaced elements. A row's number is split into
+ * digits, of which the lowest counts to sizes[0]. The first size that is 0 has no limit. */
+typedef struct {
+    void *data;
+    i64 type, column_step;
+    i64 sizes[3], steps[4];
+} Operand;
+
+enum {
+    /* `second` is an operand's number. A STORE to -1 overwrites the kernel's own sums. */
+    LOAD, STORE,
+    SUMS,     /* the result of the kernel that the formula belongs to */
+    CONSTANT, /* x */
+    ADD, SUBTRACT, MULTIPLY, DIVIDE,
+    SELECT, /* second where first is not 0, and otherwise third */
+    CLAMP,  /* to x and y */
+    LEAKY_RELU, /* with the slope x */
+    TO_BFLOAT16, TO_FLOAT16, ABS, SQRT, EXP, TANH, ERF, SIGMOID, SILU, GELU, GELU_TANH,
+    /* These take whole rows. NORMALIZE gives mean 0 and variance 1, with the epsilon x. */
+    SUM, MEAN, NORMALIZE, SOFTMAX,
+};
+
+/* `to`, `first`, `second` and `third` are registers, each of which holds a block of rows. */
+typedef struct {
+    int32_t operation, to, first, second, third;
+    float x, y;
+} Instruction;
+
+enum { MOST_INSTRUCTIONS = 40, MOST_OPERANDS = 10, REGISTERS = 10 };
+
+/* Elementwise operations and sums along rows, applied to one block in the cache after another. */
+typedef struct {
+    i64 length;
+    Instruction instructions[MOST_INSTRUCTIONS];
+    Operand operands[MOST_OPERANDS];
+} Formula;
+
+typedef struct {
+    i64 rows, columns;
+    Formula formula;
+} Rowwise;
 
 /* A piece of work is a block of tiles times a panel of filters. */
 typedef struct {
@@ -58,17 +112,17 @@ typedef struct {
     Window window;
     Finish finish;
     float *output;
-    i64 tile;          /* Winograd's output side: 2, 4 or 6. With 0 a tile is one pixel's patch */
+    i64 tile;          /* Winograd's output side: 2, 4 or 6 */
     i64 blocks;        /* how many blocks the tiles are cut into */
     i64 panel;         /* filters multiplied at once: whole vectors, within the register block */
-    i64 depth;         /* channels multiplied at once, in whole vectors. For Winograd only */
+    i64 depth;         /* channels multiplied at once, in whole vectors */
     i64 packing;       /* one of the four below */
     float *packed;     /* for the last two: packed_size floats, aligned to 64 bytes */
-} Convolution;
+} Winograd;
 
 /* When the filters are packed: by each piece as it goes, all first, now for later calls and nothing
  * else is done, or by such a call. Only the tile, the panel and the depth need be the same then.
- * Winograd always needs the filters themselves too. */
+ * The filters themselves are always needed too. */
 enum { PACK_EACH, PACK_FIRST, PACK_ONLY, PACK_NEVER };
 
 /* A piece of work is a part of the tiles, times a range of filters, times a range of channels. */
@@ -84,28 +138,83 @@ typedef struct {
     i64 filter_range, channel_range; /* in whole vectors. Patches have all channels in one range */
 } FilterGradient;
 
+/* Matrices along two batch axes. */
 typedef struct {
-    const float *data;
-    i64 matrix_step, row_step, column_step;
+    void *data;
+    i64 type;
+    i64 outer_step, inner_step, row_step, column_step;
 } Matrices;
 
-/* output = alpha * left @ right + beta * output, where output is contiguous. */
+/* left @ right, then the finish, then the formula. A formula stores its own results, and numbers
+ * the rows of all the matrices in order. Without one, `output` gets them, in float32. The output
+ * and the finish's residual are contiguous. */
 typedef struct {
     Matrices left, right;
     float *output;
-    i64 count, rows, columns, depth;
-    float alpha, beta;
-    i64 blocks; /* how many blocks each matrix's rows are cut into */
-} Products;
+    i64 outer, inner, rows, columns, depth;
+    Finish finish;
+    Formula formula;
+} Gemm;
 
-/* One row times a contiguous weight, plus a bias if there is one. */
+/* A dense convolution, as a Gemm of its patches and its filters. */
 typedef struct {
-    const float *input, *weight, *bias;
+    Images input;
+    Filters filters;
+    Window window;
     float *output;
-    i64 inputs, outputs;
-    i64 is_transposed; /* whether the weight has a row for each input */
-    i64 block;         /* the outputs in a piece */
-} OneRow;
+    Finish finish;
+    Formula formula;
+} Im2col;
+
+/* A 1 x 1 convolution inside a Grouped job. It is absent if there is no weight. */
+typedef struct {
+    const float *weight; /* contiguous, with a row for each filter */
+    i64 filters;
+    Finish finish;
+    Formula formula;
+} Pointwise;
+
+/* A grouped or depthwise convolution. Its formulas have no operands. With an expansion before it or
+ * a projection after it, the wide images between them never leave the cache. */
+typedef struct {
+    Images input;
+    Filters filters;
+    Window window;
+    i64 groups;
+    i64 spacing_y, spacing_x; /* from one input pixel to the next, with zeros between them */
+    float *output;
+    Finish finish;
+    Formula formula;
+    Pointwise expansion, projection;
+} Grouped;
+
+typedef struct {
+    Images input;
+    Window window;
+    const float *gradient; /* contiguous */
+    float *weight;         /* shaped (channel, tap) */
+} DepthwiseGradient;
+
+/* softmax(scale * query @ key.T + mask) @ value. The batch axes are the sample and the head. Rows
+ * are contiguous, except the mask's. */
+typedef struct {
+    Matrices query, key, value, output;
+    Matrices mask; /* optional. A boolean one is true for the keys that count */
+    i64 samples, heads, queries, keys, width, value_width;
+    i64 group; /* how many heads share one head of keys and values */
+    i64 is_causal;
+    float scale;
+    float when_all_masked; /* what such a row's zeros are multiplied by: 1, or NaN */
+} Attention;
+
+enum { LARGEST, AVERAGE, AVERAGE_WITH_PADDING };
+
+typedef struct {
+    Images input;
+    Window window;
+    float *output;
+    i64 kind;
+} Pooling;
 
 /* Finish contiguous images that are there already. The sizes are those of the input. */
 typedef struct {
@@ -131,22 +240,24 @@ typedef struct {
     i64 count, channels, pixels;
 } Interleaving;
 
-/* For each channel, with v = input - centre: the sums of v and of v * v or, if there is a gradient,
- * of g and of g * v. Where the optional gate is 0 or less, g counts as 0. */
+/* clamp(batch_norm(input) + residual) on the batch's own statistics. The images are contiguous.
+ * The weight, the bias, the running statistics and the residual are optional. */
 typedef struct {
-    const float *input, *centre, *gradient, *gate;
-    double *sums; /* shaped (2, channel) */
+    const float *input, *residual, *weight, *bias;
+    float *running_mean, *running_variance, *output;
+    float *statistics; /* receives the rows that batch_norm.c names */
     i64 pixels, channels;
-} ChannelSums;
+    double momentum, epsilon;
+    float low, high;
+} BatchNorm;
 
-/* output = max(low, v * scale + shift + g * gradient_scale), with v and g as above. */
+/* Its gradients. `output` and `d_residual` are given if a residual was added and then clamped. */
 typedef struct {
-    const float *input, *centre, *gradient, *gate;
-    const float *scale, *shift, *gradient_scale;
-    float *output;
+    const float *input, *gradient, *statistics, *output;
+    float *d_input, *d_residual, *d_weight, *d_bias;
     i64 pixels, channels;
-    float low;
-} ChannelScaling;
+    float low, high;
+} BatchNormGradient;
 
 /* One hash for each of some nearly equal pieces of the values. */
 typedef struct {
@@ -155,16 +266,29 @@ typedef struct {
     i64 count, pieces;
 } Checksum;
 
+/* Every kernel and the type of its job, in the order of jobs.py's KERNELS. */
+#define EACH_KERNEL(apply)                                                                      \
+    apply(winograd, Winograd) apply(im2col, Im2col) apply(filter_gradient, FilterGradient)      \
+    apply(grouped, Grouped) apply(depthwise_gradient, DepthwiseGradient) apply(gemm, Gemm)      \
+    apply(attention, Attention) apply(rowwise, Rowwise) apply(pooling, Pooling)                 \
+    apply(finishing, Finishing) apply(unpooling, Unpooling) apply(interleaving, Interleaving)   \
+    apply(batch_norm, BatchNorm) apply(batch_norm_gradient, BatchNormGradient)                  \
+    apply(checksum, Checksum)
+
+#define DECLARE_KERNEL(name, Job) bool name(const Job *job, Team *team);
+EACH_KERNEL(DECLARE_KERNEL)
+
+/* A list of steps is one of these, then its job, then the next of these. */
+typedef struct {
+    i64 kernel;
+    i64 threads; /* at most, or 0 for all the team's */
+} Step;
+
+/* Runs the steps from team->step on, in one parallel region. Returns whether all have run. */
+EXPORT i64 run_steps(const Step *steps, i64 count, Team *team);
+EXPORT i64 packed_size(const Winograd *job);
 EXPORT i64 cpu_runs_this(void);
-EXPORT i64 packed_size(const Convolution *job);
-EXPORT i64 winograd(const Convolution *job, const Team *team);
-EXPORT i64 im2col(const Convolution *job, const Team *team);
-EXPORT i64 filter_gradient(const FilterGradient *job, const Team *team);
-EXPORT i64 products(const Products *job, const Team *team);
-EXPORT i64 one_row(const OneRow *job, const Team *team);
-EXPORT i64 finishing(const Finishing *job, const Team *team);
-EXPORT i64 unpooling(const Unpooling *job, const Team *team);
-EXPORT i64 interleaving(const Interleaving *job, const Team *team);
-EXPORT i64 channel_sums(const ChannelSums *job, const Team *team);
-EXPORT i64 channel_scaling(const ChannelScaling *job, const Team *team);
-EXPORT i64 checksum(const Checksum *job, const Team *team);
+/* Whether the CPU has instructions that multiply this 16-bit type, which these kernels lack. */
+EXPORT i64 cpu_multiplies(i64 type);
+/* The floats in a vector, and the columns and the rows of the micro-kernel's register block. */
+EXPORT extern const i64 BLOCK_SIZES[3];

@@ -1,5 +1,7 @@
 #include "multiply.h"
 
+#include "register_block.h"
+
 /* How far the fetching has come. */
 typedef struct {
     uintptr_t at[2], step[2];
@@ -7,43 +9,6 @@ typedef struct {
 } Prefetch;
 
 INLINE void fetch(uintptr_t address) { __builtin_prefetch((const void *)address, 0, 2); }
-
-INLINE void add_step(Vector sums[][PANEL_VECTORS], const float *left, i64 row_step,
-                     const float *panel, const int rows, const int vectors) {
-    Vector right[PANEL_VECTORS];
-    UNROLLED for (int v = 0; v < vectors; v++) right[v] = load(panel + v * LANES);
-    UNROLLED for (int r = 0; r < rows; r++) {
-        Vector factor = splat(left[r * row_step]);
-        UNROLLED for (int v = 0; v < vectors; v++) {
-            Vector sum = sums[r][v] + factor * right[v];
-#ifdef __clang__ /* it would load the operands of two steps first, and run out of registers */
-            __asm__ volatile("" : IN_A_REGISTER(sum));
-#endif
-            sums[r][v] = sum;
-        }
-    }
-}
-
-INLINE void store_finished(const Product *p, i64 row, const int rows, const int vectors,
-                           Vector sums[][PANEL_VECTORS]) {
-    const Epilogue e = *p->epilogue;
-    const i64 step = p->output_step;
-    float *const output = p->output + row * step;
-    UNROLLED for (int v = 0; v < vectors; v++) {
-        i64 column = v * LANES;
-        i64 lanes = v + 1 < vectors ? LANES : p->columns - column;
-        Vector scale = e.scale ? load_some(e.scale + column, lanes) : splat(1);
-        Vector shift = e.shift ? load_some(e.shift + column, lanes) : splat(0);
-        UNROLLED for (int r = 0; r < rows; r++) {
-            Vector value = sums[r][v] * scale + shift;
-            if (e.residual)
-                value += e.weight * load_some(e.residual + (row + r) * step + column, lanes);
-            value = at_most(splat(e.high), at_least(splat(e.low), value));
-            if (e.uncached) store_uncached(output + r * step + column, value);
-            else store_some(output + r * step + column, value, lanes);
-        }
-    }
-}
 
 /* `groups` register blocks of this size, one below the other, from `row` on. */
 INLINE void blocks(const Product *p, i64 row, i64 groups, Prefetch *prefetch, const int rows,
@@ -83,9 +48,7 @@ INLINE void blocks(const Product *p, i64 row, i64 groups, Prefetch *prefetch, co
             ahead.lines.at += ahead.lines.pace;
         }
         if (p->depth % 2) add_step(sums, left, row_step, panel, rows, vectors);
-        if (p->epilogue) {
-            store_finished(p, row, rows, vectors, sums);
-        } else if (p->add) {
+        if (p->add) {
             UNROLLED for (int r = 0; r < rows; r++, output += output_step)
                 UNROLLED for (int v = 0; v < vectors; v++)
                     store(output + v * LANES, load(output + v * LANES) + sums[r][v]);
@@ -97,11 +60,6 @@ INLINE void blocks(const Product *p, i64 row, i64 groups, Prefetch *prefetch, co
     *prefetch = ahead;
 }
 
-/* One function for each size of block, so that its sums stay in registers. */
-#define EACH_HEIGHT(apply, v) \
-    apply(1, v) apply(2, v) apply(3, v) apply(4, v) apply(5, v) apply(6, v) apply(7, v) apply(8, v)
-#define EACH_SIZE(apply) \
-    EACH_HEIGHT(apply, 1) EACH_HEIGHT(apply, 2) EACH_HEIGHT(apply, 3) EACH_HEIGHT(apply, 4)
 #define DEFINE(r, v)                                                                          \
     static void blocks_##r##x##v(const Product *p, i64 row, i64 groups, Prefetch *prefetch) { \
         if (v <= PANEL_VECTORS && r <= MOST_ROWS(v)) blocks(p, row, groups, prefetch, r, v);  \

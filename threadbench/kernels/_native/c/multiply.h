@@ -1,15 +1,7 @@
-/* The micro-kernel: any number of rows, times one packed panel of columns. */
+/* Any number of rows, times one packed panel of columns. It stores whole vectors. */
 #pragma once
 
 #include "prefetch.h"
-
-/* The sums become clamp(sum * scale + shift + weight * residual). Each pointer may be null. */
-typedef struct {
-    const float *scale, *shift;
-    const float *residual; /* with the output's steps */
-    float weight, low, high;
-    bool uncached; /* needs whole, aligned vectors */
-} Epilogue;
 
 typedef struct {
     const float *left;
@@ -18,11 +10,10 @@ typedef struct {
     float *output;
     i64 output_step;
     i64 rows, columns, depth;
-    bool add;                 /* the sums to what the output holds, which rounds less */
-    bool resume;              /* start from that, which gives the bits of one longer product */
-    const Epilogue *epilogue; /* without one, whole vectors are stored */
-    Stretch ahead[2];         /* the first may have two lines for each fetch, the second one */
-    Lines *lines;             /* optional */
+    bool add;         /* the sums to what the output holds, which rounds less */
+    bool resume;      /* start from that, which gives the bits of one longer product */
+    Stretch ahead[2]; /* the first may have two lines for each fetch, the second one */
+    Lines *lines;     /* optional */
 } Product;
 
 void multiply(const Product *product);

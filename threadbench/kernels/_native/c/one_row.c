@@ -1,68 +1,82 @@
-/* A dense layer on one row, as in generating text. Each weight is read once, from where it lies, so
- * memory sets the pace. A piece is a range of outputs.
- */
-#include "team.h"
+#include "one_row.h"
 
-enum { STREAMS = 4 /* of the weight's rows, read side by side */ };
-enum { LONG_ROW = 8192, AHEAD = 512 }; /* floats */
+#include "elements.h"
 
-/* The address is an integer, as it may lie past the weight. */
-INLINE void fetch(const float *at, i64 distance) {
-    __builtin_prefetch((const void *)((uintptr_t)at + distance * sizeof(float)), 0, 3);
-}
+enum { STREAMS = 4 /* of the matrix's rows, read side by side */ };
+enum { LONG_ROW = 32768, AHEAD = 2048 }; /* bytes */
 
-/* The weight has a row for each output. */
-INLINE void dot_rows(const OneRow *job, i64 first, int rows) {
-    const float *weight = job->weight + first * job->inputs;
+INLINE void dot_some(const i64 type, float *to, const float *x, const void *matrix, i64 step,
+                     const int rows, i64 columns) {
     /* The same place in the next rows, unless that would leave the cache before it is used. */
-    i64 distance = job->inputs < LONG_ROW ? STREAMS * job->inputs : AHEAD;
-    Vector sums[STREAMS] = {0};
-    for (i64 at = 0; at < job->inputs; at += LANES) {
-        i64 lanes = smaller(LANES, job->inputs - at);
-        Vector x = load_some(job->input + at, lanes);
-        UNROLLED for (int row = 0; row < rows; row++) {
-            fetch(weight + row * job->inputs + at, distance);
-            sums[row] += x * load_some(weight + row * job->inputs + at, lanes);
+    const i64 bytes = bytes_of(type);
+    const i64 distance = columns * bytes < LONG_ROW ? STREAMS * step * bytes : AHEAD;
+    const int vectors = 64 / bytes / LANES < 2 ? 2 : 64 / bytes / LANES;
+    Vector sums[STREAMS][2] = {0};
+    i64 at = 0;
+    for (; at + vectors * LANES <= columns; at += vectors * LANES)
+        UNROLLED for (int v = 0; v < vectors; v++) {
+            Vector factor = load(x + at + v * LANES);
+            UNROLLED for (int row = 0; row < rows; row++) {
+                i64 index = row * step + at + v * LANES;
+                if (v * LANES * bytes % 64 == 0) prefetch(matrix, index * bytes + distance);
+                sums[row][v % 2] += factor * load_as(type, matrix, index, LANES);
+            }
         }
-    }
-    UNROLLED for (int row = 0; row < rows; row++) job->output[first + row] += sum_of(sums[row]);
+    for (; at < columns; at += LANES)
+        UNROLLED for (int row = 0; row < rows; row++)
+            sums[row][0] +=
+                load(x + at) * load_as(type, matrix, row * step + at, smaller(LANES, columns - at));
+    UNROLLED for (int row = 0; row < rows; row++) to[row] = sum_of(sums[row][0] + sums[row][1]);
 }
 
-/* The weight has a row for each input. */
-INLINE void add_rows(const OneRow *job, Range outputs, i64 first, int rows) {
-    const float *weight = job->weight + first * job->outputs + outputs.first;
-    float *output = job->output + outputs.first;
-    Vector x[STREAMS];
-    UNROLLED for (int row = 0; row < rows; row++) x[row] = splat(job->input[first + row]);
-    for (i64 at = 0; at < outputs.count; at += LANES) {
-        i64 lanes = smaller(LANES, outputs.count - at);
-        Vector sum = {0};
-        UNROLLED for (int row = 0; row < rows; row++) {
-            fetch(weight + row * job->outputs + at, STREAMS * job->outputs);
-            sum += x[row] * load_some(weight + row * job->outputs + at, lanes);
-        }
-        store_some(output + at, load_some(output + at, lanes) + sum, lanes);
-    }
+INLINE void dot_all(const i64 type, float *to, const float *x, const void *matrix, i64 step,
+                    i64 rows, i64 columns) {
+    i64 row = 0;
+    for (; row + STREAMS <= rows; row += STREAMS)
+        dot_some(type, to + row, x, element(matrix, type, row * step), step, STREAMS, columns);
+    for (; row < rows; row++)
+        dot_some(type, to + row, x, element(matrix, type, row * step), step, 1, columns);
 }
 
-static void one_row_piece(const void *context, i64 piece, Worker *worker) {
-    (void)worker;
-    const OneRow *job = context;
-    Range outputs = fixed_part(job->outputs, job->block, piece);
-    for (i64 at = outputs.first; at < outputs.first + outputs.count; at++)
-        job->output[at] = job->bias ? job->bias[at] : 0;
-    if (job->is_transposed) {
-        i64 row = 0;
-        for (; row + STREAMS <= job->inputs; row += STREAMS) add_rows(job, outputs, row, STREAMS);
-        for (; row < job->inputs; row++) add_rows(job, outputs, row, 1);
-    } else {
-        i64 row = outputs.first, end = outputs.first + outputs.count;
-        for (; row + STREAMS <= end; row += STREAMS) dot_rows(job, row, STREAMS);
-        for (; row < end; row++) dot_rows(job, row, 1);
-    }
+void dot_rows(float *to, const float *x, const void *matrix, i64 type, i64 step, i64 rows,
+              i64 columns) {
+    if (type == FLOAT32) dot_all(FLOAT32, to, x, matrix, step, rows, columns);
+    else if (type == BFLOAT16) dot_all(BFLOAT16, to, x, matrix, step, rows, columns);
+    else dot_all(FLOAT16, to, x, matrix, step, rows, columns);
 }
 
-i64 one_row(const OneRow *job, const Team *team) {
-    run_pieces(team, parts_of(job->outputs, job->block), one_row_piece, job, 0, 0);
-    return 0;
+INLINE void add_vector(const i64 type, float *to, const Vector *factors, const void *matrix,
+                       i64 step, const int rows, i64 at, i64 lanes) {
+    Vector sum = splat(0);
+    UNROLLED for (int row = 0; row < rows; row++) {
+        prefetch(matrix, ((2 * STREAMS + row) * step + at) * bytes_of(type));
+        sum += factors[row] * load_as(type, matrix, row * step + at, lanes);
+    }
+    store(to + at, load(to + at) + sum);
+}
+
+INLINE void add_some(const i64 type, float *to, const float *x, const void *matrix, i64 step,
+                     const int rows, i64 columns) {
+    Vector factors[STREAMS];
+    UNROLLED for (int row = 0; row < rows; row++) factors[row] = splat(x[row]);
+    i64 at = 0;
+    for (; at + LANES <= columns; at += LANES)
+        add_vector(type, to, factors, matrix, step, rows, at, LANES);
+    if (at < columns) add_vector(type, to, factors, matrix, step, rows, at, columns - at);
+}
+
+INLINE void add_all(const i64 type, float *to, const float *x, const void *matrix, i64 step,
+                    i64 rows, i64 columns) {
+    i64 row = 0;
+    for (; row + STREAMS <= rows; row += STREAMS)
+        add_some(type, to, x + row, element(matrix, type, row * step), step, STREAMS, columns);
+    for (; row < rows; row++)
+        add_some(type, to, x + row, element(matrix, type, row * step), step, 1, columns);
+}
+
+void add_rows(float *to, const float *x, const void *matrix, i64 type, i64 step, i64 rows,
+              i64 columns) {
+    if (type == FLOAT32) add_all(FLOAT32, to, x, matrix, step, rows, columns);
+    else if (type == BFLOAT16) add_all(BFLOAT16, to, x, matrix, step, rows, columns);
+    else add_all(FLOAT16, to, x, matrix, step, rows, columns);
 }

@@ -10,7 +10,7 @@ typedef struct {
     i64 pooled_offset, pooled_row_step;
 } Target;
 
-INLINE Target target_of(const Convolution *job, Place at, i64 channel, const int m) {
+INLINE Target target_of(const Winograd *job, Place at, i64 channel, const int m) {
     i64 height = job->window.output_height, width = job->window.output_width;
     i64 filters = job->filters.count;
     i64 y = at.y * m, x = at.x * m;
@@ -26,7 +26,7 @@ INLINE Target target_of(const Convolution *job, Place at, i64 channel, const int
     };
 }
 
-INLINE void store_tile(const Convolution *job, Target t, Channels c, const Vector *sums,
+INLINE void store_tile(const Winograd *job, Target t, Channels c, const Vector *sums,
                        const int m) {
     for (i64 y = 0; y < t.height; y++)
         UNROLLED for (int x = 0; x < m; x++) {
@@ -37,7 +37,7 @@ INLINE void store_tile(const Convolution *job, Target t, Channels c, const Vecto
         }
 }
 
-INLINE void store_pooled(const Convolution *job, Target t, Channels c, const Vector *sums,
+INLINE void store_pooled(const Winograd *job, Target t, Channels c, const Vector *sums,
                          const int m) {
     for (i64 y = 0; y < t.height / 2; y++)
         for (i64 x = 0; x < t.width / 2; x++) {
@@ -52,7 +52,7 @@ INLINE void store_pooled(const Convolution *job, Target t, Channels c, const Vec
         }
 }
 
-INLINE void store_sums(const Convolution *job, Place at, Range panel, i64 k, const Vector *sums,
+INLINE void store_sums(const Winograd *job, Place at, Range panel, i64 k, const Vector *sums,
                        const int m) {
     Target t = target_of(job, at, panel.first + k, m);
     Channels c = channels_at(&job->finish, panel.first + k, smaller(LANES, panel.count - k));
@@ -60,7 +60,7 @@ INLINE void store_sums(const Convolution *job, Place at, Range panel, i64 k, con
     else store_tile(job, t, c, sums, m);
 }
 
-INLINE void output_tiles(Cells from, const Convolution job, Range tiles, Range panel, const int m) {
+INLINE void output_tiles(Cells from, const Winograd job, Range tiles, Range panel, const int m) {
     Grid grid = output_grid(&job.window, m);
     Place at = place_of(tiles.first, grid.down, grid.across);
     for (i64 tile = 0; tile < tiles.count; tile++, at = next_place(at, grid.down, grid.across))
@@ -73,11 +73,11 @@ INLINE void output_tiles(Cells from, const Convolution job, Range tiles, Range p
         }
 }
 
-void transform_output(Cells from, const Convolution *job, Range tiles, Range panel) {
+void transform_output(Cells from, const Winograd *job, Range tiles, Range panel) {
     FOR_TILE(job->tile, output_tiles, from, *job, tiles, panel);
 }
 
-INLINE void repaired_tile(Cells from, i64 row, const Convolution *job, i64 tile, Range panel,
+INLINE void repaired_tile(Cells from, i64 row, const Winograd *job, i64 tile, Range panel,
                           Repairs repairs, const float *direct, const int m) {
     Grid grid = output_grid(&job->window, m);
     for (i64 k = 0; k < panel.count; k += LANES) {
@@ -93,7 +93,7 @@ INLINE void repaired_tile(Cells from, i64 row, const Convolution *job, i64 tile,
     }
 }
 
-void store_repaired(Cells from, i64 row, const Convolution *job, i64 tile, Range panel,
+void store_repaired(Cells from, i64 row, const Winograd *job, i64 tile, Range panel,
                     Repairs repairs, const float *direct) {
     FOR_TILE(job->tile, repaired_tile, from, row, job, tile, panel, repairs, direct);
 }

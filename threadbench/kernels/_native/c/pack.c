@@ -1,37 +1,95 @@
 #include "pack.h"
 
-i64 packed_size(const Convolution *job) {
+i64 packed_size(const Winograd *job) {
     i64 panels = parts_of(job->filters.count, job->panel);
     i64 cells = (job->tile + 2) * (job->tile + 2);
-    if (job->tile) panels *= cells * parts_of(job->input.channels, job->depth);
-    return panels * packed_panel_size(job);
+    return panels * cells * parts_of(job->input.channels, job->depth) * packed_panel_size(job);
 }
 
-INLINE void pack_square(float *to, i64 to_step, const float *from, i64 lane_step, i64 lanes,
-                        i64 count) {
+INLINE void pack_square(float *to, i64 to_step, const void *from, const i64 type, i64 lane_step,
+                        i64 lanes, i64 count) {
     Vector rows[LANES];
     UNROLLED for (int lane = 0; lane < LANES; lane++)
-        rows[lane] = lane < lanes ? load_some(from + lane * lane_step, count) : splat(0);
+        rows[lane] = lane < lanes ? load_as(type, from, lane * lane_step, count) : splat(0);
     transpose(rows);
     UNROLLED for (int i = 0; i < LANES; i++)
         if (i < count) store(to + i * to_step, rows[i]);
 }
 
-void pack_vectors(float *to, i64 to_step, const float *from, i64 step, i64 lane_step, i64 lanes,
-                  i64 count) {
+INLINE void pack_as(const i64 type, float *to, i64 to_step, const void *from, i64 step,
+                    i64 lane_step, i64 lanes, i64 count) {
     if (lane_step == 1) {
-        for (i64 i = 0; i < count; i++) store(to + i * to_step, load_some(from + i * step, lanes));
+        for (i64 i = 0; i < count; i++)
+            store(to + i * to_step, load_as(type, from, i * step, lanes));
     } else if (step == 1) {
         i64 i = 0;
         for (; lanes == LANES && i + LANES <= count; i += LANES)
-            pack_square(to + i * to_step, to_step, from + i, lane_step, LANES, LANES);
+            pack_square(to + i * to_step, to_step, element(from, type, i), type, lane_step, LANES,
+                        LANES);
         for (; i < count; i += LANES)
-            pack_square(to + i * to_step, to_step, from + i, lane_step, lanes,
+            pack_square(to + i * to_step, to_step, element(from, type, i), type, lane_step, lanes,
                         smaller(LANES, count - i));
     } else {
         for (i64 i = 0; i < count; i++)
             for (i64 lane = 0; lane < LANES; lane++)
-                to[i * to_step + lane] = lane < lanes ? from[i * step + lane * lane_step] : 0;
+                to[i * to_step + lane] =
+                    lane < lanes ? value_at(type, from, i * step + lane * lane_step) : 0;
+    }
+}
+
+void pack_vectors(float *to, i64 to_step, const float *from, i64 step, i64 lane_step, i64 lanes,
+                  i64 count) {
+    pack_as(FLOAT32, to, to_step, from, step, lane_step, lanes, count);
+}
+
+void pack_elements(float *to, i64 to_step, const void *from, i64 type, i64 step, i64 lane_step,
+                   i64 lanes, i64 count) {
+    if (type == FLOAT32) pack_vectors(to, to_step, from, step, lane_step, lanes, count);
+    else if (type == BFLOAT16) pack_as(BFLOAT16, to, to_step, from, step, lane_step, lanes, count);
+    else if (type == FLOAT16) pack_as(FLOAT16, to, to_step, from, step, lane_step, lanes, count);
+    else pack_as(BOOLEAN, to, to_step, from, step, lane_step, lanes, count);
+}
+
+INLINE void copy_as(const i64 type, float *to, i64 to_step, const void *from, i64 row_step,
+                    i64 rows, i64 columns) {
+    for (i64 row = 0; row < rows; row++, to += to_step) {
+        i64 c = 0, start = row * row_step;
+        for (; c + LANES <= columns; c += LANES)
+            store(to + c, load_as(type, from, start + c, LANES));
+        if (c < columns) store(to + c, load_as(type, from, start + c, columns - c));
+    }
+}
+
+void copy_rows(float *to, i64 to_step, const void *from, i64 type, i64 row_step, i64 column_step,
+               i64 rows, i64 columns) {
+    if (column_step != 1)
+        for (i64 c = 0; c < columns; c += LANES)
+            pack_elements(to + c, to_step, element(from, type, c * column_step), type, row_step,
+                          column_step, smaller(LANES, columns - c), rows);
+    else if (type == FLOAT32) copy_as(FLOAT32, to, to_step, from, row_step, rows, columns);
+    else if (type == BFLOAT16) copy_as(BFLOAT16, to, to_step, from, row_step, rows, columns);
+    else if (type == FLOAT16) copy_as(FLOAT16, to, to_step, from, row_step, rows, columns);
+    else copy_as(BOOLEAN, to, to_step, from, row_step, rows, columns);
+}
+
+void pack_panels(float *to, const void *from, i64 type, i64 row_step, i64 column_step, i64 rows,
+                 i64 columns) {
+    i64 first = 0;
+    if (type == FLOAT32 && column_step == 1) { /* each row is read from start to end */
+        first = columns / PANEL * PANEL;
+        for (i64 row = 0; row < rows; row++)
+            for (i64 c = 0; c < first; c += PANEL)
+                UNROLLED for (int lane = 0; lane < PANEL; lane += LANES) {
+                    const float *source = (const float *)from + row * row_step + c + lane;
+                    if (lane % LINE == 0) prefetch(source, 4 * row_step * sizeof(float));
+                    store(to + c * rows + row * PANEL + lane, load(source));
+                }
+    }
+    for (; first < columns; first += PANEL) {
+        i64 count = smaller(PANEL, columns - first);
+        copy_rows(to + first * rows, rounded_up(count, LANES),
+                  element(from, type, first * column_step), type, row_step, column_step, rows,
+                  count);
     }
 }
 

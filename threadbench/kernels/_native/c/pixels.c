@@ -40,10 +40,10 @@ static void finish_row(const void *context, i64 row, Worker *worker) {
         }
 }
 
-i64 finishing(const Finishing *job, const Team *team) {
+bool finishing(const Finishing *job, Team *team) {
     i64 height = job->finish.pool ? job->height / 2 : job->height;
-    run_pieces(team, job->count * height, finish_row, job, 0, 0);
-    return 0;
+    run_pieces(team, job->count * height, finish_row, job);
+    return true;
 }
 
 /* A piece is one row of the output. An odd last row or column was never pooled, and gets zeros. */
@@ -70,9 +70,9 @@ static void unpool_row(const void *context, i64 piece, Worker *worker) {
            sizeof(float) * (job.width - 2 * across) * job.channels);
 }
 
-i64 unpooling(const Unpooling *job, const Team *team) {
-    run_pieces(team, job->count * job->height, unpool_row, job, 0, 0);
-    return 0;
+bool unpooling(const Unpooling *job, Team *team) {
+    run_pieces(team, job->count * job->height, unpool_row, job);
+    return true;
 }
 
 INLINE void transpose_square(float *to, i64 to_step, const float *from, i64 from_step, i64 rows,
@@ -102,8 +102,8 @@ static void interleave_piece(const void *context, i64 piece, Worker *worker) {
         }
 }
 
-i64 interleaving(const Interleaving *job, const Team *team) {
+bool interleaving(const Interleaving *job, Team *team) {
     i64 pieces = job->count * parts_of(job->pixels, pixels_in_a_piece(job->channels));
-    run_pieces(team, pieces * parts_of(job->channels, MOST_CHANNELS), interleave_piece, job, 0, 0);
-    return 0;
+    run_pieces(team, pieces * parts_of(job->channels, MOST_CHANNELS), interleave_piece, job);
+    return true;
 }

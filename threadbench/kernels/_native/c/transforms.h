@@ -61,7 +61,7 @@ void transform_input(Cells to, Mass *masses, const Images *input, const Window *
 void transform_filters(float *to, i64 cell_step, Taps taps, i64 tile, i64 row, bool uncached);
 
 /* Transforms one panel of sums back, finishes them, and stores them in the job's output. */
-void transform_output(Cells from, const Convolution *job, Range tiles, Range panel);
+void transform_output(Cells from, const Winograd *job, Range tiles, Range panel);
 
 /* The transpose of the output's transform. It also adds each channel's values to `totals`, and
  * stores the sum of each tile's magnitudes in `masses`. */

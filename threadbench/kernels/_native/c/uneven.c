@@ -4,14 +4,14 @@
 
 static const float LARGEST_MASS = 1e30f; /* the transforms may overflow a larger one */
 
-static Place corner_of(const Convolution *job, i64 tile) {
+static Place corner_of(const Winograd *job, i64 tile) {
     Grid grid = output_grid(&job->window, job->tile);
     Place at = place_of(tile, grid.down, grid.across);
     return (Place){at.image, at.y * job->tile, at.x * job->tile};
 }
 
 /* The offset of an input pixel, counted from the padding's corner. It is -1 in the padding. */
-static i64 input_offset(const Convolution *job, i64 image, i64 y, i64 x) {
+static i64 input_offset(const Winograd *job, i64 image, i64 y, i64 x) {
     y -= job->window.padding_y;
     x -= job->window.padding_x;
     bool exists = y >= 0 && y < job->input.height && x >= 0 && x < job->input.width;
@@ -25,7 +25,7 @@ static float pixel_mass(const Images *input, i64 offset) {
     return sum_of(sum);
 }
 
-Repairs repairs_of(const Convolution *job, i64 tile, const Mass *mass) {
+Repairs repairs_of(const Winograd *job, i64 tile, const Mass *mass) {
     Repairs repairs = {0, 0};
     /* The margin keeps the answer from depending on the order in which the mass was summed. */
     bool is_even = mass->total <= 0.99f * MOST_RATIO * lightest_probe(mass);
@@ -51,7 +51,7 @@ Repairs repairs_of(const Convolution *job, i64 tile, const Mass *mass) {
 }
 
 /* One tap's pixel of each of these outputs, as a row of channels. */
-static void gather(float *to, i64 row_step, const Convolution *job, Place corner, uint64_t outputs,
+static void gather(float *to, i64 row_step, const Winograd *job, Place corner, uint64_t outputs,
                    int tap, Range channels) {
     for (; outputs; outputs &= outputs - 1, to += row_step) {
         i64 output = __builtin_ctzll(outputs);
@@ -64,7 +64,7 @@ static void gather(float *to, i64 row_step, const Convolution *job, Place corner
     }
 }
 
-const float *sum_directly(const Convolution *job, i64 tile, uint64_t outputs, Range filters,
+const float *sum_directly(const Winograd *job, i64 tile, uint64_t outputs, Range filters,
                           float *scratch) {
     const i64 row_step = odd_lines(MOST_PACKED), tap_step = odd_lines(MOST_PACKED * job->panel);
     const i64 width = rounded_up(filters.count, LANES);

@@ -27,18 +27,18 @@ INLINE float lightest_probe(const Mass *mass) {
 }
 
 /* `mass` is the tile's, over all channels. For most tiles it shows that nothing is to be done. */
-Repairs repairs_of(const Convolution *job, i64 tile, const Mass *mass);
+Repairs repairs_of(const Winograd *job, i64 tile, const Mass *mass);
 
 /* The floats of scratch memory that sum_directly needs. */
-INLINE i64 direct_scratch_size(const Convolution *job) {
+INLINE i64 direct_scratch_size(const Winograd *job) {
     return MOST_OUTPUTS * (job->panel + odd_lines(MOST_PACKED)) +
            TAPS * odd_lines(MOST_PACKED * job->panel);
 }
 
 /* The sums of some of a tile's outputs, one after another, each in a row of the job's panel. */
-const float *sum_directly(const Convolution *job, i64 tile, uint64_t outputs, Range filters,
+const float *sum_directly(const Winograd *job, i64 tile, uint64_t outputs, Range filters,
                           float *scratch);
 
 /* As transform_output, for one tile with its repairs. `row` is its row in `from`. */
-void store_repaired(Cells from, i64 row, const Convolution *job, i64 tile, Range panel,
+void store_repaired(Cells from, i64 row, const Winograd *job, i64 tile, Range panel,
                     Repairs repairs, const float *direct);

@@ -1,11 +1,11 @@
 /* A vector of floats. Each instruction set's header gives its size, the register block of the
  * micro-kernel, and the few operations that C's vector extension lacks. at_least and at_most keep a
  * NaN in `value`, and load_some gives 0 in the lanes that it does not read. store_uncached needs an
- * aligned address, and other threads may not see it before finish_uncached.
+ * aligned address, and other threads may not see it before finish_uncached. `permuted` may move a
+ * value only within a group of lanes that is at most half a vector, or four lanes.
  */
 #pragma once
 
-#include <stdbool.h>
 #include <string.h>
 
 #include "kernels.h"
@@ -29,8 +29,9 @@
 #include "vector_neon.h"
 #endif
 
+enum { ROWS = MOST_ROWS(PANEL_VECTORS) };
 enum { PANEL = PANEL_VECTORS * LANES, LINE = 16 /* floats in a cache line */ };
-typedef int32_t Integers __attribute__((vector_size(4 * LANES)));
+typedef uint32_t Words __attribute__((vector_size(4 * LANES)));
 typedef uint8_t Bytes __attribute__((vector_size(LANES)));
 typedef float Unaligned __attribute__((vector_size(4 * LANES), aligned(4)));
 
@@ -43,6 +44,22 @@ INLINE Vector choose(Integers where, Vector yes, Vector no) {
 
 INLINE Vector magnitude(Vector value) { return (Vector)((Integers)value & 0x7fffffff); }
 
+INLINE Integers lane_numbers(void) {
+    Integers numbers;
+    UNROLLED for (int lane = 0; lane < LANES; lane++) numbers[lane] = lane;
+    return numbers;
+}
+
+/* The first `lanes` of a value, and `other` in the rest. */
+INLINE Vector first_of(Vector value, i64 lanes, float other) {
+    return choose(lane_numbers() < (int32_t)lanes, value, splat(other));
+}
+
+/* The address is an integer, as it is never read and may lie outside any object. */
+INLINE void prefetch(const void *base, i64 bytes) {
+    __builtin_prefetch((const void *)((uintptr_t)base + bytes));
+}
+
 /* The lanes are added in halves, which the compiler does on ever narrower vectors. */
 INLINE float sum_of(Vector value) {
     typedef float Quad __attribute__((vector_size(16)));
@@ -51,6 +68,21 @@ INLINE float sum_of(Vector value) {
     for (int half = LANES / 8; half; half /= 2)
         for (int i = 0; i < half; i++) quads[i] += quads[i + half];
     return (quads[0][0] + quads[0][2]) + (quads[0][1] + quads[0][3]);
+}
+
+/* A NaN may or may not count. */
+INLINE float largest_of(Vector value) {
+    typedef float Quad __attribute__((vector_size(16)));
+    typedef int32_t Mask __attribute__((vector_size(16)));
+    Quad quads[LANES / 4];
+    memcpy(quads, &value, sizeof value);
+    for (int i = 1; i < LANES / 4; i++) {
+        Mask wins = quads[i] > quads[0];
+        quads[0] = (Quad)((wins & (Mask)quads[i]) | (~wins & (Mask)quads[0]));
+    }
+    float left = quads[0][0] > quads[0][1] ? quads[0][0] : quads[0][1];
+    float right = quads[0][2] > quads[0][3] ? quads[0][2] : quads[0][3];
+    return left > right ? left : right;
 }
 
 INLINE i64 smaller(i64 a, i64 b) { return a < b ? a : b; }

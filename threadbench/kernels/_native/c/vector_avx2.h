@@ -5,6 +5,8 @@ enum { LANES = 8, PANEL_VECTORS = 2 };
 #define MOST_ROWS(vectors) ((vectors) == 2 ? 6 : 8)
 #define IN_A_REGISTER "+x"
 typedef float Vector __attribute__((vector_size(32)));
+typedef int32_t Integers __attribute__((vector_size(32)));
+typedef uint16_t Shorts __attribute__((vector_size(16)));
 
 INLINE Vector splat(float value) { return _mm256_set1_ps(value); }
 INLINE Vector at_least(Vector low, Vector value) { return _mm256_max_ps(low, value); }
@@ -26,6 +28,15 @@ INLINE void store_some(float *to, Vector value, i64 lanes) {
 
 INLINE void store_uncached(float *to, Vector value) { _mm256_stream_ps(to, value); }
 INLINE void finish_uncached(void) { _mm_sfence(); }
+
+INLINE Vector square_root(Vector value) { return _mm256_sqrt_ps(value); }
+INLINE Vector permuted(Vector value, Integers lanes) {
+    return _mm256_permutevar_ps(value, (__m256i)lanes);
+}
+
+INLINE Integers widened(Shorts value) { return (Integers)_mm256_cvtepu16_epi32((__m128i)value); }
+INLINE Vector from_float16(Shorts value) { return _mm256_cvtph_ps((__m128i)value); }
+INLINE Shorts to_float16(Vector value) { return (Shorts)_mm256_cvtps_ph(value, 0); }
 
 INLINE void transpose(Vector rows[LANES]) {
     UNROLLED for (int round = 0; round < 2; round++) { /* within each 4 x 4 quarter */

@@ -5,6 +5,8 @@ enum { LANES = 16, PANEL_VECTORS = 4 };
 #define MOST_ROWS(vectors) ((vectors) == 4 ? 6 : 8)
 #define IN_A_REGISTER "+v"
 typedef float Vector __attribute__((vector_size(64)));
+typedef int32_t Integers __attribute__((vector_size(64)));
+typedef uint16_t Shorts __attribute__((vector_size(32)));
 
 INLINE Vector splat(float value) { return _mm512_set1_ps(value); }
 INLINE Vector at_least(Vector low, Vector value) { return _mm512_max_ps(low, value); }
@@ -20,6 +22,15 @@ INLINE void store_some(float *to, Vector value, i64 lanes) {
 
 INLINE void store_uncached(float *to, Vector value) { _mm512_stream_ps(to, value); }
 INLINE void finish_uncached(void) { _mm_sfence(); }
+
+INLINE Vector square_root(Vector value) { return _mm512_sqrt_ps(value); }
+INLINE Vector permuted(Vector value, Integers lanes) {
+    return _mm512_permutexvar_ps((__m512i)lanes, value);
+}
+
+INLINE Integers widened(Shorts value) { return (Integers)_mm512_cvtepu16_epi32((__m256i)value); }
+INLINE Vector from_float16(Shorts value) { return _mm512_cvtph_ps((__m256i)value); }
+INLINE Shorts to_float16(Vector value) { return (Shorts)_mm512_maskz_cvtps_ph(0xffff, value, 0); }
 
 INLINE void transpose(Vector rows[LANES]) {
     const __m512i low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);

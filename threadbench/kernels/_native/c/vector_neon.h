@@ -5,6 +5,8 @@ enum { LANES = 4, PANEL_VECTORS = 4 };
 #define MOST_ROWS(vectors) ((vectors) == 4 ? 5 : (vectors) == 3 ? 6 : 8)
 #define IN_A_REGISTER "+w"
 typedef float32x4_t Vector;
+typedef int32_t Integers __attribute__((vector_size(16)));
+typedef uint16_t Shorts __attribute__((vector_size(8)));
 
 INLINE Vector splat(float value) { return vdupq_n_f32(value); }
 INLINE Vector at_least(Vector low, Vector value) { return vmaxq_f32(low, value); }
@@ -23,6 +25,15 @@ INLINE void store_some(float *to, Vector value, i64 lanes) {
 /* Arm's cores notice by themselves when whole lines are being overwritten. */
 INLINE void store_uncached(float *to, Vector value) { vst1q_f32(to, value); }
 INLINE void finish_uncached(void) {}
+
+INLINE Vector square_root(Vector value) { return vsqrtq_f32(value); }
+INLINE Vector permuted(Vector value, Integers lanes) {
+    return (Vector)vqtbl1q_u8((uint8x16_t)value, (uint8x16_t)(lanes * 0x04040404 + 0x03020100));
+}
+
+INLINE Integers widened(Shorts value) { return (Integers)vmovl_u16((uint16x4_t)value); }
+INLINE Vector from_float16(Shorts value) { return vcvt_f32_f16((float16x4_t)value); }
+INLINE Shorts to_float16(Vector value) { return (Shorts)vcvt_f16_f32(value); }
 
 INLINE void transpose(Vector rows[LANES]) {
     UNROLLED for (int round = 0; round < 2; round++) {

@@ -13,12 +13,13 @@
 enum {
     MOST_CACHED = 1 << 20, /* floats of shared filters. More are written past the cache */
     TILES_IN_A_SHARE = 8,
-    RUN = 128, /* channels, as in plans.py */
+    RUN = 128,           /* channels, as in plans.py */
+    SHARED_AT_ONCE = 32, /* channels of filters in a piece, as in plans.py */
 };
 
 /* Channels are cut into chunks of the job's depth. The Cells have steps here, but no data. */
 typedef struct {
-    const Convolution *job;
+    const Winograd *job;
     i64 side, cells, tiles, panels, chunks;
     Cells input, sums;
     i64 filters_step, taps_step; /* from cell to cell, and from tap to tap */
@@ -46,20 +47,22 @@ static Taps packed_taps(const Layout *l, float *to, Range filters, Range channel
     return (Taps){to, l->taps_step, width * channels.count};
 }
 
-static void share_chunk(const void *context, i64 piece, Worker *worker) {
+static i64 packing_parts(const Winograd *job) { return parts_of(job->depth, SHARED_AT_ONCE); }
+
+/* A piece is a few channels of one chunk of one panel. */
+static void share_filters(const void *context, i64 piece, Worker *worker) {
     const Layout *l = context;
-    i64 panel = piece / l->chunks, chunk = piece % l->chunks;
-    Range channels = channels_in(l, chunk);
-    float *to = shared_chunk(l, panel, chunk);
-    for (i64 part = 0; part < parts_of(channels.count, MOST_PACKED); part++) {
-        Range some = fixed_part(channels.count, MOST_PACKED, part);
-        some.first += channels.first;
-        Taps taps = packed_taps(l, worker->scratch, filters_in(l, panel), some);
-        for (i64 row = 0; row < l->side; row++)
-            transform_filters(to + row * l->side * l->filters_step, l->filters_step, taps,
-                              l->job->tile, row, l->uncached);
-        to += taps.size;
-    }
+    i64 parts = packing_parts(l->job);
+    i64 panel = piece / parts / l->chunks, chunk = piece / parts % l->chunks;
+    Range filters = filters_in(l, panel), channels = channels_in(l, chunk);
+    Range some = fixed_part(channels.count, SHARED_AT_ONCE, piece % parts);
+    if (some.count <= 0) return;
+    float *to = shared_chunk(l, panel, chunk) + some.first * rounded_up(filters.count, LANES);
+    some.first += channels.first;
+    Taps taps = packed_taps(l, worker->scratch, filters, some);
+    for (i64 row = 0; row < l->side; row++)
+        transform_filters(to + row * l->side * l->filters_step, l->filters_step, taps, l->job->tile,
+                          row, l->uncached);
 }
 
 /* They lie after a block's transformed tiles: for each chunk, one for each tile. */
@@ -69,7 +72,7 @@ static Mass *masses_of(const Layout *l, float *inputs, i64 chunk) {
 
 /* Some of a block's tiles, for one chunk of channels. `rows` counts from the block's start. */
 static void transform_chunk(const Layout *l, float *to, i64 block, Range rows, i64 chunk) {
-    const Convolution *job = l->job;
+    const Winograd *job = l->job;
     Cells cells = l->input;
     cells.data = to + chunk * l->cells * cells.cell_step + rows.first * cells.tile_step;
     Range tiles = {even_part(l->tiles, job->blocks, block).first + rows.first, rows.count};
@@ -102,7 +105,7 @@ static void add_weight_lines(Lines *lines, const Filters *f, Range filters, Rang
     else add_lines(lines, f->data, offset, inner, outer * TAPS, f->tap_step);
 }
 
-static void add_output_lines(Lines *lines, const Convolution *job, Range tiles, Range filters) {
+static void add_output_lines(Lines *lines, const Winograd *job, Range tiles, Range filters) {
     i64 shrink = job->finish.pool ? 2 : 1;
     Images output = {.data = job->output, .pixel_step = job->filters.count};
     output.gate = job->finish.pool ? NULL : job->finish.residual; /* to be fetched alike */
@@ -117,7 +120,7 @@ static void add_output_lines(Lines *lines, const Convolution *job, Range tiles, 
 
 /* What the transforms will touch once this chunk has been multiplied. */
 static Lines lines_after(const Layout *l, float *scratch, i64 block, i64 panel, i64 chunk) {
-    const Convolution *job = l->job;
+    const Winograd *job = l->job;
     Lines lines = no_lines(scratch);
     bool is_last = chunk + 1 == l->chunks;
     if (job->packing == PACK_EACH)
@@ -183,7 +186,7 @@ static void repair_tiles(const Layout *l, Cells sums, float *inputs, Range tiles
 
 static void convolve_piece(const void *context, i64 piece, Worker *worker) {
     const Layout *l = context;
-    const Convolution *job = l->job;
+    const Winograd *job = l->job;
     i64 block = piece / l->panels, panel = piece % l->panels;
     Range tiles = even_part(l->tiles, job->blocks, block);
     Range filters = filters_in(l, panel);
@@ -232,7 +235,7 @@ static void convolve_piece(const void *context, i64 piece, Worker *worker) {
     repair_tiles(l, sums, inputs, tiles, filters, for_repairs);
 }
 
-i64 winograd(const Convolution *job, const Team *team) {
+bool winograd(const Winograd *job, Team *team) {
     Layout l = {.job = job, .side = job->tile + 2};
     l.cells = cells_of(job->tile);
     l.tiles = tiles_of(&job->input, &job->window, job->tile);
@@ -245,24 +248,23 @@ i64 winograd(const Convolution *job, const Team *team) {
     l.taps_step = job->packing == PACK_EACH ? l.filters_step : odd_lines(MOST_PACKED * job->panel);
     l.block_size = rounded_up(l.chunks * (l.cells * l.input.cell_step + block * MASS_FLOATS), LINE);
 
-    i64 pieces = job->blocks * l.panels, filter_chunks = l.panels * l.chunks;
+    i64 pieces = job->blocks * l.panels;
     i64 filters_size = job->packing == PACK_FIRST ? packed_size(job) : 0;
-    i64 tiles_size = job->blocks < workers_for(team, pieces) ? job->blocks * l.block_size : 0;
+    i64 tiles_size = job->blocks < smaller(team->threads, pieces) ? job->blocks * l.block_size : 0;
     i64 shared = filters_size + tiles_size;
     i64 each = LINES_SIZE + l.cells * l.sums.cell_step + l.side * l.filters_step +
                TAPS * l.taps_step + rounded_up(direct_scratch_size(job), LINE) +
                (tiles_size ? 0 : l.block_size);
-    i64 needed = shared + each * workers_for(team, larger(pieces, filter_chunks));
-    if (needed > team->scratch_size) return needed;
+    if (!reserve(team, shared, each)) return false;
 
-    l.shared_filters = filters_size ? team->scratch : job->packed;
-    l.shared_tiles = tiles_size ? team->scratch + filters_size : NULL;
+    l.shared_filters = filters_size ? team->shared : job->packed;
+    l.shared_tiles = tiles_size ? team->shared + filters_size : NULL;
     l.uncached = packed_size(job) > MOST_CACHED;
     if (job->packing == PACK_FIRST || job->packing == PACK_ONLY)
-        run_pieces(team, filter_chunks, share_chunk, &l, shared, each);
-    if (job->packing == PACK_ONLY) return needed;
+        run_pieces(team, l.panels * l.chunks * packing_parts(job), share_filters, &l);
+    if (job->packing == PACK_ONLY) return true;
     if (tiles_size)
-        run_pieces(team, job->blocks * shares_of_a_block(&l) * l.chunks, share_tiles, &l, 0, 0);
-    run_pieces(team, pieces, convolve_piece, &l, shared, each);
-    return needed;
+        run_pieces(team, job->blocks * shares_of_a_block(&l) * l.chunks, share_tiles, &l);
+    run_pieces(team, pieces, convolve_piece, &l);
+    return true;
 }

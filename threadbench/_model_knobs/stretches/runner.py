@@ -1,0 +1,148 @@
+"""Running a graph as its stretches and the nodes between them."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+
+from ...kernels import _torch_private as private
+from ..knobs import ModelKnobs
+from . import partition
+from .lowering import Program, Refused, lowered
+from .recording import Choices
+
+_MOST_PROGRAMS = 32  # of one stretch. Each serves all the sizes that lead to the same choices
+Known = dict[fx.Node, Any]
+
+
+def _is_fixed(node: fx.Node) -> bool:
+    """Whether Dynamo's guards have already checked an input's type, sizes and strides."""
+    example = node.meta.get("example_value") if node.op == "placeholder" else None
+    if not isinstance(example, Tensor):
+        return False
+    return all(type(each) is int for each in (*example.shape, *example.stride()))
+
+
+def _run_node(node: fx.Node, known: Known) -> None:
+    args, kwargs = fx.map_arg((node.args, node.kwargs), known.__getitem__)  # type: ignore[misc]
+    if node.op == "call_function":
+        known[node] = node.target(*args, **kwargs)  # type: ignore[operator]
+    elif node.op == "call_method":
+        known[node] = getattr(args[0], str(node.target))(*args[1:], **kwargs)
+    else:
+        found = operator.attrgetter(str(node.target))(node.graph.owning_module)
+        known[node] = found if node.op == "get_attr" else found(*args, **kwargs)
+
+
+class Stretch:
+    """Some of a graph's nodes, and the programs that have been made of them."""
+
+    def __init__(self, nodes: list[fx.Node]) -> None:
+        inside = set(nodes)
+        self.nodes = nodes
+        self.all_input_nodes = list(
+            dict.fromkeys(x for node in nodes for x in node.all_input_nodes if x not in inside)
+        )
+        self._outputs = [node for node in nodes if not inside.issuperset(node.users)]
+        self._programs: list[Program] = []  # replaced whole, so threads need no lock
+
+    def _count(self, program: Program, inputs: Sequence[Any], knobs: ModelKnobs) -> None:
+        """Add its layers to the knobs' coverage, once for each model that the graph serves."""
+        if program.reached and knobs.is_new(self, inputs[program.reached[0][1]]):
+            knobs.note_compiled((knob, inputs[number]) for knob, number in program.reached)
+
+    def run(self, known: Known, knobs: ModelKnobs, choices: Choices) -> None:
+        """Raises Refused, with nothing run."""
+        inputs = [known[node] for node in self.all_input_nodes]
+        for program in self._programs:
+            if (results := program.run(inputs)) is not None:
+                break
+        else:
+            given = dict(zip(self.all_input_nodes, inputs, strict=True))
+            fixed = set(filter(_is_fixed, given))
+            program = lowered(self.nodes, given, fixed, self._outputs, choices)
+            if (results := program.run(inputs)) is None:
+                raise Refused(None)
+        if not self._programs or program is not self._programs[0]:
+            others = [each for each in self._programs if each is not program]
+            self._programs = [program, *others[: _MOST_PROGRAMS - 1]]
+        self._count(program, inputs, knobs)
+        known.update(zip(self._outputs, results, strict=True))
+
+    def without(self, refused: fx.Node | None) -> list[Part]:
+        if refused is None:
+            return list(self.nodes)
+        at = self.nodes.index(refused)
+        before, after = (
+            partition.parts_of(self.nodes[:at]),
+            partition.parts_of(self.nodes[at + 1 :]),
+        )
+        return _as_parts([*before, refused, *after])
+
+
+Part = fx.Node | Stretch
+
+
+def _as_parts(parts: Iterable[fx.Node | list[fx.Node]]) -> list[Part]:
+    return [Stretch(each) if isinstance(each, list) else each for each in parts]
+
+
+def _may_fuse(stretch: Stretch, known: Known) -> bool:
+    """A graph may turn gradients or autocast on for some of its nodes."""
+    if torch.is_grad_enabled() and needs_gradient(known[x] for x in stretch.all_input_nodes):
+        return False
+    return private.is_unobserved()
+
+
+def needs_gradient(inputs: Iterable[Any]) -> bool:
+    leaves = private.tree_leaves(list(inputs))
+    return any(isinstance(each, Tensor) and each.requires_grad for each in leaves)
+
+
+class Runner:
+    """One graph under one set of choices."""
+
+    def __init__(self, graph: fx.Graph, choices: Choices) -> None:
+        self._choices = choices
+        self._placeholders = [node for node in graph.nodes if node.op == "placeholder"]
+        self._output = next(node for node in graph.nodes if node.op == "output")
+        self._plan = self._with_last_uses(_as_parts(partition.partition(graph, choices)))
+
+    def _with_last_uses(self, parts: list[Part]) -> list[tuple[Part, list[fx.Node]]]:
+        """Each part, with the results that can be freed once it has run."""
+        seen, found = {*self._output.all_input_nodes, *self._placeholders}, []
+        for part in reversed(parts):
+            found.append((part, [node for node in part.all_input_nodes if node not in seen]))
+            seen.update(part.all_input_nodes)
+        return found[::-1]
+
+    @property
+    def parts(self) -> list[Part]:
+        return [part for part, _ in self._plan]
+
+    def __call__(self, knobs: ModelKnobs, args: Sequence[Any]) -> Any:
+        known: Known = dict(zip(self._placeholders, args, strict=True))
+        plan, at = self._plan, 0
+        while at < len(plan):
+            part, spent = plan[at]
+            if not isinstance(part, Stretch):
+                _run_node(part, known)
+            elif _may_fuse(part, known):
+                try:
+                    part.run(known, knobs, self._choices)
+                except Refused as refusal:
+                    parts = [each for each, _ in plan]
+                    parts[at : at + 1] = part.without(refusal.node)
+                    plan = self._plan = self._with_last_uses(parts)
+                    continue
+            else:
+                for node in part.nodes:
+                    _run_node(node, known)
+            for node in spent:
+                del known[node]
+            at += 1
+        return fx.map_arg(self._output.args[0], known.__getitem__)

@@ -1,0 +1,126 @@
+"""The tensors of a stretch that is being lowered, and the operations that will compute them."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import torch
+
+from ...kernels._native.jobs import Operation
+from .sizes import Size
+from .strides import Layout, Sizes
+
+
+class Unsupported(Exception):
+    """The kernels cannot compute a node exactly as torch would, so torch has to."""
+
+
+def require(condition: object) -> None:
+    if not condition:
+        raise Unsupported
+
+
+@dataclass(eq=False)
+class Buffer:
+    """A piece of memory that is written once. It is an input's, an output's or the arena's."""
+
+    count: Size  # of elements
+    dtype: torch.dtype
+    tensor: str | None = None  # the input or output that it belongs to, as the source names it
+    input: int | None = None
+    is_early: bool = False  # it holds its values before the first kernel runs
+    writer: Elementwise | Kernel | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A tensor. ``layout`` is where its elements really are, and ``stock`` where stock has them.
+
+    The kernels use the first. The second decides what is a view, and what a program gets to see.
+    """
+
+    buffer: Buffer
+    sizes: Sizes
+    layout: Layout
+    stock: Layout
+    base: Value | None = None  # the tensor that it is a view of in stock
+    unpadded: tuple[Value, Sizes] | None = None  # the images and the zeros that it is made of
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.buffer.dtype
+
+    @property
+    def strides(self) -> Sizes:
+        return self.layout.strides
+
+    @property
+    def root(self) -> Value:
+        return self.base or self
+
+    @property
+    def is_input(self) -> bool:
+        """Whether it is one of the tensors that the stretch was given, and no view or copy."""
+        return isinstance(self, Input)
+
+    def laid(self, sizes: Sizes, strides: Sizes, offset: Size = 0) -> Value:
+        """Other elements of its buffer, for a kernel's own use."""
+        layout = Layout(strides, self.layout.offset + offset)
+        return Value(self.buffer, sizes, layout, layout)
+
+    def as_new(self, stock_strides: Sizes) -> Value:
+        """A tensor that stock has as a copy. No copy is made until one is needed."""
+        return Value(self.buffer, self.sizes, self.layout, Layout(stock_strides))
+
+
+class Input(Value):
+    """One of the tensors that a stretch was given."""
+
+
+class Address(NamedTuple):
+    """A pointer in a job."""
+
+    buffer: Buffer
+    offset: Size  # in elements
+
+
+def address_of(value: Value) -> Address:
+    return Address(value.buffer, value.layout.offset)
+
+
+@dataclass(eq=False)
+class Elementwise:
+    """One operation of a formula. With no ``operation`` it copies.
+
+    Its sources have been broadcast to ``sizes``. Sums and the like run along the innermost
+    ``span`` elements of ``order``.
+    """
+
+    operation: Operation | None
+    sources: Sequence[Value | float]
+    result: Value
+    sizes: Sizes
+    order: Sequence[int]
+    constants: tuple[float, float] = (0, 0)
+    span: Size | None = None
+
+    @property
+    def reads(self) -> list[Value]:
+        return [each for each in self.sources if isinstance(each, Value)]
+
+
+@dataclass(eq=False)
+class Kernel:
+    """A job without its output and its epilogue. The result is rows of ``columns`` elements."""
+
+    job: type[ctypes.Structure]
+    fields: dict[str, Any]
+    reads: list[Value]
+    result: Value
+    columns: Size
+    work: Size  # in multiply-adds
+    # What fusion and lowering may want to know beyond the fields, by name.
+    facts: dict[str, Any] = field(default_factory=dict)

@@ -1,0 +1,113 @@
+#include "strip.h"
+
+#include "finish.h"
+#include "register_block.h"
+
+typedef struct {
+    uintptr_t at, pace;
+} Fetch;
+
+/* What one register block is to fetch. Fetching what is in the cache is cheaper than a branch. */
+INLINE Fetch next_fetch(Strip *s, i64 fetches) {
+    Upcoming *from = s->near.rows > 0 ? &s->near : &s->far;
+    if (from->rows <= 0) return (Fetch){(uintptr_t)s, 0};
+    Fetch fetch = {from->start + from->done, from->pace};
+    from->done += from->pace * fetches;
+    if (from->done >= from->size) {
+        from->start += from->step;
+        from->done = 0;
+        from->rows--;
+    }
+    return fetch;
+}
+
+/* The same columns of the next strip. */
+INLINE void fetch_below(const float *data, i64 step, const int rows, const int vectors) {
+    UNROLLED for (int r = 0; r < rows; r++)
+        UNROLLED for (int c = 0; c < vectors * LANES; c += LINE)
+            prefetch(data, ((rows + r) * step + c) * sizeof(float));
+}
+
+INLINE void store_block(const Strip *s, i64 first, Vector sums[][PANEL_VECTORS], const int rows,
+                        const int vectors, const bool is_whole) {
+    const i64 step = s->output_step;
+    float *const output = s->output + first;
+#define LANES_OF(v) (is_whole || (v) + 1 < vectors ? LANES : s->columns - first - (v) * LANES)
+#define EACH_SUM                               \
+    UNROLLED for (int r = 0; r < rows; r++) \
+        UNROLLED for (int v = 0; v < vectors; v++)
+    if (s->earlier) {
+        const float *earlier = s->earlier + first;
+        const i64 earlier_step = s->earlier_step;
+        EACH_SUM sums[r][v] += load(earlier + r * earlier_step + v * LANES);
+    }
+    if (s->finish) {
+        const Finish *f = s->finish;
+        UNROLLED for (int v = 0; v < vectors; v++) {
+            Channels c = channels_at(f, s->column + first + v * LANES, LANES_OF(v));
+            UNROLLED for (int r = 0; r < rows; r++) sums[r][v] = scaled(c, sums[r][v]);
+        }
+        if (s->residual) {
+            const float *residual = s->residual + first;
+            const i64 residual_step = s->residual_step;
+            EACH_SUM sums[r][v] += load_some(residual + r * residual_step + v * LANES, LANES_OF(v));
+        }
+        EACH_SUM sums[r][v] = clamped(f, sums[r][v]);
+    }
+    if (s->is_uncached) EACH_SUM store_uncached(output + r * step + v * LANES, sums[r][v]);
+    else if (is_whole || !s->is_exact) EACH_SUM store(output + r * step + v * LANES, sums[r][v]);
+    else EACH_SUM store_some(output + r * step + v * LANES, sums[r][v], LANES_OF(v));
+}
+
+/* Register blocks of this size side by side, for the columns from `first` to `end`. */
+INLINE void blocks(Strip *s, i64 first, i64 end, const int rows, const int vectors) {
+    const i64 row_step = s->row_step, depth_step = s->depth_step, depth = s->depth;
+    const i64 right_step = s->right_step ? s->right_step : vectors * LANES;
+    const i64 fetches = depth / STEPS_FOR_A_FETCH;
+    for (; first < end; first += vectors * LANES) {
+        if (s->is_exact && !s->is_uncached)
+            fetch_below(s->output + first, s->output_step, rows, vectors);
+        if (s->residual) fetch_below(s->residual + first, s->residual_step, rows, vectors);
+        if (s->earlier) fetch_below(s->earlier + first, s->earlier_step, rows, vectors);
+        Fetch one = next_fetch(s, fetches), other = next_fetch(s, fetches);
+        const float *left = s->left, *right = s->right + (s->right_step ? first : first * depth);
+        Vector sums[8][PANEL_VECTORS];
+        EACH_SUM sums[r][v] = splat(0);
+        for (i64 count = fetches; count; count--) {
+            UNROLLED for (int i = 0; i < STEPS_FOR_A_FETCH; i++) {
+                add_step(sums, left, row_step, right, rows, vectors);
+                left += depth_step;
+                right += right_step;
+                OPAQUE(left);
+                OPAQUE(right);
+                if (i == 0) __builtin_prefetch((const void *)one.at, 0, 2);
+                if (i == 2) __builtin_prefetch((const void *)other.at, 0, 2);
+            }
+            one.at += one.pace;
+            other.at += other.pace;
+        }
+        for (i64 count = depth % STEPS_FOR_A_FETCH; count; count--) {
+            add_step(sums, left, row_step, right, rows, vectors);
+            left += depth_step;
+            right += right_step;
+        }
+        if (first + vectors * LANES <= s->columns) store_block(s, first, sums, rows, vectors, true);
+        else store_block(s, first, sums, rows, vectors, false);
+    }
+}
+
+#define DEFINE(r, v)                                                               \
+    static void blocks_##r##x##v(Strip *s, i64 first, i64 end) {                   \
+        if (v <= PANEL_VECTORS && r <= MOST_ROWS(v)) blocks(s, first, end, r, v);  \
+    }
+#define NAME(r, v) [v][r] = blocks_##r##x##v,
+
+EACH_SIZE(DEFINE)
+static void (*const BLOCKS[5][9])(Strip *, i64, i64) = {EACH_SIZE(NAME)};
+
+void multiply_strip(Strip *s) {
+    i64 whole = s->columns / PANEL * PANEL;
+    if (whole) BLOCKS[PANEL_VECTORS][s->rows](s, 0, whole);
+    if (whole < s->columns)
+        BLOCKS[parts_of(s->columns - whole, LANES)][s->rows](s, whole, s->columns);
+}
