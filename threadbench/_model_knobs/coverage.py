@@ -25,9 +25,10 @@ class LayerCoverage:
 
     def note(self, weight: Tensor, is_reached: bool) -> None:
         """A layer is known by its weight, or by the shape of one that is made anew each time."""
-        layer = id(base_of(weight)) if is_parameter(weight) else weight.shape
-        if len(self._is_reached) < MOST_LAYERS:
-            self._is_reached[layer] = is_reached or self._is_reached.get(layer, False)
+        base = base_of(weight)
+        layer = id(base) if isinstance(base, torch.nn.Parameter) else weight.shape
+        if not self._is_reached.get(layer) and len(self._is_reached) < MOST_LAYERS:
+            self._is_reached[layer] = is_reached
 
     def __bool__(self) -> bool:
         return any(list(self._is_reached.values()))

@@ -87,7 +87,7 @@ def run(module: Module, args: Any, kwargs: dict[str, Any]) -> Any:
         if not isinstance(module, parallel.DistributedDataParallel):
             return _within(place, knobs, compile.run, knobs, stock_call, module, args, kwargs)
         place = _Place.OPEN
-    elif knobs.wants_graphs and found.has_convolutions and capture.is_allowed(module):
+    elif capture.may_gain(knobs, found) and capture.is_allowed(module):
         return _within(_Place.OPEN, knobs, _with_graphs, knobs, module, args, kwargs)
     return _within(place, knobs, stock_call, module, *args, **kwargs)
 

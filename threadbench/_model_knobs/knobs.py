@@ -48,12 +48,11 @@ class ModelKnobs:
         self._precision: str | None = on.get("precision")
         takes_convolutions = self._conv or self._precision == "bf16"
         self._linear: str | None = on.get("linear") or ("native" if self.fuses else None)
-        takes_products = self._linear in dense.KERNELS or self._precision
-        # The convolutions' algorithm and whether dense layers are ours, for a graph's stretches.
-        self.left_to_stretches = (
-            self._conv if self._conv != "direct" else None,
-            self._linear == "native" and not self._precision,
-        )
+        self._is_native = self._linear == "native" and library.is_available()
+        takes_products = self._is_native or self._linear == "onednn" or self._precision
+        # What a graph's stretches may take. They have neither oneDNN's kernels nor fewer bits.
+        self.stretch_convolution = self._conv if self._conv != "direct" else None
+        self.fuses_dense_layers = self.fuses and self._is_native and not self._precision
         self.operators = frozenset(
             [*(CONVOLUTIONS if takes_convolutions else ()), *(PRODUCTS if takes_products else ())]
         )
@@ -117,17 +116,20 @@ class ModelKnobs:
         return self.mm(left, right, bias) if beta == alpha == 1 else None
 
     def mm(self, left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor | None:
-        call = dense.parsed(left, right, bias)
         is_backward = is_in_backward()
         is_layer = not is_backward and (bias is not None or is_parameter(right))
         output = None
-        if call and self._precision and dense.fits_onednn(call) and (is_layer or is_backward):
-            is_inference = is_layer and precision.is_inference(call)
-            output = precision.DENSE[self._precision](call, is_inference)
-        if is_layer:
-            self.coverage["precision"].note(right, output is not None)
-        if call and output is None and self._linear in dense.KERNELS:
-            output = dense.KERNELS[self._linear](call)
+        call = dense.parsed(left, right, bias) if self._precision or not self._is_native else None
+        if self._precision:
+            if call and dense.fits_onednn(call) and (is_layer or is_backward):
+                is_inference = is_layer and precision.is_inference(call)
+                output = precision.DENSE[self._precision](call, is_inference)
+            if is_layer:
+                self.coverage["precision"].note(right, output is not None)
+        if output is None and self._is_native:
+            output = dense.on_native(left, right, bias)
+        elif output is None and call and self._linear == "onednn":
+            output = dense.on_onednn(call)
         if is_layer:
             self.coverage["linear"].note(right, output is not None)
         return output

@@ -41,6 +41,7 @@ class Outline(NamedTuple):
     is_compiled: bool  # by the program itself
     has_convolutions: bool
     is_mostly_convolutions: bool
+    matrices: int  # weights with two axes or more
 
 
 def _outline(module: nn.Module) -> Outline:
@@ -50,8 +51,10 @@ def _outline(module: nn.Module) -> Outline:
     axes = [each.dim() for each in weights if not nn.parameter.is_lazy(each)]
     axes += [4 for each in layers if isinstance(each, nn.LazyConv2d) and tensor_tables(each)[0]]
     convolutions = axes.count(4)
-    is_mostly = convolutions >= max(1, _SHARE_OF_CONVOLUTIONS * sum(each > 1 for each in axes))
-    return Outline(len(layers), bool(weights), is_compiled(module), convolutions > 0, is_mostly)
+    matrices = sum(each > 1 for each in axes)
+    is_mostly = convolutions >= max(1, _SHARE_OF_CONVOLUTIONS * matrices)
+    facts = bool(weights), is_compiled(module), convolutions > 0, is_mostly, matrices
+    return Outline(len(layers), *facts)
 
 
 outline = PerModule(_outline)

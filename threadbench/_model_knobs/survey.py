@@ -49,10 +49,15 @@ class Survey(ModelKnobs):
     def mm(self, left: Tensor, right: Tensor, bias: Tensor | None = None) -> None:
         is_layer = not is_in_backward() and (bias is not None or is_parameter(right))
         if is_layer and (call := dense.parsed(left, right, bias)):
-            self._offer("linear", "onednn")
-            self._offer("precision", "bf16")
-            if precision.is_inference(call):
-                self._offer("precision", "int8")
+            if dense.fits_native(call):
+                self._offer("linear", "native")
+                if not torch.is_grad_enabled():
+                    self._offer("fuse", True)
+            if dense.fits_onednn(call):
+                self._offer("linear", "onednn")
+                self._offer("precision", "bf16")
+                if precision.is_inference(call):
+                    self._offer("precision", "int8")
 
     def offered(self) -> dict[str, list[Any]]:
         fused = {"fuse": {True}} if self.optimizers.steps else {}

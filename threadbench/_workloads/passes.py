@@ -163,8 +163,8 @@ class Passes:
         """
         knobs = self.knobs
         packs = not training and "convolution" in knobs.operators
-        traces = knobs.wants_graphs and capture.needs_tracing(self.model.module)
         with torch.set_grad_enabled(training):
+            traces = knobs.wants_graphs and capture.needs_tracing(knobs, self.model.module)
             for _ in range(2 if packs else int(traces)):
                 self._map(self.output, self._rounds[0])
 

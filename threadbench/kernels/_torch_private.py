@@ -39,9 +39,10 @@ _NAMES = (
 )
 _OF_A_MODULE = ("_modules", "_parameters", "_buffers", "_compiled_call_impl", *_MODULE_HOOKS)
 # Importing Dynamo takes seconds, so its names are checked only when a graph is first captured.
+_OF_ITS_CONFIG = ("patch", "trace_numpy", "recompile_limit", "specialize_float")
 _OF_DYNAMO = tuple(
     f"torch._dynamo:{name}"
-    for name in ("run", "config.patch", "config.trace_numpy", "config.recompile_limit")
+    for name in ("run", *(f"config.{each}" for each in _OF_ITS_CONFIG))
 )
 
 
@@ -169,15 +170,40 @@ def has_global_hooks() -> bool:
     return any(names[f"_global{name}"] for name in _MODULE_HOOKS)
 
 
+def compiled_kinds() -> tuple[type, ...]:
+    dynamo = sys.modules.get("torch._dynamo.eval_frame")
+    wrapper = getattr(dynamo, "OptimizedModule", torch.fx.GraphModule)
+    return torch.jit.ScriptModule, torch.fx.GraphModule, wrapper
+
+
+def _has_compiled_call(own: dict[str, Any]) -> bool:
+    return own.get("_compiled_call_impl") is not None or hasattr(
+        own.get("forward"), "_torchdynamo_orig_callable"
+    )
+
+
 def is_compiled(module: Module) -> bool:
     """By the program itself."""
-    dynamo = sys.modules.get("torch._dynamo.eval_frame")
-    kinds = (torch.jit.ScriptModule, torch.fx.GraphModule, getattr(dynamo, "OptimizedModule", ()))
-    return (
-        isinstance(module, kinds)
-        or module._compiled_call_impl is not None
-        or hasattr(vars(module).get("forward"), "_torchdynamo_orig_callable")
-    )
+    return isinstance(module, compiled_kinds()) or _has_compiled_call(vars(module))
+
+
+def plain_layers(module: Module, most: int) -> list[Module] | None:
+    """A module and all under it. None if any has a hook or a compiled call, or if they never end.
+
+    It runs before every call of a graph, so it is written for speed.
+    """
+    layers = [module]
+    for layer in layers:
+        own = layer.__dict__
+        if own["_forward_hooks"] or own["_forward_pre_hooks"] or own["_backward_hooks"]:
+            return None
+        if own["_backward_pre_hooks"] or len(layers) > most:
+            return None
+        if ("forward" in own or "_compiled_call_impl" in own) and _has_compiled_call(own):
+            return None
+        if own["_modules"]:
+            layers += [each for each in own["_modules"].values() if each is not None]
+    return layers
 
 
 # Convolutions and products
@@ -268,6 +294,12 @@ def is_higher_order(target: object) -> bool:
 def native_pad() -> object:
     """What Dynamo's graphs call in place of ``functional.pad``."""
     return getattr(getattr(_C, "_nn", None), "pad", None)
+
+
+def native_attention_layers() -> tuple[object, object]:
+    """What ``nn.MultiheadAttention`` and ``nn.TransformerEncoderLayer`` call in inference."""
+    names = "_native_multi_head_attention", "_transformer_encoder_layer_fwd"
+    return getattr(torch, names[0], names[0]), getattr(torch, names[1], names[1])
 
 
 def is_usage_log(function: object) -> bool:

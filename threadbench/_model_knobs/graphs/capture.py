@@ -29,9 +29,9 @@ from ...kernels import _torch_private as private
 from .. import threads
 from ..knobs import ModelKnobs
 from ..operators.tensors import is_ordinary
-from ..outline import PerModule, outline
+from ..outline import Outline, PerModule, outline
 from . import sequential
-from .rewrite import rewrite
+from .prepared import PreparedGraph
 
 VARIABLE = "THREADBENCH_CAPTURE"
 _IMPORT_SECONDS = 2.5  # of Dynamo
@@ -59,6 +59,16 @@ def policy() -> str:
     return value
 
 
+def _fuses_dense_layers(knobs: ModelKnobs, found: Outline) -> bool:
+    """Those gain from a graph only in stretches, which compute no gradients."""
+    return knobs.fuses_dense_layers and found.matrices > 1 and not torch.is_grad_enabled()
+
+
+def may_gain(knobs: ModelKnobs, found: Outline) -> bool:
+    """Whether a graph of a module, or of some of its layers, could be quicker than the operators."""
+    return (knobs.wants_graphs and found.has_convolutions) or _fuses_dense_layers(knobs, found)
+
+
 def is_allowed(module: nn.Module) -> bool:
     """Whether any graph may run in a module. An old-style backward hook would see its nodes."""
     is_hooked = private.has_backward_hooks(module) or private.has_global_hooks()
@@ -77,16 +87,18 @@ class _History:
 
 
 def _new_history(module: nn.Module) -> _History:
-    is_wanted = outline(module).is_mostly_convolutions
     is_lazy = any(map(nn.parameter.is_lazy, module.parameters()))
-    return _History(is_wanted and (is_lazy or not sequential.needs_no_tracing(module)))
+    has_own_graph = outline(module).is_mostly_convolutions and sequential.needs_no_tracing(module)
+    return _History(is_lazy or not has_own_graph)
 
 
 _history = PerModule(_new_history)
 
 
-def needs_tracing(module: nn.Module) -> bool:
-    return _history(module).is_wanted
+def needs_tracing(knobs: ModelKnobs, module: nn.Module) -> bool:
+    found = outline(module)
+    is_worthy = found.is_mostly_convolutions or _fuses_dense_layers(knobs, found)
+    return is_worthy and _history(module).is_wanted
 
 
 class _Thread(threading.local):
@@ -101,14 +113,14 @@ _capturing = threading.RLock()  # Dynamo's settings and the logging level are th
 
 def _structure(module: nn.Module) -> tuple[type, ...] | None:
     """The classes of all its layers. None if any must be called for real, as for its hooks."""
-    layers = [module]
-    for layer in layers:
-        if private.has_hooks(layer) or isinstance(layer, _NOT_TRACED) or private.is_compiled(layer):
-            return None
-        layers += [each for each in private.children(layer) if each is not None]
-        if len(layers) > 100 * outline(module).layers:  # it refers to itself
-            return None
-    return tuple(map(type, layers))
+    layers = private.plain_layers(module, 100 * outline(module).layers)
+    structure = layers and tuple(map(type, layers))
+    return structure if structure and _can_be_traced(frozenset(structure)) else None
+
+
+@functools.lru_cache(maxsize=_MOST_GRAPHS)
+def _can_be_traced(kinds: frozenset[type]) -> bool:
+    return not any(issubclass(kind, (*_NOT_TRACED, *private.compiled_kinds())) for kind in kinds)
 
 
 def _traced_call(call: Callable[..., Any], module: nn.Module, args: Any, kwargs: Any) -> Any:
@@ -120,12 +132,13 @@ def _traced_call(call: Callable[..., Any], module: nn.Module, args: Any, kwargs:
 def _backend(graph: fx.GraphModule, inputs: Any) -> Callable[..., Any]:
     if any(private.is_higher_order(node.target) for node in graph.graph.nodes):
         raise NotImplementedError("the graph runs another graph")
-    if not rewrite(graph):
-        raise NotImplementedError("the graph has no convolution")
+    prepared = PreparedGraph(graph)
+    if not prepared.has_kernels:
+        raise NotImplementedError("the graph has no convolution and no product")
 
     def run(*args: Any) -> Any:
         _end_quiet()
-        return graph.forward(*args)
+        return prepared(*args)
 
     return run
 
@@ -134,11 +147,13 @@ def _backend(graph: fx.GraphModule, inputs: Any) -> Callable[..., Any]:
 def _entries(structure: tuple[type, ...]) -> tuple[Callable[..., Any], Callable[..., Any]]:
     """A function that only runs this structure's graphs, and one that also captures.
 
-    Dynamo keeps graphs by the code object, so each structure gets a copy of that.
+    Dynamo keeps graphs by the code object, so each structure gets a copy of that. A model without
+    convolutions usually reads text, whose length changes, so its first graph serves any sizes.
     """
     code = _traced_call.__code__.replace(co_name=f"call_of_{structure[0].__name__}_{id(structure)}")
     function = types.FunctionType(code, globals())
-    capturing = torch.compile(function, backend=_backend, fullgraph=True)
+    is_dynamic = None if any(issubclass(kind, nn.Conv2d) for kind in structure) else True
+    capturing = torch.compile(function, backend=_backend, fullgraph=True, dynamic=is_dynamic)
     return private.without_compiling(function), capturing
 
 
@@ -174,7 +189,7 @@ def _capture(history: _History, structure: tuple[type, ...], *arguments: Any) ->
         if gc.isenabled():  # its full collections would be a tenth of the capture
             quiet.callback(gc.enable)
             gc.disable()
-        limits = {"recompile_limit": _MOST_GRAPHS, "suppress_errors": False}
+        limits = {"recompile_limit": _MOST_GRAPHS, "suppress_errors": False, "specialize_float": True}
         quiet.enter_context(private.dynamo_options(trace_numpy=False, **limits))
         output = _entries(structure)[1](*arguments)
     except Exception:
@@ -222,9 +237,10 @@ def run(
 ) -> Any:
     """Make a module's call by a graph, or else by ``in_parts``. ``call`` is stock's way."""
     history = _history(module)
-    if not (history.is_wanted or history.captures) or not _has_cpu_tensor(args, kwargs):
+    is_wanted = needs_tracing(knobs, module)
+    if not (is_wanted or history.captures) or not _has_cpu_tensor(args, kwargs):
         return in_parts()
-    is_due = history.is_wanted and _is_due(knobs, module, history)
+    is_due = is_wanted and _is_due(knobs, module, history)
     structure = _structure(module) if history.captures or is_due else None
     output = _MISSED
     if structure and history.captures:
@@ -232,9 +248,11 @@ def run(
     if structure and is_due and output is _MISSED:
         with _capturing:
             output = _capture(history, structure, call, module, args, kwargs)
+        for layer in module.modules() if output is not _MISSED else ():
+            _history(layer).seconds = 0.0  # the new graph will take such calls from now on
     if output is not _MISSED:
         return output
-    knobs.awaits_capture |= history.is_wanted and not is_due
+    knobs.awaits_capture |= is_wanted and not is_due
     started, spent = perf_counter(), seconds_spent
     output = in_parts()
     history.seconds += perf_counter() - started - (seconds_spent - spent)

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from ...kernels import _torch_private as private
-from ...kernels._native import library, operands, pixels, team
+from ...kernels._native import batch_norm, library, operands, pixels, team
 from ...kernels._native.operands import IN_ORDER, LAST, Epilogue
 from .. import state
 from ..knobs import ModelKnobs
@@ -37,6 +37,11 @@ class _Step(NamedTuple):
     def is_relu(self) -> bool:
         bounds = self.details.get("low"), self.details.get("high")
         return self.call.kind is Kind.CLAMP and bounds == (0, math.inf)
+
+    @property
+    def addend(self) -> Any:
+        """What an addition adds to the result of the step before."""
+        return self.args[1] if self.args[0] is None else self.args[0]
 
     def on(self, images: Any) -> Any:
         at = 1 if self.call.kind is Kind.ADD and self.args[0] is not None else 0
@@ -64,7 +69,7 @@ def _norm_fits(details: dict[str, Any], sizes: Sequence[int]) -> bool:
         numbers <= {int, float}
         and details["epsilon"] > 0
         and (all(has_statistics) or (details["training"] and not any(has_statistics)))
-        and all(t is None or (is_float32(t) and t.shape == tuple(sizes[1:2])) for t in tensors)
+        and all(t is None or (is_float32(t) and t.shape == tuple(sizes[1:2]) and t.is_contiguous()) for t in tensors)
     )
 
 
@@ -96,7 +101,7 @@ def _fill_epilogue(
                 return count
             _fold_norm(details, finish)
         elif kind is Kind.ADD:
-            other = step.args[1] if step.args[0] is None else step.args[0]
+            other = step.addend
             tensor = _tensor_of(other)
             if not is_float32(tensor) or tensor.shape != sizes or needs_gradient(tensor):
                 return count
@@ -176,6 +181,27 @@ def _convolve(head: _Step, steps: Sequence[_Step]) -> tuple[Any, int]:
     return PrivateImages(output) if is_private else output, count
 
 
+def _normalised_in_training(
+    images: Tensor, details: dict[str, Any], steps: Sequence[_Step]
+) -> tuple[Tensor, int]:
+    options = batch_norm.Options(*(details[x] for x in ("mean", "variance", "momentum", "epsilon")))
+    residual, count = None, 0
+    for step in steps:
+        if step.call.kind is Kind.ADD:
+            other = step.addend
+            is_alike = type(other) is PrivateImages and other.shape == images.shape
+            if not (is_alike and is_float32(other.tensor)):
+                break
+            residual = other.tensor
+        elif step.call.kind is Kind.CLAMP:
+            options = options._replace(low=step.details["low"], high=step.details["high"])
+        else:
+            break
+        count += 1
+    weights = details["weight"], details["bias"]
+    return FusedBatchNorm.apply(images, residual, *weights, options), count  # type: ignore[no-untyped-call]
+
+
 def _normalise(head: _Step, steps: Sequence[_Step]) -> tuple[Any, int]:
     """The same for a batch norm. torch's own loses precision on channels-last images."""
     knobs = usable_knobs()
@@ -189,9 +215,7 @@ def _normalise(head: _Step, steps: Sequence[_Step]) -> tuple[Any, int]:
             return apply(head.call.function, False, head.args, head.kwargs), 0
         count -= 1
     elif library.is_available() and is_float32(images) and images.numel() > images.shape[1]:
-        count = int(knobs.fuses and bool(steps) and steps[0].is_relu)
-        weights = details["weight"], details["bias"]
-        output = FusedBatchNorm.apply(images, *weights, details, bool(count))  # type: ignore[no-untyped-call]
+        output, count = _normalised_in_training(images, details, steps if knobs.fuses else ())
     else:
         return as_stock(head.call.function, head.args, head.kwargs), 0
     if count and details["weight"] is not None:

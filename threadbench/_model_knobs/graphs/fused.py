@@ -81,51 +81,34 @@ class FusedConvolution(torch.autograd.Function):
 
 
 class FusedBatchNorm(torch.autograd.Function):
-    """Batch norm on the batch's own statistics, and perhaps a ReLU."""
+    """Batch norm on the batch's own statistics, then perhaps a residual, then perhaps a clamp."""
 
     @staticmethod
     def forward(
-        ctx: Any, x: Tensor, weight: Any, bias: Any, details: dict[str, Any], has_relu: bool
+        ctx: Any, x: Tensor, residual: Any, weight: Any, bias: Any, options: batch_norm.Options
     ) -> Tensor:
-        images = pixels.channels_last(x)
-        mean, variance = batch_norm.statistics(images)
-        if details["mean"] is not None:
-            count, momentum = x.numel() // x.shape[1], details["momentum"]
-            # As in torch, the running statistics change without their versions counting it.
-            details["mean"].data.mul_(1 - momentum).add_(mean, alpha=momentum)
-            unbiased = momentum * count / (count - 1)
-            details["variance"].data.mul_(1 - momentum).add_(variance, alpha=unbiased)
-        inverse = (variance + details["epsilon"]).rsqrt_()
-        scale = inverse if weight is None else inverse * weight
-        output = batch_norm.normalised(images, mean, scale, bias, 0 if has_relu else -math.inf)
-        ctx.save_for_backward(x, weight, output if has_relu else None)
-        ctx.statistics = mean, inverse, scale
-        ctx.epsilon = details["epsilon"]
+        addend = None if residual is None else pixels.channels_last(residual)
+        # As in torch, the running statistics change without their versions counting it.
+        output, ctx.statistics = batch_norm.forward(pixels.channels_last(x), addend, weight, bias, options)
+        ctx.clamps = options.low > -math.inf or options.high < math.inf
+        ctx.save_for_backward(x, weight, output if ctx.clamps else None)
+        ctx.options, ctx.has_residual = options, residual is not None
         return output
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Any:
-        x, weight, gate = ctx.saved_tensors
-        wanted = ctx.needs_input_grad[:3]
+        x, weight, output = ctx.saved_tensors
+        wanted, options, statistics = ctx.needs_input_grad[:4], ctx.options, ctx.statistics
         if is_first_order(gradient):
-            found = batch_norm.gradients(gradient, gate, pixels.channels_last(x), *ctx.statistics)
+            gate = output if ctx.has_residual else None  # without one, it is worked out from x
+            found = batch_norm.gradients(gradient, pixels.channels_last(x), statistics, gate, options)
         else:
-            gradient = gradient if gate is None else aten.threshold_backward(gradient, gate, 0)
-            mean, inverse = (each.float() for each in ctx.statistics[:2])
-            found = aten.native_batch_norm_backward(
-                gradient,
-                x.contiguous(),
-                weight,
-                None,
-                None,
-                mean,
-                inverse,
-                True,
-                ctx.epsilon,
-                wanted,
+            if ctx.clamps:
+                gradient = aten.hardtanh_backward(gradient, output, options.low, options.high)
+            saved = statistics[batch_norm.MEAN], statistics[batch_norm.INVERSE]
+            d_x, *others = aten.native_batch_norm_backward(
+                *(gradient, x.contiguous(), weight, None, None, *saved),
+                *(True, options.epsilon, (wanted[0], *wanted[2:])),
             )
-        return (
-            *(own if asked else None for own, asked in zip(found, wanted, strict=True)),
-            None,
-            None,
-        )
+            found = d_x, gradient, *others
+        return *(own if asked else None for own, asked in zip(found, wanted, strict=True)), None

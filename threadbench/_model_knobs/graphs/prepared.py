@@ -15,6 +15,7 @@ from torch import fx
 from torch.nn import functional
 
 from ..stretches import partition, runner
+from ..stretches.lowering import HEAVY, function_of
 from ..stretches.recording import Choices
 from . import calls
 from .chains import usable_knobs
@@ -31,6 +32,10 @@ class PreparedGraph:
         self._module = module
         self._takes_dense_layers = takes_dense_layers
         self.runners: dict[Choices, runner.Runner | None] = {}
+
+    @property
+    def has_kernels(self) -> bool:
+        return any(function_of(node) in HEAVY for node in self._module.graph.nodes)
 
     @cached_property
     def _chains(self) -> Any:
@@ -54,7 +59,7 @@ class PreparedGraph:
     def __call__(self, *args: Any) -> Any:
         knobs = usable_knobs()
         if knobs and knobs.fuses and not (torch.is_grad_enabled() and runner.needs_gradient(args)):
-            choices = Choices(*knobs.left_to_stretches)
+            choices = Choices(knobs.stretch_convolution, knobs.fuses_dense_layers)
             if choices not in self.runners:
                 self.runners[choices] = self._runner_for(choices)
             if run := self.runners[choices]:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ...kernels import _algorithms, _direct, _shape
 from ...kernels._algorithms import Algorithm
+from ...kernels._native import gemm, library
 from ...kernels._native.operands import IN_ORDER
 from ...kernels._shape import Shape
 from ...kernels._torch_private import base_of, conv_backend, conv_layout
@@ -26,7 +27,14 @@ class ConvCall(NamedTuple):
     shape: Shape
 
     def algorithm(self, asked: str) -> Algorithm | None:
-        return _algorithm_for(asked, self.shape, self.x.dtype, needs_gradient(self.weight))
+        dtype = torch.float32 if self.is_widened else self.x.dtype
+        return _algorithm_for(asked, self.shape, dtype, needs_gradient(self.weight))
+
+    @property
+    def is_widened(self) -> bool:
+        """Whether it has a 16-bit type that the CPU cannot multiply, and so runs in float32."""
+        is_narrow = self.x.dtype in (torch.bfloat16, torch.float16) and library.is_available()
+        return is_narrow and not gemm.is_quicker_in_torch(self.x.dtype, self.x.numel())
 
     def stock_layout(self) -> torch.memory_format:
         """That of stock's result, and of the gradients of the input and the weight."""
@@ -76,9 +84,13 @@ def as_stock_gives(result: Tensor, layout: torch.memory_format) -> Tensor:
     return result if is_right else copied(result, layout)
 
 
+def _operands(call: ConvCall, *tensors: Tensor | None) -> Sequence[Tensor | None]:
+    return [None if t is None else t.detach().float() for t in tensors] if call.is_widened else tensors
+
+
 def forward(call: ConvCall, algorithm: Algorithm) -> Tensor | None:
-    output = algorithm.layer.forward(*call)
-    return None if output is None else as_stock_gives(output, call.stock_layout())
+    output = algorithm.layer.forward(*_operands(call, *call[:3]), call.shape)
+    return None if output is None else as_stock_gives(output.to(call.x.dtype), call.stock_layout())
 
 
 def gradients(
@@ -87,12 +99,15 @@ def gradients(
     fits = is_ordinary(gradient) and gradient.dtype is call.x.dtype
     if not fits or gradient.shape != call.shape.output:
         return None
-    found = algorithm.layer.gradients(gradient, call.x, call.weight, call.shape, wanted)
+    operands = _operands(call, gradient, call.x, call.weight)
+    found = algorithm.layer.gradients(*operands, call.shape, wanted)
+    if found is None and call.is_widened:
+        found = _direct.gradients(*operands, call.shape, wanted)  # type: ignore[call-arg, arg-type]
     if found is None:
         return None
     layout = call.stock_layout()
     layouts = layout, layout, IN_ORDER
     return tuple(
-        as_stock_gives(each, own) if is_wanted else None
+        as_stock_gives(each.to(gradient.dtype), own) if is_wanted else None
         for each, own, is_wanted in zip(found, layouts, wanted, strict=True)
     )

@@ -13,7 +13,7 @@ from torch import Tensor
 from ...kernels._native import gemm, jobs, library
 from ...kernels._native.operands import IN_ORDER
 from ...kernels._torch_private import has_onednn_products, onednn_product
-from .tensors import is_ordinary, laid_out
+from .tensors import ORDINARY, is_ordinary, laid_out
 
 # With a weight far larger than the cache, it is quicker to have oneDNN pack a few rows instead.
 _FEW_ROWS = range(2, 65)
@@ -51,9 +51,27 @@ def fits_native(call: Dense) -> bool:
     return library.is_available() and not gemm.is_quicker_in_torch(call.x.dtype, len(call.x))
 
 
-def on_native(call: Dense) -> Tensor | None:
-    x, weight, bias = call
-    return gemm.multiply(x, weight.t(), bias) if fits_native(call) else None
+def on_native(left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor | None:
+    """It makes its own checks, and few of them, since a language model calls it for every layer of
+    every token. Below the dispatcher, every tensor is a dense one on the CPU.
+    """
+    dtype, sizes, others = left.dtype, left.shape, right.shape
+    if not (type(left) in ORDINARY and type(right) in ORDINARY and len(sizes) == len(others) == 2):
+        return None
+    if right.dtype is not dtype or dtype not in jobs.FLOATS or sizes[1] != others[0]:
+        return None
+    shift = 0
+    if bias is not None:
+        if type(bias) not in ORDINARY or bias.dtype is not dtype or bias.shape != others[1:]:
+            return None
+        bias = bias.contiguous()
+        shift = bias.data_ptr()
+    starts = left.data_ptr(), right.data_ptr()  # 0 for a tensor that is empty, or has been freed
+    if 0 in starts or 0 in sizes or 0 in others or (bias is not None and not shift):
+        return None
+    steps, threads = left.stride() + right.stride(), torch.get_num_threads()
+    product = gemm.product_for((sizes[0], others[1], sizes[1]), steps, dtype, bool(shift), threads)
+    return None if product.is_quicker_in_torch else product(*starts, shift)
 
 
 def on_onednn(call: Dense) -> Tensor | None:
@@ -61,13 +79,10 @@ def on_onednn(call: Dense) -> Tensor | None:
     if not fits_onednn(call):
         return None
     if len(x) == 1 and library.is_available():  # oneDNN would pack the weight first
-        return on_native(call)
+        return gemm.multiply(x, weight.t(), bias)
     if not (weight.is_contiguous() or weight.t().is_contiguous()):  # oneDNN is slow across gaps
         weight = weight.contiguous()
     if len(x) in _FEW_ROWS and weight.numel() >= _LARGE_WEIGHT and weight.is_contiguous():
         output = laid_out(onednn_product(weight, x.contiguous(), None).t(), IN_ORDER)
         return output if bias is None else output.add_(bias)
     return laid_out(onednn_product(x, weight, bias), IN_ORDER)
-
-
-KERNELS = {"native": on_native, "onednn": on_onednn}

@@ -12,12 +12,12 @@ from ...kernels._native import library, pixels
 from ...kernels._native.operands import IN_ORDER, LAST
 from ...kernels._torch_private import is_plain
 
-_ORDINARY = (Tensor, torch.nn.Parameter)
+ORDINARY = (Tensor, torch.nn.Parameter)
 
 
 def is_ordinary(tensor: Any) -> bool:
     """A dense CPU tensor of no class that gives its operators another meaning."""
-    return type(tensor) in _ORDINARY and is_plain(tensor)
+    return type(tensor) in ORDINARY and is_plain(tensor)
 
 
 def is_float32(tensor: Any) -> bool:

@@ -10,13 +10,14 @@ from torch import Tensor, fx
 
 from ...kernels._native import jobs
 from ..operators.tensors import is_ordinary
-from . import arithmetic, fusion, images, products, program, views
+from . import arithmetic, composites, fusion, images, products, program, views
 from .recording import Choices, Recording
 from .sizes import Size, Source, Symbol
 from .strides import Layout, count_of, is_dense, same_strides
 from .values import Buffer, Input, Unsupported, Value, require
 
-HEAVY = products.LOWERINGS | images.LOWERINGS
+PRODUCTS = products.LOWERINGS | composites.LOWERINGS
+HEAVY = PRODUCTS | images.LOWERINGS
 LOWERINGS = views.LOWERINGS | arithmetic.LOWERINGS | HEAVY
 
 
@@ -88,6 +89,10 @@ class _Lowering:
     def input(self, number: int, given: Any, is_fixed: bool) -> Any:
         """``is_fixed`` says that something else has checked a tensor's type, sizes and strides."""
         name = f"i{number}"
+        if is_ordinary(given) and given.shape == (0,):
+            dtype = self.source.constant(given.dtype)
+            self.source.guard(f"{name}.shape == (0,) and {name}.dtype is {dtype}")
+            return views.EmptyVector(given.dtype)
         if isinstance(given, Tensor):
             return self._tensor(number, given, is_fixed) or Unsupported
         if type(given) is int:
@@ -106,6 +111,8 @@ class _Lowering:
         require(all(known[each] is not Unsupported for each in node.all_input_nodes))
         function = function_of(node)
         args, kwargs = fx.map_arg((node.args, node.kwargs), known.__getitem__)  # type: ignore[misc]
+        is_empty = any(type(known[each]) is views.EmptyVector for each in node.all_input_nodes)
+        require(not is_empty or LOWERINGS[function] is views.cat)
         result = LOWERINGS[function](self.recording, *args, **kwargs)
         if not arithmetic.works_in_place(function, args, kwargs):
             return result

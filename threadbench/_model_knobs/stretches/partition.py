@@ -12,8 +12,8 @@ from torch.nn import functional
 
 from ...kernels import _torch_private as private
 from ...kernels._native import jobs
-from . import arithmetic, images, products
-from .lowering import HEAVY, LOWERINGS, function_of
+from . import arithmetic, images
+from .lowering import HEAVY, LOWERINGS, PRODUCTS, function_of
 from .recording import Choices
 
 _FEWEST_LIGHT_NODES = 8  # in a stretch with no kernel. Fewer are done sooner by torch
@@ -53,7 +53,7 @@ def can_be_lowered(node: fx.Node, choices: Choices) -> bool:
     function = function_of(node)
     if function not in LOWERINGS or "out" in node.kwargs:
         return False
-    if function in products.LOWERINGS and not choices.takes_products:
+    if function in PRODUCTS and not choices.takes_products:
         return False
     if function is functional.interpolate and not images.is_repetition(
         *node.args[1:], **node.kwargs

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -30,6 +30,13 @@ from .values import Value, require
 
 class ShapeOf(tuple[Size, ...]):
     """What is a ``torch.Size`` in stock."""
+
+
+@dataclass(frozen=True)
+class EmptyVector:
+    """What a key-value cache may start with. ``torch.cat`` skips it, whatever the others' sizes."""
+
+    dtype: torch.dtype
 
 
 def axis_of(x: Value, dim: Any, extra: int = 0) -> int:
@@ -228,11 +235,14 @@ def _to(r: Recording, x: Value, *given: Any, dtype: Any = None, device: Any = No
 
 
 def _joined(*given: Any) -> Tensor:
-    return torch.cat(given[:-1], given[-1])
+    *tensors, axis, has_empty = given
+    return torch.cat([*tensors, *[tensors[0].new_empty(0)] * has_empty], axis)
 
 
 def cat(r: Recording, tensors: Any, dim: Any = 0) -> Value:
     """Images stay channels-last if any of them is."""
+    require(all(each.dtype is tensors[0].dtype for each in tensors))
+    given, tensors = tensors, [each for each in tensors if type(each) is not EmptyVector]
     require(tensors and all(isinstance(each, Value) for each in tensors))
     first = tensors[0]
     axis = axis_of(first, dim)
@@ -242,9 +252,9 @@ def cat(r: Recording, tensors: Any, dim: Any = 0) -> Value:
         *first.sizes[axis + 1 :],
     )
     for each in tensors:
-        require(len(each.sizes) == len(sizes) and each.dtype is first.dtype)
+        require(len(each.sizes) == len(sizes))
         require(all(a == axis or n == sizes[a] for a, n in enumerate(each.sizes)))
-    likeness = like(_joined, *tensors, options=(axis,))
+    likeness = like(_joined, *tensors, options=(axis, len(given) > len(tensors)))
     is_last = len(sizes) == 4 and any(x.strides[1] == 1 and x.sizes[1] != 1 for x in tensors)
     result = r.new(sizes, first.dtype, CHANNELS_LAST if is_last else likeness.order)
     start: Size = 0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 from functools import lru_cache
 
 import torch
@@ -22,33 +23,52 @@ def is_quicker_in_torch(dtype: torch.dtype, rows: int) -> bool:
     return jobs.TYPES[dtype] in library.loaded().multiplied_types and rows > _FEW_ROWS
 
 
-@lru_cache(maxsize=4096)
-def _template(sizes: Sizes, steps: Sizes, dtype: torch.dtype, has_bias: bool) -> bytes:
-    """A job without its pointers."""
-    kind, (rows, columns, depth) = jobs.TYPES[dtype], sizes
-    left, right = (jobs.Matrices(None, kind, 0, 0, *each) for each in (steps[:2], steps[2:]))
-    job = jobs.Gemm(left, right, None, 1, 1, rows, columns, depth, formulas.NO_FINISH)
-    if dtype is not torch.float32:
-        bias = formulas.rows_of(None, kind, 0) if has_bias else None
-        job.formula = formulas.storing(formulas.rows_of(None, kind, columns), bias)
-    return bytes(job)
-
-
-def _in_parts(job: jobs.Gemm, parts: int, threads: int, output: Tensor) -> None:
-    """Each part of the depth is a matrix of a batch, and the parts' results are then added."""
-    sums = output.new_empty((parts, *output.shape))
-    job.output = operands.dense(sums, sums.shape, IN_ORDER)
-    job.inner, job.depth = parts, job.depth // parts
-    job.left.inner_step = job.depth * job.left.column_step
-    job.right.inner_step = job.depth * job.right.row_step
-    team.run(team.KernelTask(job, threads))
-    torch.sum(sums, 0, out=output)
-
-
 def _parts_of_the_depth(outputs: int, depth: int, threads: int) -> int:
     most = min(depth // _LEAST_DEPTH, 4 * threads * _OUTPUTS_FOR_A_THREAD // outputs)
     is_needed = threads > 1 and outputs < threads * _OUTPUTS_FOR_A_THREAD
     return next((n for n in range(most, 1, -1) if depth % n == 0), 1) if is_needed else 1
+
+
+class Product:
+    """``left @ right + bias`` for operands of one set of sizes, strides and type.
+
+    A model makes the same products again and again, and a small one takes microseconds. So all
+    that does not depend on the addresses is done once.
+    """
+
+    def __init__(self, sizes: Sizes, steps: Sizes, dtype: torch.dtype, has_bias: bool) -> None:
+        kind, (rows, columns, depth) = jobs.TYPES[dtype], sizes
+        self.is_quicker_in_torch = is_quicker_in_torch(dtype, rows)
+        self._sizes, self._dtype = (rows, columns), dtype
+        self._threads = team.threads_for((rows + WORK_FOR_A_WEIGHT) * columns * depth)
+        # Each part of a deep product is one matrix of a batch, and their results are then added.
+        may_divide = dtype is torch.float32 and not has_bias and rows > _FEW_ROWS
+        self._parts = _parts_of_the_depth(rows * columns, depth, self._threads) if may_divide else 1
+        depth //= self._parts
+        left = jobs.Matrices(None, kind, 0, depth * steps[1], *steps[:2])
+        right = jobs.Matrices(None, kind, 0, depth * steps[2], *steps[2:])
+        job = jobs.Gemm(left, right, None, 1, self._parts, rows, columns, depth, formulas.NO_FINISH)
+        to, shift = jobs.Gemm.output.offset, jobs.Gemm.finish.offset + jobs.Finish.shift.offset
+        if dtype is not torch.float32:
+            bias = formulas.rows_of(None, kind, 0) if has_bias else None
+            job.formula = formulas.storing(formulas.rows_of(None, kind, columns), bias)
+            to = jobs.Gemm.formula.offset + jobs.Formula.operands.offset
+            shift = to + ctypes.sizeof(jobs.Operand)
+        self._job = team.Template(job, (jobs.Gemm.left.offset, jobs.Gemm.right.offset, to, shift))
+
+    def __call__(self, left: int, right: int, bias: int, output: Tensor | None = None) -> Tensor:
+        """From the addresses of checked operands. 0 stands for no bias."""
+        if output is None:
+            output = torch.empty(self._sizes, dtype=self._dtype, device="cpu")
+        sums = output if self._parts == 1 else output.new_empty((self._parts, *self._sizes))
+        self._job.run((left, right, operands.of_new(sums), bias), self._threads)
+        return output if sums is output else torch.sum(sums, 0, out=output)
+
+
+@lru_cache(maxsize=4096)
+def product_for(sizes: Sizes, steps: Sizes, dtype: torch.dtype, has_bias: bool, _: int) -> Product:
+    """The last argument is torch's number of threads, on which the product depends."""
+    return Product(sizes, steps, dtype, has_bias)
 
 
 def multiply(
@@ -56,24 +76,11 @@ def multiply(
 ) -> Tensor:
     """``left @ right + bias`` for two matrices with any strides, in one of the types of floats."""
     (rows, depth), columns, dtype = left.shape, right.shape[1], left.dtype
-    if output is None:
-        output = torch.empty((rows, columns), dtype=dtype, device="cpu")
-    steps = left.stride() + right.stride()
-    job = jobs.Gemm.from_buffer_copy(
-        _template((rows, columns, depth), steps, dtype, bias is not None)
+    steps, threads = left.stride() + right.stride(), torch.get_num_threads()
+    operands.dense(output, (rows, columns), IN_ORDER, dtype)
+    return product_for((rows, columns, depth), steps, dtype, bias is not None, threads)(
+        operands.strided(left, (rows, depth), dtype),
+        operands.strided(right, (depth, columns), dtype),
+        operands.dense(bias, (columns,), IN_ORDER, dtype) or 0,
+        output,
     )
-    job.left.data = operands.strided(left, (rows, depth), dtype)
-    job.right.data = operands.strided(right, (depth, columns), dtype)
-    to = operands.dense(output, (rows, columns), IN_ORDER, dtype)
-    shift = operands.dense(bias, (columns,), IN_ORDER, dtype)
-    threads = team.threads_for((rows + WORK_FOR_A_WEIGHT) * columns * depth)
-    if dtype is not torch.float32:
-        job.formula.operands[0].data, job.formula.operands[1].data = to, shift
-    elif bias is None and rows > _FEW_ROWS:
-        if (parts := _parts_of_the_depth(rows * columns, depth, threads)) > 1:
-            _in_parts(job, parts, threads, output)
-            return output
-    job.output = to
-    job.finish.shift = shift if dtype is torch.float32 else None
-    team.run(team.KernelTask(job, threads))
-    return output

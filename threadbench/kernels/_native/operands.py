@@ -29,6 +29,11 @@ def address(tensor: Tensor, sizes: Sizes, span: int, dtype: torch.dtype = torch.
     return tensor.data_ptr()
 
 
+def of_new(tensor: Tensor) -> int:
+    """The address of a contiguous tensor that we have just made, or have checked."""
+    return tensor.data_ptr()
+
+
 def _unusable(tensor: Tensor) -> InputError:
     return InputError(
         f"a compiled kernel cannot use the strides {tensor.stride()} of {tuple(tensor.shape)}"

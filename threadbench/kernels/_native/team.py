@@ -6,6 +6,7 @@ import contextlib
 import ctypes
 import mmap
 import threading
+from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from . import jobs, library
 
 _HUGE_PAGE = 2 << 20
 _FLOAT_BYTES = 4
+_WORD_BYTES = 8
 # In multiply-adds. Fewer are done sooner than a thread joins in, or than torch has woken it: torch
 # wakes all its threads for any parallel region, however few of them get work.
 _WORK_FOR_A_THREAD = 1 << 18
@@ -105,3 +107,18 @@ def run_steps(steps: Any, count: int, threads: int) -> None:
 
 def run(task: KernelTask) -> None:
     run_steps(_HEADERS[type(task.job)] + bytes(task.job), 1, task.threads)
+
+
+class Template:
+    """A job that is run many times, with other addresses at some places in it."""
+
+    def __init__(self, job: ctypes.Structure, places: Sequence[int]) -> None:
+        self._bytes = _HEADERS[type(job)] + bytes(job)
+        self._words = ctypes.c_int64 * (len(self._bytes) // _WORD_BYTES)
+        self._indices = [(ctypes.sizeof(jobs.Step) + place) // _WORD_BYTES for place in places]
+
+    def run(self, addresses: Sequence[int], threads: int) -> None:
+        words = self._words.from_buffer_copy(self._bytes)
+        for index, address in zip(self._indices, addresses):  # noqa: B905
+            words[index] = address
+        run_steps(words, 1, threads)

@@ -9,15 +9,13 @@
 #include "pack.h"
 #include "strip.h"
 
-#include <stdlib.h>
-static i64 env(const char *name, i64 usual) { char *v = getenv(name); return v ? atol(v) : usual; }
-
 enum {
-    DEEPEST = 384,
+    DEEPEST = PANEL > 16 ? 512 : 768,
     WIDEST = 512,
     MOST_SUMS = 1 << 18,       /* that a piece keeps from one block of the depth to the next */
     STAGED_ROWS = 8 * ROWS,    /* of a left matrix that has to be copied */
     SMALL_MATRIX = 1 << 12,    /* floats. Such a right matrix is not packed */
+    PAGE = 1024,               /* floats. Rows this far apart compete for one set of the cache */
     THIN = 48,                 /* a depth at which writing the output sets the pace */
     LARGE_OUTPUT = 1 << 21,    /* floats */
     TRANSPOSED_STEP = 8 > LANES ? 8 : LANES, /* floats for one depth of one strip */
@@ -143,6 +141,19 @@ static void stage_left(const Layout *l, const Part *p, Range rows, float *to) {
                   rows.count, p->channels.count);
 }
 
+/* The pixels that the patches from `row` on are the first to read: those under the last taps. */
+static Upcoming pixels_of(const Layout *l, const Part *p, i64 row, i64 depth, i64 blocks) {
+    const Images *input = &l->m->convolution->input;
+    const Window *w = &l->m->convolution->window;
+    Place at = place_of(row, w->output_height, w->output_width);
+    i64 y = at.y * w->stride_y - w->padding_y + (w->height - 1) * w->dilation_y;
+    i64 offset = offset_of(input, at.image, y, at.x * w->stride_x) + p->channels.first;
+    i64 spacing = w->width == 1 ? w->stride_x : 1;
+    return upcoming((uintptr_t)input->data + offset * sizeof(float), ROWS * w->stride_x / spacing,
+                    spacing * input->pixel_step * sizeof(float), p->channels.count * sizeof(float),
+                    depth, blocks);
+}
+
 /* Points the strip at the left matrix's rows from `done` on, and copies more of them if need be. */
 INLINE void find_left(const Layout *l, const Part *p, i64 done, float *staged, Strip *s) {
     const Matrices *left = &l->m->left;
@@ -150,7 +161,7 @@ INLINE void find_left(const Layout *l, const Part *p, i64 done, float *staged, S
         s->left = matrix_at(left, p->outer, p->inner, p->rows.first + done, p->channels.first);
         return;
     }
-    i64 batch = l->staging == TRANSPOSED ? STAGED_ROWS : 2 * ROWS, row = done % batch;
+    i64 batch = l->staging == TRANSPOSED ? STAGED_ROWS : ROWS, row = done % batch;
     if (!row)
         stage_left(l, p, (Range){p->rows.first + done, smaller(batch, p->rows.count - done)}, staged);
     s->left = staged + (l->staging == TRANSPOSED ? row / ROWS * s->depth * TRANSPOSED_STEP
@@ -180,9 +191,11 @@ static void multiply_part(const Layout *l, const Part *p, const Part *next, floa
     i64 panels = parts_of(s.columns, PANEL);
     if (next) s.far = right_of(l, next, s.depth, parts_of(panels * p->rows.count, 2 * ROWS));
     Upcoming below = {0};
-    if (l->staging == IN_PLACE && s.depth_step == 1)
-        below = upcoming(0, ROWS, s.row_step * sizeof(float), s.depth * sizeof(float), s.depth,
+    const i64 bytes = bytes_of(m->left.type);
+    if (l->staging != PATCHES && m->left.column_step == 1)
+        below = upcoming(0, ROWS, m->left.row_step * bytes, s.depth * bytes, s.depth,
                          parts_of(panels, 2));
+    uintptr_t source = (uintptr_t)matrix_at(&m->left, p->outer, p->inner, p->rows.first, p->channels.first);
     for (i64 done = 0; done < p->rows.count; done += ROWS) {
         i64 row = p->matrix * m->rows + p->rows.first + done;
         i64 offset = row * m->columns + p->columns.first;
@@ -190,7 +203,9 @@ static void multiply_part(const Layout *l, const Part *p, const Part *next, floa
         find_left(l, p, done, staged, &s);
         s.rows = smaller(ROWS, p->rows.count - done);
         s.near = below;
-        s.near.start = (uintptr_t)s.left + s.rows * s.row_step * sizeof(float);
+        s.near.start = source + (done + s.rows) * m->left.row_step * bytes;
+        if (l->staging == PATCHES && p->channels.count >= LINE)
+            s.near = pixels_of(l, p, row + s.rows, s.depth, parts_of(panels, 2));
         s.earlier = is_first ? NULL : own;
         s.output = is_direct ? m->output + offset : own;
         s.residual = is_last && m->finish->residual ? m->finish->residual + offset : NULL;
@@ -240,7 +255,7 @@ static double cost_of(const Layout *l, i64 row_blocks, i64 column_blocks, i64 th
     i64 each = parts_of(m->outer * m->inner * row_blocks * column_blocks, threads);
     i64 packings = l->channel_blocks > 1 ? each : parts_of(each, row_blocks);
     /* Threads do not run at quite the same speed, so some wait for the last piece. */
-    return (each + (threads > 1 ? 0.25 : 0)) * piece + packings * packing;
+    return (each + (threads > 1 ? 0.3 : 0)) * piece + packings * packing;
 }
 
 static void divide(Layout *l, const Team *team) {
@@ -248,7 +263,7 @@ static void divide(Layout *l, const Team *team) {
     i64 matrices = m->outer * m->inner, work = m->rows * m->columns * m->depth;
     i64 threads = larger(1, smaller(team->threads, matrices * work / LEAST_WORK));
     i64 strips = parts_of(m->rows, ROWS), panels = parts_of(m->columns, PANEL);
-    i64 fitting = team->cache * env("FIT", 40) / 100 / (l->channels * l->taps);
+    i64 fitting = team->cache * 2 / 5 / (l->channels * l->taps);
     i64 widest = larger(1, smaller(WIDEST, fitting) / PANEL);
     double least = __builtin_inf();
     for (i64 width = smaller(widest, panels); width; width = width * 3 / 4) {
@@ -273,6 +288,7 @@ static void divide(Layout *l, const Team *team) {
 static Staging staging_for(const Multiplication *m) {
     if (m->convolution) return PATCHES;
     if (m->left.type != FLOAT32) return COPIED;
+    if (m->left.column_step == 1 && m->left.row_step % PAGE == 0) return COPIED;
     if (m->left.column_step == 1 || m->rows * m->depth <= SMALL_MATRIX) return IN_PLACE;
     return m->left.row_step == 1 ? TRANSPOSED : COPIED;
 }
@@ -280,14 +296,14 @@ static Staging staging_for(const Multiplication *m) {
 /* A thin layer with a large output. Writing past the cache saves reading each line first. */
 static bool is_bound_by_writing(const Multiplication *m) {
     bool whole_lines = (uintptr_t)m->output % 64 == 0 && m->columns % LINE == 0;
-    bool is_large = m->rows * m->columns >= env("LARGE", LARGE_OUTPUT);
+    bool is_large = m->rows * m->columns >= LARGE_OUTPUT;
     return whole_lines && is_large && m->depth <= THIN && !m->finish->residual && !m->formula->length;
 }
 
 bool multiply_in_blocks(const Multiplication *m, Team *team) {
     Layout l = {.m = m, .staging = staging_for(m), .taps = 1, .is_uncached = is_bound_by_writing(m)};
     if (m->convolution) l.taps = m->convolution->window.height * m->convolution->window.width;
-    i64 channels = m->depth / l.taps, most = larger(LINE, env("KC", DEEPEST) / l.taps / LINE * LINE);
+    i64 channels = m->depth / l.taps, most = larger(LINE, DEEPEST / l.taps / LINE * LINE);
     l.channels = smaller(channels, rounded_up(parts_of(channels, parts_of(channels, most)), LINE));
     l.channel_blocks = parts_of(channels, l.channels);
     l.packs_right = m->convolution || m->right.type != FLOAT32 || m->right.column_step != 1 ||

@@ -12,9 +12,6 @@
 #include "pack.h"
 #include "strip.h"
 
-#include <stdlib.h>
-static i64 env(const char *name, i64 usual) { char *v = getenv(name); return v ? atol(v) : usual; }
-
 enum {
     VERY_FEW = 3,
     FEW = 64,
@@ -36,8 +33,8 @@ typedef struct {
 bool has_few_rows(const Multiplication *m) {
     if (m->convolution) return false;
     if (m->rows <= VERY_FEW) return m->right.row_step == 1 || m->right.column_step == 1;
-    bool fits = m->rows <= PANEL || m->rows * m->depth <= env("PACKED", MOST_PACKED);
-    return m->right.row_step == 1 && m->rows <= env("FEW", FEW) && fits && m->columns >= 2 * m->rows;
+    bool fits = m->rows <= PANEL || m->rows * m->depth <= MOST_PACKED;
+    return m->right.row_step == 1 && m->rows <= FEW && fits && m->columns >= 2 * m->rows;
 }
 
 static void stage_left(const Layout *l, const void *from, float *to) {

@@ -18,7 +18,9 @@ INLINE void blocks(const Product *p, i64 row, i64 groups, Prefetch *prefetch, co
     const float *const end = p->panel + p->depth / 2 * 2 * width;
     Prefetch ahead = *prefetch;
     for (; groups; groups--, row += rows) {
-        const float *left = p->left + row * row_step;
+        const float *starts[8];
+        find_rows(starts, p->left + row * row_step, row_step, rows);
+        i64 index = 0;
         const float *panel = p->panel;
         float *output = p->output + row * output_step;
         Vector sums[8][PANEL_VECTORS];
@@ -33,21 +35,21 @@ INLINE void blocks(const Product *p, i64 row, i64 groups, Prefetch *prefetch, co
                 UNROLLED for (int v = 0; v < vectors; v++)
                     sums[r][v] = load(output + r * output_step + v * LANES);
         for (; panel != end; panel += 2 * width) {
-            add_step(sums, left, row_step, panel, rows, vectors);
-            left += depth_step;
-            OPAQUE(left);
+            add_step(sums, starts, index, panel, rows, vectors);
+            index += depth_step;
+            OPAQUE(index);
             fetch(ahead.at[0]);
             fetch(ahead.at[1]);
-            add_step(sums, left, row_step, panel + width, rows, vectors);
-            left += depth_step;
-            OPAQUE(left);
+            add_step(sums, starts, index, panel + width, rows, vectors);
+            index += depth_step;
+            OPAQUE(index);
             fetch(ahead.at[0] + 64);
             fetch(ahead.lines.addresses[ahead.lines.at >> FRACTION_BITS]);
             ahead.at[0] += ahead.step[0];
             ahead.at[1] += ahead.step[1];
             ahead.lines.at += ahead.lines.pace;
         }
-        if (p->depth % 2) add_step(sums, left, row_step, panel, rows, vectors);
+        if (p->depth % 2) add_step(sums, starts, index, panel, rows, vectors);
         if (p->add) {
             UNROLLED for (int r = 0; r < rows; r++, output += output_step)
                 UNROLLED for (int v = 0; v < vectors; v++)

@@ -7,9 +7,12 @@ enum { LONG_ROW = 32768, AHEAD = 2048 }; /* bytes */
 
 INLINE void dot_some(const i64 type, float *to, const float *x, const void *matrix, i64 step,
                      const int rows, i64 columns) {
-    /* The same place in the next rows, unless that would leave the cache before it is used. */
+    /* The next rows are fetched, unless they would leave the cache before they are used. If they
+     * have no gaps, they are fetched from start to end, which memory delivers sooner. */
     const i64 bytes = bytes_of(type);
-    const i64 distance = columns * bytes < LONG_ROW ? STREAMS * step * bytes : AHEAD;
+    const bool is_long = columns * bytes >= LONG_ROW, in_order = !is_long && step == columns;
+    const i64 distance = is_long ? AHEAD : STREAMS * step * bytes;
+    const i64 pace = in_order ? rows * bytes : bytes, spacing = in_order ? 64 : step * bytes;
     const int vectors = 64 / bytes / LANES < 2 ? 2 : 64 / bytes / LANES;
     Vector sums[STREAMS][2] = {0};
     i64 at = 0;
@@ -18,7 +21,8 @@ INLINE void dot_some(const i64 type, float *to, const float *x, const void *matr
             Vector factor = load(x + at + v * LANES);
             UNROLLED for (int row = 0; row < rows; row++) {
                 i64 index = row * step + at + v * LANES;
-                if (v * LANES * bytes % 64 == 0) prefetch(matrix, index * bytes + distance);
+                if (v * LANES * bytes % 64 == 0) 
+                    prefetch(matrix, distance + (at + v * LANES) * pace + row * spacing);
                 sums[row][v % 2] += factor * load_as(type, matrix, index, LANES);
             }
         }

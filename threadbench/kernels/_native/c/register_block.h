@@ -3,20 +3,35 @@
 
 #include "vector.h"
 
-/* Adds the product of one column of `left` and one row of the panel. */
-INLINE void add_step(Vector sums[][PANEL_VECTORS], const float *left, i64 row_step,
+/* sum + factor * other, in the sum's own register. Left to itself, the compiler loads the operands
+ * of several steps first and moves the sums about, and then runs out of registers. */
+INLINE Vector add_product(Vector sum, Vector factor, Vector other) {
+#if defined(__x86_64__)
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(factor), "v"(other));
+#else
+    sum += factor * other;
+    __asm__ volatile("" : IN_A_REGISTER(sum));
+#endif
+    return sum;
+}
+
+/* Each row gets a register, so that one index serves them all and no address needs working out. */
+INLINE void find_rows(const float *starts[], const float *left, i64 row_step, const int rows) {
+    UNROLLED for (int r = 0; r < rows; r++) {
+        starts[r] = left + r * row_step;
+        OPAQUE(starts[r]);
+    }
+}
+
+/* Adds the product of the rows' values at `index` and one row of the panel. */
+INLINE void add_step(Vector sums[][PANEL_VECTORS], const float *const starts[], i64 index,
                      const float *panel, const int rows, const int vectors) {
     Vector right[PANEL_VECTORS];
     UNROLLED for (int v = 0; v < vectors; v++) right[v] = load(panel + v * LANES);
     UNROLLED for (int r = 0; r < rows; r++) {
-        Vector factor = splat(left[r * row_step]);
-        UNROLLED for (int v = 0; v < vectors; v++) {
-            Vector sum = sums[r][v] + factor * right[v];
-#ifdef __clang__ /* it would load the operands of two steps first, and run out of registers */
-            __asm__ volatile("" : IN_A_REGISTER(sum));
-#endif
-            sums[r][v] = sum;
-        }
+        Vector factor = splat(starts[r][index]);
+        UNROLLED for (int v = 0; v < vectors; v++)
+            sums[r][v] = add_product(sums[r][v], factor, right[v]);
     }
 }
 

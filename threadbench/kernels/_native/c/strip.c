@@ -59,27 +59,33 @@ INLINE void store_block(const Strip *s, i64 first, Vector sums[][PANEL_VECTORS],
     else EACH_SUM store_some(output + r * step + v * LANES, sums[r][v], LANES_OF(v));
 }
 
-/* Register blocks of this size side by side, for the columns from `first` to `end`. */
-INLINE void blocks(Strip *s, i64 first, i64 end, const int rows, const int vectors) {
-    const i64 row_step = s->row_step, depth_step = s->depth_step, depth = s->depth;
-    const i64 right_step = s->right_step ? s->right_step : vectors * LANES;
-    const i64 fetches = depth / STEPS_FOR_A_FETCH;
+/* Register blocks of this size side by side, for the columns from `first` to `end`. The
+ * usual case has contiguous rows and packed panels, whose steps are then constants. */
+INLINE void blocks(Strip *s, i64 first, i64 end, const int rows, const int vectors,
+                   const bool is_usual) {
+    const i64 row_step = s->row_step, depth_step = is_usual ? 1 : s->depth_step, depth = s->depth;
+    const i64 right_step = !is_usual && s->right_step ? s->right_step : vectors * LANES;
+    const i64 fetches = (uint64_t)depth / STEPS_FOR_A_FETCH;
     for (; first < end; first += vectors * LANES) {
         if (s->is_exact && !s->is_uncached)
             fetch_below(s->output + first, s->output_step, rows, vectors);
         if (s->residual) fetch_below(s->residual + first, s->residual_step, rows, vectors);
         if (s->earlier) fetch_below(s->earlier + first, s->earlier_step, rows, vectors);
         Fetch one = next_fetch(s, fetches), other = next_fetch(s, fetches);
-        const float *left = s->left, *right = s->right + (s->right_step ? first : first * depth);
+        const float *starts[8], *right = s->right + (s->right_step ? first : first * depth);
+        find_rows(starts, s->left, row_step, rows);
         Vector sums[8][PANEL_VECTORS];
         EACH_SUM sums[r][v] = splat(0);
-        for (i64 count = fetches; count; count--) {
+        i64 index = 0;
+        for (const float *stop = right + fetches * STEPS_FOR_A_FETCH * right_step; right != stop;) {
             UNROLLED for (int i = 0; i < STEPS_FOR_A_FETCH; i++) {
-                add_step(sums, left, row_step, right, rows, vectors);
-                left += depth_step;
+                add_step(sums, starts, index, right, rows, vectors);
+                index += depth_step;
                 right += right_step;
-                OPAQUE(left);
-                OPAQUE(right);
+                if (!is_usual || i == STEPS_FOR_A_FETCH - 1) {
+                    OPAQUE(index);
+                    OPAQUE(right);
+                }
                 if (i == 0) __builtin_prefetch((const void *)one.at, 0, 2);
                 if (i == 2) __builtin_prefetch((const void *)other.at, 0, 2);
             }
@@ -87,8 +93,8 @@ INLINE void blocks(Strip *s, i64 first, i64 end, const int rows, const int vecto
             other.at += other.pace;
         }
         for (i64 count = depth % STEPS_FOR_A_FETCH; count; count--) {
-            add_step(sums, left, row_step, right, rows, vectors);
-            left += depth_step;
+            add_step(sums, starts, index, right, rows, vectors);
+            index += depth_step;
             right += right_step;
         }
         if (first + vectors * LANES <= s->columns) store_block(s, first, sums, rows, vectors, true);
@@ -98,7 +104,10 @@ INLINE void blocks(Strip *s, i64 first, i64 end, const int rows, const int vecto
 
 #define DEFINE(r, v)                                                               \
     static void blocks_##r##x##v(Strip *s, i64 first, i64 end) {                   \
-        if (v <= PANEL_VECTORS && r <= MOST_ROWS(v)) blocks(s, first, end, r, v);  \
+        if (v > PANEL_VECTORS || r > MOST_ROWS(v)) return;                         \
+        if (r >= ROWS - 1 && s->depth_step == 1 && !s->right_step)                 \
+            blocks(s, first, end, r, v, true);                                     \
+        else blocks(s, first, end, r, v, false);                                   \
     }
 #define NAME(r, v) [v][r] = blocks_##r##x##v,
 
