@@ -1,13 +1,18 @@
 """The kernels against torch and NumPy, in turns in one process, with a fresh output on each call.
 
-python experiments/kernels.py [conv] [gemm] [scratch] [error]
+python experiments/kernels.py [conv] [gemm] [dense] [scratch] [error]
 For the figures with freed memory kept, run it under a profile with heap=keep.
 """
 
+import ctypes
 import os
+import platform
+import subprocess
 import sys
+import tempfile
 import tracemalloc
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from statistics import geometric_mean, median
 from time import sleep
@@ -18,7 +23,7 @@ from turns import in_turns, ratio, timed
 
 import threadbench as tb
 from threadbench.kernels import _shape, batched_gemm, conv, conv_backward_data, conv_backward_filter
-from threadbench.kernels._native import convolution, operands, plans
+from threadbench.kernels._native import convolution, gemm, library, operands, plans
 
 ROUNDS = int(os.environ.get("ROUNDS", "16"))
 THREADS = tb.info()["machine"]["cpu_budget"]
@@ -27,7 +32,24 @@ NETWORK_SET = [
     (8, 256, 28, 256),
     (16, 3, 112, 32),
 ]  # batch, channels, side, filters
-PRODUCTS = [(128, 80, 40, 100), (32, 512, 512, 128), (4, 1024, 1024, 1024)]  # batch, m, n, k
+PRODUCTS = [
+    (128, 80, 40, 100), (32, 512, 512, 128), (4, 1024, 1024, 1024), (4096, 16, 16, 16),
+    (96, 128, 128, 64), (256, 1, 256, 256),
+]  # batch, m, n, k  # fmt: skip
+DENSE_LAYERS = [(1152, 768, 3072), (1152, 3072, 768), (1536, 384, 1536), (384, 768, 3072)]
+# Twelve chains of multiply-adds in registers, on the widest vectors that the kernels use.
+PEAK = """
+typedef float Vector __attribute__((vector_size(4 * LANES)));
+#define EACH(f) f(0) f(1) f(2) f(3) f(4) f(5) f(6) f(7) f(8) f(9) f(10) f(11)
+#define DECLARE(n) Vector sum##n = x + (float)n;
+#define STEP(n) sum##n += x * y; __asm__ volatile("" : REGISTER(sum##n), REGISTER(x));
+void multiply_and_add(long steps) {
+    Vector x = {0}, y = {1};
+    __asm__ volatile("" : REGISTER(x), REGISTER(y));
+    EACH(DECLARE)
+    while (steps--) { EACH(STEP) }
+}
+"""
 
 
 def measure(calls: dict[str, Callable[[], object]]) -> dict[str, list[float]]:
@@ -109,8 +131,52 @@ def products() -> None:
                 }
             )
         )
-    for name in ("numpy", "torch"):
+    for found in results:
+        found["the better"] = min(found["numpy"], found["torch"], key=median)
+    for name in ("numpy", "torch", "the better"):
         report(results, name, "ours (BLAS)")
+
+
+def peak_rate(folder: str) -> Callable[[], float]:
+    """A function that measures the operations in a second of all threads together."""
+    lanes, steps = library.loaded().variant.lanes, 4_000_000
+    register = '"+w"' if platform.machine() == "aarch64" else '"+v"'
+    flags = [
+        "-O2",
+        "-march=native",
+        "-ffp-contract=fast",
+        f"-DLANES={lanes}",
+        f"-DREGISTER={register}",
+    ]
+    command = ["cc", *flags, "-shared", "-fPIC", "-x", "c", "-", "-o", f"{folder}/peak.so"]
+    subprocess.run(command, input=PEAK, text=True, check=True)
+    function, pool = ctypes.CDLL(f"{folder}/peak.so").multiply_and_add, ThreadPoolExecutor(THREADS)
+
+    def own_rate(_: int) -> float:
+        return 2 * 12 * lanes * steps / timed(partial(function, ctypes.c_long(steps)), 3)
+
+    return lambda: sum(pool.map(own_rate, range(THREADS)))
+
+
+def dense_layers() -> None:
+    print("dense layers (rows, inputs, outputs), as shares of the multiply-add peak")
+    with tempfile.TemporaryDirectory() as folder:
+        peak = peak_rate(folder)
+    for rows, inputs, outputs in DENSE_LAYERS:
+        x, weight = torch.randn(rows, inputs), torch.randn(outputs, inputs).t()
+        out, operations = torch.empty(rows, outputs), 2 * rows * inputs * outputs
+        sides = {
+            "peak": lambda operations=operations: sleep(0.02) or operations / peak(),
+            "torch": partial(timed, partial(torch.mm, x, weight, out=out), 3),
+            "ours": partial(timed, partial(gemm.multiply, x, weight, None, out), 3),
+        }
+        found = in_turns(sides, 2 * ROUNDS)
+        shares = ", ".join(
+            f"{name} {ratio(found['peak'], found[name]):.0%}" for name in ("torch", "ours")
+        )
+        print(
+            f"  {rows, inputs, outputs}: {shares} of {operations / median(found['peak']) / 1e9:.0f} GFLOP/s"
+        )
 
 
 def scratch() -> None:
@@ -157,7 +223,13 @@ def errors() -> None:
             print(f"{channels} channels, {name}: {', '.join(f'{error:.0e}' for error in each)}")
 
 
-PARTS = {"scratch": scratch, "error": errors, "conv": convolutions, "gemm": products}
+PARTS = {
+    "scratch": scratch,
+    "error": errors,
+    "conv": convolutions,
+    "gemm": products,
+    "dense": dense_layers,
+}
 for part, function in PARTS.items():
     if part in sys.argv[1:] or not sys.argv[1:]:
         function()

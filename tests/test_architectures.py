@@ -9,7 +9,7 @@ import threadbench as tb
 
 transformers = pytest.importorskip("transformers")
 
-EXACT = tb.Settings(memory_format="channels_last", conv="winograd", linear="onednn", fuse=True)
+EXACT = tb.Settings(memory_format="channels_last", conv="winograd", linear="native", fuse=True)
 ENCODER = dict(hidden_size=32, num_hidden_layers=2, num_attention_heads=2, intermediate_size=48)
 TEXT = ENCODER | dict(vocab_size=99, pad_token_id=0, bos_token_id=1, eos_token_id=2)
 DECODER = TEXT | dict(num_key_value_heads=1, head_dim=16)
@@ -64,8 +64,6 @@ ARCHITECTURES = {
     "poolformer": (dict(hidden_sizes=[8, 16, 16, 32], depths=[1] * 4), IMAGES),
 }  # fmt: skip
 
-WITH_GRAPHS = ["resnet", "regnet", "convnext", "mobilenet_v2", "poolformer", "vit"]
-
 
 def error(found, expected):
     found, expected = (torch.cat([t.flatten() for t in each]) for each in (found, expected))
@@ -75,7 +73,7 @@ def error(found, expected):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     ("name", "policy"),
-    [*((name, "never") for name in ARCHITECTURES), *((name, "always") for name in WITH_GRAPHS)],
+    [(name, policy) for policy in ("never", "always") for name in ARCHITECTURES],
 )
 def test_outputs_and_gradients_are_stocks(name, policy, monkeypatch):
     sizes, inputs = ARCHITECTURES[name]
@@ -97,5 +95,5 @@ def test_outputs_and_gradients_are_stocks(name, policy, monkeypatch):
     assert error(found[0], expected[0]) < 1e-3 and error(found[1], expected[1]) < 1e-3
     assert error(found[2], expected[2]) < 0.05  # a ReLU within rounding of zero may flip
     assert found[0][0].stride() == expected[0][0].stride()
-    assert found[3]["linear"] == "onednn" or found[3]["conv"] == "winograd"
-    assert (found[3]["memory_format"] == "channels_last") == (policy == "always")
+    assert found[3]["linear"] == "native" or found[3]["conv"] == "winograd"
+    assert (found[3]["fuse"] is True) == (policy == "always")

@@ -24,7 +24,7 @@ from threadbench._workloads.model_jobs import model_jobs
 from threadbench.kernels._native import team
 
 pytestmark = needs_kernels()
-TUNED = tb.Settings(memory_format="channels_last", conv="winograd", linear="onednn", fuse=True)
+TUNED = tb.Settings(memory_format="channels_last", conv="winograd", linear="native", fuse=True)
 
 
 def same(found, expected, tolerance=2e-4):
@@ -116,11 +116,11 @@ def skip_sum(m, x):
     [
         (lambda m, x: m.b(functional.relu(m.a(x))), [], []),
         (lambda m, x: torch.relu(functional.max_pool2d(m.a(x), 2)), [], []),
-        (skip_sum, [], [Kind.ADD, Kind.CLAMP, Kind.POOL]),
-        (lambda m, x: functional.relu6(m.norm(m.depthwise(x))), [], [Kind.CLAMP]),
+        (skip_sum, [], [Kind.POOL]),
+        (lambda m, x: functional.relu6(m.norm(m.depthwise(x))), [], []),
         (lambda m, x: m.norm(m.a(x)).relu_(), [], []),
         (lambda m, x: (x + m.a(x)).tanh(), [], [Kind.ADD]),
-        (lambda m, x: (m.a(x) + x[:1]).relu(), [Kind.ADD, Kind.CLAMP], [Kind.ADD, Kind.CLAMP]),
+        (lambda m, x: (m.a(x) + x[:1]).relu(), [], [Kind.ADD, Kind.CLAMP]),
     ],
 )
 def test_what_is_fused_follows_from_the_calls(function, inference, training, always, unfused):
@@ -184,9 +184,8 @@ def random_program(seed):
         return y, *held
 
     conv = chance.choice(["winograd", "winograd", "direct", "im2col"])
-    knobs = tb.Settings(
-        conv=conv, fuse=seed % 5 > 0, memory_format="channels_last", linear="onednn"
-    )
+    linear = "native" if seed % 3 else "onednn"
+    knobs = tb.Settings(conv=conv, fuse=seed % 5 > 0, memory_format="channels_last", linear=linear)
     return function, knobs, chance.choice(MODES)
 
 
@@ -354,7 +353,7 @@ def offered(function):
 
 def test_a_knob_is_offered_only_where_it_can_act():
     assert offered(lambda m, x: m.a(x).relu()) == [{"conv", "fuse"}] * 2
-    assert offered(lambda m, x: m.dense(x.mean((2, 3)))) == [{"linear"}] * 2
+    assert offered(lambda m, x: m.dense(x.mean((2, 3)))) == [{"linear", "fuse"}, {"linear"}]
 
 
 def test_dense_layers_and_their_gradients_run_on_onednn():
@@ -476,8 +475,8 @@ def test_the_backend_gives_stocks_answers(function):
 
 
 def test_the_backend_runs_our_kernels_on_any_batch_and_size_with_no_compiler(monkeypatch):
-    ran, run = [], team.run
-    monkeypatch.setattr(team, "run", lambda task: ran.append(task.kernel) or run(task))
+    ran, run = [], team.run_steps
+    monkeypatch.setattr(team, "run_steps", lambda *call: ran.append(call[1]) or run(*call))
     monkeypatch.setenv("PATH", "")
     module = Written(lambda m, x: m.dense(skip_sum(m, x).mean((2, 3)))).eval()
     compiled = with_backend(module)
@@ -489,7 +488,7 @@ def test_the_backend_runs_our_kernels_on_any_batch_and_size_with_no_compiler(mon
         ):
             ran.clear()
             same([compiled(x)], [module(x)])
-        assert "winograd" in ran and "finishing" not in ran
+        assert sum(count > 1 for count in ran) == 1  # any other call checks or packs the filters
     with pytest.raises(Exception, match="did you mean linear"):
         torch.compile(lambda x: x + 1, backend="threadbench", options={"liner": "blas"})(x)
 

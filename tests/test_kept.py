@@ -19,7 +19,7 @@ from threadbench.kernels import _kept
 from threadbench.kernels._native import convolution, plans
 
 pytestmark = needs_kernels()
-TUNED = tb.Settings(memory_format="channels_last", conv="winograd", linear="onednn", fuse=True)
+TUNED = tb.Settings(memory_format="channels_last", conv="winograd", linear="native", fuse=True)
 
 
 @pytest.fixture

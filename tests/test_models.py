@@ -24,6 +24,7 @@ KNOBS = [
     {"conv": "winograd"},
     {"linear": "blas"},
     {"linear": "onednn"},
+    {"linear": "native"},
     {"fuse": True},
     {"fuse": True, "conv": "direct"},
     {"fuse": True, "conv": "im2col"},
@@ -77,10 +78,12 @@ def test_the_convolution_asked_for_is_the_one_that_runs(monkeypatch):
     assert ran["mkldnn_convolution"] == 2
     assert not any("slow_conv" in name for name in ran)
     kernels, run = Counter(), team.run
-    monkeypatch.setattr(team, "run", lambda task: kernels.update([task.kernel]) or run(task))
+    monkeypatch.setattr(
+        team, "run", lambda task: kernels.update([type(task.job).__name__]) or run(task)
+    )
     ran = operators(small_net(8), "winograd")
     if library.is_available():
-        assert (kernels["winograd"], kernels["im2col"], kernels["filter_gradient"]) == (2, 1, 2)
+        assert (kernels["Winograd"], kernels["Im2col"], kernels["FilterGradient"]) == (2, 1, 2)
         assert not any("mkldnn" in name or "slow_conv" in name for name in ran)
     else:
         assert ran["mkldnn_convolution"] == 1  # the layer with three channels

@@ -13,7 +13,7 @@ import threadbench as tb
 pytest.importorskip("expecttest")  # which torch's testing package imports
 from torch.testing._internal.common_modules import module_db
 
-EXACT = tb.Settings(memory_format="channels_last", conv="winograd", linear="onednn", fuse=True)
+EXACT = tb.Settings(memory_format="channels_last", conv="winograd", linear="native", fuse=True)
 WITH_KERNELS = {nn.Conv2d: "conv", nn.Linear: "linear", nn.LazyConv2d: "conv"}
 torch.backends.__allow_nonbracketed_mutation_flag = True  # which that package turns off
 

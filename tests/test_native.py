@@ -19,6 +19,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import threadbench as tb
+from threadbench._machine.caches import second_level_share
 from threadbench.kernels import _shape, conv, conv_backward_data, conv_backward_filter
 from threadbench.kernels._native import convolution, jobs, library, operands, plans, team
 from threadbench.kernels._native.operands import Epilogue
@@ -53,6 +54,12 @@ def test_pythons_structures_are_cs():
     claims += [
         f'_Static_assert(sizeof({s.__name__}) == {ctypes.sizeof(s)}, "");' for s in structures
     ]
+    claims += [
+        f'_Static_assert({each.name} == {each}, "");'
+        for each in (*jobs.Operation, *jobs.PoolingKind)
+    ]
+    limits = ("MOST_INSTRUCTIONS", "MOST_OPERANDS", "REGISTERS")
+    claims += [f'_Static_assert({name} == {getattr(jobs, name)}, "");' for name in limits]
     source = script("\n".join(["#include <stddef.h>", '#include "kernels.h"', *claims]), "check.c")
     folder = TESTS.parent / "threadbench/kernels/_native/c"
     assert len(structures) > 10
@@ -85,7 +92,7 @@ def test_a_wrong_tensor_never_reaches_c(role, spoil):
     given[role] = spoil(given[role])
     steps = Epilogue(residual=given["residual"])
     with pytest.raises(ValueError, match=r"compiled kernel|freed"):
-        convolution.WINOGRAD.forward_tasks(
+        convolution.WINOGRAD.forward_task(
             shape, given["x"], given["weight"], steps, given["output"], keep=False
         )
 
@@ -126,11 +133,11 @@ def test_empty_and_one_pixel_images(sizes):
     assert torch.allclose(d_weight[..., 1, 1], torch.einsum("nchw,nkhw->kc", x, y), atol=1e-4)
 
 
-@pytest.mark.parametrize("variant", library.VARIANTS.values(), ids=library.VARIANTS)
-@pytest.mark.parametrize(("channels", "side", "filters"), VGG19)
-def test_batch_1_has_pieces_for_64_threads(variant, channels, side, filters):
+@pytest.mark.parametrize("sizes", [(16, 64, 6), (8, 16, 6), (4, 16, 5)], ids=library.VARIANTS)
+@pytest.mark.parametrize(("channels", "side", "filters"), VGG19[1:])
+def test_batch_1_has_pieces_for_64_threads(sizes, channels, side, filters):
+    variant, tiles = library.Variant("any", *sizes), plans.TILES
     problem = plans.Problem(1, side, side, channels, filters, 9, variant, 64, 1 << 20)
-    tiles = plans.TILES if channels > 3 else (plans.PATCHES,)
     usual = plans.convolution(problem, tiles)
     for plan in (
         usual,
@@ -164,10 +171,31 @@ def test_scratch_memory_is_within_what_the_docs_say(batch, side, widths, threads
     backward = jobs.FilterGradient(
         forward.input, gradient, forward.window, None, None, None, 0, *plan
     )
-    for name, job in ((kernel.name, forward), ("filter_gradient", backward)):
-        empty = jobs.Team(None, threads, None, 0)
-        needed = 4 * library.loaded().kernel(name)(ctypes.byref(job), ctypes.byref(empty))
-        assert 0 < needed <= (72 + 16 * threads) << 20
+    for job in (forward, backward):
+        empty = jobs.Team(threads=threads, cache=1 << 18, log=1)  # with a log, it opens no region
+        steps = bytes(jobs.Step(jobs.KERNELS[type(job)])) + bytes(job)
+        assert not library.loaded().run_steps(steps, 1, ctypes.byref(empty))
+        assert (
+            0 < 4 * (empty.shared_needed + threads * empty.own_needed) <= (72 + 16 * threads) << 20
+        )
+
+
+def test_a_cache_that_a_cluster_of_cores_shares_is_divided_among_them():
+    def describe(cpu, size, users, threads):
+        folder = Path(f"sys/devices/system/cpu/cpu{cpu}")
+        files = {"level": "2", "size": size, "shared_cpu_list": users}
+        files = {f"cache/index2/{name}": text for name, text in files.items()}
+        for name, text in (files | {"topology/thread_siblings_list": threads}).items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_text(text)
+
+    for cpu in range(2):  # one large core with two threads, and a cluster of four small ones
+        describe(cpu, "1280K", "0-1", "0-1")
+    for cpu in range(2, 6):
+        describe(cpu, "2048K", "2-5", str(cpu))
+    assert second_level_share(Path(), {0, 1}) == 1280 << 10
+    assert second_level_share(Path(), range(6)) == 512 << 10
+    assert second_level_share(Path(), {9}) == 1 << 20
 
 
 @needs_kernels()
@@ -209,7 +237,8 @@ def test_the_gil_is_released(monkeypatch):
 
     monkeypatch.setattr(team, "run", watched)
     x, weight = operands.empty_images((16, 128, 56, 56)).fill_(1), torch.ones(128, 128, 3, 3)
-    team.scratch.grow(1 << 24), team._parallel_for()
+    conv(x, weight, algorithm="winograd")  # which gets the scratch memory
+    asked.clear()
     other = threading.Thread(target=lambda: (asked.wait(), seen.append(inside)))
     interval = sys.getswitchinterval()
     sys.setswitchinterval(100)

@@ -20,7 +20,7 @@ from threadbench._model_knobs import hook
 from threadbench._model_knobs.knobs import ModelKnobs
 from threadbench._model_knobs.replay import Replay
 
-EXACT = tb.Settings(memory_format="channels_last", conv="winograd", linear="onednn", fuse=True)
+EXACT = tb.Settings(memory_format="channels_last", conv="winograd", linear="native", fuse=True)
 EACH = [
     EXACT,
     tb.Settings(memory_format="channels_last"),

@@ -8,8 +8,9 @@ import shutil
 import numpy as np
 import pytest
 import replaying
+import stretch_cases
 import torch
-from hypothesis import assume, given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from torch.nn import functional
 
@@ -17,8 +18,10 @@ from threadbench.kernels import _kept, _shape
 from threadbench.kernels._native import (
     batch_norm,
     convolution,
+    gemm,
+    grouped,
+    layers,
     library,
-    one_row,
     operands,
     pixels,
     plans,
@@ -81,6 +84,7 @@ def variant(request, tmp_path_factory):
 def forced(threads, **planners):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(team, "threads_for", lambda work: threads)
+        patch.setattr(gemm, "product_for", gemm.product_for.__wrapped__)
         patch.setattr(convolution, "_planned", convolution._planned.__wrapped__)
         for name, planner in planners.items():
             patch.setattr(plans, name, planner)
@@ -186,8 +190,9 @@ def finished(values, steps):
 
 def forward(kernel, shape, x, weight, steps, keep=False):
     output = unset(steps.output_sizes(shape.output))
-    for task in kernel.forward_tasks(shape, x, weight, steps, output, keep):
-        team.run(task)
+    if steps.pool and kernel.name == "im2col":
+        return output.copy_(layers.IM2COL.finished(x, weight, shape, steps, keep))
+    team.run(kernel.forward_task(shape, x, weight, steps, output, keep))
     return output
 
 
@@ -234,7 +239,9 @@ def test_kept_filters_and_any_plan_give_the_same_bits(case, planned, threads):
         for _ in range(3):
             assert torch.equal(forward(kernel, shape, x, weight, Epilogue(), keep=True), first)
     is_packable = weight.is_contiguous() or weight.is_contiguous(memory_format=LAST)
-    assert (weight.untyped_storage() in _kept._copies) == is_packable
+    assert (weight.untyped_storage() in _kept._copies) == (
+        is_packable and kernel.name == "winograd"
+    )
 
 
 ODDITIES = [0.0, 1e-12, -9999.0, 1e20, 3e38, math.inf, math.nan]
@@ -296,28 +303,75 @@ def test_a_fill_value_under_a_masked_loss_stays_out_of_the_filters_gradient(tile
     st.tuples(st.integers(1, 3), WIDTHS, st.integers(2, 12), st.integers(2, 40)),
     THREADS,
     st.sampled_from([0, 30000]),
+    st.sampled_from([(-math.inf, math.inf), (0, math.inf), (-1, 2)]),
     st.booleans(),
 )
-def test_batch_norm_in_training(sizes, threads, offset, has_relu):
+def test_batch_norm_in_training(sizes, threads, offset, bounds, has_residual):
     torch.manual_seed(0)
-    x = (offset + 30 * torch.randn(sizes)).contiguous(memory_format=LAST)
-    x[0, :, sizes[2] // 2, sizes[3] // 2] += 2000  # the pixel that the sums are first centred on
-    leaves = [each.double().requires_grad_() for each in (x, *torch.randn(2, sizes[1]))]
-    expected = functional.batch_norm(leaves[0], None, None, *leaves[1:], training=True)
-    gradient = torch.randn(sizes)
+    x, residual = (torch.randn(sizes).contiguous(memory_format=LAST) for _ in range(2))
+    x = offset + 30 * x
+    x[0, :, 0, 0] += 2000  # a pixel that sums are centred on
+    weight, bias, *running = torch.randn(4, sizes[1])
+    leaves = [each.double().requires_grad_() for each in (x, residual, weight, bias)]
+    exact = [each.double() for each in running]
+    expected = (
+        functional.batch_norm(leaves[0], *exact, *leaves[2:], True) + leaves[1] * has_residual
+    )
+    gradient, options = torch.randn(sizes), batch_norm.Options(*running, 0.1, 1e-5, *bounds)
     with forced(threads):
-        mean, variance = batch_norm.statistics(x)
-        inverse = (variance + 1e-5).rsqrt()
-        scale, low = inverse * leaves[1].detach(), 0 if has_relu else -math.inf
-        found = batch_norm.normalised(x, mean, scale, leaves[2].detach(), low)
-        gate = found if has_relu else None
-        gradients = batch_norm.gradients(gradient, gate, x, mean, inverse, scale)
-    close(found, expected.detach().clamp(min=low), 6)
-    passed = gradient * (found > 0 if has_relu else 1)
-    for own, wanted in zip(
-        gradients, torch.autograd.grad(expected, leaves, passed.double()), strict=True
-    ):
-        close(own, wanted, 6)
+        addend = residual if has_residual else None
+        found, statistics = batch_norm.forward(x, addend, weight, bias, options)
+        gate = found if has_residual else None
+        gradients = batch_norm.gradients(gradient, x, statistics, gate, options)
+    close(found, expected.detach().clamp(*bounds), 6)
+    close(torch.stack(running), torch.stack(exact), 6)
+    passed = gradient * ((found > bounds[0]) & (found < bounds[1]))
+    wanted = torch.autograd.grad(expected, leaves, passed.double())
+    for at in (0, 1, 2, 3) if has_residual else (0, 2, 3):
+        close(gradients[at], wanted[at], 6)
+
+
+@st.composite
+def grouped_shapes(draw):
+    def pair(*choices):
+        return draw(st.tuples(*[st.sampled_from(choices)] * 2))
+
+    inputs, outputs = draw(
+        st.sampled_from([(1, 1), (1, 1), (1, 1), (1, 2), (2, 2), (4, 4), (8, 8), (3, 5), (32, 24)])
+    )
+    groups = draw(st.sampled_from([2, 3, 16, 37, 80] if inputs < 8 else [2, 5]))
+    sizes = (draw(st.integers(1, 2)), groups * inputs, *pair(1, 5, 7, 8, 14, 23))
+    options = pair(1, 1, 2, 3), pair(0, 1, 2, 4), pair(1, 1, 1, 2), groups
+    try:
+        return _shape.checked(sizes, (groups * outputs, inputs, *pair(1, 2, 3, 3, 5, 7)), *options)
+    except ValueError:
+        assume(False)
+
+
+@given(grouped_shapes(), THREADS, st.data())
+def test_grouped_and_depthwise_convolutions(shape, threads, data):
+    torch.manual_seed(0)
+    x, weight, gradient = (
+        data.draw(st.sampled_from(LAYOUTS))(torch.randn(each))
+        for each in (shape.input, shape.weight, shape.output)
+    )
+    steps = data.draw(finishes(shape.output))
+    leaves = [each.double().requires_grad_() for each in (x, weight)]
+    sums = torch.conv2d(*leaves, None, *shape.geometry)
+    d_x, d_weight = torch.autograd.grad(sums, leaves, gradient.double())
+    with forced(threads):
+        found = layers.GROUPED.finished(x, weight, shape, steps, False)
+        close(found, finished(sums.detach(), steps), scale=3 * (1 + sums.abs().max()))
+        close(grouped.data_gradient(shape, gradient, weight), d_x)
+        if grouped.is_depthwise(shape):
+            close(grouped.depthwise_gradient(shape, gradient, x), d_weight)
+        odd = with_a_patch(x, data)
+        exact, magnitudes = (
+            torch.conv2d(a.double(), b.double(), None, *shape.geometry)
+            for a, b in ((odd, weight), (odd.abs(), torch.ones_like(weight)))
+        )
+        found = layers.GROUPED.finished(odd, weight, shape, Epilogue(), False)
+        close_to_its_own_inputs(found, exact, magnitudes)
 
 
 @given(
@@ -334,6 +388,11 @@ def test_a_pointwise_convolution_of_channels_first_images(numbers, threads, has_
     exact = (None if each is None else each.double() for each in (x, weight, bias))
     close(found, functional.conv2d(*exact, stride), 0)
     assert found.is_contiguous()
+    if stride == [1, 1]:
+        with forced(threads):
+            d_x, d_weight = pointwise.gradients(found, x, weight, shape, (True, True))
+        close(d_x, torch.nn.grad.conv2d_input(x.shape, weight.double(), found.double()))
+        close(d_weight, torch.nn.grad.conv2d_weight(x.double(), weight.shape, found.double()))
 
 
 @given(st.sampled_from([1, 17, 64, 1000, 300_001]), THREADS, st.data())
@@ -426,13 +485,46 @@ def test_products(sizes, views, scales, threads):
     close(torch.tensor(out), torch.tensor(expected))
 
 
-@given(st.integers(1, 150), st.integers(1, 150), st.booleans(), st.booleans(), THREADS)
-def test_one_row(inputs, outputs, is_transposed, has_bias, threads):
-    generator = torch.Generator().manual_seed(0)
-    x = torch.randn(1, 1, inputs, generator=generator)
-    weight = torch.randn(outputs, inputs, generator=generator)
-    bias = torch.randn(outputs, generator=generator) if has_bias else None
-    expected = functional.linear(x.double(), weight.double(), bias.double() if has_bias else None)
+MATRIX_LAYOUTS = st.sampled_from([
+    lambda t: t,
+    lambda t: t.t().contiguous().t(),
+    lambda t: t.t().contiguous().t(),
+    lambda t: t.repeat_interleave(2, 1)[:, ::2],
+    lambda t: functional.pad(t, (0, -t.shape[1] % 1024))[:, : t.shape[1]],
+    lambda t: t[:1].expand(t.shape),
+])  # fmt: skip
+TYPES = st.sampled_from([torch.float32, torch.float32, torch.bfloat16, torch.float16])
+
+
+@settings(max_examples=150)
+@given(
+    st.tuples(
+        st.sampled_from([1, 2, 3, 4, 7, 16, 17, 50, 64, 65, 130]),
+        st.sampled_from([1, 7, 16, 33, 100, 200, 530]),
+        st.sampled_from([1, 3, 16, 70, 385, 1030, 2048]),
+    ),
+    st.tuples(MATRIX_LAYOUTS, MATRIX_LAYOUTS),
+    TYPES,
+    st.booleans(),
+    THREADS,
+)
+def test_a_product_of_tensors(sizes, layouts, dtype, has_bias, threads):
+    rows, columns, depth = sizes
+    assume(math.prod(sizes) < 2e7)
+    torch.manual_seed(0)
+    left = layouts[0](torch.randn(rows, depth).to(dtype))
+    right = layouts[1](torch.randn(depth, columns).to(dtype))
+    bias = torch.randn(columns).to(dtype) if has_bias else None
+    expected = left.double() @ right.double() + (bias.double() if has_bias else 0)
     with forced(threads):
-        stored = weight.t().contiguous() if is_transposed else weight
-        close(one_row.multiply(x, stored, bias, is_transposed), expected)
+        found = gemm.multiply(left, right, bias)
+    assert found.dtype is dtype and found.is_contiguous()
+    allowed = 3e-6 * (1 + depth**0.5) + torch.finfo(dtype).eps / 2 * expected.abs()
+    assert ((found - expected).abs() <= 3 * allowed).all()
+
+
+@given(st.sampled_from(sorted(stretch_cases.CASES)), THREADS, st.integers(0, 10**6))
+@settings(max_examples=120)
+def test_stretches(name, threads, seed):
+    with forced(threads):
+        stretch_cases.check(name, seed)

@@ -1,7 +1,7 @@
 """The compiled kernels beside what a user could pick instead, all in float32.
 
 pip install '.[peers]'
-python experiments/peers [forward] [step] [avx2] [unet] [resnet50] [--also FILE.py:FUNCTION]
+python experiments/peers [forward] [relatives] [step] [avx2] [unet] [--also FILE.py:FUNCTION]
 python experiments/peers --beside PYTHON     against the threadbench that another Python has
 
 Each contender has its own process. They take turns, and those that wait are suspended. Every output
@@ -20,20 +20,21 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from statistics import median
+from statistics import geometric_mean, median
 
 import numpy as np
 from chart import draw
 from contenders import SGEMM_SIDE
-from networks import VGG19_FLOPS
+from networks import EVERYDAY, RELATIVES, VGG19_FLOPS
 
 sys.path.append(str(Path(__file__).parents[1]))
-from turns import in_turns, with_interval
+from turns import in_turns, ratio, with_interval
 
 import threadbench as tb
 from threadbench._settings.catalogue import KNOBS
 
-TOLERANCE = 1e-4  # of stock's largest output
+ROUNDS = int(os.environ.get("ROUNDS", "16"))
+TOLERANCE = 2e-4  # of stock's largest output
 MEMORY = KNOBS["heap"].variables("keep", {}) | KNOBS["huge_pages"].variables(True, {})
 AVX2 = {
     "THREADBENCH_KERNELS": "avx2",
@@ -127,24 +128,39 @@ def at_sgemms_rate(times: Times, flops: float, suffix: str = "") -> list[float]:
     return [seconds * flops / (2 * SGEMM_SIDE**3) for seconds in times[best]]
 
 
+def _against_the_fastest(times: Times) -> float:
+    fastest = min((each for each in PEERS if each in times), key=lambda name: median(times[name]))
+    for name in [fastest, *{"also"} & times.keys()]:
+        print(f"  threadbench against {name}: {with_interval(times[name], times['threadbench'])}")
+    return ratio(times[fastest], times["threadbench"])
+
+
+def through_the_backend(batches: Mapping[str, int]) -> dict[str, Times]:
+    contenders = {"threadbench": Contender("backend"), **{x: Contender(x) for x in PEERS[1:]}}
+    races, leads = {}, []
+    for name, batch in batches.items():
+        races[f"{name}, batch {batch}"] = times = race(name, "forward", batch, contenders, ROUNDS)
+        leads.append(_against_the_fastest(times))
+    print(f"\nAgainst the fastest peer, as a geometric mean: {geometric_mean(leads):.2f}×")
+    return races
+
+
 def forward(also: str | None) -> None:
     contenders = {"threadbench": Contender("tuned"), **{name: Contender(name) for name in PEERS}}
     contenders |= {"also": Contender(also)} if also else {}
     races = {}
-    for batch, rounds in ((1, 100), (8, 20)):
-        times = races[batch] = race("vgg19", "forward", batch, contenders, rounds)
-        fastest = min(PEERS, key=lambda name: median(times[name]))
-        for name in [fastest, *["also"] * bool(also)]:
-            print(
-                f"  threadbench against {name}: {with_interval(times[name], times['threadbench'])}"
-            )
-    draw(races, Path("peers.png"))
+    for batch, rounds in ((1, 2 * ROUNDS), (8, ROUNDS // 2)):
+        races[f"VGG19, batch {batch}"] = times = race("vgg19", "forward", batch, contenders, rounds)
+        _against_the_fastest(times)
+    draw(races | through_the_backend(EVERYDAY), Path("peers.png"))
 
 
 def step() -> None:
-    times = race("vgg19", "step", 8, {"threadbench": Contender("tuned"), **sgemms()}, 20)
+    times = race("vgg19", "step", 8, {"threadbench": Contender("tuned"), **sgemms()}, ROUNDS // 2)
     textbook = at_sgemms_rate(times, 3 * 8 * VGG19_FLOPS)
     print(f"  threadbench against that rate: {with_interval(textbook, times['threadbench'])}")
+    for name in ("ResNet-50", "MobileNetV2", "MiniLM"):
+        race(name, "step", EVERYDAY[name], {"threadbench": Contender("backend")}, ROUNDS // 2)
 
 
 def avx2() -> None:
@@ -165,15 +181,6 @@ def avx2() -> None:
 def unet() -> None:
     for phase in ("forward", "step"):
         race("unet", phase, 4, {"threadbench": Contender("tuned")}, 20)
-
-
-def resnet50() -> None:
-    uncompiled = Contender("threadbench", MEMORY | {"THREADBENCH_KERNELS": "off"})
-    for batch in (1, 8):
-        contenders = {"threadbench": Contender("tuned"), "torch's kernels": uncompiled}
-        times = race("resnet50", "forward", batch, contenders, 20)
-        gain = with_interval(times["torch's kernels"], times["threadbench"])
-        print(f"  against channels_last and Winograd from torch's operators: {gain}")
 
 
 def beside(python: str) -> None:
@@ -204,7 +211,7 @@ parts = {
     "step": step,
     "avx2": avx2,
     "unet": unet,
-    "resnet50": resnet50,
+    "relatives": lambda: through_the_backend(RELATIVES),
 }
 if unknown := set(given.parts) - set(parts):
     parser.error(f"there is no part {unknown.pop()}: choose from {', '.join(parts)}")

@@ -1,30 +1,41 @@
-"""VGG19's forward pass, as a bar for each contender."""
+"""Each network's forward pass, as a bar for each contender."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from statistics import median
+from statistics import geometric_mean
 
 from matplotlib.figure import Figure
 
-NAMES = {
-    "threadbench": "threadbench",
-    "ncnn": "ncnn",
-    "openvino": "OpenVINO",
-    "onnxruntime": "ONNX Runtime",
-    "stock": "stock torch",
+STYLES = {
+    "threadbench": ("threadbench", "tab:blue"),
+    "onnxruntime": ("ONNX Runtime", "0.45"),
+    "openvino": ("OpenVINO", "0.72"),
+    "ncnn": ("ncnn (VGG19 only)", "tan"),
 }
+Times = Mapping[str, Sequence[float]]
 
 
-def draw(races: Mapping[int, Mapping[str, Sequence[float]]], path: Path) -> None:
-    """``races`` has each contender's seconds, by batch size."""
-    figure = Figure(figsize=(10, 2.4), layout="constrained")
-    for axes, (batch, times) in zip(figure.subplots(1, len(races)), races.items(), strict=True):
-        milliseconds = [1e3 * median(times[name]) for name in NAMES]
-        colours = ["tab:blue" if name == "threadbench" else "0.7" for name in NAMES]
-        bars = axes.barh(list(NAMES.values()), milliseconds, color=colours)
-        axes.bar_label(bars, fmt="%.0f ms", padding=3)
-        axes.set_title(f"VGG19 forward in float32, batch {batch}", loc="left")
-        axes.set(xticks=[], xlim=(0, 1.2 * max(milliseconds)))
-        axes.invert_yaxis()
-        axes.spines[["top", "right", "bottom"]].set_visible(False)
+def _speedup(times: Times, name: str) -> float:
+    return geometric_mean(a / b for a, b in zip(times["stock"], times[name], strict=True))
+
+
+def draw(races: Mapping[str, Times], path: Path) -> None:
+    """``races`` has each contender's seconds in each round, by network."""
+    figure = Figure(figsize=(11, 3.8), layout="constrained")
+    axes = figure.subplots()
+    for place, times in enumerate(races.values()):
+        names = [name for name in STYLES if name in times]
+        for number, name in enumerate(names):
+            label, colour = STYLES[name]
+            at = place + 0.23 * (number - (len(names) - 1) / 2)
+            bar = axes.bar(
+                at, _speedup(times, name), 0.22, color=colour, label=None if place else label
+            )
+            axes.bar_label(bar, fmt="%.1f" if _speedup(times, name) > 2 else "%.2f", fontsize=7)
+    axes.axhline(1, color="black", linewidth=0.6)
+    axes.set_xticks(range(len(races)), [name.replace(", ", "\n") for name in races], fontsize=9)
+    axes.set(ylabel="Speedup over stock torch", xlim=(-0.6, len(races) - 0.5))
+    axes.set_title("Inference in float32", loc="left")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)
     figure.savefig(path, dpi=120)

@@ -1,4 +1,4 @@
-"""One contender, in a process of its own. Each line on standard input asks for one timed call.
+"""One contender, in a process of its own. Each line on standard input asks for one turn.
 
 python contenders.py NAME NETWORK PHASE BATCH FOLDER
 """
@@ -8,6 +8,7 @@ import struct
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from statistics import median
 from time import perf_counter
 from typing import Any
 
@@ -18,11 +19,13 @@ from torch import nn
 
 Call = Callable[[], Any]
 SGEMM_SIDE = 2048
+LEAST_SECONDS = 0.15  # of one turn
 
 
 def stock(network: nn.Module, images: torch.Tensor, phase: str, folder: Path) -> Call:
     def step() -> torch.Tensor:
         network.zero_grad()
+        torch.manual_seed(0)  # for dropout
         loss = networks.loss(network(images))
         loss.backward()
         return loss.detach()
@@ -30,13 +33,17 @@ def stock(network: nn.Module, images: torch.Tensor, phase: str, folder: Path) ->
     return step if phase == "step" else torch.no_grad()(lambda: network(images))
 
 
-def threadbench(
-    network: nn.Module, images: torch.Tensor, phase: str, folder: Path, **knobs: Any
-) -> Call:
+def backend(network: nn.Module, images: torch.Tensor, phase: str, folder: Path) -> Call:
+    return stock(torch.compile(network, backend="threadbench"), images, phase, folder)
+
+
+def tuned(network: nn.Module, images: torch.Tensor, phase: str, folder: Path) -> Call:
     import threadbench as tb
+    from threadbench._settings.catalogue import KNOBS
 
     model = tb.Model(network, images, networks.loss)
-    settings = tb.Settings(memory_format="channels_last", conv="winograd", **knobs)
+    knobs = {"memory_format": "channels_last", "conv": "winograd", "fuse": True}
+    settings = tb.Settings(**knobs, linear=KNOBS["linear"].likely)
 
     def call() -> Any:
         if phase == "step":
@@ -44,10 +51,6 @@ def threadbench(
         return getattr(model, phase)(settings)
 
     return call
-
-
-def tuned(*arguments: Any) -> Call:
-    return threadbench(*arguments, linear="onednn", fuse=True)
 
 
 def _exported(network: nn.Module, images: torch.Tensor, folder: Path) -> str:
@@ -147,9 +150,12 @@ if __name__ == "__main__":
     name, network_name, phase, batch, folder = sys.argv[1:]
     call = made(name, network_name, phase, int(batch), Path(folder))
     for line in sys.stdin:
-        started = perf_counter()
-        output = call()
-        seconds = perf_counter() - started
+        times = []
+        while sum(times) < LEAST_SECONDS:  # the first call after a pause finds the caches cold
+            started = perf_counter()
+            output = call()
+            times.append(perf_counter() - started)
+        seconds = median(times)
         if line.strip():
             np.save(line.strip(), np.asarray([] if output is None else output))
         print(seconds, flush=True)

@@ -58,14 +58,52 @@ class UNet(nn.Module):
         return self.head(x)
 
 
-def built(name: str, batch: int) -> tuple[nn.Module, Tensor]:
-    """The same weights and images in every process."""
-    torch.manual_seed(0)
-    if name == "resnet50":
-        from threadbench._builtin.models.images import resnet50
+class FirstOutput(nn.Module):
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
 
-        model = resnet50(batch)
-        return model.module, model.inputs
+    def forward(self, x: Tensor) -> Tensor:
+        return self.model(x)[0]
+
+
+_SMALL = {"hidden_size": 384, "intermediate_size": 1536}
+_MINILM = _SMALL | {"num_hidden_layers": 6}
+_IMAGE = (3, 224, 224)
+# Of each: its type in transformers, its configuration, and the size of one sample.
+_OF_TRANSFORMERS = {
+    "ResNet-50": ("resnet", {}, _IMAGE),
+    "MobileNetV2": ("mobilenet_v2", {"tf_padding": False, "initializer_range": 0.2}, _IMAGE),
+    "ConvNeXt-T": ("convnext", {}, _IMAGE),
+    "ViT-S": ("vit", _SMALL | {"num_attention_heads": 6}, _IMAGE),
+    "BERT, 6 layers": ("bert", {"num_hidden_layers": 6}, (128,)),
+    "MiniLM": ("bert", _MINILM, (48,)),
+    "MiniLM, 16 tokens": ("bert", _MINILM, (16,)),
+    "RegNet-Y": ("regnet", {}, _IMAGE),
+    "MobileNetV1": ("mobilenet_v1", {"initializer_range": 0.1}, _IMAGE),
+    "Swin-T": ("swin", {}, _IMAGE),
+    "DistilBERT": ("distilbert", {}, (64,)),
+    "MPNet, 6 layers": ("mpnet", {"num_hidden_layers": 6}, (32,)),
+}
+# With their batch sizes. The kernels were tuned on the first set, and not on the second.
+EVERYDAY = dict(zip(_OF_TRANSFORMERS, (8, 8, 4, 4, 8, 32, 1), strict=False))
+RELATIVES = dict(zip(list(_OF_TRANSFORMERS)[7:], (4, 8, 4, 8, 4), strict=True))
+
+
+def _of_transformers(name: str, batch: int) -> tuple[nn.Module, Tensor]:
+    from transformers import AutoConfig, AutoModel
+
+    kind, options, sample = _OF_TRANSFORMERS[name]
+    model = FirstOutput(AutoModel.from_config(AutoConfig.for_model(kind, **options)))
+    sizes = (batch, *sample)
+    return model, torch.randn(sizes) if sample == _IMAGE else torch.randint(1000, 20000, sizes)
+
+
+def built(name: str, batch: int) -> tuple[nn.Module, Tensor]:
+    """The same weights and inputs in every process."""
+    torch.manual_seed(0)
+    if name in _OF_TRANSFORMERS:
+        return _of_transformers(name, batch)
     if name == "unet":
         return UNet(), torch.randn(batch, 3, 131, 157)
     return vgg19(), torch.randn(batch, 3, 224, 224)

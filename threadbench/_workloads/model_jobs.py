@@ -74,6 +74,8 @@ class ModelJob(Job):
             name: tuple(v for v in KNOBS[name].choices if v in own or v == KNOBS[name].as_stock)
             for name, own in survey.offered().items()
         }
+        if self.training and "conv" not in offered:  # dense layers are fused only in inference
+            offered.pop("fuse", None)
         if self.training and "precision" in offered:
             offered["precision"] = ("bf16",)
         return offered

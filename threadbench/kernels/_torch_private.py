@@ -41,8 +41,7 @@ _OF_A_MODULE = ("_modules", "_parameters", "_buffers", "_compiled_call_impl", *_
 # Importing Dynamo takes seconds, so its names are checked only when a graph is first captured.
 _OF_ITS_CONFIG = ("patch", "trace_numpy", "recompile_limit", "specialize_float")
 _OF_DYNAMO = tuple(
-    f"torch._dynamo:{name}"
-    for name in ("run", *(f"config.{each}" for each in _OF_ITS_CONFIG))
+    f"torch._dynamo:{name}" for name in ("run", *(f"config.{each}" for each in _OF_ITS_CONFIG))
 )
 
 

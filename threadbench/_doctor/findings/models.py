@@ -54,7 +54,7 @@ def check(time: TorchTime, has_intel_cpu: bool) -> Iterator[Finding]:
         title = (
             "Dense layers take much of the time, and torch's BLAS is seldom the best on this CPU"
         )
-        yield Finding("dense-layers", title, evidence, _TUNE, _using("linear='onednn'"))
+        yield Finding("dense-layers", title, evidence, _TUNE, _using("linear='native'"))
     if time.share(sampler.OPTIMIZER) >= _OPTIMIZERS_SHARE:
         evidence = f"its steps are {time.share(sampler.OPTIMIZER):.0%} of the time"
         title = "The optimizer takes much of the time"

@@ -189,7 +189,11 @@ def _capture(history: _History, structure: tuple[type, ...], *arguments: Any) ->
         if gc.isenabled():  # its full collections would be a tenth of the capture
             quiet.callback(gc.enable)
             gc.disable()
-        limits = {"recompile_limit": _MOST_GRAPHS, "suppress_errors": False, "specialize_float": True}
+        limits = {
+            "recompile_limit": _MOST_GRAPHS,
+            "suppress_errors": False,
+            "specialize_float": True,
+        }
         quiet.enter_context(private.dynamo_options(trace_numpy=False, **limits))
         output = _entries(structure)[1](*arguments)
     except Exception:

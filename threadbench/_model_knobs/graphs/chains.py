@@ -69,7 +69,10 @@ def _norm_fits(details: dict[str, Any], sizes: Sequence[int]) -> bool:
         numbers <= {int, float}
         and details["epsilon"] > 0
         and (all(has_statistics) or (details["training"] and not any(has_statistics)))
-        and all(t is None or (is_float32(t) and t.shape == tuple(sizes[1:2]) and t.is_contiguous()) for t in tensors)
+        and all(
+            t is None or (is_float32(t) and t.shape == tuple(sizes[1:2]) and t.is_contiguous())
+            for t in tensors
+        )
     )
 
 

@@ -89,7 +89,9 @@ class FusedBatchNorm(torch.autograd.Function):
     ) -> Tensor:
         addend = None if residual is None else pixels.channels_last(residual)
         # As in torch, the running statistics change without their versions counting it.
-        output, ctx.statistics = batch_norm.forward(pixels.channels_last(x), addend, weight, bias, options)
+        output, ctx.statistics = batch_norm.forward(
+            pixels.channels_last(x), addend, weight, bias, options
+        )
         ctx.clamps = options.low > -math.inf or options.high < math.inf
         ctx.save_for_backward(x, weight, output if ctx.clamps else None)
         ctx.options, ctx.has_residual = options, residual is not None
@@ -101,7 +103,9 @@ class FusedBatchNorm(torch.autograd.Function):
         wanted, options, statistics = ctx.needs_input_grad[:4], ctx.options, ctx.statistics
         if is_first_order(gradient):
             gate = output if ctx.has_residual else None  # without one, it is worked out from x
-            found = batch_norm.gradients(gradient, pixels.channels_last(x), statistics, gate, options)
+            found = batch_norm.gradients(
+                gradient, pixels.channels_last(x), statistics, gate, options
+            )
         else:
             if ctx.clamps:
                 gradient = aten.hardtanh_backward(gradient, output, options.low, options.high)

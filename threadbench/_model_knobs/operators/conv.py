@@ -85,7 +85,9 @@ def as_stock_gives(result: Tensor, layout: torch.memory_format) -> Tensor:
 
 
 def _operands(call: ConvCall, *tensors: Tensor | None) -> Sequence[Tensor | None]:
-    return [None if t is None else t.detach().float() for t in tensors] if call.is_widened else tensors
+    return (
+        [None if t is None else t.detach().float() for t in tensors] if call.is_widened else tensors
+    )
 
 
 def forward(call: ConvCall, algorithm: Algorithm) -> Tensor | None:

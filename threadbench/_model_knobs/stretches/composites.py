@@ -16,17 +16,26 @@ from .values import Value, require
 
 _PARTS = views.LOWERINGS | arithmetic.LOWERINGS | products.LOWERINGS
 _add, _mul, _mean, _matmul = (_PARTS[x] for x in (torch.add, torch.mul, torch.mean, torch.matmul))
-_linear, _chunk, _layer_norm = (_PARTS[x] for x in (functional.linear, torch.chunk, functional.layer_norm))
+_linear, _chunk, _layer_norm = (
+    _PARTS[x] for x in (functional.linear, torch.chunk, functional.layer_norm)
+)
 
 
 def _attended(
-    r: Recording, inputs: tuple[Value, ...], heads: Any, weight: Value, bias: Any, masks: list[Value]
+    r: Recording,
+    inputs: tuple[Value, ...],
+    heads: Any,
+    weight: Value,
+    bias: Any,
+    masks: list[Value],
 ) -> tuple[Value, Value]:
     """From (sample, token, width) inputs: the heads' results side by side, and their weights."""
     require(all(len(each.sizes) == 3 and each.sizes[0] == inputs[0].sizes[0] for each in inputs))
     biases = (None,) * 3 if bias is None else _chunk(r, bias, 3)
     query, key, value = (
-        views.transpose(r, views.reshape(r, _linear(r, x, own, shift), *x.sizes[:2], heads, -1), 1, 2)
+        views.transpose(
+            r, views.reshape(r, _linear(r, x, own, shift), *x.sizes[:2], heads, -1), 1, 2
+        )
         for x, own, shift in zip(inputs, _chunk(r, weight, 3), biases, strict=True)
     )
     mask = _add(r, *masks) if len(masks) == 2 else next(iter(masks), None)
@@ -55,7 +64,9 @@ def _multi_head_attention(
     if attn_mask:
         require(attn_mask.sizes in ((queries, keys), (samples * heads, queries, keys)))
         is_shared = len(attn_mask.sizes) == 2
-        masks.append(attn_mask if is_shared else views.reshape(r, attn_mask, samples, heads, queries, keys))
+        masks.append(
+            attn_mask if is_shared else views.reshape(r, attn_mask, samples, heads, queries, keys)
+        )
     if key_padding_mask:
         require(key_padding_mask.sizes == (samples, keys))
         masks.append(views.reshape(r, key_padding_mask, samples, 1, 1, keys))
@@ -101,5 +112,7 @@ def _encoder_layer(r: Recording, x: Value, width: Any, heads: Any, *others: Any)
 
 LOWERINGS: dict[Any, Callable[..., Any]] = {
     functional.multi_head_attention_forward: _multi_head_attention,
-    **dict(zip(private.native_attention_layers(), (_native_attention, _encoder_layer), strict=True)),
+    **dict(
+        zip(private.native_attention_layers(), (_native_attention, _encoder_layer), strict=True)
+    ),
 }

@@ -35,9 +35,14 @@ def _images(x: Value) -> dict[str, Any]:
     row_step = width * pixel_step if height == 1 else x.strides[2]
     image_step = height * row_step if count == 1 else x.strides[0]
     return {
-        **{"data": address_of(x), "count": count, "channels": channels},
-        **{"height": height, "width": width},
-        **{"image_step": image_step, "row_step": row_step, "pixel_step": pixel_step},
+        "data": address_of(x),
+        "count": count,
+        "channels": channels,
+        "height": height,
+        "width": width,
+        "image_step": image_step,
+        "row_step": row_step,
+        "pixel_step": pixel_step,
     }
 
 
@@ -117,8 +122,10 @@ def _conv2d(
     keeps_size = x.sizes[2:] == result.sizes[2:] if shape.kernel == stride == (1, 1) else False
     is_kept = weight.is_input and filters.buffer is weight.buffer
     facts = {
-        **{"shape": shape, "is_pointwise": keeps_size and not any(padding)},
-        **{"is_last": is_last, "weight": weight.buffer.tensor if is_kept else None},
+        "shape": shape,
+        "is_pointwise": keeps_size and not any(padding),
+        "is_last": is_last,
+        "weight": weight.buffer.tensor if is_kept else None,
     }
     result = r.add(Kernel(job, fields, [x, filters], result, shape.weight[0], work, facts))
     if bias is not None:
@@ -231,9 +238,10 @@ def _interpolate(
     require(is_repetition(size, scale_factor, mode) and align_corners is None and not antialias)
     require(len(x.sizes) == 4)
     (count, channels, height, width), times = x.sizes, int(scale_factor)
-    image_step, channel_step, row_step, pixel_step = x.strides
+    images = r.in_order(x, CHANNELS_LAST)
+    image_step, channel_step, row_step, pixel_step = images.strides
     sizes = (count, height, times, width, times, channels)
-    copy = r.in_order(x.laid(sizes, (image_step, row_step, 0, pixel_step, 0, channel_step)))
+    copy = r.in_order(images.laid(sizes, (image_step, row_step, 0, pixel_step, 0, channel_step)))
     sizes = (count, channels, height * times, width * times)  # type: ignore[assignment]
     result = copy.laid(sizes, dense_strides(sizes, CHANNELS_LAST))
     return result.as_new(like(_doubled, x).strides(sizes))

@@ -41,7 +41,11 @@ def _product(r: Recording, left: Value, right: Value, sizes: Sizes, **facts: Any
     fields = {
         "left": _matrices(left, left.strides),
         "right": _matrices(right, right.strides),
-        **{"outer": outer, "inner": inner, "rows": rows, "columns": columns, "depth": depth},
+        "outer": outer,
+        "inner": inner,
+        "rows": rows,
+        "columns": columns,
+        "depth": depth,
     }
     result = r.new(sizes, torch.float32)
     work = outer * inner * (rows + gemm.WORK_FOR_A_WEIGHT) * columns * depth
@@ -116,8 +120,14 @@ def _attention(
     operands = {"query": query, "key": key, "value": value} | ({"mask": mask} if mask else {})
     fields = {
         **{name: _matrices(x, x.strides) for name, x in (operands | {"output": result}).items()},
-        **{"samples": samples, "heads": heads, "queries": queries, "keys": keys, "width": width},
-        **{"value_width": value_width, "group": heads // shared, **options},
+        "samples": samples,
+        "heads": heads,
+        "queries": queries,
+        "keys": keys,
+        "width": width,
+        "value_width": value_width,
+        "group": heads // shared,
+        **options,
     }
     work = samples * heads * (queries + gemm.WORK_FOR_A_WEIGHT) * keys * (width + value_width)
     return r.add(Kernel(jobs.Attention, fields, [*operands.values()], result, value_width, work))

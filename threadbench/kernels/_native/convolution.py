@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import itertools
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -13,7 +14,7 @@ from ..._errors import InputError
 from ..._machine.caches import second_level_bytes
 from .. import _kept
 from .._shape import Shape, Sizes
-from . import jobs, library, operands, pixels, plans, team
+from . import formulas, jobs, library, operands, pixels, plans, team
 from .operands import IN_ORDER, LAST, Epilogue
 from .team import KernelTask
 
@@ -28,9 +29,9 @@ def _problem(shape: Shape, sizes: Sizes, channels: int, threads: int) -> plans.P
     )
 
 
-def filters_of(shape: Shape, layout: torch.memory_format, mirrored: bool = False) -> jobs.Filters:
+def _filters(sizes: Sizes, layout: torch.memory_format, mirrored: bool = False) -> jobs.Filters:
     """Without their address. Mirrored ones have the roles of filters and channels swapped."""
-    filters, channels, height, width = shape.weight
+    filters, channels, height, width = sizes
     filter_step = channels * height * width
     channel_step, tap_step = (1, channels) if layout is LAST else (height * width, 1)
     if mirrored:
@@ -117,8 +118,9 @@ class Kernel:
         team.run(self.forward_task(shape, x, weight, steps, output, keep=False))
 
     def has_data_gradient(self, shape: Shape) -> bool:
-        """It is the gradient convolved with the mirrored filters, which needs stride 1."""
-        return max(shape.geometry.stride) == 1
+        """It is the gradient convolved with the mirrored filters, once for each step of a stride."""
+        stride, _, dilation, _ = shape.geometry
+        return max(stride) == 1 or (max(stride) == 2 and max(dilation) == 1)
 
     def data_gradient(
         self, shape: Shape, gradient: Tensor, weight: Tensor, gate: Tensor | None, output: Tensor
@@ -126,6 +128,11 @@ class Kernel:
         if not self.has_data_gradient(shape):
             raise InputError(f"the compiled {self.name} has no data gradient for {shape}")
         gradient = _usable(gradient, gate)
+        if max(shape.geometry.stride) > 1:
+            _strided_data_gradient(
+                shape, operands.images(gradient, shape.output, gate), weight, output
+            )
+            return
         weight, layout = _packable(weight)
         threads = team.threads_for(shape.multiply_adds)
         planned = _planned(self, shape, layout, threads, True)[0]
@@ -182,6 +189,34 @@ class Kernel:
         return d_weight, d_bias
 
 
+def _strided_data_gradient(
+    shape: Shape, gradient: jobs.Images, weight: Tensor, output: Tensor
+) -> None:
+    """Input pixels that are a stride apart meet the same taps, which make a smaller convolution."""
+    (down, across), (above, left), _, _ = shape.geometry
+    weight = pixels.channels_last(weight.detach())
+    operands.dense(output, shape.input)
+    for y, x in itertools.product(range(down), range(across)):
+        part = output[:, :, y::down, x::across]
+        taps = weight[:, :, (y + above) % down :: down, (x + left) % across :: across]
+        if not (taps.numel() and part.numel()):
+            part.zero_()
+            continue
+        taps = taps.contiguous(memory_format=LAST)
+        height, width = taps.shape[2:]
+        padding = height - 1 - (y + above) // down, width - 1 - (x + left) // across
+        filters = _filters(taps.shape, LAST, mirrored=True)
+        filters.data = operands.dense(taps, taps.shape)
+        image_step, _, row_step, pixel_step = part.stride()
+        sizes, steps = (part.shape[3], part.shape[2]), (pixel_step, row_step, image_step)
+        target = jobs.Operand(operands.strided(part, part.shape), 0, 1, sizes, steps)
+        window = jobs.Window(height, width, 1, 1, 1, 1, *padding, *part.shape[2:])
+        job = jobs.Im2col(
+            gradient, filters, window, None, formulas.NO_FINISH, formulas.storing(target)
+        )
+        team.run(KernelTask(job, team.threads_for(part.numel() * taps.numel() // part.shape[1])))
+
+
 @lru_cache(maxsize=4096)
 def _planned(
     kernel: Kernel, shape: Shape, layout: torch.memory_format, threads: int, mirrored: bool
@@ -194,7 +229,7 @@ def _planned(
     source, result = (shape.output, shape.input) if mirrored else (shape.input, shape.output)
     fields = (
         jobs.Images(None, None, source[0], *source[2:], source[1]),
-        filters_of(shape, layout, mirrored),
+        _filters(shape.weight, layout, mirrored),
         operands.mirrored_window(shape) if mirrored else operands.window(shape),
     )
     if plans.PATCHES in kernel.tiles:

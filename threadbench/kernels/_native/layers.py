@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -14,7 +13,6 @@ from . import convolution, grouped, operands, pixels, pointwise, team
 from .operands import Epilogue
 from .team import KernelTask
 
-_THIN_PATCH = 160  # values. With more, oneDNN's gradients are quicker than im2col's
 Gradients = list[Tensor | None] | None
 
 
@@ -89,12 +87,11 @@ class DenseLayer(CompiledLayer):
         wanted: Sequence[bool],
         gate: Tensor | None = None,
     ) -> Gradients:
-        if pointwise.fits(shape):
+        if pointwise.fits(shape) and max(shape.geometry.stride) == 1:
             gradient = _gated(gradient, gate)
             found = pointwise.gradients(gradient, x, weight, shape, wanted)
             return [*found, _bias_gradient(gradient, wanted[2])]
-        is_thin = math.prod(shape.weight[1:]) <= _THIN_PATCH and not wanted[0]
-        if not (self.kernel is convolution.WINOGRAD or is_thin):
+        if wanted[0] and not self.kernel.has_data_gradient(shape):
             return None
         d_x = d_weight = d_bias = None
         if wanted[1] or wanted[2]:

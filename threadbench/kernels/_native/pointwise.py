@@ -27,11 +27,6 @@ def pays(x: Tensor, shape: Shape) -> bool:
     return fits(shape) and x.is_contiguous() and shape.output[2] * shape.output[3] >= _FEWEST_PIXELS
 
 
-def _sampled(images: Tensor, shape: Shape) -> Tensor:
-    down, across = shape.geometry.stride
-    return images.detach() if down == across == 1 else images.detach()[:, :, ::down, ::across]
-
-
 def _times_each_image(matrix: Tensor, images: Tensor, bias: Tensor | None, shape: Shape) -> Tensor:
     (filters, channels), (count, _, height, width) = matrix.shape, images.shape
     output = torch.empty((count, filters, height, width), dtype=torch.float32, device="cpu")
@@ -52,7 +47,8 @@ def _times_each_image(matrix: Tensor, images: Tensor, bias: Tensor | None, shape
 
 
 def forward(x: Tensor, weight: Tensor, bias: Tensor | None, shape: Shape) -> Tensor:
-    images = _sampled(x, shape).contiguous()
+    down, across = shape.geometry.stride
+    images = x.detach()[:, :, ::down, ::across].contiguous()
     return _times_each_image(weight.detach().flatten(1), images, bias, shape)
 
 
@@ -64,7 +60,7 @@ def _as_rows(images: Tensor) -> Tensor:
 def gradients(
     gradient: Tensor, x: Tensor, weight: Tensor, shape: Shape, wanted: Sequence[bool]
 ) -> tuple[Tensor | None, Tensor | None]:
-    """Those of the input and the weight."""
+    """Those of the input and the weight, with a stride of 1."""
     d_x = d_weight = None
     matrix, gradient = weight.detach().flatten(1), gradient.detach()
     if wanted[0]:
@@ -72,15 +68,10 @@ def gradients(
             d_x = _times_each_image(matrix.t(), gradient, None, shape)
         else:
             gradient = pixels.channels_last(gradient)
-            d_x = operands.empty_images((len(x), x.shape[1], *shape.output[2:]))
+            d_x = operands.empty_images(shape.input)
             gemm.multiply(_as_rows(gradient), matrix, None, _as_rows(d_x))
-        if d_x.shape != shape.input:
-            sampled, d_x = d_x, operands.empty_images(shape.input).zero_()
-            _sampled(d_x, shape).copy_(sampled)
     if wanted[1]:
-        left, right = (
-            _as_rows(pixels.channels_last(each)) for each in (gradient, _sampled(x, shape))
-        )
+        left, right = (_as_rows(pixels.channels_last(each)) for each in (gradient, x.detach()))
         d_weight = torch.empty(shape.weight, dtype=torch.float32, device="cpu")
         gemm.multiply(left.t(), right, None, d_weight.view(matrix.shape))
     return d_x, d_weight

@@ -1,6 +1,6 @@
 /* Batch norm in training, and its gradients, on channels-last images.
  *
- * Each short run of pixels is summed in float32 around its own first pixel, and the runs are then
+ * Each short run of pixels is summed in float32 around one of its own values, and the runs are then
  * combined in float64, after Chan, Golub and LeVeque (1979). Values are centred before they are
  * scaled. So images with a large offset lose no precision.
  */
@@ -17,7 +17,7 @@ typedef struct {
     i64 pixels, channels, width;
     i64 runs, pieces; /* a piece is a range of runs */
     i64 lines, line_pieces;
-    float *partial; /* for each run, a row of each of two sums */
+    float *partial; /* for each run, a row of each of two sums, and one of their centres */
     float *factors; /* two more rows */
 } Layout;
 
@@ -27,9 +27,9 @@ static bool lay_out(Layout *l, Team *team) {
     l->pieces = pieces_for(team, l->pixels * l->channels * WORK_FOR_A_VALUE, l->runs);
     l->lines = l->width / LINE;
     l->line_pieces = pieces_for(team, l->runs * l->width * 4 * WORK_FOR_A_VALUE, l->lines);
-    if (!reserve(team, 2 * (l->runs + 1) * l->width, 0)) return false;
+    if (!reserve(team, (3 * l->runs + 2) * l->width, 0)) return false;
     l->partial = team->shared;
-    l->factors = l->partial + 2 * l->runs * l->width;
+    l->factors = l->partial + 3 * l->runs * l->width;
     return true;
 }
 
@@ -50,13 +50,16 @@ INLINE Range pixels_in(const Layout *l, i64 run) { return fixed_part(l->pixels, 
         }                                                                                   \
     }
 
+/* A second pass starts where the first has ended, since that part may still be in the cache. */
+INLINE i64 last_first(const Layout *l, i64 piece) { return l->pieces - 1 - piece; }
+
 INLINE Vector streamed(const float *from, i64 lanes) {
     prefetch(from, AHEAD);
     return load_some(from, lanes);
 }
 
 INLINE float *cleared_sums(const Layout *l, i64 run) {
-    return memset(l->partial + 2 * run * l->width, 0, 2 * l->width * sizeof(float));
+    return memset(l->partial + 3 * run * l->width, 0, 2 * l->width * sizeof(float));
 }
 
 INLINE void add_to_sums(float *sums, i64 width, Vector factor, Vector value) {
@@ -73,13 +76,27 @@ INLINE Vector normalized(const float *statistics, i64 channels, Vector centred, 
            row_at(statistics, SHIFT, channels, c, lanes);
 }
 
+/* The centre is the median of three pixels, so that one outlier does not become it. */
+INLINE float *centred_sums(const Layout *l, const float *input, i64 run) {
+    Range pixels = pixels_in(l, run);
+    float *sums = cleared_sums(l, run);
+    for (i64 c = 0; c < l->channels; c += LANES) {
+        Vector three[3];
+        UNROLLED for (int i = 0; i < 3; i++)
+            three[i] = load_some(input + (pixels.first + i * (pixels.count - 1) / 2) * l->channels + c,
+                                 smaller(LANES, l->channels - c));
+        Vector low = at_most(three[0], three[1]), high = at_least(three[0], three[1]);
+        store(sums + 2 * l->width + c, at_least(low, at_most(high, three[2])));
+    }
+    return sums;
+}
+
 static void sum_runs(const void *context, i64 piece, Worker *worker) {
     (void)worker;
     const Layout l = *(const Layout *)context;
     const float *input = ((const BatchNorm *)l.job)->input;
-    EACH_VECTOR(&l, piece, float *sums = cleared_sums(&l, run), {
-        Vector value = streamed(input + offset + c, lanes) -
-                       load_some(input + pixels.first * channels + c, lanes);
+    EACH_VECTOR(&l, piece, float *sums = centred_sums(&l, input, run), {
+        Vector value = streamed(input + offset + c, lanes) - load(sums + 2 * l.width + c);
         add_to_sums(sums + c, l.width, value, value);
     })
 }
@@ -99,7 +116,7 @@ static void store_statistics(const BatchNorm *job, i64 c, double mean, double sq
     job->running_variance[c] = kept * job->running_variance[c] + job->momentum * variance;
 }
 
-/* The runs' means are summed around the first pixel, for which float64 has digits to spare. */
+/* The runs' means are summed around the first run's centre, for which float64 has digits to spare. */
 static void combine_runs(const void *context, i64 piece, Worker *worker) {
     (void)worker;
     const Layout *l = context;
@@ -107,13 +124,12 @@ static void combine_runs(const void *context, i64 piece, Worker *worker) {
     Range lines = even_part(l->lines, l->line_pieces, piece);
     for (i64 line = lines.first; line < lines.first + lines.count; line++) {
         Range channels = fixed_part(l->channels, LINE, line);
-        const float *origins = job->input + channels.first;
+        const float *origins = l->partial + 2 * l->width + channels.first;
         double sums[LINE] = {0}, squares[LINE] = {0};
         for (i64 run = 0; run < l->runs; run++) {
             Range pixels = pixels_in(l, run);
-            const float *own = l->partial + 2 * run * l->width + channels.first;
-            const float *centres = origins + pixels.first * l->channels;
-            prefetch(centres, 8 * PIXELS_IN_A_RUN * l->channels * sizeof(float));
+            const float *own = l->partial + 3 * run * l->width + channels.first;
+            const float *centres = own + 2 * l->width;
             for (i64 i = 0; i < channels.count; i++) {
                 double offset = (double)centres[i] - origins[i], sum = own[i];
                 sums[i] += sum + pixels.count * offset;
@@ -131,7 +147,7 @@ static void normalize_runs(const void *context, i64 piece, Worker *worker) {
     (void)worker;
     const Layout l = *(const Layout *)context;
     const BatchNorm job = *(const BatchNorm *)l.job;
-    EACH_VECTOR(&l, piece, , {
+    EACH_VECTOR(&l, last_first(&l, piece), , {
         Vector value = streamed(job.input + offset + c, lanes);
         value -= row_at(job.statistics, CENTRE, channels, c, lanes);
         value = normalized(job.statistics, channels, value, c, lanes);
@@ -183,8 +199,8 @@ static void combine_gradients(const void *context, i64 piece, Worker *worker) {
         double sums[LINE] = {0}, products[LINE] = {0};
         for (i64 run = 0; run < l->runs; run++)
             for (int i = 0; i < LINE; i++) {
-                sums[i] += l->partial[2 * run * l->width + channels.first + i];
-                products[i] += l->partial[(2 * run + 1) * l->width + channels.first + i];
+                sums[i] += l->partial[3 * run * l->width + channels.first + i];
+                products[i] += l->partial[(3 * run + 1) * l->width + channels.first + i];
             }
         for (i64 i = 0, c = channels.first; i < channels.count; i++, c++) {
             const float *row = job->statistics + c;
@@ -204,7 +220,7 @@ static void input_gradients(const void *context, i64 piece, Worker *worker) {
     (void)worker;
     const Layout l = *(const Layout *)context;
     const BatchNormGradient job = *(const BatchNormGradient *)l.job;
-    EACH_VECTOR(&l, piece, , {
+    EACH_VECTOR(&l, last_first(&l, piece), , {
         Vector centred = streamed(job.input + offset + c, lanes);
         centred -= row_at(job.statistics, CENTRE, channels, c, lanes);
         Vector gradient = streamed((job.d_residual ? job.d_residual : job.gradient) + offset + c, lanes);

@@ -303,7 +303,9 @@ static bool is_bound_by_writing(const Multiplication *m) {
 bool multiply_in_blocks(const Multiplication *m, Team *team) {
     Layout l = {.m = m, .staging = staging_for(m), .taps = 1, .is_uncached = is_bound_by_writing(m)};
     if (m->convolution) l.taps = m->convolution->window.height * m->convolution->window.width;
-    i64 channels = m->depth / l.taps, most = larger(LINE, DEEPEST / l.taps / LINE * LINE);
+    /* A left matrix is copied once for each block of columns, and less depth makes those wider. */
+    i64 deepest = l.staging == IN_PLACE ? DEEPEST : DEEPEST / 2;
+    i64 channels = m->depth / l.taps, most = larger(LINE, deepest / l.taps / LINE * LINE);
     l.channels = smaller(channels, rounded_up(parts_of(channels, parts_of(channels, most)), LINE));
     l.channel_blocks = parts_of(channels, l.channels);
     l.packs_right = m->convolution || m->right.type != FLOAT32 || m->right.column_step != 1 ||
