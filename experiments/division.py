@@ -2,9 +2,9 @@
 
 python experiments/division.py [THREADS...]
 
-Each model runs through the backend, with its jobs cut for that many threads. The pieces then run one
-by one on this machine and are timed. From those times, the threads' queues and their taking of each
-other's pieces are simulated. That shows the division alone: it knows nothing of shared memory
+Each model runs through the backend, with its jobs cut for that many threads. The pieces then run
+one by one on this machine and are timed. From those times, the threads' queues and their taking of
+each other's pieces are simulated. That shows the division alone: it knows nothing of shared memory
 bandwidth, nor of the time that threads take to signal each other.
 """
 

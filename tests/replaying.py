@@ -17,6 +17,7 @@ from threadbench._model_knobs.stretches.sizes import example_of
 from threadbench.kernels._native import jobs, library, operands, products, team
 
 SOURCES = Path(__file__).parents[1] / "threadbench/kernels/_native/c"
+HARNESS = Path(__file__).with_name("native")
 FLAGS = {
     "avx512": ["-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl", "-mfma"],
     "avx2": ["-mavx2", "-mfma", "-mf16c"],
@@ -26,7 +27,7 @@ FLAGS = {
 
 def build(compiler, variant, flags, folder):
     program = folder / "replay"
-    sources = [Path(__file__).with_name("native") / "replay.c", *SOURCES.glob("*.c")]
+    sources = [HARNESS / "replay.c", *SOURCES.glob("*.c")]
     options = [
         "-Wall",
         "-Wextra",

@@ -1,4 +1,4 @@
-"""Small functions with random operands, each of which a single stretch must compute as stock does."""
+"""Small functions with random operands, which one stretch must compute as stock does."""
 
 import math
 import random

@@ -302,6 +302,7 @@ UNUSUAL = {
     "computed weight": lambda m, x: torch.conv2d(x, m.a(x).relu()),
     "transposed dense": lambda m, x: torch.addmm(m.dense.bias, x.mean((2, 3)), m.dense.weight),
     "dense on images": lambda m, x: m.dense(m.a(x).permute(0, 2, 3, 1)).relu_(),
+    "changed after a clamp": lambda m, x: functional.hardtanh(m.norm(m.a(x))).add_(x),
     "dense on a vector": lambda m, x: m.dense(x[0, :, 0, 0]),
     **{
         each.__name__: each

@@ -214,14 +214,22 @@ def test_a_growing_cache_and_other_prompts_cause_no_new_capture_or_program(
 ATTENTION_LAYERS = {
     "encoder": lambda: (nn.TransformerEncoderLayer(32, 4, 48, batch_first=True), 1, {}),
     "norm first": lambda: (
-        nn.TransformerEncoderLayer(32, 4, 48, activation="gelu", batch_first=True, norm_first=True), 1, {}
+        nn.TransformerEncoderLayer(32, 4, 48, activation="gelu", batch_first=True, norm_first=True),
+        1,
+        {},
     ),
-    "tokens first": lambda: (nn.TransformerEncoderLayer(32, 4, 48), 1, {"src_mask": torch.randn(5, 5)}),
+    "tokens first": lambda: (
+        nn.TransformerEncoderLayer(32, 4, 48),
+        1,
+        {"src_mask": torch.randn(5, 5)},
+    ),
     "with weights": lambda: (nn.MultiheadAttention(32, 4, batch_first=True), 3, {}),
     "padded": lambda: (
-        nn.MultiheadAttention(32, 4), 3, {"need_weights": False, "key_padding_mask": torch.rand(7, 5) > 0.7}
+        nn.MultiheadAttention(32, 4),
+        3,
+        {"need_weights": False, "key_padding_mask": torch.rand(7, 5) > 0.7},
     ),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", ATTENTION_LAYERS)
@@ -336,3 +344,14 @@ def test_single_operators_and_their_gradients_in_every_type(dtype):
     for own, exact in zip(found, outcome(tb.Settings(), torch.float64)[0], strict=True):
         assert (own - exact).norm() <= max(1e-5, 4 * torch.finfo(dtype).eps) * exact.norm()
     assert layers == (4, 1) or jobs.TYPES[dtype] in library.loaded().multiplied_types
+
+
+def test_a_weight_that_gets_another_type_or_layout_after_the_capture():
+    net, x = nn.Sequential(nn.Linear(16, 16), nn.Linear(16, 16)), torch.randn(4, 16)
+    fast = compiled(net)
+    fast(x), fast(x)
+    net[0].weight.data = net[0].weight.data.t()
+    torch.testing.assert_close(fast(x), net(x))
+    net[1].weight.data = net[1].weight.data.bfloat16()
+    with pytest.raises(RuntimeError, match="dtype"):
+        fast(x)

@@ -62,9 +62,20 @@ def emulated(variant, folder):
     return replaying.replayed(variant, ["qemu-aarch64", program])
 
 
+def imitated(variant, folder):
+    """AVX-512's sizes of vectors and blocks, on a CPU that lacks it, with each intrinsic in C."""
+    if platform.machine() != "x86_64" or isinstance(library.load(variant), library.Library):
+        pytest.skip("needs an x86 CPU without AVX-512")
+    if not shutil.which("gcc"):
+        pytest.skip("needs gcc")
+    flags = ["-O1", "-mno-avx", "-Wno-psabi", f"-I{replaying.HARNESS}"]
+    return replaying.replayed(variant, [replaying.build("gcc", variant, flags, folder)])
+
+
 WAYS = {
     **{name: (in_this_process, name) for name in library.VARIANTS},
     "sanitized": (sanitized, None),
+    "avx512 imitated": (imitated, "avx512"),
     "neon under qemu": (emulated, "neon"),
 }
 

@@ -3,9 +3,9 @@
  *
  * A request is 64-bit numbers and bytes: the number of steps, the threads, the steps' size and the
  * steps; the number of buffers, and each one's size and content; the number of pointers, and each
- * one's place in the steps, buffer and offset. The answer is a number and the buffers. With no steps,
- * the request has a Winograd job, and the number is its packed size. The program starts by writing
- * its block sizes.
+ * one's place in the steps, buffer and offset. The answer is a number and the buffers. With no
+ * steps, the request has a Winograd job, and the number is its packed size. The program starts by
+ * writing its block sizes.
  */
 #include <pthread.h>
 #include <sanitizer/asan_interface.h>
@@ -85,7 +85,8 @@ static i64 number(void) {
 /* Each step gets exactly the scratch memory that it asks for. */
 static void run(const Step *steps, i64 count, i64 threads) {
     for (i64 step = 0; step < count; step++) {
-        Team team = {.parallel_for = parallel_for, .threads = threads, .cache = CACHE, .step = step};
+        Team team = {
+            .parallel_for = parallel_for, .threads = threads, .cache = CACHE, .step = step};
         if (run_steps(steps, step + 1, &team)) continue;
         Buffer shared = guarded(team.shared_needed * sizeof(float));
         Buffer own = guarded(threads * team.own_needed * sizeof(float));

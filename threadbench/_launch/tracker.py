@@ -157,7 +157,7 @@ class Tracker:
         elif self._order.knobs is not None:
             self._switch(self._order.knobs)
         if hook.for_process:  # steps are judged as they will be once the program is warm
-            hook.for_process.captures_at_once = True
+            hook.for_process.captures_steps = True
 
     def _switch(self, knobs: dict[str, Any]) -> None:
         if self._scope:

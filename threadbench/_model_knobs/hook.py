@@ -65,7 +65,9 @@ def _within(
 def _with_graphs(knobs: ModelKnobs, module: Module, args: Any, kwargs: dict[str, Any]) -> Any:
     """By a captured graph if it has or earns one, and otherwise layer by layer."""
 
-    def in_parts() -> Any:
+    def in_parts(is_open: bool) -> Any:
+        if not is_open:
+            return _within(_Place.DECIDED, knobs, stock_call, module, *args, **kwargs)
         if graph := sequential.graph_of(module, args, kwargs):
             return graph()
         return stock_call(module, *args, **kwargs)

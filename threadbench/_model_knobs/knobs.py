@@ -28,11 +28,13 @@ class ModelKnobs:
 
     The dispatcher calls the methods that are named after torch's operators, with those operators'
     arguments. With ``captures_at_once``, a graph is captured at the first call that could use one.
+    With ``captures_steps``, it is captured as soon as the call is seen to be a program's usual one.
     """
 
     def __init__(self, values: Mapping[str, Any], captures_at_once: bool = False) -> None:
         self.values = {name: values[name] for name in MODEL_KNOBS if name in values}
         self.captures_at_once = captures_at_once
+        self.captures_steps = False
         self.coverage = {name: LayerCoverage() for name in MODEL_KNOBS}
         self.optimizers = FusedOptimizers()
         self.has_met_a_model = False

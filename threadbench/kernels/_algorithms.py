@@ -79,11 +79,11 @@ def _compiled_im2col_serves(shape: Shape, dtype: str) -> bool:
 
 def _compiled_grouped_serves(shape: Shape, dtype: str) -> bool:
     is_grouped = len(shape.kernel) == 2 and shape.geometry.groups > 1 and dtype == "float32"
-    return is_grouped and fits_grouped_kernel(shape) and library.is_available()
+    return is_grouped and _fits_grouped_kernel(shape) and library.is_available()
 
 
-def fits_grouped_kernel(shape: Shape) -> bool:
-    """Whether a group's filters and a few rows of its input are small enough to stay in the cache."""
+def _fits_grouped_kernel(shape: Shape) -> bool:
+    """Whether a group's filters and a few rows of its input can stay in the cache."""
     filters = math.prod(shape.weight) // shape.geometry.groups
     return filters <= _MOST_GROUP_WEIGHTS and shape.reach[0] * shape.output[3] <= _MOST_RING_PIXELS
 

@@ -30,6 +30,7 @@ from .. import threads
 from ..knobs import ModelKnobs
 from ..operators.tensors import is_ordinary
 from ..outline import Outline, PerModule, outline
+from ..stretches import runner
 from . import sequential
 from .prepared import PreparedGraph
 
@@ -65,7 +66,7 @@ def _fuses_dense_layers(knobs: ModelKnobs, found: Outline) -> bool:
 
 
 def may_gain(knobs: ModelKnobs, found: Outline) -> bool:
-    """Whether a graph of a module, or of some of its layers, could be quicker than the operators."""
+    """Whether a graph of a module or of its layers could be quicker than single operators."""
     return (knobs.wants_graphs and found.has_convolutions) or _fuses_dense_layers(knobs, found)
 
 
@@ -84,6 +85,8 @@ class _History:
     seconds: float = 0.0  # that its calls have taken without a graph, since the last capture
     captures: int = 0
     capture_seconds: float = 0.0  # of the last one
+    has_been_due: bool = False
+    has_just_missed: bool = False  # no graph fitted its last call
 
 
 def _new_history(module: nn.Module) -> _History:
@@ -137,8 +140,12 @@ def _backend(graph: fx.GraphModule, inputs: Any) -> Callable[..., Any]:
         raise NotImplementedError("the graph has no convolution and no product")
 
     def run(*args: Any) -> Any:
+        global seconds_spent
         _end_quiet()
-        return prepared(*args)
+        before = runner.seconds_lowering
+        output = prepared(*args)
+        seconds_spent += runner.seconds_lowering - before
+        return output
 
     return run
 
@@ -221,9 +228,18 @@ def expected_seconds(module: nn.Module) -> float:
 def _is_due(knobs: ModelKnobs, module: nn.Module, history: _History) -> bool:
     if knobs.captures_at_once or policy() == "always":
         return True
+    if knobs.captures_steps:  # a prompt, between runs of tokens, is not worth a capture of its own
+        return history.has_just_missed or outline(module).is_mostly_convolutions
     cost = history.capture_seconds or expected_seconds(module)
     # Dynamo puts the random streams back as they were, which another thread might draw from.
     return history.seconds >= PAYBACK * cost and threads.others_are_waiting()
+
+
+def _hand_down(module: nn.Module, seconds: float) -> None:
+    """Give each of a module's layers its share of this time, in place of what it has counted."""
+    for layer in module.modules():
+        if layer is not module:
+            _history(layer).seconds = seconds * outline(layer).layers / outline(module).layers
 
 
 def _has_cpu_tensor(args: Any, kwargs: dict[str, Any]) -> bool:
@@ -237,27 +253,34 @@ def run(
     module: nn.Module,
     args: Any,
     kwargs: dict[str, Any],
-    in_parts: Callable[[], Any],
+    in_parts: Callable[[bool], Any],
 ) -> Any:
-    """Make a module's call by a graph, or else by ``in_parts``. ``call`` is stock's way."""
+    """Make a module's call by a graph, or else by ``in_parts``. ``call`` is stock's way.
+
+    ``in_parts`` is told whether the module's layers may have graphs of their own.
+    """
     history = _history(module)
     is_wanted = needs_tracing(knobs, module)
     if not (is_wanted or history.captures) or not _has_cpu_tensor(args, kwargs):
-        return in_parts()
+        return in_parts(True)
     is_due = is_wanted and _is_due(knobs, module, history)
     structure = _structure(module) if history.captures or is_due else None
     output = _MISSED
     if structure and history.captures:
         output = _entries(structure)[0](call, module, args, kwargs)
-    if structure and is_due and output is _MISSED:
-        with _capturing:
-            output = _capture(history, structure, call, module, args, kwargs)
-        for layer in module.modules() if output is not _MISSED else ():
-            _history(layer).seconds = 0.0  # the new graph will take such calls from now on
+    if is_due and output is _MISSED and (structure or not history.has_been_due):
+        waited, history.has_been_due = history.seconds, True
+        if structure:
+            with _capturing:
+                output = _capture(history, structure, call, module, args, kwargs)
+        _hand_down(module, waited if output is _MISSED else 0.0)
+    history.has_just_missed = output is _MISSED
     if output is not _MISSED:
         return output
-    knobs.awaits_capture |= is_wanted and not is_due
+    is_waiting = is_wanted and not is_due
+    knobs.awaits_capture |= is_waiting
     started, spent = perf_counter(), seconds_spent
-    output = in_parts()
+    # Looking at each layer's call costs time, which only a Sequential of convolutions repays.
+    output = in_parts(not is_waiting or outline(module).is_mostly_convolutions)
     history.seconds += perf_counter() - started - (seconds_spent - spent)
     return output

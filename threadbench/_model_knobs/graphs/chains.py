@@ -196,7 +196,7 @@ def _normalised_in_training(
             if not (is_alike and is_float32(other.tensor)):
                 break
             residual = other.tensor
-        elif step.call.kind is Kind.CLAMP:
+        elif step.is_relu or (step.call.kind is Kind.CLAMP and residual is None):
             options = options._replace(low=step.details["low"], high=step.details["high"])
         else:
             break

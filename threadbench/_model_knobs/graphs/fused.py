@@ -93,7 +93,8 @@ class FusedBatchNorm(torch.autograd.Function):
             pixels.channels_last(x), addend, weight, bias, options
         )
         ctx.clamps = options.low > -math.inf or options.high < math.inf
-        ctx.save_for_backward(x, weight, output if ctx.clamps else None)
+        # Stock saves a ReLU's output too. After any other clamp, the program may change it.
+        ctx.save_for_backward(x, weight, output if options.is_relu else None)
         ctx.options, ctx.has_residual = options, residual is not None
         return output
 
@@ -108,6 +109,7 @@ class FusedBatchNorm(torch.autograd.Function):
             )
         else:
             if ctx.clamps:
+                output = batch_norm.unclamped(x, statistics) if output is None else output
                 gradient = aten.hardtanh_backward(gradient, output, options.low, options.high)
             saved = statistics[batch_norm.MEAN], statistics[batch_norm.INVERSE]
             d_x, *others = aten.native_batch_norm_backward(

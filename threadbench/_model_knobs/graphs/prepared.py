@@ -21,7 +21,7 @@ from . import calls
 from .chains import usable_knobs
 from .rewrite import rewrite
 
-# Chains run these on channels-last images. A stretch would have to change the layout twice for each.
+# Chains run these on channels-last images. Stretches would change the layout twice for each.
 _ONLY_IN_CHAINS = (torch.conv_transpose2d, functional.interpolate, functional.elu)
 
 

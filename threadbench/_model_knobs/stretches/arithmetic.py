@@ -19,7 +19,7 @@ from .values import Value, require
 from .views import axis_of, by_name, squeeze
 
 Lowering = Callable[..., Any]
-# It gets the recording, a function that applies an operation in the result's type, and the operands.
+# It gets a function that records one operation, and then the call's own arguments.
 Recipe = Callable[..., Value]
 
 
@@ -29,7 +29,7 @@ def _number(given: Any) -> float:
 
 
 def _elementwise(stock: Callable[..., Any], recipe: Recipe, operands: int = 1) -> Lowering:
-    """``stock`` is a function of the first ``operands`` that gives the result's type and strides."""
+    """``stock`` takes the first ``operands``, and shows the result's type and strides."""
 
     def lower(r: Recording, *args: Any, inplace: bool = False, **options: Any) -> Any:
         require(len(args) >= operands and any(isinstance(x, Value) for x in args[:operands]))

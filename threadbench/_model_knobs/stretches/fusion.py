@@ -215,10 +215,9 @@ def _joined(first: Job, second: Job) -> Job | None:
         if "residual" not in layer["finish"]:
             fields = second.fields | {"input": first.fields["input"], "expansion": layer}
             return Job(second.kind, fields, work, second.head, second.result)
-    elif first.kind is jobs.Grouped and (layer := _as_pointwise(second)):
-        if not layer["formula"]:
-            fields = first.fields | {"output": second.fields["output"], "projection": layer}
-            return Job(first.kind, fields, work, first.head)
+    elif first.kind is jobs.Grouped and (layer := _as_pointwise(second)) and not layer["formula"]:
+        fields = first.fields | {"output": second.fields["output"], "projection": layer}
+        return Job(first.kind, fields, work, first.head)
     return None
 
 

@@ -78,7 +78,7 @@ def _probed(function: Callable[..., Any], operands: Any, options: Any) -> Likene
 
 
 def like(function: Callable[..., Any], *operands: Any, options: tuple[Any, ...] = ()) -> Likeness:
-    """For ``function(*operands, *options)``. A number among the operands counts only by its type."""
+    """For ``function(*operands, *options)``. Of a number, only the type counts."""
     likeness = _probed(function, tuple(map(_described, operands)), options)
     if likeness is None:  # torch refuses these operands, and is to say so in its own words
         raise Unsupported

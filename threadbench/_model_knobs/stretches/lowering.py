@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -41,6 +42,11 @@ def function_of(node: fx.Node) -> Any:
     return node.target if node.op == "call_function" else None
 
 
+def arguments_of(node: fx.Node, known: dict[fx.Node, Any]) -> Any:
+    """A node's positional and named arguments, with each node among them replaced by its value."""
+    return fx.map_arg((node.args, node.kwargs), known.__getitem__)
+
+
 def _leaves(given: Any) -> Iterator[Any]:
     if isinstance(given, tuple | list):
         for each in given:
@@ -72,7 +78,10 @@ class _Lowering:
         if not is_usable:
             return None
         sizes, strides = tuple(tensor.shape), tensor.stride()
-        if not is_fixed:
+        if is_fixed:  # Dynamo may skip its guard on a parameter, whose ``data`` can be replaced
+            facts = source.constant((tensor.dtype, tensor.shape, strides, True))
+            source.guard(f"({name}.dtype, {name}.shape, {name}.stride(), {name}.is_cpu) == {facts}")
+        else:
             ordinary, dtype = source.constant(is_ordinary), source.constant(tensor.dtype)
             source.guard(f"{ordinary}({name}) and {name}.dtype is {dtype}")
             source.lines.append(f"sizes, strides = {name}.shape, {name}.stride()")
@@ -87,7 +96,7 @@ class _Lowering:
         return value
 
     def input(self, number: int, given: Any, is_fixed: bool) -> Any:
-        """``is_fixed`` says that something else has checked a tensor's type, sizes and strides."""
+        """``is_fixed`` says that a tensor is a plain one whose sizes are not expected to change."""
         name = f"i{number}"
         if is_ordinary(given) and given.shape == (0,):
             dtype = self.source.constant(given.dtype)
@@ -102,7 +111,7 @@ class _Lowering:
             return size
         if not all(each is None or type(each) in (int, float, bool) for each in _leaves(given)):
             return Unsupported
-        own = self.source.constant(given)
+        own = self.source.constant(copy.deepcopy(given))
         self.source.guard(f"type({name}) is type({own}) and {name} == {own}")
         return views.ShapeOf(given) if type(given) is torch.Size else given
 
@@ -110,7 +119,7 @@ class _Lowering:
         """``known`` has the values that this node or a later one uses."""
         require(all(known[each] is not Unsupported for each in node.all_input_nodes))
         function = function_of(node)
-        args, kwargs = fx.map_arg((node.args, node.kwargs), known.__getitem__)  # type: ignore[misc]
+        args, kwargs = arguments_of(node, known)
         is_empty = any(type(known[each]) is views.EmptyVector for each in node.all_input_nodes)
         require(not is_empty or LOWERINGS[function] is views.cat)
         result = LOWERINGS[function](self.recording, *args, **kwargs)
@@ -128,7 +137,7 @@ class _Lowering:
         return result
 
     def _allocated(self, root: Value) -> str:
-        """An output that holds this value as stock does. Its buffer is that tensor, if it can be."""
+        """A new tensor with stock's strides. If it can, the value is computed straight into it."""
         buffer, name = root.buffer, f"o{len(self.outputs)}"
         is_all = root.layout.offset == 0 and count_of(root.sizes) == buffer.count
         if buffer.tensor or not (

@@ -69,7 +69,7 @@ class Steps:
 
 
 def _winograd_plan(shape: Shape, is_last: bool) -> Any:
-    """Winograd's plan depends on the sizes, the threads and the weight, so each call asks for it."""
+    """Winograd's plan depends on the sizes, the threads and the weight, so each call gets one."""
     layout = torch.channels_last if is_last else torch.contiguous_format
 
     def plan(sizes: tuple[int, ...], weight: Tensor | None) -> tuple[Any, ...]:

@@ -94,7 +94,7 @@ class Recording:
         dtype: torch.dtype,
         eps: float = 0,
     ) -> Value:
-        """An operation on whole rows, each of which is these axes. A sum keeps them, with size 1."""
+        """An operation along these axes. A sum keeps them, with size 1."""
         own = order_of(x.sizes, x.strides)
         order = [*(a for a in own if a not in axes), *(a for a in own if a in axes)]
         if not is_one_axis(x, order[-len(axes) :]):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Iterable, Sequence
+from time import perf_counter
 from typing import Any
 
 import torch
@@ -12,15 +13,16 @@ from torch import Tensor, fx
 from ...kernels import _torch_private as private
 from ..knobs import ModelKnobs
 from . import partition
-from .lowering import Program, Refused, lowered
+from .lowering import Program, Refused, arguments_of, lowered
 from .recording import Choices
 
 _MOST_PROGRAMS = 32  # of one stretch. Each serves all the sizes that lead to the same choices
+seconds_lowering = 0.0  # by this process so far
 Known = dict[fx.Node, Any]
 
 
 def _is_fixed(node: fx.Node) -> bool:
-    """Whether Dynamo's guards have already checked an input's type, sizes and strides."""
+    """Whether Dynamo has traced the graph for just one size of this input."""
     example = node.meta.get("example_value") if node.op == "placeholder" else None
     if not isinstance(example, Tensor):
         return False
@@ -28,7 +30,7 @@ def _is_fixed(node: fx.Node) -> bool:
 
 
 def _run_node(node: fx.Node, known: Known) -> None:
-    args, kwargs = fx.map_arg((node.args, node.kwargs), known.__getitem__)  # type: ignore[misc]
+    args, kwargs = arguments_of(node, known)
     if node.op == "call_function":
         known[node] = node.target(*args, **kwargs)  # type: ignore[operator]
     elif node.op == "call_method":
@@ -55,6 +57,14 @@ class Stretch:
         if program.reached and knobs.is_new(self, inputs[program.reached[0][1]]):
             knobs.note_compiled((knob, inputs[number]) for knob, number in program.reached)
 
+    def _lowered(self, inputs: Sequence[Any], choices: Choices) -> Program:
+        global seconds_lowering
+        started, given = perf_counter(), dict(zip(self.all_input_nodes, inputs, strict=True))
+        try:
+            return lowered(self.nodes, given, set(filter(_is_fixed, given)), self._outputs, choices)
+        finally:
+            seconds_lowering += perf_counter() - started
+
     def run(self, known: Known, knobs: ModelKnobs, choices: Choices) -> None:
         """Raises Refused, with nothing run."""
         inputs = [known[node] for node in self.all_input_nodes]
@@ -62,9 +72,7 @@ class Stretch:
             if (results := program.run(inputs)) is not None:
                 break
         else:
-            given = dict(zip(self.all_input_nodes, inputs, strict=True))
-            fixed = set(filter(_is_fixed, given))
-            program = lowered(self.nodes, given, fixed, self._outputs, choices)
+            program = self._lowered(inputs, choices)
             if (results := program.run(inputs)) is None:
                 raise Refused(None)
         if not self._programs or program is not self._programs[0]:

@@ -24,6 +24,10 @@ class Options(NamedTuple):
     low: float = -math.inf
     high: float = math.inf
 
+    @property
+    def is_relu(self) -> bool:
+        return (self.low, self.high) == (0, math.inf)
+
 
 def _vectors(channels: int, *tensors: Tensor | None) -> list[int | None]:
     return [operands.dense(each, (channels,), IN_ORDER) for each in tensors]
@@ -48,6 +52,12 @@ def forward(
     )
     team.run(pixels.task(job, x.numel()))
     return output, statistics
+
+
+def unclamped(x: Tensor, statistics: Tensor) -> Tensor:
+    """The normalised images once more, by torch's operators and with no history."""
+    centre, _, _, scale, shift = statistics[:, :, None, None]
+    return torch.addcmul(shift, x.detach() - centre, scale)
 
 
 def gradients(

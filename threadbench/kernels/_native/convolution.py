@@ -118,7 +118,7 @@ class Kernel:
         team.run(self.forward_task(shape, x, weight, steps, output, keep=False))
 
     def has_data_gradient(self, shape: Shape) -> bool:
-        """It is the gradient convolved with the mirrored filters, once for each step of a stride."""
+        """It is the gradient convolved with mirrored filters, once for each step of a stride."""
         stride, _, dilation, _ = shape.geometry
         return max(stride) == 1 or (max(stride) == 2 and max(dilation) == 1)
 

@@ -28,7 +28,8 @@ typedef struct {
     float largest, total;
 } Running;
 
-/* Scales and masks one query's scores, and turns them into weights. Keys from `visible` on get 0. */
+/* Scales and masks one query's scores, and turns them into weights. Keys from `visible` on get 0.
+ */
 static void weigh(const Attention *job, float *scores, i64 keys, i64 visible, const float *mask,
                   Running *running, float *sums) {
     const Vector hidden = splat(-__builtin_inff());
@@ -93,14 +94,20 @@ static void attend(const void *context, i64 piece, Worker *worker) {
         worker->holds = name;
         for (i64 done = 0; done < queries.count; done += ROWS) {
             i64 rows = smaller(ROWS, queries.count - done), first = queries.first + done;
-            i64 count = job->is_causal ? smaller(keys.count, first + rows - keys.first) : keys.count;
+            i64 count =
+                job->is_causal ? smaller(keys.count, first + rows - keys.first) : keys.count;
             float *own_sums = sums + done * l->sums_step;
             if (packs)
                 multiply_strip(&(Strip){
-                    .left = staged + done * l->query_step, .row_step = l->query_step, .depth_step = 1,
-                    .right = packed_keys, .rows = rows, .depth = job->width,
+                    .left = staged + done * l->query_step,
+                    .row_step = l->query_step,
+                    .depth_step = 1,
+                    .right = packed_keys,
+                    .rows = rows,
+                    .depth = job->width,
                     .columns = smaller(keys.count, rounded_up(count, PANEL)),
-                    .output = scores, .output_step = SCORES_STEP,
+                    .output = scores,
+                    .output_step = SCORES_STEP,
                 });
             for (i64 row = 0; row < rows; row++) {
                 float *own = scores + row * SCORES_STEP;
@@ -140,7 +147,8 @@ static void attend(const void *context, i64 piece, Worker *worker) {
 bool attention(const Attention *job, Team *team) {
     i64 heads = job->samples * job->heads;
     Layout l = {.job = job, .block = MOST_QUERIES};
-    while (l.block > 16 && heads * parts_of(job->queries, l.block) < 4 * team->threads) l.block /= 2;
+    while (l.block > 16 && heads * parts_of(job->queries, l.block) < 4 * team->threads)
+        l.block /= 2;
     l.blocks = parts_of(job->queries, l.block);
     l.query_step = odd_lines(job->width);
     l.sums_step = odd_lines(job->value_width);

@@ -33,9 +33,12 @@ static bool lay_out(Layout *l, Team *team) {
     return true;
 }
 
-INLINE Range pixels_in(const Layout *l, i64 run) { return fixed_part(l->pixels, PIXELS_IN_A_RUN, run); }
+INLINE Range pixels_in(const Layout *l, i64 run) {
+    return fixed_part(l->pixels, PIXELS_IN_A_RUN, run);
+}
 
-/* Calls `body` with each run of a piece, each pixel's offset, each vector's channel and its lanes. */
+/* Calls `body` with each run of a piece, each pixel's offset, each vector's channel and its lanes.
+ */
 #define EACH_VECTOR(l, piece, start_run, body)                                              \
     const i64 channels = (l)->channels;                                                     \
     Range runs = even_part((l)->runs, (l)->pieces, piece);                                  \
@@ -83,8 +86,9 @@ INLINE float *centred_sums(const Layout *l, const float *input, i64 run) {
     for (i64 c = 0; c < l->channels; c += LANES) {
         Vector three[3];
         UNROLLED for (int i = 0; i < 3; i++)
-            three[i] = load_some(input + (pixels.first + i * (pixels.count - 1) / 2) * l->channels + c,
-                                 smaller(LANES, l->channels - c));
+            three[i] =
+                load_some(input + (pixels.first + i * (pixels.count - 1) / 2) * l->channels + c,
+                      smaller(LANES, l->channels - c));
         Vector low = at_most(three[0], three[1]), high = at_least(three[0], three[1]);
         store(sums + 2 * l->width + c, at_least(low, at_most(high, three[2])));
     }
@@ -116,7 +120,8 @@ static void store_statistics(const BatchNorm *job, i64 c, double mean, double sq
     job->running_variance[c] = kept * job->running_variance[c] + job->momentum * variance;
 }
 
-/* The runs' means are summed around the first run's centre, for which float64 has digits to spare. */
+/* The runs' means are summed around the first run's centre, for which float64 has digits to spare.
+ */
 static void combine_runs(const void *context, i64 piece, Worker *worker) {
     (void)worker;
     const Layout *l = context;
@@ -153,7 +158,8 @@ static void normalize_runs(const void *context, i64 piece, Worker *worker) {
         value = normalized(job.statistics, channels, value, c, lanes);
         if (job.residual) value += streamed(job.residual + offset + c, lanes);
         prefetch(job.output + offset + c, AHEAD);
-        store_some(job.output + offset + c, at_most(splat(job.high), at_least(splat(job.low), value)), lanes);
+        store_some(job.output + offset + c,
+                   at_most(splat(job.high), at_least(splat(job.low), value)), lanes);
     })
 }
 
@@ -223,10 +229,13 @@ static void input_gradients(const void *context, i64 piece, Worker *worker) {
     EACH_VECTOR(&l, last_first(&l, piece), , {
         Vector centred = streamed(job.input + offset + c, lanes);
         centred -= row_at(job.statistics, CENTRE, channels, c, lanes);
-        Vector gradient = streamed((job.d_residual ? job.d_residual : job.gradient) + offset + c, lanes);
+        Vector gradient =
+            streamed((job.d_residual ? job.d_residual : job.gradient) + offset + c, lanes);
         if (!job.d_residual)
-            gradient = passed(&job, gradient, normalized(job.statistics, channels, centred, c, lanes));
-        Vector value = centred * load_some(l.factors + c, lanes) + load_some(l.factors + l.width + c, lanes);
+            gradient =
+                passed(&job, gradient, normalized(job.statistics, channels, centred, c, lanes));
+        Vector value =
+            centred * load_some(l.factors + c, lanes) + load_some(l.factors + l.width + c, lanes);
         value += gradient * row_at(job.statistics, SCALE, channels, c, lanes);
         prefetch(job.d_input + offset + c, AHEAD);
         store_some(job.d_input + offset + c, value, lanes);

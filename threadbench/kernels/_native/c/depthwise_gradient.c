@@ -11,7 +11,8 @@ typedef struct {
     float *partial; /* for each image, for each tap, a row of channels */
 } Layout;
 
-/* Adds some pixels of one row of the gradient, times what each tap saw, for one vector of channels. */
+/* Adds some pixels of one row of the gradient, times what each tap saw, for one vector of channels.
+ */
 INLINE void add_pixels(const Layout *l, float *sums, const float *const *rows, i64 start,
                        const float *gradient, i64 lanes, const i64 pixels) {
     const Window *w = &l->job->window;
@@ -26,7 +27,8 @@ INLINE void add_pixels(const Layout *l, float *sums, const float *const *rows, i
             const float *from = rows[y] + start + x * w->dilation_x * l->ring.pixel_step;
             float *to = sums + (y * w->width + x) * l->block;
             Vector halves[2] = {0};
-            UNROLLED for (int p = 0; p < pixels; p++) halves[p % 2] += factors[p] * load(from + p * step);
+            UNROLLED for (int p = 0; p < pixels; p++)
+                halves[p % 2] += factors[p] * load(from + p * step);
             store(to, load(to) + (halves[0] + halves[1]));
         }
 }
@@ -55,7 +57,8 @@ static void sum_image(const void *context, i64 piece, Worker *worker) {
             pixels = w->output_width - x >= 7 ? 7 : 1;
             i64 pixel = (image * w->output_height + y) * w->output_width + x;
             for (i64 c = 0; c < channels.count; c += LANES) {
-                const float *gradient = job->gradient + pixel * job->input.channels + channels.first + c;
+                const float *gradient =
+                    job->gradient + pixel * job->input.channels + channels.first + c;
                 i64 start = x * w->stride_x * ring.pixel_step + c;
                 i64 lanes = smaller(LANES, channels.count - c);
                 if (pixels == 7) add_pixels(l, sums + c, rows, start, gradient, lanes, 7);
@@ -85,12 +88,14 @@ static void add_images(const void *context, i64 block, Worker *worker) {
 bool depthwise_gradient(const DepthwiseGradient *job, Team *team) {
     i64 channels = job->input.channels, images = job->input.count, most = CHANNELS_IN_A_BLOCK;
     while (most > LINE && images * parts_of(channels, most) < 4 * team->threads) most /= 2;
-    Layout l = {.job = job, .taps = job->window.height * job->window.width, .partial = team->shared};
+    Layout l = {
+        .job = job, .taps = job->window.height * job->window.width, .partial = team->shared};
     l.block = rounded_up(parts_of(channels, parts_of(channels, most)), LINE);
     l.blocks = parts_of(channels, l.block);
     l.width = l.blocks * l.block;
     l.ring = new_ring(&job->input, &job->window, 1, 1, l.block);
-    if (!reserve(team, images * l.taps * l.width, l.taps * l.block + ring_size(&l.ring))) return false;
+    if (!reserve(team, images * l.taps * l.width, l.taps * l.block + ring_size(&l.ring)))
+        return false;
     run_pieces(team, images * l.blocks, sum_image, &l);
     run_pieces(team, l.blocks, add_images, &l);
     return true;

@@ -284,7 +284,8 @@ bool rowwise(const Rowwise *job, Team *team) {
         if (i->operation <= STORE && f->operands[i->second].column_step > 1) /* it is transposed */
             widest = VALUES_IN_A_BLOCK / (2 * LINE);
     }
-    Tiling t = {.job = job, .width = needs_whole_rows ? job->columns : smaller(job->columns, widest)};
+    Tiling t = {.job = job,
+                .width = needs_whole_rows ? job->columns : smaller(job->columns, widest)};
     t.height = larger(1, smaller(MOST_BLOCK_ROWS, VALUES_IN_A_BLOCK / rounded_up(t.width, LANES)));
     t.across = parts_of(job->columns, t.width);
     t.tiles = parts_of(job->rows, t.height) * t.across;

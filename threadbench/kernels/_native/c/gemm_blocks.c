@@ -65,7 +65,8 @@ static void pack_planar(float *to, i64 width, const float *from, i64 filter_step
         i64 count = smaller(LANES, channels * taps - done);
         Vector rows[LANES];
         UNROLLED for (int lane = 0; lane < LANES; lane++)
-            rows[lane] = lane < lanes ? load_some(from + lane * filter_step + done, count) : splat(0);
+            rows[lane] =
+                lane < lanes ? load_some(from + lane * filter_step + done, count) : splat(0);
         transpose(rows);
         UNROLLED for (int i = 0; i < LANES; i++) {
             if (i < count) store(to + (tap * channels + channel) * width, rows[i]);
@@ -88,9 +89,9 @@ static void pack_right(const Layout *l, const Part *p, float *to) {
         i64 width = rounded_up(smaller(PANEL, p->columns.count - panel), LANES);
         float *start = to + panel * p->channels.count * l->taps + c - panel;
         if (f->tap_step == 1 && f->channel_step == l->taps && !f->mirrored)
-            pack_planar(start, width, f->data + filter * f->filter_step + p->channels.first * l->taps,
-                        f->filter_step, smaller(LANES, f->count - filter), p->channels.count,
-                        l->taps);
+            pack_planar(
+                start, width, f->data + filter * f->filter_step + p->channels.first * l->taps,
+                f->filter_step, smaller(LANES, f->count - filter), p->channels.count, l->taps);
         else pack_taps(start, width, p->channels.count * width, f, filter, p->channels, l->taps);
     }
 }
@@ -163,7 +164,8 @@ INLINE void find_left(const Layout *l, const Part *p, i64 done, float *staged, S
     }
     i64 batch = l->staging == TRANSPOSED ? STAGED_ROWS : ROWS, row = done % batch;
     if (!row)
-        stage_left(l, p, (Range){p->rows.first + done, smaller(batch, p->rows.count - done)}, staged);
+        stage_left(l, p, (Range){p->rows.first + done, smaller(batch, p->rows.count - done)},
+                   staged);
     s->left = staged + (l->staging == TRANSPOSED ? row / ROWS * s->depth * TRANSPOSED_STEP
                                                  : row * l->staged_step);
 }
@@ -176,17 +178,24 @@ static void multiply_part(const Layout *l, const Part *p, const Part *next, floa
     bool is_last = (p->channels.first + p->channels.count) * l->taps == m->depth;
     bool is_direct = is_last && !m->formula->length;
     Strip s = {
-        .row_step = l->staging == IN_PLACE ? m->left.row_step
-                    : l->staging == TRANSPOSED ? 1 : l->staged_step,
-        .depth_step = l->staging == IN_PLACE ? m->left.column_step
-                      : l->staging == TRANSPOSED ? TRANSPOSED_STEP : 1,
-        .right = l->packs_right ? scratch : matrix_at(&m->right, p->outer, p->inner, 0, p->columns.first),
+        .row_step = l->staging == IN_PLACE     ? m->left.row_step
+                    : l->staging == TRANSPOSED ? 1
+                                               : l->staged_step,
+        .depth_step = l->staging == IN_PLACE     ? m->left.column_step
+                      : l->staging == TRANSPOSED ? TRANSPOSED_STEP
+                                                 : 1,
+        .right = l->packs_right ? scratch
+                                : matrix_at(&m->right, p->outer, p->inner, 0, p->columns.first),
         .right_step = l->packs_right ? 0 : m->right.row_step,
-        .columns = p->columns.count, .depth = p->channels.count * l->taps,
-        .earlier_step = l->sums_step, .output_step = is_direct ? m->columns : l->sums_step,
-        .is_exact = is_direct, .is_uncached = l->is_uncached,
+        .columns = p->columns.count,
+        .depth = p->channels.count * l->taps,
+        .earlier_step = l->sums_step,
+        .output_step = is_direct ? m->columns : l->sums_step,
+        .is_exact = is_direct,
+        .is_uncached = l->is_uncached,
         .finish = is_last && does_anything(m->finish) ? m->finish : NULL,
-        .column = p->columns.first, .residual_step = m->columns,
+        .column = p->columns.first,
+        .residual_step = m->columns,
     };
     i64 panels = parts_of(s.columns, PANEL);
     if (next) s.far = right_of(l, next, s.depth, parts_of(panels * p->rows.count, 2 * ROWS));
@@ -195,7 +204,8 @@ static void multiply_part(const Layout *l, const Part *p, const Part *next, floa
     if (l->staging != PATCHES && m->left.column_step == 1)
         below = upcoming(0, ROWS, m->left.row_step * bytes, s.depth * bytes, s.depth,
                          parts_of(panels, 2));
-    uintptr_t source = (uintptr_t)matrix_at(&m->left, p->outer, p->inner, p->rows.first, p->channels.first);
+    uintptr_t source =
+        (uintptr_t)matrix_at(&m->left, p->outer, p->inner, p->rows.first, p->channels.first);
     for (i64 done = 0; done < p->rows.count; done += ROWS) {
         i64 row = p->matrix * m->rows + p->rows.first + done;
         i64 offset = row * m->columns + p->columns.first;
@@ -223,20 +233,25 @@ static void multiply_piece(const void *context, i64 piece, Worker *worker) {
     const Multiplication *m = l->m;
     i64 row_block = piece % l->row_blocks, column_block = piece / l->row_blocks % l->column_blocks;
     i64 count = m->outer * m->inner;
-    Range matrices = fixed_part(count, l->matrices_in_a_piece, piece / l->row_blocks / l->column_blocks);
+    Range matrices =
+        fixed_part(count, l->matrices_in_a_piece, piece / l->row_blocks / l->column_blocks);
     bool is_shared = !m->right.outer_step && !m->right.inner_step;
     for (i64 matrix = matrices.first; matrix < matrices.first + matrices.count; matrix++) {
         Part part = part_of(l, matrix, column_block, row_block);
         for (i64 block = 0; block < l->channel_blocks; block++) {
             part.channels = channels_in(l, block);
-            i64 name = ((is_shared ? 0 : matrix) * l->column_blocks + column_block) * l->channel_blocks + block;
+            i64 name =
+                ((is_shared ? 0 : matrix) * l->column_blocks + column_block) * l->channel_blocks +
+                block;
             if (l->packs_right && worker->holds != name) pack_right(l, &part, worker->scratch);
             worker->holds = name;
             Part next = part;
             bool has_next = true;
             if (block + 1 < l->channel_blocks) next.channels = channels_in(l, block + 1);
-            else if (row_block + 1 < l->row_blocks) next.channels = channels_in(l, 0), has_next = block > 0;
-            else if (column_block + 1 < l->column_blocks) next = part_of(l, matrix, column_block + 1, 0);
+            else if (row_block + 1 < l->row_blocks)
+                next.channels = channels_in(l, 0), has_next = block > 0;
+            else if (column_block + 1 < l->column_blocks)
+                next = part_of(l, matrix, column_block + 1, 0);
             else if (matrix + 1 < count) next = part_of(l, matrix + 1, 0, 0);
             else has_next = false;
             multiply_part(l, &part, has_next ? &next : NULL, worker->scratch);
@@ -297,11 +312,13 @@ static Staging staging_for(const Multiplication *m) {
 static bool is_bound_by_writing(const Multiplication *m) {
     bool whole_lines = (uintptr_t)m->output % 64 == 0 && m->columns % LINE == 0;
     bool is_large = m->rows * m->columns >= LARGE_OUTPUT;
-    return whole_lines && is_large && m->depth <= THIN && !m->finish->residual && !m->formula->length;
+    return whole_lines && is_large && m->depth <= THIN && !m->finish->residual &&
+           !m->formula->length;
 }
 
 bool multiply_in_blocks(const Multiplication *m, Team *team) {
-    Layout l = {.m = m, .staging = staging_for(m), .taps = 1, .is_uncached = is_bound_by_writing(m)};
+    Layout l = {
+        .m = m, .staging = staging_for(m), .taps = 1, .is_uncached = is_bound_by_writing(m)};
     if (m->convolution) l.taps = m->convolution->window.height * m->convolution->window.width;
     /* A left matrix is copied once for each block of columns, and less depth makes those wider. */
     i64 deepest = l.staging == IN_PLACE ? DEEPEST : DEEPEST / 2;
@@ -318,7 +335,8 @@ bool multiply_in_blocks(const Multiplication *m, Team *team) {
     l.sums_step = odd_lines(widest);
     l.staged_step = odd_lines(depth + LANES);
     l.packed_size = rounded_up(depth * widest, LINE);
-    l.staged_size = l.staging == IN_PLACE ? 0 : larger(2 * ROWS, 8 * TRANSPOSED_STEP) * l.staged_step;
+    l.staged_size =
+        l.staging == IN_PLACE ? 0 : larger(2 * ROWS, 8 * TRANSPOSED_STEP) * l.staged_step;
     l.sums_size = tallest * l.sums_step;
     if (!reserve(team, 0, l.packed_size + l.staged_size + l.sums_size + formula_scratch(widest)))
         return false;

@@ -54,7 +54,8 @@ static void row_by_row(const Layout *l, const float *left, const void *right, i6
                        float *sums) {
     const Multiplication *m = l->m;
     const Matrices *r = &m->right;
-    /* With more than one row, a few lines of the matrix serve them all while they are in the cache. */
+    /* With more than one row, a few lines of the matrix serve them all while they are in the cache.
+     */
     i64 count = r->row_step == 1 ? columns : m->depth, batch = m->rows == 1 ? count : 4;
     if (r->row_step != 1) memset(sums, 0, m->rows * l->sums_step * sizeof(float));
     for (i64 at = 0; at < count; at += batch)
@@ -65,8 +66,8 @@ static void row_by_row(const Layout *l, const float *left, const void *right, i6
                 dot_rows(to + at, x, element(right, r->type, at * r->column_step), r->type,
                          r->column_step, smaller(batch, count - at), m->depth);
             else
-                add_rows(to, x + at, element(right, r->type, at * r->row_step), r->type, r->row_step,
-                         smaller(batch, count - at), columns);
+                add_rows(to, x + at, element(right, r->type, at * r->row_step), r->type,
+                         r->row_step, smaller(batch, count - at), columns);
         }
 }
 

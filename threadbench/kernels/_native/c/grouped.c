@@ -50,8 +50,8 @@ INLINE Vector input_at(const Source source, const float *from, Integers lanes) {
     return source == OWN_LANE ? load(from) : permuted(load(from), lanes);
 }
 
-/* Adds one row of the kernel, for one input channel. Each input is loaded once for all the taps that
- * use it. A `width` of 0 stands for any window. */
+/* Adds one row of the kernel, for one input channel. Each input is loaded once for all the taps
+ * that use it. A `width` of 0 stands for any window. */
 INLINE void add_taps(Vector sums[], const Row *r, const float *from, Integers lanes,
                      const float *weights, i64 tap_step, const Source source, const int width,
                      const int stride, const int pixels) {
@@ -61,7 +61,8 @@ INLINE void add_taps(Vector sums[], const Row *r, const float *from, Integers la
         for (i64 tap = 0; tap < w->width; tap++) {
             Vector weight = load(weights + tap * tap_step);
             UNROLLED for (int p = 0; p < pixels; p++)
-                sums[p] += weight * input_at(source, from + (p * w->stride_x + tap * w->dilation_x) * step, lanes);
+                sums[p] += weight *
+                input_at(source, from + (p * w->stride_x + tap * w->dilation_x) * step, lanes);
         }
         return;
     }
@@ -87,7 +88,8 @@ INLINE void store_pixels(const Row *r, Vector sums[], i64 x, i64 channel, i64 la
     UNROLLED for (int p = 0; p < pixels; p++) {
         if (p >= count) break;
         Vector value = scaled(c, sums[p]);
-        if (r->residual) value += load_some(r->residual + (x + p) * r->residual_step + channel, lanes);
+        if (r->residual)
+            value += load_some(r->residual + (x + p) * r->residual_step + channel, lanes);
         store_some(to + p * step, clamped(&f, value), lanes);
     }
 }
@@ -103,7 +105,8 @@ INLINE void convolve_row(const Row *r, const Source source, const int width, con
         const float *weights = r->weights;
         for (i64 group = 0; group < r->groups; group++)
             for (i64 c = 0; c < r->outputs; c += LANES, weights += vector_step) {
-                i64 start = x * w->stride_x * r->pixel_step + (source == ONE_CHANNEL ? group * inputs : c);
+                i64 start =
+                    x * w->stride_x * r->pixel_step + (source == ONE_CHANNEL ? group * inputs : c);
                 Vector sums[MOST_PIXELS];
                 UNROLLED for (int p = 0; p < pixels; p++) sums[p] = splat(0);
                 for (i64 row = 0; row < r->count; row++)
@@ -115,23 +118,29 @@ INLINE void convolve_row(const Row *r, const Source source, const int width, con
                 i64 channel = group * r->outputs + c;
                 if (count >= pixels && c + LANES <= r->outputs)
                     store_pixels(r, sums, x, channel, LANES, pixels, pixels);
-                else store_pixels(r, sums, x, channel, smaller(LANES, r->outputs - c), count, pixels);
+                else
+                    store_pixels(r, sums, x, channel, smaller(LANES, r->outputs - c), count,
+                                 pixels);
             }
     }
 }
 
 /* The usual windows have a function each, for 7 and for 8 pixels at once. */
-#define EACH_WINDOW(apply, s, p) \
-    apply(s, 0, 0, p) apply(s, 3, 1, p) apply(s, 3, 2, p) apply(s, 5, 1, p) apply(s, 5, 2, p) apply(s, 7, 1, p)
-#define EACH_SOURCE(apply, p) \
-    EACH_WINDOW(apply, OWN_LANE, p) EACH_WINDOW(apply, OWN_VECTOR, p) EACH_WINDOW(apply, ONE_CHANNEL, p)
+#define EACH_WINDOW(apply, s, p)                          \
+    apply(s, 0, 0, p) apply(s, 3, 1, p) apply(s, 3, 2, p) \
+    apply(s, 5, 1, p) apply(s, 5, 2, p) apply(s, 7, 1, p)
+#define EACH_SOURCE(apply, p)         \
+    EACH_WINDOW(apply, OWN_LANE, p)   \
+    EACH_WINDOW(apply, OWN_VECTOR, p) \
+    EACH_WINDOW(apply, ONE_CHANNEL, p)
 #define DEFINE(s, w, t, p) \
     static void row_##s##_##w##_##t##_##p(const Row *r) { convolve_row(r, s, w, t, p); }
 #define NAME(s, w, t, p) [s][w][t][p - 7] = row_##s##_##w##_##t##_##p,
 
 EACH_SOURCE(DEFINE, 7)
 EACH_SOURCE(DEFINE, 8)
-static void (*const ROW_KERNELS[3][8][3][2])(const Row *) = {EACH_SOURCE(NAME, 7) EACH_SOURCE(NAME, 8)};
+static void (*const ROW_KERNELS[3][8][3][2])(const Row *) = {
+    EACH_SOURCE(NAME, 7) EACH_SOURCE(NAME, 8)};
 
 static void choose_kernel(Layout *l) {
     const Window *w = &l->job->window;
@@ -156,7 +165,8 @@ static void pack_weights(const Layout *l, const Row *r, Range channels, float *t
         pack_panels(expansion, job->expansion.weight + channels.first * narrow, FLOAT32, 1, narrow,
                     narrow, channels.count);
     if (job->projection.weight)
-        pack_panels(projection, job->projection.weight, FLOAT32, 1, wide, wide, job->projection.filters);
+        pack_panels(projection, job->projection.weight, FLOAT32, 1, wide, wide,
+                    job->projection.filters);
 }
 
 /* Multiplies a row of pixels in strips of nearly equal height. `s` is set up for the first. */
@@ -221,7 +231,8 @@ static void convolve_piece(const void *context, i64 piece, Worker *worker) {
     Range channels = {groups.first * l->inputs, groups.count * l->inputs};
     i64 outputs = groups.count * l->outputs;
 
-    float *expansion = worker->scratch + l->weights_size, *projection = expansion + l->expansion_size;
+    float *expansion = worker->scratch + l->weights_size,
+          *projection = expansion + l->expansion_size;
     float *own_row = projection + l->projection_size;
     Ring ring = l->ring;
     ring.data = own_row + w->output_width * l->row_step;
@@ -244,7 +255,8 @@ static void convolve_piece(const void *context, i64 piece, Worker *worker) {
     for (i64 y = band.first; y < band.first + band.count; y++) {
         Range fresh = rows_to_fill(&ring, y);
         for (i64 row = fresh.first; row < fresh.first + fresh.count; row++)
-            if (job->expansion.weight) expand_row(l, &ring, image, row, channels, expansion, scratch);
+            if (job->expansion.weight)
+                expand_row(l, &ring, image, row, channels, expansion, scratch);
             else fill_row(&ring, &job->input, image, row, channels);
         r.count = 0;
         for (i64 kernel_row = 0; kernel_row < w->height; kernel_row++) {
@@ -272,7 +284,8 @@ static void convolve_piece(const void *context, i64 piece, Worker *worker) {
 bool grouped(const Grouped *job, Team *team) {
     const Window *w = &job->window;
     i64 channels = job->expansion.weight ? job->expansion.filters : job->input.channels;
-    Layout l = {.job = job, .inputs = channels / job->groups, .outputs = job->filters.count / job->groups};
+    Layout l = {
+        .job = job, .inputs = channels / job->groups, .outputs = job->filters.count / job->groups};
     choose_kernel(&l);
     l.groups = job->groups;
     if (!job->projection.weight) {
@@ -290,11 +303,13 @@ bool grouped(const Grouped *job, Team *team) {
     i64 lanes = l.source == ONE_CHANNEL ? l.groups * rounded_up(l.outputs, LANES) : inputs;
     l.weights_size = rounded_up(lanes * l.inputs * w->height * w->width, LINE);
     if (job->expansion.weight) l.expansion_size = rounded_up(inputs * job->input.channels, LINE);
-    if (job->projection.weight) l.projection_size = outputs * rounded_up(job->projection.filters, LINE);
+    if (job->projection.weight)
+        l.projection_size = outputs * rounded_up(job->projection.filters, LINE);
     l.row_step = odd_lines(outputs);
     i64 weights = l.weights_size + l.expansion_size + l.projection_size;
     i64 images = w->output_width * l.row_step + ring_size(&l.ring);
-    if (!reserve(team, 0, weights + images + formula_scratch(larger(inputs, outputs)))) return false;
+    if (!reserve(team, 0, weights + images + formula_scratch(larger(inputs, outputs))))
+        return false;
     run_pieces(team, job->input.count * l.blocks * l.bands, convolve_piece, &l);
     return true;
 }

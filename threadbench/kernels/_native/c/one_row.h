@@ -1,4 +1,5 @@
-/* One row of floats times a matrix of any type of floats, which is read once, from where it lies. */
+/* One row of floats times a matrix of any type of floats, which is read once, from where it lies.
+ */
 #pragma once
 
 #include "vector.h"

@@ -1,4 +1,5 @@
-/* The largest or the average value in each window. A piece is a range of (output pixel, channels). */
+/* The largest or the average value in each window. A piece is a range of (output pixel, channels).
+ */
 #include "pack.h"
 #include "team.h"
 
@@ -19,7 +20,8 @@ INLINE Range inside(i64 at, i64 stride, i64 padding, i64 length, i64 size) {
 INLINE void pool(const Pooling *job, float *to, const float *from, i64 rows, i64 columns,
                  i64 channels, const int vectors, const bool is_largest) {
     Vector results[VECTORS];
-    UNROLLED for (int v = 0; v < vectors; v++) results[v] = splat(is_largest ? -__builtin_inff() : 0);
+    UNROLLED for (int v = 0; v < vectors; v++)
+        results[v] = splat(is_largest ? -__builtin_inff() : 0);
     for (i64 y = 0; y < rows; y++, from += job->input.row_step) {
         Vector sums[VECTORS] = {0};
         for (i64 x = 0; x < columns; x++)
@@ -27,7 +29,9 @@ INLINE void pool(const Pooling *job, float *to, const float *from, i64 rows, i64
                 Vector value = load_some(from + x * job->input.pixel_step + v * LANES,
                                          vectors == 1 ? channels : LANES);
                 if (!is_largest) sums[v] += value;
-                else results[v] = choose((Integers)(value != value), value, at_least(value, results[v]));
+                else
+                    results[v] =
+                        choose((Integers)(value != value), value, at_least(value, results[v]));
             }
         UNROLLED for (int v = 0; v < vectors; v++) if (!is_largest) results[v] += sums[v];
     }
@@ -49,14 +53,16 @@ static void pool_piece(const void *context, i64 piece, Worker *worker) {
         Range rows = inside(at.y, w->stride_y, w->padding_y, w->height, job->input.height);
         Range columns = inside(at.x, w->stride_x, w->padding_x, w->width, job->input.width);
         Range channels = fixed_part(job->input.channels, CHANNELS, range);
-        const float *from =
-            job->input.data + offset_of(&job->input, at.image, rows.first, columns.first) + channels.first;
+        const float *from = job->input.data +
+                            offset_of(&job->input, at.image, rows.first, columns.first) +
+                            channels.first;
         float *to = job->output + pixel * job->input.channels + channels.first;
         if (channels.count < CHANNELS)
             for (i64 c = 0; c < channels.count; c += LANES)
                 pool(job, to + c, from + c, rows.count, columns.count,
                      smaller(LANES, channels.count - c), 1, job->kind == LARGEST);
-        else if (job->kind == LARGEST) pool(job, to, from, rows.count, columns.count, 0, VECTORS, true);
+        else if (job->kind == LARGEST)
+            pool(job, to, from, rows.count, columns.count, 0, VECTORS, true);
         else pool(job, to, from, rows.count, columns.count, 0, VECTORS, false);
         if (++range < l->ranges) continue;
         range = 0;
@@ -69,7 +75,8 @@ bool pooling(const Pooling *job, Team *team) {
     const Window *w = &job->window;
     Layout l = {.job = job, .ranges = parts_of(job->input.channels, CHANNELS)};
     l.count = job->input.count * w->output_height * w->output_width * l.ranges;
-    l.pieces = pieces_for(team, l.count * CHANNELS * w->height * w->width * WORK_FOR_A_VALUE, l.count);
+    l.pieces =
+        pieces_for(team, l.count * CHANNELS * w->height * w->width * WORK_FOR_A_VALUE, l.count);
     run_pieces(team, l.pieces, pool_piece, &l);
     return true;
 }

@@ -6,7 +6,7 @@
 /* sum + factor * other, in the sum's own register. Left to itself, the compiler loads the operands
  * of several steps first and moves the sums about, and then runs out of registers. */
 INLINE Vector add_product(Vector sum, Vector factor, Vector other) {
-#if defined(__x86_64__)
+#if defined(__FMA__)
     __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(factor), "v"(other));
 #else
     sum += factor * other;

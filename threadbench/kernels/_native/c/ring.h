@@ -73,7 +73,8 @@ INLINE void fill_row(const Ring *ring, const Images *input, i64 image, i64 row, 
     const float *from = input->data + image * input->image_step + row * input->row_step +
                         columns.first * step + channels.first;
     float *to = pixel_in_ring(ring, row, columns.first);
-    for (i64 x = 0; x < columns.count; x++, from += step, to += ring->spacing_x * ring->pixel_step) {
+    for (i64 x = 0; x < columns.count;
+         x++, from += step, to += ring->spacing_x * ring->pixel_step) {
         i64 c = 0;
         for (; c + LINE <= channels.count; c += LINE) {
             prefetch(from + c, below);

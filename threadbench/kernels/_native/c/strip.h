@@ -16,7 +16,8 @@ enum { STEPS_FOR_A_FETCH = 4 };
 /* To be fetched during so many register blocks of this depth, as far as that is possible. */
 INLINE Upcoming upcoming(uintptr_t start, i64 rows, i64 step, i64 size, i64 depth, i64 blocks) {
     i64 fetches = larger(1, depth / STEPS_FOR_A_FETCH);
-    if (step != size) return (Upcoming){start, rows, step, size, smaller(64, size / fetches + 1), 0};
+    if (step != size)
+        return (Upcoming){start, rows, step, size, smaller(64, size / fetches + 1), 0};
     i64 pace = smaller(64, rows * size / (2 * blocks * fetches) + 1);
     return (Upcoming){start, rows > 0, 0, rows * size, pace, 0};
 }

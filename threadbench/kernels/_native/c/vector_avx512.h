@@ -3,7 +3,9 @@
 
 enum { LANES = 16, PANEL_VECTORS = 4 };
 #define MOST_ROWS(vectors) ((vectors) == 4 ? 6 : 8)
+#ifndef IN_A_REGISTER /* the tests emulate these vectors in memory */
 #define IN_A_REGISTER "+v"
+#endif
 typedef float Vector __attribute__((vector_size(64)));
 typedef int32_t Integers __attribute__((vector_size(64)));
 typedef uint16_t Shorts __attribute__((vector_size(32)));

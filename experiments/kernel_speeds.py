@@ -1,6 +1,6 @@
 """The kernels against torch and NumPy, in turns in one process, with a fresh output on each call.
 
-python experiments/kernels.py [conv] [gemm] [dense] [scratch] [error]
+python experiments/kernel_speeds.py [conv] [gemm] [dense] [scratch] [error]
 For the figures with freed memory kept, run it under a profile with heap=keep.
 """
 
@@ -175,7 +175,8 @@ def dense_layers() -> None:
             f"{name} {ratio(found['peak'], found[name]):.0%}" for name in ("torch", "ours")
         )
         print(
-            f"  {rows, inputs, outputs}: {shares} of {operations / median(found['peak']) / 1e9:.0f} GFLOP/s"
+            f"  {rows, inputs, outputs}: {shares}"
+            f" of {operations / median(found['peak']) / 1e9:.0f} GFLOP/s"
         )
 
 
