@@ -102,6 +102,7 @@ class FusedBatchNorm(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> Any:
         x, weight, output = ctx.saved_tensors
         wanted, options, statistics = ctx.needs_input_grad[:4], ctx.options, ctx.statistics
+        found: tuple[Any, ...]
         if is_first_order(gradient):
             gate = output if ctx.has_residual else None  # without one, it is worked out from x
             found = batch_norm.gradients(

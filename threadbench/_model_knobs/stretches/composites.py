@@ -110,9 +110,9 @@ def _encoder_layer(r: Recording, x: Value, width: Any, heads: Any, *others: Any)
     return x
 
 
+_ATTENTION, _ENCODER_LAYER = private.native_attention_layers()
 LOWERINGS: dict[Any, Callable[..., Any]] = {
     functional.multi_head_attention_forward: _multi_head_attention,
-    **dict(
-        zip(private.native_attention_layers(), (_native_attention, _encoder_layer), strict=True)
-    ),
+    _ATTENTION: _native_attention,
+    _ENCODER_LAYER: _encoder_layer,
 }

@@ -35,7 +35,7 @@ def _check(r: Recording, rows: Size, *operands: Any) -> None:
     require(not gemm.is_quicker_in_torch(operands[0].dtype, rows))
 
 
-def _product(r: Recording, left: Value, right: Value, sizes: Sizes, **facts: Any) -> Value:
+def _product(r: Recording, left: Value, right: Value, sizes: Sizes) -> Value:
     """Of two values with four axes. The result has these ``sizes``, and is float32."""
     (outer, inner, rows, depth), columns = left.sizes, right.sizes[3]
     fields = {
@@ -49,7 +49,7 @@ def _product(r: Recording, left: Value, right: Value, sizes: Sizes, **facts: Any
     }
     result = r.new(sizes, torch.float32)
     work = outer * inner * (rows + gemm.WORK_FOR_A_WEIGHT) * columns * depth
-    return r.add(Kernel(jobs.Gemm, fields, [left, right], result, columns, work, facts))
+    return r.add(Kernel(jobs.Gemm, fields, [left, right], result, columns, work))
 
 
 def _times_matrix(r: Recording, x: Value, matrix: Value, bias: Any = None) -> Value:
@@ -95,8 +95,8 @@ def _matmul(r: Recording, left: Value, right: Value) -> Value:
     _check(r, left.sizes[-2], left, right)
     batch = broadcast(left.sizes[:-2], right.sizes[:-2])
     sizes = (*batch, left.sizes[-2], right.sizes[-1])
-    operands = [_with_two_batch_axes(r, each, batch) for each in (left, right)]
-    result = _as_attention(r, left, operands[1], sizes) or _product(r, *operands, sizes=sizes)
+    first, second = (_with_two_batch_axes(r, each, batch) for each in (left, right))
+    result = _as_attention(r, left, second, sizes) or _product(r, first, second, sizes)
     return r.cast(result, left.dtype).as_new(dense_strides(sizes))
 
 

@@ -116,7 +116,7 @@ class Symbol:
     __mul__, __rmul__ = _arithmetic("*"), _arithmetic("*", True)
     __floordiv__, __rfloordiv__ = _arithmetic("//"), _arithmetic("//", True)
     __mod__, __rmod__ = _arithmetic("%"), _arithmetic("%", True)
-    __eq__, __ne__ = _comparison("=="), _comparison("==", True)  # type: ignore[assignment]
+    __eq__, __ne__ = _comparison("=="), _comparison("==", True)
     __lt__, __ge__ = _comparison("<"), _comparison("<", True)
     __le__, __gt__ = _comparison("<="), _comparison("<=", True)
     __hash__ = None  # type: ignore[assignment]

@@ -17,7 +17,7 @@ Gradients = list[Tensor | None] | None
 
 
 def _gated(gradient: Tensor, gate: Tensor | None) -> Tensor:
-    return gradient if gate is None else torch.ops.aten.threshold_backward(gradient, gate, 0)  # type: ignore[no-any-return]
+    return gradient if gate is None else torch.ops.aten.threshold_backward(gradient, gate, 0)
 
 
 def _bias_gradient(gradient: Tensor, is_wanted: bool) -> Tensor | None:
