@@ -1,8 +1,8 @@
-"""The sample programs under `exec`: as they are, and warm beside another threadbench.
+"""The sample programs under `exec`: as they are, and warm.
 
-python experiments/warm_programs.py PYTHON   the Python of the other installation
+python experiments/warm_programs.py [PROGRAM...]
 
-For the warm figures, each side is a process that makes one step at a time, in turn with the others.
+For the warm figures, each side is a process that makes one step at a time, in turn with the other.
 """
 
 import os
@@ -23,7 +23,7 @@ heap = "keep"
 huge_pages = true
 memory_format = "channels_last"
 conv = "winograd"
-linear = "onednn"
+linear = "native"
 fuse = true
 """
 # It replaces the range of a program's loop: a step is made for each line of the input.
@@ -42,7 +42,8 @@ LOOPS = {
         r"(b for _, b in zip(requests(), \1))",
     ),
 }
-WARM_UP, ROUNDS, RUNS = 3, 14, 3
+PROGRAMS_AS_THEY_ARE = [*LOOPS, "chat.py", "chat.py 36 float32"]
+WARM_UP, ROUNDS, RUNS = 3, 14, int(os.environ.get("RUNS", "3"))
 
 
 def step(process):
@@ -68,9 +69,7 @@ def warm(name, starts):
     finally:
         for process in processes.values():
             process.kill()
-    for side in ("this", "other"):
-        print(f"  warm, {side} against stock: {with_interval(times['stock'], times[side])}")
-    print(f"  warm, this against the other: {with_interval(times['other'], times['this'])}")
+    print(f"  warm: {with_interval(times['stock'], times['this'])}")
     stock, this = median(times["stock"]), median(times["this"])
     extra = max(0, first["this"] - first["stock"])
     print(
@@ -80,7 +79,9 @@ def warm(name, starts):
 
 def as_it_is(name, starts):
     def work_seconds(start):
-        output = subprocess.run([*start, PROGRAMS / name], capture_output=True, text=True).stdout
+        script, *arguments = name.split()
+        command = [*start, PROGRAMS / script, *arguments]
+        output = subprocess.run(command, capture_output=True, text=True).stdout
         return float(re.search(r"work_seconds (\S+)", output)[1])
 
     sides = {side: lambda s=starts[side]: work_seconds(s) for side in ("stock", "this")}
@@ -91,11 +92,10 @@ def as_it_is(name, starts):
 
 with tempfile.NamedTemporaryFile("w", suffix=".toml") as profile:
     print(PROFILE, file=profile, flush=True)
-    starts = {"stock": [sys.executable]}
-    for side, python in (("this", sys.executable), ("other", sys.argv[1])):
-        under = [python, "-P", "-m", "threadbench", "exec", "--profile", profile.name, "--"]
-        starts[side] = [*under, sys.executable]
-    for name in LOOPS:
+    under = [sys.executable, "-P", "-m", "threadbench", "exec", "--profile", profile.name, "--"]
+    starts = {"stock": [sys.executable], "this": [*under, sys.executable]}
+    for name in sys.argv[1:] or PROGRAMS_AS_THEY_ARE:
         print(name, flush=True)
-        warm(name, starts)
+        if name in LOOPS:
+            warm(name, starts)
         as_it_is(name, starts)

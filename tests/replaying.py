@@ -147,7 +147,7 @@ def watch_operands(patch, replay):
 
 def watch_stretches(patch, replay):
     """Each of a program's intermediate results gets memory of its own, at the first call's size."""
-    run, empty, places = runner.Stretch.run, torch.empty_strided, []
+    run, empty, places = runner.GraphStretch.run, torch.empty_strided, []
 
     def plan(uses):
         sizes = {each: example_of(each.count) * each.dtype.itemsize for own in uses for each in own}
@@ -169,7 +169,7 @@ def watch_stretches(patch, replay):
 
     patch.setattr(arena, "plan", plan)
     patch.setattr(arena, "memory_for", memory_for)
-    patch.setattr(runner.Stretch, "run", run_watched)
+    patch.setattr(runner.GraphStretch, "run", run_watched)
     patch.setattr(torch, "empty_strided", lambda *a, **k: replay.note_tensor(empty(*a, **k)))
 
 

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from threadbench._model_knobs.knobs import ModelKnobs
 from threadbench._model_knobs.stretches.recording import Choices
-from threadbench._model_knobs.stretches.runner import Stretch
+from threadbench._model_knobs.stretches.runner import GraphStretch
 
 CASES = {}
 FLOATS = (torch.float32, torch.float32, torch.bfloat16, torch.float16)
@@ -259,7 +259,7 @@ def as_one_stretch(function):
     graph.eliminate_dead_code()
     inputs = [node for node in graph.nodes if node.op == "placeholder"]
     *nodes, output = (node for node in graph.nodes if node.op != "placeholder")
-    stretch = Stretch(nodes)
+    stretch = GraphStretch(nodes)
 
     def run(*args):
         known = dict(zip(inputs, args, strict=True))

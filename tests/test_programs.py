@@ -219,7 +219,7 @@ def test_a_model_is_not_touched_and_use_undoes_everything():
 @needs_kernels()
 def test_the_read_back_counts_layers_and_scopes_nest():
     model, x = made()
-    model.second = nn.Conv2d(16, 16, 3, padding=1, groups=4)
+    model.second = nn.ConvTranspose2d(16, 16, 3, padding=1)
     with tb.use(tb.Settings(linear="onednn")), torch.no_grad():
         assert read_back() == {}
         with tb.use(tb.Settings(conv="winograd")):
@@ -228,7 +228,7 @@ def test_the_read_back_counts_layers_and_scopes_nest():
             thread.join()
             assert read_back() == {
                 "conv": "winograd",
-                "conv layers": "1 of 2",
+                "conv layers": "1 of 1",
                 "linear": "onednn",
                 "linear layers": "1 of 1",
             }

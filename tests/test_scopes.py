@@ -267,7 +267,6 @@ def test_an_openmp_runtime_of_its_own():
         ({"blas": 128}, "maximum is 64"),
         ({"wait": "sleep"}, "export OMP_WAIT_POLICY=PASSIVE"),
         ({"inter_op": 1}, r"set_num_interop_threads\(1\)"),
-        ({"openmp": 1}, "which intra_op sets"),
         ({"affinity": [60_000]}, "cannot pin to CPU 60000"),
     ],
 )
@@ -276,6 +275,19 @@ def test_a_limit_that_cannot_take_effect_warns_once(knobs, message):
         pass
     with warnings.catch_warnings(action="error"), tb.limit(**knobs):
         assert counts()[0] == STOCK[0]
+
+
+def test_openmp_warns_once_where_torchs_is_the_only_one():
+    """In a process of its own, since other tests load libraries that bring another."""
+    printed = python("""
+        import warnings, torch, threadbench as tb
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            for _ in range(2):
+                with tb.limit(openmp=1):
+                    pass
+        print(len(caught), caught[0].message)
+    """)
+    assert printed.startswith("1 ") and "which intra_op sets" in printed
 
 
 def test_a_warning_made_an_error_leaves_nothing_set():

@@ -2,7 +2,6 @@
 
 pip install '.[peers]'
 python experiments/peers [forward] [relatives] [step] [avx2] [unet] [--also FILE.py:FUNCTION]
-python experiments/peers --beside PYTHON     against the threadbench that another Python has
 
 Each contender has its own process. They take turns, and those that wait are suspended. Every output
 is checked against stock's. All but stock keep their freed memory and have huge pages.
@@ -11,7 +10,6 @@ The forward part saves peers.png in the working directory.
 
 import argparse
 import contextlib
-import json
 import os
 import signal
 import subprocess
@@ -52,7 +50,6 @@ Times = dict[str, list[float]]
 class Contender:
     function: str  # in contenders.py
     variables: Mapping[str, str] = field(default_factory=lambda: MEMORY)
-    python: str = sys.executable
 
 
 class Process:
@@ -60,7 +57,7 @@ class Process:
         unforced = {name: value for name, value in os.environ.items() if name not in AVX2}
         script = Path(__file__).with_name("contenders.py")
         self.child = subprocess.Popen(
-            [contender.python, "-W", "ignore", script, contender.function, *arguments],
+            [sys.executable, "-W", "ignore", script, contender.function, *arguments],
             env=unforced | dict(contender.variables),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -91,15 +88,13 @@ def race(
     batch: int,
     others: Mapping[str, Contender],
     rounds: int,
-    times_stock: bool = True,
 ) -> Times:
     print(f"\n{network} {phase}, batch {batch}", flush=True)
     calls, errors, outputs = {}, {}, {}
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         for name, contender in {"stock": Contender("stock", {}), **others}.items():
             process = stack.enter_context(started(contender, [network, phase, str(batch), folder]))
-            is_timed = times_stock or name != "stock"
-            for _ in range(3 if is_timed else 1):
+            for _ in range(1 if name == "stock" else 3):
                 process.call(Path(folder, "output.npy"))
             output = np.load(Path(folder, "output.npy"))
             expected = outputs.setdefault("stock", output)
@@ -107,11 +102,10 @@ def race(
                 errors[name] = np.abs(output - expected).max() / np.abs(expected).max()
             if not errors.get(name, 0) <= TOLERANCE:
                 raise SystemExit(f"{name} differs from stock by {errors[name]:.1e}")
-            if is_timed:
-                calls[name] = process.call
+            calls[name] = process.call
         times = in_turns(calls, rounds)
     for name in (each for each in errors if each in times):
-        gain = with_interval(times["stock"], times[name]) if times_stock and name != "stock" else ""
+        gain = with_interval(times["stock"], times[name]) if name != "stock" else ""
         print(f"  {name:<14}{median(times[name]) * 1e3:7.1f} ms  error {errors[name]:.0e}  {gain}")
     return times
 
@@ -183,28 +177,9 @@ def unet() -> None:
         race("unet", phase, 4, {"threadbench": Contender("tuned")}, 20)
 
 
-def beside(python: str) -> None:
-    """Each version runs with its own ``heap=keep``."""
-    asking = "from threadbench._settings.catalogue import KNOBS; import json;"
-    asking += "print(json.dumps(KNOBS['heap'].variables('keep', {})))"
-    its_heap = json.loads(subprocess.check_output([python, "-P", "-c", asking]))
-    its_memory = its_heap | KNOBS["huge_pages"].variables(True, {})
-    contenders = {"this": Contender("tuned"), "other": Contender("tuned", its_memory, python)}
-    for network, phase, batch, rounds in (
-        ("vgg19", "forward", 1, 40),
-        ("vgg19", "forward", 8, 14),
-        ("vgg19", "step", 8, 8),
-        ("unet", "forward", 4, 30),
-        ("unet", "step", 4, 16),
-    ):
-        times = race(network, phase, batch, contenders, rounds, times_stock=False)
-        print(f"  this against the other: {with_interval(times['other'], times['this'])}")
-
-
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
 parser.add_argument("parts", nargs="*")
 parser.add_argument("--also", help="one more for VGG19: it takes the network and gives a function")
-parser.add_argument("--beside", help="the Python of another installation of threadbench")
 given = parser.parse_args()
 parts = {
     "forward": lambda: forward(given.also),
@@ -217,7 +192,5 @@ if unknown := set(given.parts) - set(parts):
     parser.error(f"there is no part {unknown.pop()}: choose from {', '.join(parts)}")
 machine = tb.info()["machine"]
 print(f"{machine['model']}, {machine['cpu_budget']} CPUs, kernels {tb.info()['kernels']}")
-if given.beside:
-    beside(given.beside)
-for name in given.parts or ([] if given.beside else parts):
+for name in given.parts or parts:
     parts[name]()

@@ -39,11 +39,11 @@ def backend(network: nn.Module, images: torch.Tensor, phase: str, folder: Path) 
 
 def tuned(network: nn.Module, images: torch.Tensor, phase: str, folder: Path) -> Call:
     import threadbench as tb
-    from threadbench._settings.catalogue import KNOBS
 
     model = tb.Model(network, images, networks.loss)
-    knobs = {"memory_format": "channels_last", "conv": "winograd", "fuse": True}
-    settings = tb.Settings(**knobs, linear=KNOBS["linear"].likely)
+    settings = tb.Settings(
+        memory_format="channels_last", conv="winograd", linear="native", fuse=True
+    )
 
     def call() -> Any:
         if phase == "step":

@@ -32,7 +32,7 @@ def _columns(patches: Array, rows: int) -> Array:
     return columns.reshape(*patches.shape[:2], rows, -1)
 
 
-class Im2col(Method):
+class NumpyIm2col(Method):
     """Tiles of patches times the filters."""
 
     def forward(self, patches: Array, weight: Array, out: Array) -> None:
@@ -59,4 +59,4 @@ class Im2col(Method):
             filters += rows @ image.swapaxes(1, 2)
 
 
-IM2COL = Im2col()
+IM2COL = NumpyIm2col()

@@ -111,7 +111,7 @@ class Direct(Stock):
         return _in_chunks(whole, gradient, shape.input, self._images(shape))
 
 
-class Winograd(Stock):
+class TorchWinograd(Stock):
     """F(4x4, 3x3) as a chain of torch calls, for where there are no compiled kernels.
 
     It leaves uneven images to torch.
@@ -153,4 +153,4 @@ class Winograd(Stock):
 
 STOCK = Stock()
 DIRECT = Direct()
-WINOGRAD = Winograd()
+WINOGRAD = TorchWinograd()

@@ -91,8 +91,8 @@ class _History:
 
 def _new_history(module: nn.Module) -> _History:
     is_lazy = any(map(nn.parameter.is_lazy, module.parameters()))
-    has_own_graph = outline(module).is_mostly_convolutions and sequential.needs_no_tracing(module)
-    return _History(is_lazy or not has_own_graph)
+    may_be_read = outline(module).is_mostly_convolutions and not is_lazy
+    return _History(not (may_be_read and sequential.needs_no_tracing(module)))
 
 
 _history = PerModule(_new_history)

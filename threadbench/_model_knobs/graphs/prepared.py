@@ -31,7 +31,7 @@ class PreparedGraph:
     def __init__(self, module: fx.GraphModule, takes_dense_layers: bool = False) -> None:
         self._module = module
         self._takes_dense_layers = takes_dense_layers
-        self.runners: dict[Choices, runner.Runner | None] = {}
+        self.runners: dict[Choices, runner.GraphRunner | None] = {}
 
     @property
     def has_kernels(self) -> bool:
@@ -43,7 +43,7 @@ class PreparedGraph:
         rewrite(module, self._takes_dense_layers)
         return module.forward
 
-    def _runner_for(self, choices: Choices) -> runner.Runner | None:
+    def _runner_for(self, choices: Choices) -> runner.GraphRunner | None:
         graph = self._module.graph
         for node in graph.nodes:
             call = calls.read(node)
@@ -54,7 +54,7 @@ class PreparedGraph:
                 return None
             if call and call.details.get("training"):
                 return None
-        return runner.Runner(graph, choices)
+        return runner.GraphRunner(graph, choices)
 
     def __call__(self, *args: Any) -> Any:
         knobs = usable_knobs()

@@ -14,6 +14,8 @@ _MOST_KEPT = 1 << 29  # bytes for each calling thread. A larger arena is given b
 
 
 class _Kept(threading.local):
+    """The arena that one calling thread uses for all its programs."""
+
     memory: Memory | None = None
 
 

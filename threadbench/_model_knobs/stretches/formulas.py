@@ -26,7 +26,9 @@ def _operand(rows: Rows) -> dict[str, Any]:
     }
 
 
-class _Writer:
+class _FormulaWriter:
+    """Collects one formula's instructions and operands, and gives each result a register."""
+
     def __init__(self, members: Sequence[Member]) -> None:
         self.instructions: list[dict[str, Any]] = []
         self.operands: list[dict[str, Any]] = []
@@ -85,7 +87,7 @@ def formula_of(
     ``sums`` is the result of the kernel that it follows. With nothing to store, the last result
     takes the place of those sums.
     """
-    writer = _Writer(members)
+    writer = _FormulaWriter(members)
     if sums:
         register = writer.held[sums.value.buffer] = writer.emit(Operation.SUMS)
         if sums.value.buffer in stored:

@@ -14,11 +14,11 @@ from ...kernels._native import jobs
 from ...kernels._native.jobs import Operation
 from . import groups
 from .formulas import TooLong, formula_of
-from .groups import Group, Member, Readers, Rows
+from .groups import FusionGroup, Member, Readers, Rows
 from .recording import Recording
 from .sizes import Size
 from .strides import CHANNELS_LAST, count_of, dense_strides, same_strides
-from .values import Address, Buffer, Elementwise, Kernel, Value, address_of
+from .values import Address, Buffer, Elementwise, KernelCall, Value, address_of
 
 _WORK_FOR_A_VALUE = 16  # moving one takes as long as this many multiply-adds
 _MOST_MEMBERS = 16
@@ -29,19 +29,21 @@ _MOST_BLOCK_WEIGHTS = 1 << 15
 
 
 @dataclass
-class Job:
+class FusedJob:
     """One step of a program. A pointer among its fields is an ``Address``."""
 
     kind: type[ctypes.Structure]
     fields: dict[str, Any]
     work: Size
-    head: Kernel | None = None
+    head: KernelCall | None = None
     result: Buffer | None = None  # its only one, if that is contiguous rows of float32
     # Its finish and a formula without operands, if those can stand for its epilogue.
     closed_epilogue: dict[str, Any] | None = None
 
 
 class _Fusing:
+    """Makes the jobs of one recording. It may add early operations to it."""
+
     def __init__(self, recording: Recording, readers: Readers) -> None:
         self._recording = recording
         self._readers = readers
@@ -57,7 +59,7 @@ class _Fusing:
         self._readers[result.buffer].add(None)
         return result
 
-    def _absorb(self, finish: dict[str, Any], member: Member, group: Group) -> bool:
+    def _absorb(self, finish: dict[str, Any], member: Member, group: FusionGroup) -> bool:
         """Make an operation on the sums a part of the finish, if its place there is free."""
         operation = member.operation.operation
         others = [each for each in member.sources if not isinstance(each, Buffer)]
@@ -86,7 +88,7 @@ class _Fusing:
             return True
         return False
 
-    def _finish_of(self, group: Group, sums: Rows) -> tuple[dict[str, Any], Rows, int]:
+    def _finish_of(self, group: FusionGroup, sums: Rows) -> tuple[dict[str, Any], Rows, int]:
         """The finish, its result, and how many members it stands for."""
         finish: dict[str, Any] = {}
         count = 0
@@ -102,7 +104,9 @@ class _Fusing:
         pointed = {k: address_of(v) if isinstance(v, Value) else v for k, v in finish.items()}
         return {"low": -math.inf, "high": math.inf} | pointed, sums, count
 
-    def _closed(self, group: Group, rest: Sequence[Member], sums: Rows) -> dict[str, Any] | None:
+    def _closed(
+        self, group: FusionGroup, rest: Sequence[Member], sums: Rows
+    ) -> dict[str, Any] | None:
         """A formula that needs only the sums and numbers, and has one result, if these make one."""
         if not rest:
             return {}
@@ -113,9 +117,9 @@ class _Fusing:
             return None
         return formula_of(rest, (), sums)
 
-    def _with_epilogue(self, head: Kernel, group: Group) -> tuple[Job, int]:
+    def _with_epilogue(self, head: KernelCall, group: FusionGroup) -> tuple[FusedJob, int]:
         """The kernel's job, and how many of the group's members are in it."""
-        job = Job(head.job, dict(head.fields), head.work, head, head.result.buffer)
+        job = FusedJob(head.job, dict(head.fields), head.work, head, head.result.buffer)
         if head.job not in groups.WITH_A_FINISH:
             job.fields.setdefault("output", address_of(head.result))
             return job, 0
@@ -135,7 +139,9 @@ class _Fusing:
             job.fields |= {"output": address_of(last.value)} | ({"formula": closed} if rest else {})
         return job, count + len(rest)
 
-    def _next_job(self, operations: Sequence[Elementwise | Kernel], start: int) -> tuple[Job, int]:
+    def _next_job(
+        self, operations: Sequence[Elementwise | KernelCall], start: int
+    ) -> tuple[FusedJob, int]:
         most = _MOST_MEMBERS
         while True:
             group = groups.next_group(operations, start, most)
@@ -149,10 +155,10 @@ class _Fusing:
                 continue
             fields = {"rows": group.rows, "columns": group.columns, "formula": formula}
             work = group.rows * group.columns * _WORK_FOR_A_VALUE
-            return Job(jobs.Rowwise, fields, work), len(group.members)
+            return FusedJob(jobs.Rowwise, fields, work), len(group.members)
 
-    def jobs_of(self, operations: Sequence[Elementwise | Kernel]) -> list[Job]:
-        found: list[Job] = []
+    def jobs_of(self, operations: Sequence[Elementwise | KernelCall]) -> list[FusedJob]:
+        found: list[FusedJob] = []
         start = 0
         while start < len(operations):
             job, count = self._next_job(operations, start)
@@ -163,7 +169,7 @@ class _Fusing:
                 found.append(job)
         return found
 
-    def _feeds_only(self, first: Job, second: Job) -> bool:
+    def _feeds_only(self, first: FusedJob, second: FusedJob) -> bool:
         """Whether the second's images are all of the first's result, which nothing else reads."""
         if not (first.result and first.head and second.head and "input" in second.fields):
             return False
@@ -180,7 +186,7 @@ class _Fusing:
         )
 
 
-def _as_pointwise(job: Job) -> dict[str, Any] | None:
+def _as_pointwise(job: FusedJob) -> dict[str, Any] | None:
     """A 1x1 convolution as a part of a grouped job, if that is likely to gain."""
     if job.kind is not jobs.Im2col or not (job.head and job.closed_epilogue):
         return None
@@ -200,7 +206,7 @@ def _halves(window: dict[str, Any], images: dict[str, Any]) -> bool:
     return numbers == [2] * 4 and is_unpadded and all(own == half for own, half in sizes)
 
 
-def _joined(first: Job, second: Job) -> Job | None:
+def _joined(first: FusedJob, second: FusedJob) -> FusedJob | None:
     """One job for two, of which the second reads the first's result."""
     work = first.work + second.work
     if first.kind is jobs.Winograd and second.kind is jobs.Pooling:
@@ -210,18 +216,18 @@ def _joined(first: Job, second: Job) -> Job | None:
                 "finish": first.fields["finish"] | {"pool": 1},
                 "output": second.fields["output"],
             }
-            return Job(first.kind, first.fields | changed, work, first.head)
+            return FusedJob(first.kind, first.fields | changed, work, first.head)
     elif second.kind is jobs.Grouped and (layer := _as_pointwise(first)):
         if "residual" not in layer["finish"]:
             fields = second.fields | {"input": first.fields["input"], "expansion": layer}
-            return Job(second.kind, fields, work, second.head, second.result)
+            return FusedJob(second.kind, fields, work, second.head, second.result)
     elif first.kind is jobs.Grouped and (layer := _as_pointwise(second)) and not layer["formula"]:
         fields = first.fields | {"output": second.fields["output"], "projection": layer}
-        return Job(first.kind, fields, work, first.head)
+        return FusedJob(first.kind, fields, work, first.head)
     return None
 
 
-def fused(recording: Recording, outputs: Iterable[Buffer]) -> list[Job]:
+def fused(recording: Recording, outputs: Iterable[Buffer]) -> list[FusedJob]:
     """The jobs that compute these buffers."""
     readers = groups.readers_of_outputs(outputs)
     fusing = _Fusing(recording, readers)

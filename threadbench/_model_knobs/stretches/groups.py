@@ -15,7 +15,7 @@ from ...kernels._native import jobs
 from ...kernels._native.jobs import Operation
 from .sizes import Size
 from .strides import count_of, merged
-from .values import Buffer, Elementwise, Kernel, Unsupported, Value
+from .values import Buffer, CannotLower, Elementwise, KernelCall, Value
 
 _SHORT_ROW = 16  # elements. Such rows are made longer where the operands allow it
 WITH_A_FORMULA = (jobs.Gemm, jobs.Im2col)
@@ -69,10 +69,10 @@ def _as_rows(value: Value, order: Sequence[int], columns: Size) -> Rows | None:
 
 
 @dataclass
-class Group:
+class FusionGroup:
     """``computed`` has the buffers whose every element is in a register at some point."""
 
-    head: Kernel | None
+    head: KernelCall | None
     rows: Size
     columns: Size
     members: list[Member] = field(default_factory=list)
@@ -115,11 +115,11 @@ class Group:
             self.computed.add(buffer)
 
 
-def _begun_by(operation: Elementwise | Kernel) -> Group:
-    if isinstance(operation, Kernel):
+def _begun_by(operation: Elementwise | KernelCall) -> FusionGroup:
+    if isinstance(operation, KernelCall):
         buffer = operation.result.buffer
         rows = buffer.count // operation.columns
-        return Group(operation, rows, operation.columns, [], {buffer}, {buffer})
+        return FusionGroup(operation, rows, operation.columns, [], {buffer}, {buffer})
     sizes = [operation.sizes[axis] for axis in operation.order if operation.sizes[axis] != 1]
     widths = [count_of(sizes[-axes:]) for axes in range(1, len(sizes) + 1)] or [1]
     if operation.span is not None:
@@ -127,21 +127,23 @@ def _begun_by(operation: Elementwise | Kernel) -> Group:
     elif widths[0] < _SHORT_ROW:
         widths.reverse()
     for columns in widths:
-        group = Group(None, count_of(sizes) // columns, columns)
+        group = FusionGroup(None, count_of(sizes) // columns, columns)
         if member := group.member_for(operation):
             group.add(member)
             return group
-    raise Unsupported  # its operands have too many axes
+    raise CannotLower  # its operands have too many axes
 
 
-def next_group(operations: Sequence[Elementwise | Kernel], start: int, most: int) -> Group:
+def next_group(
+    operations: Sequence[Elementwise | KernelCall], start: int, most: int
+) -> FusionGroup:
     """The longest group that begins at ``start``, with ``most`` elementwise operations at most."""
     group = _begun_by(operations[start])
     if group.head and group.head.job not in WITH_A_FINISH:
         return group
     for at in range(start + 1, len(operations)):
         operation = operations[at]
-        if isinstance(operation, Kernel) or len(group.members) >= most:
+        if isinstance(operation, KernelCall) or len(group.members) >= most:
             break
         is_fed = any(each.buffer in group.written for each in operation.reads)
         member = group.member_for(operation) if is_fed else None
@@ -151,7 +153,7 @@ def next_group(operations: Sequence[Elementwise | Kernel], start: int, most: int
     return group
 
 
-def _feeds_a_sum(operations: Sequence[Elementwise | Kernel], at: int) -> bool:
+def _feeds_a_sum(operations: Sequence[Elementwise | KernelCall], at: int) -> bool:
     """Whether it widens or squares a value for a norm, which is better done in the norm's pass."""
     for operation in operations[at : at + 3]:
         if not isinstance(operation, Elementwise) or len({x.buffer for x in operation.reads}) != 1:
@@ -165,12 +167,12 @@ def _feeds_a_sum(operations: Sequence[Elementwise | Kernel], at: int) -> bool:
     return False
 
 
-Readers = dict[Buffer, set[Elementwise | Kernel | None]]  # None stands for the stretch's caller
+Readers = dict[Buffer, set[Elementwise | KernelCall | None]]  # None stands for the stretch's caller
 
 
 def needed(
-    operations: Sequence[Elementwise | Kernel], readers: Readers
-) -> list[Elementwise | Kernel]:
+    operations: Sequence[Elementwise | KernelCall], readers: Readers
+) -> list[Elementwise | KernelCall]:
     """The operations that lead to something that is read. It adds them to ``readers``."""
     kept = []
     for operation in reversed(operations):

@@ -17,7 +17,7 @@ from .like_stock import like
 from .recording import Recording
 from .sizes import Size, example_of
 from .strides import CHANNELS_LAST, Sizes, count_of, dense_strides, same_strides
-from .values import Kernel, Unsupported, Value, address_of, require
+from .values import CannotLower, KernelCall, Value, address_of, require
 
 _WORK_FOR_A_DIRECT_PRODUCT = 4  # multiply-adds of a dense kernel that take as long
 
@@ -87,7 +87,7 @@ def _conv2d(
             sizes, tuple(map(int, weight.sizes)), stride, padding, dilation, groups
         )
     except ValueError:
-        raise Unsupported from None
+        raise CannotLower from None
     algorithm = _algorithms.for_layer(str(r.choices.convolution), shape, "float32", False)
     require(algorithm and algorithm.engine == "compiled")
     name = algorithm.name  # type: ignore[union-attr]
@@ -127,7 +127,7 @@ def _conv2d(
         "is_last": is_last,
         "weight": weight.buffer.tensor if is_kept else None,
     }
-    result = r.add(Kernel(job, fields, [x, filters], result, shape.weight[0], work, facts))
+    result = r.add(KernelCall(job, fields, [x, filters], result, shape.weight[0], work, facts))
     if bias is not None:
         result = r.apply(
             Operation.ADD, result, bias.laid((*bias.sizes, 1, 1), (*bias.strides, 0, 0))
@@ -156,7 +156,7 @@ def _pooled(
     window = _window(kernel, stride, (1, 1), padding, size)
     fields = {"input": _images(images), "window": window, "kind": kind}
     work = _WORK_FOR_A_DIRECT_PRODUCT * count_of(result.sizes) * count_of(kernel)
-    r.add(Kernel(jobs.Pooling, fields, [images], result, x.sizes[1], work))
+    r.add(KernelCall(jobs.Pooling, fields, [images], result, x.sizes[1], work))
     strides = like(functional.avg_pool2d, x, options=(1,)).strides(result.sizes)
     return r.cast(result, x.dtype).as_new(strides)
 

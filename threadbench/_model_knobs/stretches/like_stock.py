@@ -15,10 +15,12 @@ import torch
 from .. import state
 from .sizes import Size, Symbol
 from .strides import Sizes, dense_strides
-from .values import Unsupported, Value
+from .values import CannotLower, Value
 
 
 class _Miniature(NamedTuple):
+    """A tiny tensor that stands for a real one."""
+
     sizes: tuple[int, ...]
     strides: tuple[int, ...]
     dtype: torch.dtype
@@ -81,5 +83,5 @@ def like(function: Callable[..., Any], *operands: Any, options: tuple[Any, ...] 
     """For ``function(*operands, *options)``. Of a number, only the type counts."""
     likeness = _probed(function, tuple(map(_described, operands)), options)
     if likeness is None:  # torch refuses these operands, and is to say so in its own words
-        raise Unsupported
+        raise CannotLower
     return likeness

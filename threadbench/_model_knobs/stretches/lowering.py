@@ -15,7 +15,7 @@ from . import arithmetic, composites, fusion, images, products, program, views
 from .recording import Choices, Recording
 from .sizes import Size, Source, Symbol
 from .strides import Layout, count_of, is_dense, same_strides
-from .values import Buffer, Input, Unsupported, Value, require
+from .values import Buffer, CannotLower, Input, Value, require
 
 PRODUCTS = products.LOWERINGS | composites.LOWERINGS
 HEAVY = PRODUCTS | images.LOWERINGS
@@ -56,6 +56,8 @@ def _leaves(given: Any) -> Iterator[Any]:
 
 
 class _Lowering:
+    """Turns one stretch's inputs and nodes into values, and its results into Python source."""
+
     def __init__(self, choices: Choices) -> None:
         self.source = Source()
         self.recording = Recording(choices)
@@ -103,21 +105,21 @@ class _Lowering:
             self.source.guard(f"{name}.shape == (0,) and {name}.dtype is {dtype}")
             return views.EmptyVector(given.dtype)
         if isinstance(given, Tensor):
-            return self._tensor(number, given, is_fixed) or Unsupported
+            return self._tensor(number, given, is_fixed) or CannotLower
         if type(given) is int:
             self.source.guard(f"type({name}) is int")
             size = self._size(name, given)
             self.source.guard(f"{name} == {size}")
             return size
         if not all(each is None or type(each) in (int, float, bool) for each in _leaves(given)):
-            return Unsupported
+            return CannotLower
         own = self.source.constant(copy.deepcopy(given))
         self.source.guard(f"type({name}) is type({own}) and {name} == {own}")
         return views.ShapeOf(given) if type(given) is torch.Size else given
 
     def node(self, node: fx.Node, known: dict[fx.Node, Any]) -> Any:
         """``known`` has the values that this node or a later one uses."""
-        require(all(known[each] is not Unsupported for each in node.all_input_nodes))
+        require(all(known[each] is not CannotLower for each in node.all_input_nodes))
         function = function_of(node)
         args, kwargs = arguments_of(node, known)
         is_empty = any(type(known[each]) is views.EmptyVector for each in node.all_input_nodes)
@@ -193,7 +195,7 @@ def lowered(
         known |= {each: given[each] for each in node.all_input_nodes if each in given}
         try:
             known[node] = lowering.node(node, known)
-        except (Unsupported, TypeError, AttributeError) as error:  # or arguments of other kinds
+        except (CannotLower, TypeError, AttributeError) as error:  # or arguments of other kinds
             raise Refused(node) from error
         for used in (*node.all_input_nodes, node):
             if used not in outputs and (used in given or last_use.get(used, node) is node):
@@ -201,7 +203,7 @@ def lowered(
     try:
         results = [lowering.output(known[node]) for node in outputs]
         program.write(lowering.source, fusion.fused(lowering.recording, lowering.outputs))
-    except Unsupported as error:
+    except CannotLower as error:
         raise Refused(None) from error
     lowering.source.lines.append(f"return [{', '.join(results)}]")
     reached = lowering.recording.reached

@@ -17,7 +17,7 @@ from .like_stock import like
 from .recording import Recording, broadcast, is_one_axis, spread
 from .sizes import Size
 from .strides import Sizes, count_of, dense_strides, merged, same_strides
-from .values import Elementwise, Kernel, Value, address_of, require
+from .values import Elementwise, KernelCall, Value, address_of, require
 from .views import by_name
 
 _TOKENS_BEFORE_HEADS = (0, 2, 1, 3)  # the order in which the next dense layer wants attention's
@@ -49,7 +49,7 @@ def _product(r: Recording, left: Value, right: Value, sizes: Sizes) -> Value:
     }
     result = r.new(sizes, torch.float32)
     work = outer * inner * (rows + gemm.WORK_FOR_A_WEIGHT) * columns * depth
-    return r.add(Kernel(jobs.Gemm, fields, [left, right], result, columns, work))
+    return r.add(KernelCall(jobs.Gemm, fields, [left, right], result, columns, work))
 
 
 def _times_matrix(r: Recording, x: Value, matrix: Value, bias: Any = None) -> Value:
@@ -130,10 +130,12 @@ def _attention(
         **options,
     }
     work = samples * heads * (queries + gemm.WORK_FOR_A_WEIGHT) * keys * (width + value_width)
-    return r.add(Kernel(jobs.Attention, fields, [*operands.values()], result, value_width, work))
+    return r.add(
+        KernelCall(jobs.Attention, fields, [*operands.values()], result, value_width, work)
+    )
 
 
-def _writer_of(value: Any) -> Elementwise | Kernel | None:
+def _writer_of(value: Any) -> Elementwise | KernelCall | None:
     """The operation whose whole result this is, in order, apart from changes of type."""
     writer = value.buffer.writer if isinstance(value, Value) else None
     if not (writer and writer.result.sizes == value.sizes and value.layout.offset == 0):
@@ -170,7 +172,7 @@ def _as_attention(r: Recording, weights: Value, value: Value, sizes: Sizes) -> V
         factor = step.sources[1]
         scale = factor if step.operation is Operation.MULTIPLY or not factor else 1 / factor
         step = _writer_of(step.sources[0]) if factor else None
-    if not (isinstance(step, Kernel) and step.job is jobs.Gemm):
+    if not (isinstance(step, KernelCall) and step.job is jobs.Gemm):
         return None
     query, key = step.reads
     if query.sizes[:3] != (1, *sizes)[-4:-1] or query.dtype is not value.dtype:

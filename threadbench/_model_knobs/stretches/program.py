@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import ctypes
 import dataclasses
+import threading
+from array import array
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from ...kernels._native import convolution, jobs, team
 from ...kernels._shape import Shape
 from . import arena
-from .fusion import Job, addresses_in
+from .fusion import FusedJob, addresses_in
 from .sizes import Size, Source, Symbol
 from .values import Address, Buffer
 
@@ -29,8 +30,8 @@ class Steps:
         self.count = 0
         self.numbers: dict[str, int] = {}  # their names in the source, in the order of ``run``'s
         self._bytes = bytearray()
-        self._places: list[int] = []
-        self._which: list[int] = []
+        self._gaps: list[tuple[int, int]] = []  # a word's place, and which number goes there
+        self._copies = threading.local()
 
     def append(self, kind: type[ctypes.Structure], fields: dict[str, Any], threads: Size) -> None:
         self.count += 1
@@ -54,18 +55,17 @@ class Steps:
             if is_nested:
                 self._fill(target[key] if is_array else getattr(target, str(key)), place, value)
             else:
-                self._places.append(place // _WORD)
-                self._which.append(self.numbers.setdefault(value.name, len(self.numbers)))
-
-    def close(self) -> None:
-        self._words = np.frombuffer(self._bytes, np.int64)
-        self._gaps = np.array(self._places, np.intp), np.array(self._which, np.intp)
+                which = self.numbers.setdefault(value.name, len(self.numbers))
+                self._gaps.append((place // _WORD, which))
 
     def run(self, numbers: Sequence[int], work: int) -> None:
-        """It fills a copy, since another thread may be running the same program."""
-        words, (places, which) = self._words.copy(), self._gaps
-        words[places] = np.array(numbers, np.int64)[which]
-        team.run_steps(words.ctypes.data, self.count, team.threads_for(work))
+        """Each calling thread fills a copy of its own."""
+        words = getattr(self._copies, "words", None)
+        if words is None:
+            words = self._copies.words = array("q", self._bytes)
+        for place, which in self._gaps:
+            words[place] = numbers[which]
+        team.run_steps(words.buffer_info()[0], self.count, team.threads_for(work))
 
 
 def _winograd_plan(shape: Shape, is_last: bool) -> Any:
@@ -90,7 +90,7 @@ def _resolved(fields: Any, starts: dict[Buffer, Size]) -> Any:
     return [_resolved(each, starts) for each in fields] if isinstance(fields, list) else fields
 
 
-def write(source: Source, found: Sequence[Job]) -> None:
+def write(source: Source, found: Sequence[FusedJob]) -> None:
     """Add the lines that run these jobs. Each input and output is a variable there already."""
     if not found:
         return
@@ -119,6 +119,5 @@ def write(source: Source, found: Sequence[Job]) -> None:
             fields |= {name: source.symbol(f"plan{number}[{at}]") for at, name in enumerate(names)}
             threads = fields.pop("threads")
         steps.append(job.kind, fields, threads)
-    steps.close()
     work = sum(job.work for job in found)
     source.lines.append(f"{source.constant(steps)}.run([{', '.join(steps.numbers)}], {work})")

@@ -11,7 +11,7 @@ from ...kernels._native import jobs
 from ...kernels._native.jobs import Operation
 from .sizes import Size, Symbol
 from .strides import Layout, Sizes, count_of, dense_strides, merged, order_of, same_strides
-from .values import Buffer, Elementwise, Kernel, Value, require
+from .values import Buffer, Elementwise, KernelCall, Value, require
 
 _ROUNDING = {torch.bfloat16: Operation.TO_BFLOAT16, torch.float16: Operation.TO_FLOAT16}
 
@@ -53,8 +53,8 @@ class Recording:
 
     def __init__(self, choices: Choices) -> None:
         self.choices = choices
-        self.early: list[Elementwise | Kernel] = []
-        self.operations: list[Elementwise | Kernel] = []
+        self.early: list[Elementwise | KernelCall] = []
+        self.operations: list[Elementwise | KernelCall] = []
         self.reached: list[tuple[str, Value]] = []  # each knob, with a weight that it acts on
 
     def new(self, sizes: Sizes, dtype: torch.dtype, order: Sequence[int] | None = None) -> Value:
@@ -62,7 +62,7 @@ class Recording:
         layout = Layout(dense_strides(sizes, order))
         return Value(Buffer(count_of(sizes), dtype), sizes, layout, layout)
 
-    def add(self, operation: Elementwise | Kernel, is_early: bool = False) -> Value:
+    def add(self, operation: Elementwise | KernelCall, is_early: bool = False) -> Value:
         buffer = operation.result.buffer
         buffer.writer, buffer.is_early = operation, is_early
         (self.early if is_early else self.operations).append(operation)

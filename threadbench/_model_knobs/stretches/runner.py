@@ -40,7 +40,7 @@ def _run_node(node: fx.Node, known: Known) -> None:
         known[node] = found if node.op == "get_attr" else found(*args, **kwargs)
 
 
-class Stretch:
+class GraphStretch:
     """Some of a graph's nodes, and the programs that have been made of them."""
 
     def __init__(self, nodes: list[fx.Node]) -> None:
@@ -92,14 +92,14 @@ class Stretch:
         return _as_parts([*before, refused, *after])
 
 
-Part = fx.Node | Stretch
+Part = fx.Node | GraphStretch
 
 
 def _as_parts(parts: Iterable[fx.Node | list[fx.Node]]) -> list[Part]:
-    return [Stretch(each) if isinstance(each, list) else each for each in parts]
+    return [GraphStretch(each) if isinstance(each, list) else each for each in parts]
 
 
-def _may_fuse(stretch: Stretch, known: Known) -> bool:
+def _may_fuse(stretch: GraphStretch, known: Known) -> bool:
     """A graph may turn gradients or autocast on for some of its nodes."""
     if torch.is_grad_enabled() and needs_gradient(known[x] for x in stretch.all_input_nodes):
         return False
@@ -111,7 +111,7 @@ def needs_gradient(inputs: Iterable[Any]) -> bool:
     return any(isinstance(each, Tensor) and each.requires_grad for each in leaves)
 
 
-class Runner:
+class GraphRunner:
     """One graph under one set of choices."""
 
     def __init__(self, graph: fx.Graph, choices: Choices) -> None:
@@ -137,7 +137,7 @@ class Runner:
         plan, at = self._plan, 0
         while at < len(plan):
             part, spent = plan[at]
-            if not isinstance(part, Stretch):
+            if not isinstance(part, GraphStretch):
                 _run_node(part, known)
             elif _may_fuse(part, known):
                 try:

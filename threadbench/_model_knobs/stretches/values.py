@@ -14,13 +14,13 @@ from .sizes import Size
 from .strides import Layout, Sizes
 
 
-class Unsupported(Exception):
+class CannotLower(Exception):
     """The kernels cannot compute a node exactly as torch would, so torch has to."""
 
 
 def require(condition: object) -> None:
     if not condition:
-        raise Unsupported
+        raise CannotLower
 
 
 @dataclass(eq=False)
@@ -32,7 +32,7 @@ class Buffer:
     tensor: str | None = None  # the input or output that it belongs to, as the source names it
     input: int | None = None
     is_early: bool = False  # it holds its values before the first kernel runs
-    writer: Elementwise | Kernel | None = None
+    writer: Elementwise | KernelCall | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +113,7 @@ class Elementwise:
 
 
 @dataclass(eq=False)
-class Kernel:
+class KernelCall:
     """A job without its output and its epilogue. The result is rows of ``columns`` elements."""
 
     job: type[ctypes.Structure]

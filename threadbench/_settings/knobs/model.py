@@ -74,7 +74,7 @@ class Conv(ModelKnob):
 
 
 class Linear(ModelKnob):
-    """It gains where torch's BLAS is slow, as MKL is on AMD."""
+    """It gains where torch's BLAS is slow: with few rows, in 16 bits, or as MKL on AMD."""
 
     name = "linear"
     help = "What runs dense layers"
@@ -82,16 +82,16 @@ class Linear(ModelKnob):
     as_stock = "blas"
     likely = "native"
     grows_with_size = True  # for one sample, every kernel only waits for the weights
-    needs = "it has no float32 dense layer"
+    needs = "it has no dense layer"
 
 
 class Fuse(ModelKnob, Switch):
-    """It spares the passes through memory between a convolution and the next."""
+    """It spares the passes through memory between one layer and the next."""
 
     name = "fuse"
-    help = "Batch norm, skips, ReLU and pooling in one kernel, and fused optimizers"
+    help = "Norms, skips, activations and attention in one call, and fused optimizers"
     likely = True
-    needs = "that needs the compiled kernels, and a float32 convolution"
+    needs = "that needs the compiled kernels, and a convolution, or dense layers in inference"
 
 
 class Compile(ModelKnob, Switch):
