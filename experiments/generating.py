@@ -18,7 +18,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from turns import in_turns, timed, with_interval
 
 CHECKPOINT = "HuggingFaceTB/SmolLM2-135M-Instruct"
-TOKENS, ROUNDS = 64, 8
+TOKENS, ROUNDS = 64, 5
 Generate = Callable[[int], list[int]]
 
 tokenizer = AutoTokenizer.from_pretrained(CHECKPOINT)

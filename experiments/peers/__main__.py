@@ -32,7 +32,7 @@ import threadbench as tb
 from threadbench._settings.catalogue import KNOBS
 
 ROUNDS = int(os.environ.get("ROUNDS", "16"))
-TOLERANCE = 2e-4  # of stock's largest output
+TOLERANCE = 1e-4  # of the length of stock's output
 MEMORY = KNOBS["heap"].variables("keep", {}) | KNOBS["huge_pages"].variables(True, {})
 AVX2 = {
     "THREADBENCH_KERNELS": "avx2",
@@ -99,7 +99,7 @@ def race(
             output = np.load(Path(folder, "output.npy"))
             expected = outputs.setdefault("stock", output)
             if output.size:
-                errors[name] = np.abs(output - expected).max() / np.abs(expected).max()
+                errors[name] = np.linalg.norm(output - expected) / np.linalg.norm(expected)
             if not errors.get(name, 0) <= TOLERANCE:
                 raise SystemExit(f"{name} differs from stock by {errors[name]:.1e}")
             calls[name] = process.call
