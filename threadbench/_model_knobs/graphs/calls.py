@@ -13,6 +13,7 @@ from torch import Tensor, fx
 from torch.nn import functional
 
 from ...kernels import _torch_private as private
+from ..stretches.lowering import function_of
 
 
 class Kind(Enum):
@@ -148,11 +149,7 @@ _READERS: dict[Any, Callable[..., Reading]] = {
 
 def read(node: fx.Node) -> Call | None:
     """None for a node that we do not understand. It then runs as it is, on stock's tensors."""
-    function = None
-    if node.op == "call_method":
-        function = getattr(Tensor, str(node.target), None)
-    elif node.op == "call_function":
-        function = node.target
+    function = function_of(node)
     if not callable(function) or function not in _READERS or "out" in node.kwargs or not node.args:
         return None
     try:

@@ -58,7 +58,7 @@ class PreparedGraph:
 
     def __call__(self, *args: Any) -> Any:
         knobs = usable_knobs()
-        if knobs and knobs.fuses and not (torch.is_grad_enabled() and runner.needs_gradient(args)):
+        if knobs and knobs.fuses and not runner.any_needs_gradient(args):
             choices = Choices(knobs.stretch_convolution, knobs.fuses_dense_layers)
             if choices not in self.runners:
                 self.runners[choices] = self._runner_for(choices)

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from ...kernels._native import jobs
+from ...kernels._native import jobs, pixels
 from ...kernels._native.jobs import Operation
 from . import groups
 from .formulas import TooLong, formula_of
@@ -20,7 +20,6 @@ from .sizes import Size
 from .strides import CHANNELS_LAST, count_of, dense_strides, same_strides
 from .values import Address, Buffer, Elementwise, KernelCall, Value, address_of
 
-_WORK_FOR_A_VALUE = 16  # moving one takes as long as this many multiply-adds
 _MOST_MEMBERS = 16
 # An inverted residual block is one job if its rows have this many pixels, and its 1x1 filters at
 # most this many values. Smaller images stay in the cache anyway, and larger filters would not.
@@ -154,7 +153,7 @@ class _Fusing:
                 most = len(group.members) - 1
                 continue
             fields = {"rows": group.rows, "columns": group.columns, "formula": formula}
-            work = group.rows * group.columns * _WORK_FOR_A_VALUE
+            work = group.rows * group.columns * pixels.WORK_FOR_A_VALUE
             return FusedJob(jobs.Rowwise, fields, work), len(group.members)
 
     def jobs_of(self, operations: Sequence[Elementwise | KernelCall]) -> list[FusedJob]:

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ...kernels import _algorithms, _shape
-from ...kernels._native import gemm, jobs
+from ...kernels._native import gemm, grouped, jobs
 from ...kernels._native.jobs import Operation, PoolingKind
 from ..operators.conv import ConvCall
 from .like_stock import like
@@ -18,8 +18,6 @@ from .recording import Recording
 from .sizes import Size, example_of
 from .strides import CHANNELS_LAST, Sizes, count_of, dense_strides, same_strides
 from .values import CannotLower, KernelCall, Value, address_of, require
-
-_WORK_FOR_A_DIRECT_PRODUCT = 4  # multiply-adds of a dense kernel that take as long
 
 
 def _usable(r: Recording, x: Value) -> Value:
@@ -117,7 +115,7 @@ def _conv2d(
     work = count_of(result.sizes) * count_of(shape.weight[1:])
     if name == "direct":
         fields |= {"groups": groups, "spacing_y": 1, "spacing_x": 1}  # type: ignore[dict-item]
-        work *= _WORK_FOR_A_DIRECT_PRODUCT
+        work *= grouped.WORK_FOR_A_PRODUCT
     job = {"winograd": jobs.Winograd, "im2col": jobs.Im2col, "direct": jobs.Grouped}[name]
     keeps_size = x.sizes[2:] == result.sizes[2:] if shape.kernel == stride == (1, 1) else False
     is_kept = weight.is_input and filters.buffer is weight.buffer
@@ -155,7 +153,7 @@ def _pooled(
     result = r.new((*x.sizes[:2], *size), torch.float32, CHANNELS_LAST)
     window = _window(kernel, stride, (1, 1), padding, size)
     fields = {"input": _images(images), "window": window, "kind": kind}
-    work = _WORK_FOR_A_DIRECT_PRODUCT * count_of(result.sizes) * count_of(kernel)
+    work = grouped.WORK_FOR_A_PRODUCT * count_of(result.sizes) * count_of(kernel)
     r.add(KernelCall(jobs.Pooling, fields, [images], result, x.sizes[1], work))
     strides = like(functional.avg_pool2d, x, options=(1,)).strides(result.sizes)
     return r.cast(result, x.dtype).as_new(strides)

@@ -12,6 +12,7 @@ from torch import Tensor, fx
 
 from ...kernels import _torch_private as private
 from ..knobs import ModelKnobs
+from ..operators.tensors import needs_gradient
 from . import partition
 from .lowering import Program, Refused, arguments_of, lowered
 from .recording import Choices
@@ -101,14 +102,15 @@ def _as_parts(parts: Iterable[fx.Node | list[fx.Node]]) -> list[Part]:
 
 def _may_fuse(stretch: GraphStretch, known: Known) -> bool:
     """A graph may turn gradients or autocast on for some of its nodes."""
-    if torch.is_grad_enabled() and needs_gradient(known[x] for x in stretch.all_input_nodes):
+    if any_needs_gradient(known[x] for x in stretch.all_input_nodes):
         return False
     return private.is_unobserved()
 
 
-def needs_gradient(inputs: Iterable[Any]) -> bool:
-    leaves = private.tree_leaves(list(inputs))
-    return any(isinstance(each, Tensor) and each.requires_grad for each in leaves)
+def any_needs_gradient(inputs: Iterable[Any]) -> bool:
+    """The inputs may be nested. They are not looked at where gradients are off."""
+    leaves = private.tree_leaves(list(inputs)) if torch.is_grad_enabled() else ()
+    return needs_gradient(*(each for each in leaves if isinstance(each, Tensor)))
 
 
 class GraphRunner:
@@ -127,10 +129,6 @@ class GraphRunner:
             found.append((part, [node for node in part.all_input_nodes if node not in seen]))
             seen.update(part.all_input_nodes)
         return found[::-1]
-
-    @property
-    def parts(self) -> list[Part]:
-        return [part for part, _ in self._plan]
 
     def __call__(self, knobs: ModelKnobs, args: Sequence[Any]) -> Any:
         known: Known = dict(zip(self._placeholders, args, strict=True))

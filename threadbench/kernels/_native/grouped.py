@@ -10,11 +10,11 @@ from . import jobs, operands, pixels, team
 from .operands import IN_ORDER, Epilogue
 from .team import KernelTask
 
-_WORK_FOR_A_PRODUCT = 4  # multiply-adds of a dense kernel that take as long as one of these
+WORK_FOR_A_PRODUCT = 4  # multiply-adds of a dense kernel that take as long as one of these
 
 
 def _threads(shape: Shape) -> int:
-    return team.threads_for(_WORK_FOR_A_PRODUCT * shape.multiply_adds)
+    return team.threads_for(WORK_FOR_A_PRODUCT * shape.multiply_adds)
 
 
 def _filters(weight: Tensor, mirrored: bool) -> jobs.Filters:

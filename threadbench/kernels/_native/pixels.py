@@ -12,11 +12,11 @@ from . import jobs, operands, team
 from .operands import IN_ORDER, LAST, Epilogue
 from .team import KernelTask
 
-_WORK_FOR_A_VALUE = 16  # moving one takes as long as this many multiply-adds
+WORK_FOR_A_VALUE = 16  # moving one takes as long as this many multiply-adds
 
 
 def task(job: ctypes.Structure, size: int, *held: object) -> KernelTask:
-    return KernelTask(job, team.threads_for(size * _WORK_FOR_A_VALUE), held)
+    return KernelTask(job, team.threads_for(size * WORK_FOR_A_VALUE), held)
 
 
 def channels_last(images: Tensor) -> Tensor:
