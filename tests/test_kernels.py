@@ -172,9 +172,9 @@ def test_the_filter_gradient_is_the_same_on_every_call():
     ],
 )
 def test_threads_keep_to_the_enclosing_scope(scope, how, expected, monkeypatch):
-    seen, forward = set(), _im2col.Im2col.forward
+    seen, forward = set(), _im2col.NumpyIm2col.forward
     monkeypatch.setattr(
-        _im2col.Im2col, "forward", lambda *given: (seen.add(blas()), forward(*given))
+        _im2col.NumpyIm2col, "forward", lambda *given: (seen.add(blas()), forward(*given))
     )
     with scope:
         conv(*random((1, 32, 64, 64), (32, 32, 3, 3)), algorithm="im2col", **how)
