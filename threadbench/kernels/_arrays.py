@@ -65,13 +65,17 @@ def tensor(array: Array) -> Any:
     return torch.from_numpy(array if array.flags.writeable else np.asarray(_Writable(array)))
 
 
+def empty_aligned(sizes: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
+    """An array for a result, which starts on a cache line so that no vector is stored across two.
+
+    NumPy asks for huge pages, so a large one has few page faults.
+    """
+    memory = np.empty(math.prod(sizes) * dtype.itemsize + _LINE_BYTES, np.uint8)
+    return np.ndarray(sizes, dtype, memory, -memory.ctypes.data % _LINE_BYTES)
+
+
 def empty_channels_last(sizes: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
-    """A tensor for a result. NumPy asks for huge pages, so a large one has few page faults."""
-    size = math.prod(sizes) * dtype.itemsize
-    memory = np.empty(size + _LINE_BYTES, np.uint8)
-    start = -memory.ctypes.data % _LINE_BYTES
-    array = memory[start : start + size].view(dtype).reshape(sizes[0], *sizes[2:], sizes[1])
-    return tensor(array).movedim(-1, 1)
+    return tensor(empty_aligned((sizes[0], *sizes[2:], sizes[1]), dtype)).movedim(-1, 1)
 
 
 def like(model: object, result: Any) -> Any:

@@ -12,7 +12,7 @@ import numpy as np
 from .._errors import InputError, unknown
 from .._scopes.scope import limit
 from . import _choice, _threads
-from ._arrays import Array, arrays, is_tensor, like, tensor
+from ._arrays import Array, arrays, empty_aligned, is_tensor, like, tensor
 from ._threads import Spread
 from ._tiled import even_cuts
 
@@ -148,7 +148,7 @@ def batched_gemm(
     beta = float(beta)
     if beta and not given:
         raise InputError(f"beta={beta} scales out, so out must be given")
-    result = given[0] if given else np.empty(sizes, left.dtype)
+    result = given[0] if given else empty_aligned(sizes, left.dtype)
     if given:
         _check_out(out, result, sizes)
         left, right = (
@@ -163,7 +163,7 @@ def batched_gemm(
     else:
 
         def trials() -> dict[str, Callable[[], None]]:
-            scratch = np.zeros_like(result)
+            scratch = np.zeros_like(result) if given else empty_aligned(sizes, result.dtype)
             return {
                 name: partial(_WAYS[name], left, right, scratch, alpha, beta and 1.0)
                 for name in _ways_for(left, right, result)

@@ -23,7 +23,7 @@ from .values import Address, Buffer, Elementwise, KernelCall, Value, address_of
 _MOST_MEMBERS = 16
 # An inverted residual block is one job if its rows have this many pixels, and its 1x1 filters at
 # most this many values. Smaller images stay in the cache anyway, and larger filters would not.
-_LEAST_BLOCK_WIDTH = 24
+_LEAST_BLOCK_WIDTH = 12
 _MOST_BLOCK_WEIGHTS = 1 << 15
 
 

@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+import ctypes
+import math
+from functools import lru_cache
+
+import numpy as np
+
 from ..._errors import InputError
 from .._arrays import Array
+from .._shape import Sizes
 from . import formulas, jobs, team
 from .gemm import WORK_FOR_A_WEIGHT
 
-_FLOAT_BYTES = 4
+_FLOAT = np.dtype(np.float32)
+_FLOAT_BYTES = _FLOAT.itemsize
 
 
 def serves(a: Array, b: Array, out: Array) -> bool:
@@ -18,7 +26,10 @@ def serves(a: Array, b: Array, out: Array) -> bool:
     depth = a.shape[-1]
     leads = ((), (1,), tuple(batch))
     return (
-        all(each.dtype == "float32" and each.flags.aligned for each in (a, b, out))
+        a.dtype == b.dtype == out.dtype == _FLOAT
+        and a.flags.aligned
+        and b.flags.aligned
+        and out.flags.aligned
         and a.shape[:-2] in leads
         and b.shape[:-2] in leads
         and a.shape[-2:] == (rows, depth)
@@ -31,23 +42,33 @@ def address(array: Array) -> int:
     return int(array.ctypes.data)
 
 
-def _matrices(array: Array) -> jobs.Matrices:
-    steps = [step // _FLOAT_BYTES for step in array.strides]
-    matrix_step = steps[0] if array.ndim == 3 and len(array) > 1 else 0
-    return jobs.Matrices(address(array), 0, 0, matrix_step, *steps[-2:])
+def _matrices(sizes: Sizes, strides: Sizes) -> jobs.Matrices:
+    steps = [step // _FLOAT_BYTES for step in strides]
+    matrix_step = steps[0] if len(sizes) == 3 and sizes[0] > 1 else 0
+    return jobs.Matrices(None, 0, 0, matrix_step, *steps[-2:])
+
+
+@lru_cache(maxsize=1024)
+def _template(
+    a: tuple[Sizes, Sizes], b: tuple[Sizes, Sizes], sizes: Sizes, alpha: float, beta: float
+) -> tuple[team.Template, int]:
+    """The job for operands of these sizes and strides, and its multiply-adds."""
+    *batch, rows, columns = sizes
+    count, depth = math.prod(batch), a[0][-1]
+    shape = (1, count, rows, columns, depth)
+    job = jobs.Gemm(_matrices(*a), _matrices(*b), None, *shape, formulas.NO_FINISH)
+    places = [jobs.Gemm.left.offset, jobs.Gemm.right.offset, jobs.Gemm.output.offset]
+    if alpha != 1 or beta:
+        output = formulas.rows_of(None, 0, columns)
+        job.formula = formulas.storing(output, output if beta else None, alpha, beta)
+        first = jobs.Gemm.formula.offset + jobs.Formula.operands.offset
+        places += [first, first + ctypes.sizeof(jobs.Operand)]
+    return team.Template(job, places), count * (rows + WORK_FOR_A_WEIGHT) * columns * depth
 
 
 def multiply(a: Array, b: Array, out: Array, alpha: float, beta: float) -> None:
     if not serves(a, b, out):
         raise InputError(f"the compiled product cannot run {a.shape} @ {b.shape} in {out.dtype}")
-    rows, columns = out.shape[-2:]
-    count = out.size // (rows * columns)
-    depth = a.shape[-1]
-    sizes = (1, count, rows, columns, depth)
-    job = jobs.Gemm(_matrices(a), _matrices(b), address(out), *sizes, formulas.NO_FINISH)
-    if alpha != 1 or beta:
-        output = formulas.rows_of(job.output, 0, columns)
-        job.formula = formulas.storing(output, output if beta else None, alpha, beta)
-    team.run(
-        team.KernelTask(job, team.threads_for(count * (rows + WORK_FOR_A_WEIGHT) * columns * depth))
-    )
+    job, work = _template((a.shape, a.strides), (b.shape, b.strides), out.shape, alpha, beta)
+    to = address(out)
+    job.run((address(a), address(b), to, to, to), team.threads_for(work))

@@ -14,6 +14,7 @@ enum {
     WIDEST = 512,
     MOST_SUMS = 1 << 18,       /* that a piece keeps from one block of the depth to the next */
     STAGED_ROWS = 8 * ROWS,    /* of a left matrix that has to be copied */
+    SHORT_ROW = 64,            /* floats */
     SMALL_MATRIX = 1 << 12,    /* floats. Such a right matrix is not packed */
     PAGE = 1024,               /* floats. Rows this far apart compete for one set of the cache */
     THIN = 48,                 /* a depth at which writing the output sets the pace */
@@ -162,7 +163,9 @@ INLINE void find_left(const Layout *l, const Part *p, i64 done, float *staged, S
         s->left = matrix_at(left, p->outer, p->inner, p->rows.first + done, p->channels.first);
         return;
     }
-    i64 batch = l->staging == TRANSPOSED ? STAGED_ROWS : ROWS, row = done % batch;
+    /* Short rows are copied many at a time, since each copy first works out where they lie. */
+    bool is_batched = l->staging == TRANSPOSED || s->depth <= SHORT_ROW;
+    i64 batch = is_batched ? STAGED_ROWS : ROWS, row = is_batched ? done % STAGED_ROWS : 0;
     if (!row)
         stage_left(l, p, (Range){p->rows.first + done, smaller(batch, p->rows.count - done)},
                    staged);
@@ -336,7 +339,7 @@ bool multiply_in_blocks(const Multiplication *m, Team *team) {
     l.staged_step = odd_lines(depth + LANES);
     l.packed_size = rounded_up(depth * widest, LINE);
     l.staged_size =
-        l.staging == IN_PLACE ? 0 : larger(2 * ROWS, 8 * TRANSPOSED_STEP) * l.staged_step;
+        l.staging == IN_PLACE ? 0 : larger(STAGED_ROWS, 8 * TRANSPOSED_STEP) * l.staged_step;
     l.sums_size = tallest * l.sums_step;
     if (!reserve(team, 0, l.packed_size + l.staged_size + l.sums_size + formula_scratch(widest)))
         return false;
