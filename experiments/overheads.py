@@ -4,6 +4,8 @@ import statistics
 import subprocess
 import sys
 import timeit
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 from pathlib import Path
 from time import perf_counter, sleep
@@ -20,23 +22,23 @@ PROFILE = str(Path(__file__).parent.parent / "tests/samples/profile-format-1.tom
 
 
 def scopes() -> None:
-    def enter_and_exit(scope: type) -> None:
+    def enter_and_exit(scope: Callable[[int], AbstractContextManager[object]]) -> None:
         with scope(1):
             pass
 
-    def cost(scope: type, calls: int) -> float:
+    def cost(scope: Callable[[int], AbstractContextManager[object]], calls: int) -> float:
         return timeit.timeit(partial(enter_and_exit, scope), number=calls) / calls
 
+    cached = threadpoolctl.ThreadpoolController()
     sides = {
         "ours": partial(cost, tb.limit, 2000),
-        "theirs": partial(cost, threadpoolctl.threadpool_limits, 50),
+        "a cached controller": partial(cost, lambda count: cached.limit(limits=count), 2000),
+        "threadpool_limits": partial(cost, threadpoolctl.threadpool_limits, 50),
     }
     found = in_turns(sides, 10)
-    ours, theirs = (statistics.median(found[name]) * 1e6 for name in sides)
-    print(
-        f"tb.limit {ours:.1f} µs, threadpool_limits {theirs:.0f} µs:"
-        f" {with_interval(found['theirs'], found['ours'])}"
-    )
+    for name, seconds in found.items():
+        against = "" if name == "ours" else with_interval(seconds, found["ours"])
+        print(f"{name}: {statistics.median(seconds) * 1e6:.1f} µs {against}")
 
 
 def start_up() -> None:

@@ -106,6 +106,14 @@ LIBRARIES = {
         "joblib.Parallel(-1, prefer='threads')([digest(data)] * 40)",
         "joblib.Parallel(3, prefer='threads')([])",
     ),
+    "dask": Library(
+        "dask",
+        "dask",
+        "dask",
+        "import hashlib; digest = dask.delayed(lambda n: hashlib.sha512(bytes(8 << 20)).digest())",
+        "dask.compute(*map(digest, range(16)))",
+        "dask.delayed(abs)(1).compute(num_workers=3)",
+    ),
     "lightgbm": Library(
         "lightgbm",
         "lightgbm",

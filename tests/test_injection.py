@@ -17,7 +17,7 @@ from threadbench._measure.engine import Engine
 from threadbench._measure.messages import Task, Turn
 from threadbench._runtimes.reading import Reading
 
-OLDEST = "3.8"
+OLDEST = "3.10"
 
 
 def installed(version):
@@ -64,3 +64,10 @@ def test_exec_applies_a_knob_with_no_variable_and_adds_nothing_to_the_path(bare)
     assert done.stderr == "threadbench: applying threadbench.toml: inter_op=1\n"
     stock = subprocess.check_output([bare, program], text=True)
     assert json.loads(found) == json.loads(stock) == [[], json.loads(stock)[1]]
+
+
+def test_an_older_python_gets_the_variables_and_is_told_what_it_lacks():
+    old = installed("3.8") or pytest.skip("needs Python 3.8")
+    Path("threadbench.toml").write_text("format = 1\n[settings]\nblas = 1\ninter_op = 1\n")
+    done = cli("exec", "--", old, "-c", "import os; print(os.environ['OPENBLAS_NUM_THREADS'])")
+    assert done.stdout == "1\n" and "before 3.10, and inter_op=1 was not applied" in done.stderr

@@ -40,6 +40,7 @@ LOADING = {
     "tensorflow": package("tensorflow"),
 }
 ONLY_KNOWN_OF = {"libtbb", "accelerate"}
+TESTED_ELSEWHERE = {"scipy", "registered"}  # in test_ceiling.py and test_threadpoolctl.py
 # test_pools.py counts the threads that work in these.
 AT_WORK = {runtime_of(each.pool).name for each in LIBRARIES.values()} - {"openmp"}
 
@@ -59,7 +60,7 @@ def loading(runtime):
 
 @each_runtime()
 def test_what_it_declares_reaches_the_knobs_and_the_records(runtime):
-    assert runtime.name in LOADING.keys() | ONLY_KNOWN_OF | AT_WORK
+    assert runtime.name in LOADING.keys() | ONLY_KNOWN_OF | AT_WORK | TESTED_ELSEWHERE
     assert {runtime.knob, *runtime.count_variables.values()} - {""} <= KNOBS.keys()
     assert runtime.idle_variables.keys() <= set(KNOBS["wait"].choices)
     idle = {name: text for each in runtime.idle_variables.values() for name, text in each.items()}
@@ -98,7 +99,7 @@ def test_a_scope_finds_it_sets_it_reads_it_back_and_restores_it(runtime):
     assert counts[:3] == [1, 2, 1] and counts[3] == info["threads"]
     assert info["threads"] > 1 or tb.info()["machine"]["cpu_budget"] == 1
     assert info["knob"] == runtime.knob and runtime_of(info["library"]) is runtime
-    if runtime.files and runtime.threads_file:  # another process knows it by the same name
+    if runtime.internal_api and runtime.threads_file:  # another process knows it by the same name
         assert pool_in(info["path"]) == info["library"]
 
 
@@ -112,7 +113,7 @@ def test_its_variables_size_it_in_a_new_process(runtime):
         own = (r for r in tb.current() if runtime_of(r["library"]).name == {runtime.name!r})
         print(next(own)["value"])
     """
-    loaded = [runtime.files[0] if runtime.name == "openmp" else runtime.name]
+    loaded = ["libgomp" if runtime.name == "openmp" else runtime.name]
     for count in (1, 2):
         variables = thread_variables(tb.Settings(**{runtime.knob: count}), {}, loaded)
         assert python(code, env=variables) == f"{count}\n"

@@ -52,6 +52,7 @@ def execute(
 
 def watch(argv: list[str], as_json: bool) -> int:
     import tempfile
+    from pathlib import Path
 
     from threadbench._launch.foreground import Foreground
     from threadbench._launch.program import SAMPLES_VARIABLE
@@ -65,7 +66,7 @@ def watch(argv: list[str], as_json: bool) -> int:
         from threadbench._doctor.observer import observe
         from threadbench._doctor.torch_time import TorchTime
 
-        seen = observe(program)
+        seen = observe(program, Path(folder))
         seen.torch_time = TorchTime.read(folder)
     findings = diagnosis.of_program(seen)
     facts = diagnosis.facts(seen)

@@ -8,15 +8,17 @@ import os
 import time
 from collections import Counter
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from threadbench._doctor.blas_locks import BlasLocks
 from threadbench._doctor.owners import OWN, Family, owner
 from threadbench._doctor.torch_time import TorchTime
 from threadbench._launch.foreground import Foreground
+from threadbench._launch.sampler import REGISTERED_SUFFIX
 from threadbench._machine import cgroup, procfs
 from threadbench._machine.budget import Budget, cpu_budget
 from threadbench._machine.thread_starts import CodeMap
-from threadbench._runtimes.catalogue import pool_in
+from threadbench._runtimes.catalogue import REGISTERED, pool_in
 
 _INTERVAL = 0.05
 _EARLY_SAMPLES = 12  # after these a verdict is possible, and half the rate is enough
@@ -79,7 +81,8 @@ class _Libraries:
 class _Sampler:
     """Adds a look at a program's threads to an Observation."""
 
-    def __init__(self, pid: int, seen: Observation) -> None:
+    def __init__(self, pid: int, seen: Observation, folder: Path) -> None:
+        self._folder = folder
         self._family = Family(pid)
         self._seen = seen
         self._owners: dict[int, str] = {}
@@ -99,6 +102,10 @@ class _Sampler:
         """OpenMP's threads may turn to another library, so they are named anew with the rest."""
         is_due = pid not in self._libraries or time.monotonic() > self._libraries[pid].good_until
         if is_due or any(thread not in self._owners for thread in running):
+            for path in self._folder.glob(f"*{REGISTERED_SUFFIX}"):
+                if len(lines := path.read_text().splitlines()) > 1:
+                    REGISTERED.learn(lines[0], lines[1:])
+                    pool_in.cache_clear()
             self._libraries[pid] = _Libraries(pid)
             code = self._libraries[pid].code
             self._seen.pools |= dict.fromkeys(filter(None, (pool_in(r[2]) for r in code.ranges)))
@@ -145,11 +152,11 @@ def _seconds_a_fault(pages: int = 1024) -> float:
     return (time.perf_counter() - started) / pages
 
 
-def observe(program: Foreground) -> Observation:
-    """Watch a program and its descendants until it ends."""
+def observe(program: Foreground, folder: Path) -> Observation:
+    """Watch a program and its descendants until it ends. Its Pythons write into ``folder``."""
     seen = Observation(cpu_budget())
     before = cgroup.throttling()
-    sampler = _Sampler(program.pid, seen)
+    sampler = _Sampler(program.pid, seen, folder)
     pause = _INTERVAL
     while (usage := program.wait(pause)) is None:
         started = time.process_time()

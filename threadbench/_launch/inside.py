@@ -43,7 +43,9 @@ def hold_threads() -> None:
     """Lower every pool, for good, to the count that this process was started with."""
     from .._scopes import stack
     from .._scopes.scope import Limit, for_every_pool
+    from .ceiling import yield_to_smaller_counts
 
+    yield_to_smaller_counts()
     threads = int(os.environ[THREADS_VARIABLE])
     Limit(for_every_pool(AtMost(threads)), threads).__enter__()
     atexit.register(stack.check, stack.own_stack().entries[-1])
@@ -68,9 +70,10 @@ def working_pools() -> list[str] | None:
     """Those whose threads have had a share of this process's time, if that can be known."""
     from .._runtimes.census import this_process
 
+    registry.refresh()
     this_process.count_work(os.getpid())
     working = this_process.working()
-    return None if working is None else sorted(working)
+    return None if working is None else sorted(registry.with_owners(working))
 
 
 def injected_knobs(variable: str = KNOBS_VARIABLE) -> dict[str, Any]:

@@ -8,14 +8,20 @@ from typing import NamedTuple
 
 from .._machine import topology
 from .._machine.budget import cpu_budget
-from .._runtimes.catalogue import RUNTIMES
-from .._runtimes.injection import KNOBS_VARIABLE, THREADS_VARIABLE, with_injection
+from .._runtimes.injection import (
+    FOLLOWERS_VARIABLE,
+    KNOBS_VARIABLE,
+    OPENMP_COUNT,
+    THREADS_VARIABLE,
+    with_injection,
+)
 from .._runtimes.pinning import pinning, resolve
 from .._settings.catalogue import KNOBS, MODEL_KNOBS, POOL_KNOBS
 from .._settings.knobs.model import MODELS_VARIABLE
 from .._settings.settings import Settings, values
 from .._settings.values import spell_all
 from .._settings.variables import startup_variables, thread_variables
+from . import ceiling
 
 INSTANCE_VARIABLE = "THREADBENCH_INSTANCE"  # from 0
 INSTANCES_VARIABLE = "THREADBENCH_INSTANCES"
@@ -28,22 +34,19 @@ class Start(NamedTuple):
     cpus: tuple[int, ...] | None
 
 
-def _held_to(threads: int) -> dict[str, str]:
-    """The variables of every runtime, and the one for our own code, which does the rest."""
-    variables = {
-        name: str(min(threads, runtime.most_threads))
-        for runtime in RUNTIMES
-        for name in runtime.count_variables
-    }
-    return with_injection(os.environ | variables) | {THREADS_VARIABLE: str(threads)}
-
-
 def _environment(
     settings: Settings, libraries: Collection[str], threads: int | None
 ) -> dict[str, str]:
-    environ = _held_to(threads) if threads else dict(os.environ)
+    environ = dict(os.environ)
+    if threads:  # our own code holds the pools that have no variable
+        environ = with_injection(environ | ceiling.lowered(threads, environ))
+        environ[THREADS_VARIABLE] = str(threads)
     environ |= startup_variables(settings, environ)
+    stock = environ.get(OPENMP_COUNT, "")
     environ |= thread_variables(settings, environ, libraries)
+    environ |= ceiling.note_exported(os.environ, environ) if threads else {}
+    if environ.get(OPENMP_COUNT, "") != stock:
+        environ = with_injection(environ) | {FOLLOWERS_VARIABLE: f"{environ[OPENMP_COUNT]}:{stock}"}
     knobs = values(settings).items()
     injected = {
         KNOBS_VARIABLE: {name: v for name, v in knobs if KNOBS[name].needs_code(libraries)},

@@ -6,6 +6,7 @@ A thread looks at the others' Python stacks now and then. Nothing in torch is ho
 from __future__ import annotations
 
 import _thread
+import contextlib
 import json
 import linecache
 import os
@@ -14,7 +15,12 @@ import sys
 import time
 from collections import Counter
 from functools import lru_cache
+from pathlib import Path
 from types import FrameType
+from typing import Any
+
+from .._runtimes.patching import intercept
+from .program import SAMPLES_VARIABLE
 
 CONVOLUTIONS = "convolutions"
 DENSE = "dense layers"
@@ -24,6 +30,7 @@ OPTIMIZER = "optimizer"
 DATA = "waiting for data"
 OUTSIDE = "outside torch's models"
 
+REGISTERED_SUFFIX = ".registered"
 _INTERVAL = 0.02
 _SAMPLES_A_SAVE = 10
 _CALLS = {
@@ -100,3 +107,16 @@ def _save(path: str, seconds: Counter[str]) -> None:
 def start(folder: str) -> None:
     """The thread is not one of ``threading``'s, so the program neither lists nor joins it."""
     _thread.start_new_thread(_sample, (os.path.join(folder, f"{os.getpid()}.json"),))
+
+
+def note_registered(threadpoolctl: Any) -> None:
+    """Tell the doctor of each library that is registered, so that it can name its threads."""
+
+    def register(original: Any, controller: Any) -> None:
+        original(controller)
+        path = Path(os.environ[SAMPLES_VARIABLE], f"{id(controller)}{REGISTERED_SUFFIX}")
+        with contextlib.suppress(OSError):
+            path.write_text("\n".join([controller.internal_api, *controller.filename_prefixes]))
+
+    if hasattr(threadpoolctl, "register"):
+        intercept(threadpoolctl, "register", register)

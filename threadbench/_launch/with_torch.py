@@ -4,23 +4,18 @@ from __future__ import annotations
 
 import os
 import re
-import sys
 from typing import Any
 
 from .._runtimes.injection import SURVEY_VARIABLE
 from .program import SAMPLES_VARIABLE
 
-_OLDEST_PYTHON = (3, 10)
 _OLDEST_TORCH = (2, 11)
 
 
 def _check_versions(torch: Any) -> None:
     version = tuple(map(int, re.findall(r"\d+", torch.__version__)[:2]))
-    if sys.version_info < _OLDEST_PYTHON or version < _OLDEST_TORCH:
-        raise RuntimeError(
-            f"the model knobs need Python 3.10 and torch 2.11, and this is"
-            f" Python {sys.version.split()[0]} with torch {torch.__version__}"
-        )
+    if version < _OLDEST_TORCH:
+        raise RuntimeError(f"the model knobs need torch 2.11, and this is {torch.__version__}")
 
 
 def start(torch: Any) -> None:

@@ -93,3 +93,8 @@ def cpu_budget(allowed: tuple[int, ...] | None = None) -> Budget:
     names = ("SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE", "SLURM_JOB_CPUS_PER_NODE", "SLURM_NODEID")
     slurm = ((name, os.environ.get(name, "")) for name in names)
     return _budget_on(allowed or allowed_cpus(), *slurm)
+
+
+def available_parallelism() -> int:
+    """What Rust's function of that name gives. It obeys affinity and a quota, but not Slurm."""
+    return _budget_on(allowed_cpus()).count

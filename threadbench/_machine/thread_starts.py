@@ -8,6 +8,7 @@ mutexes. Reading it neither stops nor changes the program.
 from __future__ import annotations
 
 import ctypes
+import itertools
 import os
 import struct
 from bisect import bisect_right
@@ -64,7 +65,7 @@ class CodeMap:
         record = _record_of(thread)
         words = self.words(record, _RECORD_WORDS) if record else []
         files = []
-        for word, argument in zip(words, words[1:]):
+        for word, argument in itertools.pairwise(words):
             path = self._file_at(word)
             is_cpp = os.path.basename(path).startswith(_CPP_LIBRARIES)
             files.append((is_cpp and self._file_of_object(argument)) or path)

@@ -10,6 +10,7 @@ from typing import Any
 
 from .._machine import topology
 from .._machine.budget import allowed_cpus
+from .registered import Registered
 from .runtime import Runtime
 
 # Each is a file here and its class. Of two that know a file or want a variable, the first has it.
@@ -30,6 +31,8 @@ _LISTED = (
     "duckdb.DuckDb",
     "rayon.Rayon",
     "joblib.Joblib",
+    "dask.Dask",
+    "scipy.SciPy",
     "lightgbm.LightGbm",
     "xgboost.XgBoost",
     "numba.Tbb",
@@ -45,12 +48,13 @@ def one_of(listed: str, package: str | None) -> Any:
     return getattr(import_module(f".{file}", package), name)()
 
 
-RUNTIMES: tuple[Runtime, ...] = tuple(one_of(each, __package__) for each in _LISTED)
+REGISTERED = Registered()
+RUNTIMES: tuple[Runtime, ...] = (*(one_of(each, __package__) for each in _LISTED), REGISTERED)
 
 
 def runtime_of(library: str) -> Runtime:
     """The runtime of a pool. For a name that none knows, one of which nothing is known."""
-    return next((each for each in RUNTIMES if each.has(library)), Runtime())
+    return next((each for each in (REGISTERED, *RUNTIMES) if each.has(library)), Runtime())
 
 
 @lru_cache(maxsize=4096)
@@ -71,13 +75,13 @@ def count_variables(
         for name, knob in runtime.count_variables.items():
             if knob in counts and runtime.takes_variables(libraries):
                 variables.setdefault(name, min(counts[knob], runtime.most_threads))
-    for runtime in RUNTIMES:
+    for runtime in RUNTIMES:  # one pool's count must not change another's
         if runtime.follows in variables and runtime.is_among(libraries):
             inherited = environ.get(runtime.follows, "")
             usual = runtime.stock_threads or len(allowed_cpus())
             stock = int(inherited) if inherited.isdecimal() else usual
             for name in runtime.count_variables.keys() - environ.keys():
-                variables.setdefault(name, stock)  # or another pool's count would change it too
+                variables.setdefault(name, min(stock, runtime.most_threads))
     return {name: str(count) for name, count in variables.items()}
 
 

@@ -2,33 +2,18 @@
 
 from __future__ import annotations
 
-import ctypes
-
-from .native import NativePool, SharedLibrary
+from .controllers import Controller
+from .native import pool_by_trial
 from .pool import Pool
 from .runtime import Runtime
-
-
-class _FlexiBlasPool(NativePool):
-    """It passes a count on to the BLAS behind it."""
-
-    getter = "flexiblas_get_num_threads"
-    setter = "flexiblas_set_num_threads"
 
 
 class FlexiBlas(Runtime):
     """The BLAS behind it has the threads, and reads the variables."""
 
-    name = "flexiblas"
+    name = internal_api = "flexiblas"
     knob = "blas"
-    files = ("libflexiblas",)
 
-    def in_library(self, library: SharedLibrary) -> Pool | None:
-        if not library.function(_FlexiBlasPool.setter):
-            return None
-        pool = _FlexiBlasPool(self.pool_name(library.path), self.knob, library)
-        if version := library.function("flexiblas_get_version"):
-            parts = [ctypes.c_int() for _ in range(3)]
-            version(*map(ctypes.byref, parts))
-            pool.version = ".".join(str(part.value) for part in parts)
-        return pool
+    def in_library(self, controller: Controller) -> Pool | None:
+        """Its backend decides whether a count is one thread's or the whole process's."""
+        return pool_by_trial(self.pool_name(controller.filepath), self.knob, controller)

@@ -9,11 +9,29 @@ KNOBS_VARIABLE = "THREADBENCH_APPLY"  # such as "inter_op=1"
 THREADS_VARIABLE = "THREADBENCH_THREADS"  # no pool may have more
 # In a command's first run, the packages whose use is to be noted
 SURVEY_VARIABLE = "THREADBENCH_SURVEY"
+# Where threadpoolctl's file is, for a Python that may not have it
+THREADPOOLCTL_VARIABLE = "THREADBENCH_THREADPOOLCTL"
+OPENMP_COUNT = "OMP_NUM_THREADS"
+FOLLOWERS_VARIABLE = (
+    "THREADBENCH_OPENMP"  # that variable as a knob has set it, a colon, and stock's
+)
 SITE = os.path.join(os.path.dirname(os.path.dirname(__file__)), "_launch", "site")
+
+
+def threadpoolctl_path() -> str | None:
+    """The file of the threadpoolctl that is installed with this package."""
+    from importlib.util import find_spec
+
+    is_injected = not __name__.startswith("threadbench.")
+    if is_injected and os.path.exists(told := os.environ.get(THREADPOOLCTL_VARIABLE, "")):
+        return told
+    spec = find_spec("threadpoolctl")
+    return spec.origin if spec else None
 
 
 def with_injection(environ: Mapping[str, str]) -> dict[str, str]:
     """``environ``, with the folder whose sitecustomize every Python will run."""
     # An empty entry stands for the current folder, but an empty variable for nothing.
     rest = environ["PYTHONPATH"].split(os.pathsep) if environ.get("PYTHONPATH") else []
-    return {**environ, "PYTHONPATH": os.pathsep.join(dict.fromkeys([SITE, *rest]))}
+    path = os.pathsep.join(dict.fromkeys([SITE, *rest]))
+    return {**environ, "PYTHONPATH": path, THREADPOOLCTL_VARIABLE: threadpoolctl_path() or ""}

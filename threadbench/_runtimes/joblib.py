@@ -44,8 +44,8 @@ class JoblibPool(SharedPool):
         each = max(1, (self.threads_in_all() or cpu_budget().count) // n_jobs)
         for name in backend.MAX_NUM_THREADS_VARS:
             variables[name] = str(min(each, number_in(os.environ, name) or each))
-        path = with_injection(os.environ)["PYTHONPATH"]
-        return {**variables, "PYTHONPATH": path, THREADS_VARIABLE: str(each), _VARIABLE: str(each)}
+        injection = with_injection({"PYTHONPATH": os.environ.get("PYTHONPATH", "")})
+        return {**variables, **injection, THREADS_VARIABLE: str(each), _VARIABLE: str(each)}
 
     def get(self) -> int:
         return int(self._joblib.cpu_count())

@@ -1,4 +1,4 @@
-"""Calling into a shared library that the process has already loaded."""
+"""The pools of shared libraries, which threadpoolctl's controllers read and set."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ import ctypes
 import os
 from typing import Any
 
-from .pool import Pool
+from .controllers import Controller, is_per_thread
+from .pool import Pool, SharedPool
 
 
 def bundle_of(path: str) -> str:
@@ -15,47 +16,35 @@ def bundle_of(path: str) -> str:
     return f" ({package})" if suffix == ".libs" else ""
 
 
-class SharedLibrary:
-    """A loaded file, whose functions are looked up in it and in those that it links to."""
-
-    def __init__(self, path: str) -> None:
-        self.path = path
-        self._functions = ctypes.CDLL(path, os.RTLD_NOLOAD)
-
-    def function(self, name: str) -> Any:
-        """A function or None, under the names that the NumPy and SciPy wheels give it too."""
-        names = (start + name + end for start in ("", "scipy_") for end in ("", "64_", "_64"))
-        return next(filter(None, (getattr(self._functions, each, None) for each in names)), None)
-
-    def address(self, name: str) -> int | None:
-        function = self.function(name)
-        return function and ctypes.cast(function, ctypes.c_void_p).value
-
-    def text(self, name: str, *arguments: int) -> str | None:
-        """What a function that gives a string returns."""
-        function = self.function(name)
-        if function is None:
-            return None
-        function.restype = ctypes.c_char_p
-        return str(function(*arguments).decode())
+def function_in(library: ctypes.CDLL, name: str) -> Any:
+    """A C function or None, under the names that the NumPy and SciPy wheels give it too."""
+    names = (start + name + end for start in ("", "scipy_") for end in ("", "64_", "_64"))
+    return next(filter(None, (getattr(library, each, None) for each in names)), None)
 
 
 class NativePool(Pool):
-    """A pool with a C function that gets its size, and one that sets it."""
+    """A library in which each calling thread has its own count."""
 
-    getter: str
-    setter: str
-
-    def __init__(self, name: str, knob: str, file: SharedLibrary) -> None:
+    def __init__(self, name: str, knob: str, controller: Controller) -> None:
+        super().__init__()
         self.library = name
         self.knob = knob
-        self.file = file
-        self.path = file.path
-        self._get = file.function(self.getter)
-        self._set = file.function(self.setter)
+        self.controller = controller
+        self.path = controller.filepath
+        self.version = controller.version and str(controller.version)
+        self.kernel = getattr(controller, "architecture", None)
 
     def get(self) -> int:
-        return abs(int(self._get()))  # some say -1 for a single thread
+        return int(self.controller.get_num_threads() or 1)
 
     def set(self, count: int) -> None:
-        self._set(count)
+        self.controller.set_num_threads(int(count))
+
+
+class SharedNativePool(NativePool, SharedPool):
+    """A library with one count for the whole process."""
+
+
+def pool_by_trial(name: str, knob: str, controller: Controller) -> NativePool:
+    """The pool of a library whose count may be either each thread's or the process's."""
+    return (NativePool if is_per_thread(controller) else SharedNativePool)(name, knob, controller)

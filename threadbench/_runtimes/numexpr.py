@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 from .pool import Pool, SharedPool
@@ -38,9 +39,11 @@ class NumExpr(Runtime):
     threads_file = r"/numexpr/interpreter[^/]*$"
     has_own_threads = caller_waits = True
     most_threads = 64
+    stock_threads = min(os.cpu_count() or 1, 16)
 
     variables = r"NUMEXPR_\w*THREAD\w*"
     count_variables = {"NUMEXPR_NUM_THREADS": knob}
+    follows = "OMP_NUM_THREADS"
     syntax = {"NUMEXPR_NUM_THREADS": COUNT, "NUMEXPR_MAX_THREADS": None}
 
     def in_package(self, module: Any) -> Pool | None:

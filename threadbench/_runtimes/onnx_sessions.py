@@ -59,7 +59,7 @@ class SizedSession:
 
     def observe(self) -> list[Reading]:
         options = self.session.get_session_options()
-        values: dict[str, Any] = dict(zip(_POOLS, self._counts()))
+        values: dict[str, Any] = dict(zip(_POOLS, self._counts(), strict=False))
         values["execution"] = options.execution_mode.name.partition("_")[2].lower()
         if "wait" in self._knobs:
             spins = options.get_session_config_entry(SPINNING[0]) == "1"

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import re
 import stat
 from collections.abc import Collection, Mapping
 
-from .native import NativePool, SharedLibrary, bundle_of
+from .controllers import Controller
+from .native import NativePool, bundle_of, function_in
 from .pool import Pool
 from .reading import Reading
 from .runtime import COUNT, Conflict, Runtime, Syntax, number_in
@@ -16,6 +18,8 @@ from .runtime import COUNT, Conflict, Runtime, Syntax, number_in
 SHOW_BANNER = {"OMP_DISPLAY_ENV": "verbose"}
 _BANNER = r"(?s)\n?OPENMP DISPLAY ENVIRONMENT BEGIN.*?OPENMP DISPLAY ENVIRONMENT END\n"
 _SPINS_FOR_EVER = 10**10
+_FILES = ("libgomp", "libiomp", "libomp")
+_NO_LIMIT = 2**31 - 1
 
 
 def without_banner(text: str) -> str:
@@ -34,14 +38,34 @@ def _idle_in_banner() -> str | None:
     return "sleep" if not max(spins) else "spin" if min(spins) >= _SPINS_FOR_EVER else "default"
 
 
+def thread_limit(library: ctypes.CDLL) -> int | None:
+    """The most threads that OMP_THREAD_LIMIT allows, whatever count is set."""
+    ask = function_in(library, "omp_get_thread_limit")
+    return limit if ask and (limit := int(ask())) < _NO_LIMIT else None
+
+
+def team_size(library: ctypes.CDLL, count: int) -> int | None:
+    """The threads that a count gives, or None if OMP_DYNAMIC lets the runtime choose fewer."""
+    count = min(count, thread_limit(library) or count)
+    is_dynamic = function_in(library, "omp_get_dynamic")
+    return None if count > 1 and is_dynamic and is_dynamic() else count
+
+
 class OpenMpPool(NativePool):
     """One OpenMP runtime. Each calling thread has its own count."""
 
-    getter = "omp_get_max_threads"
-    setter = "omp_set_num_threads"
+    def __init__(self, name: str, knob: str, controller: Controller) -> None:
+        super().__init__(name, knob, controller)
+        self.maximum = thread_limit(controller.dynlib)
+
+    def allowed(self, count: int) -> int:
+        return self.within_maximum(super().allowed(count), "OMP_THREAD_LIMIT")
+
+    def observe(self) -> list[Reading]:
+        return [Reading(self.library, self.knob, team_size(self.controller.dynlib, self.get()))]
 
     def idle(self) -> list[Reading]:
-        if blocktime := self.file.function("kmp_get_blocktime"):
+        if blocktime := function_in(self.controller.dynlib, "kmp_get_blocktime"):
             policy = {0: "sleep", 2**31 - 1: "spin"}.get(blocktime(), "default")
             return [Reading(self.library, "wait", policy)]
         return [Reading(self.library, "wait", _idle_in_banner())]
@@ -50,10 +74,9 @@ class OpenMpPool(NativePool):
 class OpenMp(Runtime):
     """Its pools are named after their files, such as ``libgomp (scikit_learn)``."""
 
-    name = "openmp"
+    name = internal_api = "openmp"
     knob = "openmp"
     knob_help = "Threads of each OpenMP runtime that torch does not use"
-    files = ("libgomp", "libiomp", "libomp")
     threads_file = r"/lib[gi]?omp5?[-.][^/]*$"
     has_own_threads = True
 
@@ -79,18 +102,16 @@ class OpenMp(Runtime):
         "GOMP_SPINCOUNT": Syntax("infinite|infinity|[0-9]+[kmgt]?", "a number or INFINITE"),
     }
 
-    def in_library(self, library: SharedLibrary) -> Pool | None:
-        if not library.function(OpenMpPool.getter):
-            return None
-        pool = OpenMpPool(self.pool_name(library.path), self.knob, library)
+    def in_library(self, controller: Controller) -> Pool | None:
+        pool = OpenMpPool(self.pool_name(controller.filepath), self.knob, controller)
         pool.hangs_after_fork = pool.library.startswith("libgomp")
         return pool
 
     def has(self, library: str) -> bool:
-        return library.startswith(self.files)
+        return library.startswith(_FILES)
 
     def pool_name(self, path: str) -> str:
-        return next(filter(os.path.basename(path).startswith, self.files)) + bundle_of(path)
+        return next(filter(os.path.basename(path).startswith, _FILES)) + bundle_of(path)
 
     def is_apart_from(self, libraries: Collection[str]) -> bool:
         return "torch" not in libraries  # which reads the same variable

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from .._machine import procfs
-from .._machine.budget import cpu_budget
+from .._machine.budget import available_parallelism
 from .patching import Variable
 from .pool import AtMost, Pool, SharedPool, warn_once
 from .runtime import COUNT, Runtime, Sizing, number_in
@@ -17,7 +17,7 @@ _VARIABLE = "POLARS_MAX_THREADS"
 
 
 def _size_by_default() -> int:
-    return number_in(os.environ, _VARIABLE) or len(cpu_budget().cpus)
+    return number_in(os.environ, _VARIABLE) or available_parallelism()
 
 
 class _PolarsPool(SharedPool):

@@ -20,7 +20,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=lock.acquire,
         after_in_parent=lock.release,
-        after_in_child=getattr(lock, "_at_fork_reinit", lock.release),  # Python 3.8 lacks it
+        after_in_child=lock._at_fork_reinit,  # type: ignore[attr-defined]
     )
 
 

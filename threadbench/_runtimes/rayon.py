@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from .._machine import procfs
-from .._machine.budget import cpu_budget
+from .._machine.budget import available_parallelism
 from .._machine.thread_starts import CodeMap
 from .patching import Variable
 from .pool import AtMost, Pool, SharedPool, warn_once
@@ -47,7 +47,7 @@ class _RayonPool(SharedPool):
     def get(self) -> int:
         if os.environ.get(_SWITCH, "on").lower() in _OFF:
             return 1
-        return self._started() or number_in(os.environ, _SIZE) or len(cpu_budget().cpus)
+        return self._started() or number_in(os.environ, _SIZE) or available_parallelism()
 
     def set(self, count: int) -> None:
         """Its variables do that."""

@@ -2,29 +2,29 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from .._machine import procfs
-from .catalogue import RUNTIMES
-from .loaded import Libraries
-from .native import SharedLibrary
+from .catalogue import REGISTERED, RUNTIMES, pool_in
+from .controllers import Scanner, is_third_party
 from .pool import Control, Pool, in_process, lock
 
 controls: list[Control] = []  # all that a scope sets: these pools, and the other live knobs
 every_pool: list[Pool] = []  # those that another one owns included
-_libraries = Libraries()
+_scanner = Scanner()
 _awaited = [runtime for runtime in RUNTIMES if runtime.package]
 
 
 def _in_libraries() -> Iterator[Pool | None]:
-    for path in _libraries.new_paths():
-        for runtime in RUNTIMES:
-            if os.path.basename(path).lower().startswith(runtime.files):
-                with contextlib.suppress(OSError):  # it has been unloaded, or deleted
-                    yield runtime.in_library(SharedLibrary(path))
+    for controller in _scanner.new_controllers():
+        if is_third_party(type(controller)):
+            yield REGISTERED.in_library(controller)
+            pool_in.cache_clear()
+        else:
+            own = (each for each in RUNTIMES if each.internal_api == controller.internal_api)
+            yield from (each.in_library(controller) for each in own)
 
 
 def _in_packages() -> Iterator[Pool]:
@@ -40,7 +40,7 @@ def _in_packages() -> Iterator[Pool]:
 
 
 def refresh(even_if_unchanged: bool = False) -> None:
-    if not (_libraries.grown() or even_if_unchanged):
+    if not (_scanner.has_news() or even_if_unchanged):
         return
     with lock:
         new = sorted(filter(None, _in_libraries()), key=lambda pool: pool.library)
@@ -54,6 +54,12 @@ def refresh(even_if_unchanged: bool = False) -> None:
 def pools() -> list[Pool]:
     refresh()
     return list(in_process)
+
+
+def with_owners(libraries: Collection[str]) -> set[str]:
+    """These pools' names, and those of the pools that run on their threads, as torch may."""
+    named = [pool for pool in every_pool if pool.library in libraries]
+    return {*libraries, *(each.library for each in in_process if any(map(each.owns, named)))}
 
 
 def was_forked() -> bool:

@@ -8,7 +8,8 @@ from contextlib import AbstractContextManager, nullcontext
 from enum import Enum
 from typing import Any, NamedTuple
 
-from .native import SharedLibrary, bundle_of
+from .controllers import Controller
+from .native import bundle_of
 from .pool import Pool
 
 
@@ -66,7 +67,7 @@ class Runtime:
     distribution = ""  # the installed package whose version results record
 
     package = ""  # the module that ``in_package`` is given, once the program has imported it
-    files: tuple[str, ...] = ()  # how the files that ``in_library`` is given are named
+    internal_api = ""  # threadpoolctl's name for the controllers that ``in_library`` is given
     threads_file = ""  # a pattern for the path of the file whose code its threads start in
     has_pool = True  # False if its threads can be recognised, and no more
     has_own_threads = False  # whenever it works in parallel, those threads do
@@ -90,12 +91,17 @@ class Runtime:
         """Its pool. None while the package is still loading: it is then asked again."""
         return None
 
-    def in_library(self, library: SharedLibrary) -> Pool | None:
+    def in_library(self, controller: Controller) -> Pool | None:
+        """Its pool in one loaded file."""
         return None
 
     def has(self, library: str) -> bool:
         """Whether a pool of this name is one of its own."""
         return library.startswith(self.name)
+
+    def has_knob(self, knob: str) -> bool:
+        """Whether this knob may size one of its pools."""
+        return knob == self.knob
 
     def is_among(self, libraries: Collection[str]) -> bool:
         return any(map(self.has, libraries))

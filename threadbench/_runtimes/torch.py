@@ -7,6 +7,8 @@ oneDNN's cache. Where the two counts can be set directly, for the calling thread
 from __future__ import annotations
 
 import contextlib
+import ctypes
+import os
 import sys
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
@@ -14,11 +16,16 @@ from typing import Any
 
 from .._machine import procfs
 from .mkl import Mkl, MklPool, cap_again, uncap
-from .native import SharedLibrary
-from .openmp import OPENMP, OpenMpPool
+from .openmp import OPENMP, OpenMpPool, team_size, thread_limit
 from .pool import Pool
 from .reading import Reading
-from .runtime import Conflict, Runtime, counts_differ
+from .runtime import MAX_COUNT, Conflict, Runtime, counts_differ
+
+_UNLIKELY_COUNT = 1021
+
+
+def _address(function: Any) -> int | None:
+    return function and ctypes.cast(function, ctypes.c_void_p).value
 
 
 class TorchPool(Pool):
@@ -37,22 +44,40 @@ class TorchPool(Pool):
         self.kernel = capability and capability()  # a user's torch may be too old to say
         # This also runs torch's lazy set-up of a new thread, which would overwrite a limit later.
         self._get: Callable[[], int] = torch.get_num_threads
-        self._file: SharedLibrary | None = None
-        for path in Path(self.path, "lib").glob("libtorch_cpu.*"):
-            with contextlib.suppress(OSError):
-                self._file = SharedLibrary(str(path))
-        self._set_openmp: Any = self._file and self._file.function(OpenMpPool.setter)
-        self._set_mkl: Any = self._file and self._file.function(MklPool.setter)
-        self._get_mkl: Any = self._file and self._file.function(MklPool.getter)
+        # threadpoolctl cannot reach an MKL that is linked into torch. Looking a name up in torch's
+        # extension module searches the libraries that it needs, wherever they are installed.
+        self._file: ctypes.CDLL | None = None
+        with contextlib.suppress(OSError, AttributeError):
+            self._file = ctypes.CDLL(torch._C.__file__, os.RTLD_NOLOAD)
+        self._set_openmp: Any = getattr(self._file, "omp_set_num_threads", None)
+        self._set_mkl: Any = getattr(self._file, "MKL_Set_Num_Threads_Local", None)
+        self._get_mkl: Any = getattr(self._file, "MKL_Get_Max_Threads", None)
+        self.maximum = thread_limit(self._file) if self._file else None
         if not torch.backends.openmp.is_available() or (
             torch.backends.mkl.is_available() and not self._set_mkl
         ):
             self._set_openmp = self._set_mkl = None
 
     def owns(self, other: Pool) -> bool:
-        if self._file is None or not isinstance(other, (OpenMpPool, MklPool)):
-            return False
-        return self._file.address(other.setter) == other.file.address(other.setter)
+        if isinstance(other, OpenMpPool):
+            ours, theirs = (
+                _address(getattr(each, "omp_set_num_threads", None))
+                for each in (self._file, other.controller.dynlib)
+            )
+            return ours is not None and ours == theirs
+        return isinstance(other, MklPool) and bool(self._set_mkl) and self._shares_count(other)
+
+    def _shares_count(self, other: MklPool) -> bool:
+        """MKL's interface libraries each have a setter, and may all write to one count."""
+        self._get()
+        ours = self._set_mkl(_UNLIKELY_COUNT)
+        theirs = other.controller.set_num_threads(0)
+        other.controller.set_num_threads(theirs)
+        self._set_mkl(ours)
+        return bool(theirs == _UNLIKELY_COUNT)
+
+    def allowed(self, count: int) -> int:
+        return self.within_maximum(super().allowed(count), "OMP_THREAD_LIMIT")
 
     def get(self) -> int:
         return self._get()
@@ -80,8 +105,10 @@ class TorchPool(Pool):
             cap_again(self._file)
 
     def observe(self) -> list[Reading]:
-        of_mkl = [Reading("mkl (torch)", self.knob, self._get_mkl())] if self._get_mkl else []
-        return super().observe() + of_mkl
+        in_mkl = self._get_mkl and min(self._get_mkl(), self.maximum or MAX_COUNT)
+        of_mkl = [Reading("mkl (torch)", self.knob, in_mkl)] if in_mkl else []
+        count = team_size(self._file, self.get()) if self._file else self.get()
+        return [Reading(self.library, self.knob, count), *of_mkl]
 
 
 class Torch(Runtime):
@@ -95,6 +122,7 @@ class Torch(Runtime):
 
     variables = r"(DNNL|ONEDNN)_\w+|ATEN_CPU_CAPABILITY"
     count_variables = {"OMP_NUM_THREADS": knob, "MKL_NUM_THREADS": knob}  # the second comes first
+    follows = "OMP_NUM_THREADS"
     beyond_cores = Mkl.beyond_cores
     idle_variables = OPENMP.idle_variables
     kernel_variables = ("ATEN_CPU_CAPABILITY", "ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA")

@@ -93,8 +93,9 @@ class Limit(Scope):
         if stack.entries and (ceiling := stack.innermost("ceiling")):
             wanted = {knob: min(value, ceiling) for knob, value in wanted.items()}
             threads = threads and min(threads, ceiling)
-        if "openmp" in wanted and wanted["openmp"] != wanted.get("intra_op"):
-            _warn_if_openmp_is_torchs()
+        for knob in ("openmp", "blas"):
+            if knob in wanted and wanted[knob] != wanted.get("intra_op"):
+                _warn_if_only_torch_has(knob)
         if self._others:
             counts = wanted
             wanted = wanted | self._others
@@ -125,10 +126,13 @@ def _cpus_for(affinity: Any, counts: dict[str, int], stack: Stack) -> tuple[int,
     return resolve(affinity, largest, allowed)
 
 
-def _warn_if_openmp_is_torchs() -> None:
-    knobs = {pool.knob for pool in registry.pools()}
-    if "intra_op" in knobs and "openmp" not in knobs:
-        warn_once("openmp has no effect: the only OpenMP loaded is torch's, which intra_op sets")
+def _warn_if_only_torch_has(knob: str) -> None:
+    is_free = any(pool.knob == knob for pool in registry.pools())
+    if not is_free and any(pool.knob == knob for pool in registry.every_pool):
+        library = "OpenMP" if knob == "openmp" else "BLAS"
+        warn_once(
+            f"{knob} has no effect: the only {library} loaded is torch's, which intra_op sets"
+        )
 
 
 def limit(

@@ -11,7 +11,7 @@ from itertools import count, product
 from typing import Any
 
 from .._runtimes import registry
-from .._runtimes.catalogue import RUNTIMES
+from .._runtimes.catalogue import REGISTERED, RUNTIMES
 from .._runtimes.imports import ImportWatcher
 from .._runtimes.joblib import JoblibPool
 from .._runtimes.pool import Control, lock, warn_once
@@ -218,6 +218,7 @@ class _ScopedImports(ImportWatcher):
 _PACKAGES = {runtime.package: runtime for runtime in RUNTIMES}
 _watcher = _ScopedImports(_may_bring_a_pool, _after_import)
 JoblibPool.threads_in_all = staticmethod(lambda: own_stack().innermost("threads"))
+REGISTERED.listeners.append(catch_up)
 registry.controls[:0] = [knob.control for knob in KNOBS.values() if knob.control]
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_other_threads)

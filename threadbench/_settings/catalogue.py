@@ -45,6 +45,7 @@ OUTER_KNOBS = (*(runtime.knob for runtime in RUNTIMES if runtime.is_outer), "dat
 INNER_KNOBS = tuple(name for name in POOL_KNOBS if name not in OUTER_KNOBS)
 BESIDE_TORCH = tuple(knob.name for knob in _THREAD_COUNTS if knob.name != "intra_op")
 THREAD_KNOBS = (*(knob.name for knob in _THREAD_COUNTS), "inter_op")
+SCALED_KNOBS = (*THREAD_KNOBS, "workers")  # a sweep over one of these reports how it scales
 MODEL_KNOBS = tuple(name for name, knob in KNOBS.items() if isinstance(knob, ModelKnob))
 
 # The first release's knobs. Any later one leaves its name to a user's parameter or placeholder,

@@ -40,6 +40,9 @@ class Settings:
     duckdb: int | None = None
     rayon: int | None = None
     joblib: int | None = None
+    dask: int | None = None
+    scipy: int | None = None
+    registered: int | None = None
     affinity: str | Iterable[int] | None = None
     inter_op: int | None = None
     dataloader: int | None = None

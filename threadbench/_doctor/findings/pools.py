@@ -13,7 +13,8 @@ from threadbench._settings.catalogue import MATH_KNOBS
 
 def over_budget(environment: Environment) -> Iterator[Finding]:
     machine = environment.machine
-    if over := [each for each in environment.runtimes if each.threads > machine.cpu_budget]:
+    inner = (each for each in environment.runtimes if not runtime_of(each.library).is_outer)
+    if over := [each for each in inner if each.threads > machine.cpu_budget]:
         counts = ", ".join(f"{each.library} starts {each.threads} threads" for each in over)
         yield Finding(
             "over-budget",

@@ -49,13 +49,6 @@ def _apply() -> None:
         sys.stderr.write(f"threadbench: {asked} was not applied in this Python: {error}\n")
 
 
-def _hold_threads() -> None:
-    try:
-        _inside().hold_threads()
-    except (ImportError, SyntaxError, TypeError) as error:
-        sys.stderr.write(f"threadbench: only variables limit this Python's threads: {error}\n")
-
-
 def _report(started: float) -> None:
     ended = time.time()
     try:
@@ -75,15 +68,36 @@ def _run_the_hidden_one() -> None:
         spec.loader.exec_module(module)
 
 
-if __name__ == "sitecustomize":
+def _start() -> None:
+    if "THREADBENCH_OPENMP" in os.environ:
+        _ours("_runtimes.followers").install()
     if "THREADBENCH_APPLY" in os.environ:
         _apply()
     if "THREADBENCH_THREADS" in os.environ:
-        _hold_threads()
-    for _name in os.environ.get("THREADBENCH_SURVEY", "").split():
-        _ours("_runtimes.imports").when_imported(_name, lambda _: _inside().find_pools())
+        _inside().hold_threads()
+    for name in os.environ.get("THREADBENCH_SURVEY", "").split():
+        _ours("_runtimes.imports").when_imported(name, lambda _: _inside().find_pools())
+    if "THREADBENCH_SAMPLES" in os.environ:
+        _ours("_runtimes.imports").when_imported(
+            "threadpoolctl", lambda module: _ours("_launch.sampler").note_registered(module)
+        )
     if any(name in os.environ for name in _FOR_TORCH):
         _ours("_runtimes.imports").when_imported("torch", _with_torch)
     if "THREADBENCH_REPORTS" in os.environ:
         atexit.register(_report, time.time())
+
+
+def _say_what_is_left_out() -> None:
+    names = ("THREADBENCH_APPLY", "THREADBENCH_MODELS")
+    asked = [os.environ[name] for name in names if name in os.environ]
+    if asked or "THREADBENCH_THREADS" in os.environ:
+        lost = f", and {' '.join(asked)} was not applied" if asked else ""
+        sys.stderr.write(f"threadbench: only variables act on a Python before 3.10{lost}\n")
+
+
+if __name__ == "sitecustomize":
+    if sys.version_info >= (3, 10):  # noqa: UP036  (this file runs in any Python)
+        _start()
+    else:
+        _say_what_is_left_out()
     _run_the_hidden_one()

@@ -40,7 +40,7 @@ class ThreadCount(Count):
         return self._runtime.needs_code or not self._runtime.count_variables
 
     def needs_code(self, libraries: Collection[str]) -> bool:
-        own = (each for each in RUNTIMES if each.knob == self.name and each.needs_code)
+        own = (each for each in RUNTIMES if each.has_knob(self.name) and each.needs_code)
         return self.is_injected or any(each.is_among(libraries) for each in own)
 
     def read_back(self) -> list[Reading]:
