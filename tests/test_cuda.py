@@ -91,3 +91,8 @@ def test_tune_and_compare_take_a_device():
     assert compared.to_dict()["environments"]["e1"]["machine"]["gpus"][0]["name"] == "Pretend"
     refused(cli("compare", toy("nap"), "--b", "blas=1", "--device", "cuda"), "parameter named")
     refused(cli("tune", "--device", "cuda", "--dry-run", "--", "true"), "its own device")
+
+
+def test_a_gpu_before_ampere_is_not_said_to_use_tf32(monkeypatch):
+    monkeypatch.setenv("CAPABILITY", "7")
+    assert "(no TF32)" in str(tb.sweep(toy("on_pretend_gpu"), tune=False, progress=False))

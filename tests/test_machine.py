@@ -216,7 +216,7 @@ def test_lscpu(text, expected, newline):
 
 def test_lscpu_details_from_standard_input():
     machine = json.loads(cli("info", "--lscpu", "-", "--json", input=NEW).stdout)["machine"]
-    assert machine["caches"] == [{"name": "L2", "bytes": 256 << 10, "instances": 6}]
+    assert machine["caches"] == [{"name": "L2", "bytes": None, "instances": 6}]  # they differ
     assert (machine["simd"], machine["hypervisor"]) == (["sse2", "avx2", "fma"], "KVM")
 
 
@@ -226,3 +226,21 @@ def test_what_is_no_machine_is_refused():
     refused(cli("info", "--lscpu", "-", input=OLD + OLD), "2 machines")
     refused(cli("info", "--lscpu", "-", input=OLD.replace("0-15", "0-999999999")), "damaged list")
     refused(cli("info", "--lscpu", "/dev/zero"), "limit is 1 MiB")
+
+
+def test_lscpu_of_a_hybrid_cpu_invents_no_cache_and_no_threads():
+    text = (
+        "CPU(s): 20\nThread(s) per core: 2\nCore(s) per socket: 14\nSocket(s): 1\n"
+        "L2: 11.5 MiB (8 instances)\nL3: 24 MiB (1 instance)\n"
+    )
+    shown = cli("info", "--lscpu", "-", input=text).stdout
+    assert "up to 2 threads a core" in shown and "L3 24 MiB" in shown and "L2" not in shown
+
+
+@pytest.mark.parametrize(("clusters", "sockets"), [(2, 2), (4, None)])
+def test_lscpu_keeps_arms_sockets_where_each_is_one_cluster(clusters, sockets):
+    Path("cpu.txt").write_text(
+        f"CPU(s): 64\nThread(s) per core: 1\nCore(s) per cluster: {64 // clusters}\n"
+        f"Socket(s): 2\nCluster(s): {clusters}\n"
+    )
+    assert tb.info(lscpu="cpu.txt")["machine"]["sockets"] == sockets

@@ -6,6 +6,7 @@ import shlex
 import signal
 import subprocess
 import time
+from functools import partial
 from pathlib import Path
 
 import optuna
@@ -18,7 +19,7 @@ from threadbench._records.cluster import Cluster
 from threadbench._records.schema import Document
 from threadbench._report import formats
 from threadbench._report.page import Screen
-from threadbench._slurm import merging
+from threadbench._slurm import merging, submitter
 
 pytestmark = pytest.mark.xdist_group("slurm")  # its two nodes serve one test at a time
 ON = ("--on", "slurm", "--slurm", "jobs=2")
@@ -209,3 +210,14 @@ def test_a_jobs_secrets_reach_it_and_no_file(slurm):
     assert done.returncode == 0 and "1 row measured" in done.stdout, done.stdout + done.stderr
     files = [path for path in Path().rglob("*") if path.is_file() and path.name != "wanted"]
     assert [path for path in files if b"MADEUP" in path.read_bytes()] == []
+
+
+def test_the_users_defaults_reach_sbatch_and_hide_no_job(slurm, monkeypatch):
+    monkeypatch.setenv("SBATCH_ACCOUNT", "physics")
+    (job,) = submitter.Submitter(Cluster.parse({}), 1, 0).submit(
+        Path.cwd(), [partial(time.sleep, 50)]
+    )
+    assert "Account=physics" in subprocess.check_output(["scontrol", "show", "job", job], text=True)
+    with monkeypatch.context() as patch:
+        patch.setenv("SQUEUE_NAMES", "another")
+        assert job in submitter.queued()

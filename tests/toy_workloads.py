@@ -141,6 +141,7 @@ def on_pretend_gpu(n: int = 1, device: str = "cpu"):
 
     queue = []
     torch.cuda.is_available, torch.cuda.device_count = lambda: True, lambda: 1
+    torch.cuda.get_device_capability = lambda _: (int(os.environ.get("CAPABILITY", "8")), 0)
     torch.cuda.get_device_properties = lambda _: SimpleNamespace(name="Pretend", total_memory=8)
     torch.cuda.synchronize = lambda _=None: [time.sleep(queue.pop()) for _ in list(queue)]
     torch.cuda.reset_peak_memory_stats, torch.cuda.max_memory_allocated = id, lambda _: 1234

@@ -32,8 +32,11 @@ def _numbers(entries: list[tuple[str, str]], *keys: str) -> list[int]:
     ]
 
 
-def _caches(entries: list[tuple[str, str]]) -> tuple[Cache, ...]:
-    """The old layout gives one cache's size. The new one gives the sum, and says of how many."""
+def _caches(entries: list[tuple[str, str]], is_hybrid: bool) -> tuple[Cache, ...]:
+    """The old layout gives one cache's size. The new one gives the sum, and says of how many.
+
+    Where the cores differ, the mean of their caches is a size that none of them has.
+    """
     caches = []
     for key, value in entries:
         name = re.fullmatch(r"(L[0-9][di]?)(?: cache)?", key)
@@ -41,9 +44,9 @@ def _caches(entries: list[tuple[str, str]]) -> tuple[Cache, ...]:
         if name and size:
             counted = re.search(r"\(([1-9][0-9]{0,5}) instance", value)
             instances = int(counted[1]) if counted else None
-            is_uncounted_sum = "iB" in value and not counted
+            is_unknown = (is_hybrid and instances != 1) if counted else "iB" in value
             caches.append(
-                Cache(name[1], None if is_uncounted_sum else size // (instances or 1), instances)
+                Cache(name[1], None if is_unknown else size // (instances or 1), instances)
             )
     return tuple(caches)
 
@@ -64,7 +67,8 @@ def _check_language(entries: list[tuple[str, str]], source: str) -> None:
 def _sockets(entries: list[tuple[str, str]]) -> int | None:
     """With no firmware table for sockets, lscpu counts cores by cluster and guesses the rest."""
     if _numbers(entries, "Core(s) per cluster"):
-        return None
+        stated = _numbers(entries, "Socket(s)")
+        return max(stated) if stated and stated == _numbers(entries, "Cluster(s)") else None
     if in_a_book := _numbers(entries, "Socket(s) per book"):  # IBM Z
         above = _numbers(entries, "Book(s) per drawer", "Drawer(s)", "Book(s)")
         return math.prod(in_a_book + above) or None
@@ -109,23 +113,25 @@ def parse(text: str, source: str) -> Machine:
     nodes = {node: sysfs.format_cpus(own) for node, own in own_nodes.items() if own}
     threads = max(_numbers(entries, "Thread(s) per core"), default=0) or None
     sockets = _sockets(entries)
-    stated = sum(_numbers(entries, "Core(s) per socket")) * (sockets or 0)
+    stated = sum(_numbers(entries, "Core(s) per socket", "Core(s) per cluster")) * (sockets or 0)
     if stated > cpus and sockets != 1:
         sockets = None
     models = dict.fromkeys(
         " ".join(v.split()) for key, v in entries if key == "Model name" and v != "-"
     )
+    cores = _cores(cpus, threads, stated, all_online=cpus == totals[0])
+    is_hybrid = len(models) > 1 or bool(cores and threads and cores * threads > cpus)
     return Machine(
         model=" + ".join(models) or first.get("Vendor ID") or "unknown CPU",
         cpus=cpus,
-        cores=_cores(cpus, threads, stated, all_online=cpus == totals[0]),
+        cores=cores,
         sockets=sockets,
         numa_nodes=len(nodes) or max(_numbers(entries, "NUMA node(s)"), default=1) or 1,
         cpu_budget=cpus,
         architecture=first.get("Architecture"),
         threads_per_core=threads,
         nodes=nodes,
-        caches=_caches(entries),
+        caches=_caches(entries, is_hybrid),
         simd=simd_flags(first.get("Flags") or ("altivec" if "altivec" in "".join(models) else "")),
         hypervisor=first.get("Hypervisor vendor"),
     )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection
-from functools import lru_cache
+from functools import cache
 from itertools import chain, zip_longest
 from pathlib import Path
 from typing import NamedTuple
@@ -61,7 +61,7 @@ def read_cores(root: Path) -> tuple[Core, ...]:
     return tuple(cores)
 
 
-@lru_cache(maxsize=None)
+@cache
 def local_cores() -> tuple[Core, ...]:
     return read_cores(sysfs.ROOT) or tuple(Core((cpu,)) for cpu in range(os.cpu_count() or 1))
 

@@ -123,7 +123,8 @@ def hardware_lines(machine: Machine) -> list[str]:
     }
     layout = [text.plural(n, noun) if n else f"{noun}s unknown" for noun, n in counts.items()]
     if machine.threads_per_core:
-        layout.append(f"{text.plural(machine.threads_per_core, 'thread')} a core")
+        most = "up to " if (machine.cores or 0) * machine.threads_per_core > machine.cpus else ""
+        layout.append(f"{most}{text.plural(machine.threads_per_core, 'thread')} a core")
     caches = [
         f"{cache.name} {_binary(cache.bytes)}" + (f" ×{cache.instances}" if cache.instances else "")
         for cache in machine.caches

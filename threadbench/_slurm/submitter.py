@@ -16,13 +16,13 @@ from threadbench._records.cluster import Cluster
 from threadbench._slurm.sealing import without_secrets
 
 _WARNING_SECONDS = 20  # before its time is up, a job is told to save what it has
+_USERS_OWN = ("SLURM_CONF", "SBATCH_")  # variables that no enclosing job has set
 
 
 def queued() -> set[str]:
     """This user's jobs that wait or run. submitit would ask sacct, which many clusters lack."""
-    return set(
-        ask_slurm("squeue", "--noheader", "--array", f"--user={os.getuid()}", "--format=%i").split()
-    )
+    flags = ("--all", "--noheader", "--array", f"--user={os.getuid()}", "--format=%i")
+    return set(ask_slurm("squeue", *flags).split())
 
 
 class Submitter:
@@ -90,7 +90,7 @@ class Submitter:
         executor = self._executor(
             folder, dependency=":".join(["afterany", *after]) if after else None
         )
-        configuration = {k: v for k, v in os.environ.items() if k.startswith("SLURM_CONF")}
+        configuration = {k: v for k, v in os.environ.items() if k.startswith(_USERS_OWN)}
         try:
             # Inside an allocation, its variables would leak into the new jobs.
             with submitit.helpers.clean_env(), without_secrets(calls) as sealed:

@@ -8,6 +8,8 @@ from threadbench._machine import memory
 from threadbench._machine.identity import Gpu
 from threadbench._runtimes.reading import Reading
 
+_AMPERE = 8  # the compute capability of the first GPUs with TF32
+
 
 class Device:
     """Where a job runs. As it stands, the CPU."""
@@ -57,9 +59,10 @@ class Cuda(Device):
         backends: Any = self._torch.backends
         matmul = backends.cuda.matmul.fp32_precision
         conv = backends.cudnn.conv.fp32_precision
+        has_tf32 = self._torch.cuda.get_device_capability(self.name)[0] >= _AMPERE
         return [
-            Reading("cublas", "tf32", matmul == "tf32"),
-            Reading("cudnn", "tf32", conv == "tf32"),
+            Reading("cublas", "tf32", has_tf32 and matmul == "tf32"),
+            Reading("cudnn", "tf32", has_tf32 and conv == "tf32"),
             Reading("cudnn", "benchmark", bool(backends.cudnn.benchmark)),
         ]
 

@@ -38,6 +38,15 @@ def _gpu_group() -> Any:
     return torch.distributed.new_group(backend="nccl")
 
 
+def _require_cpu(model: Model) -> None:
+    held = (*model.module.parameters(), *model.module.buffers(), *tensors(model.inputs))
+    if elsewhere := next((each.device for each in held if not each.is_cpu), None):
+        raise Unsupported(
+            f"the Model is on {elsewhere}, so this would not time the CPU:"
+            " build it on the CPU, and it is moved for a GPU's rows"
+        )
+
+
 class ModelJob(Job):
     """A Model's forward pass, or its training step, on eager torch."""
 
@@ -130,6 +139,8 @@ class ModelJob(Job):
 
     @contextlib.contextmanager
     def prepared(self, settings: Settings, device: Device) -> Iterator[None]:
+        if device.name == "cpu":
+            _require_cpu(self.model)
         model = self.model if device.name == "cpu" else on_device(self.model, device.name)
         module = self._module = model.module
         try:

@@ -11,9 +11,11 @@ _ANSWER_SECONDS = 20
 
 
 def ask_slurm(*argv: str, given: str = "") -> str:
+    # The user's defaults for squeue could hide jobs that are still alive.
+    environ = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
     try:
         done = subprocess.run(
-            argv, input=given, capture_output=True, text=True, timeout=_ANSWER_SECONDS
+            argv, input=given, env=environ, capture_output=True, text=True, timeout=_ANSWER_SECONDS
         )
     except FileNotFoundError:
         raise InputError(f"there is no Slurm here: {argv[0]} was not found") from None
