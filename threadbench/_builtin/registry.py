@@ -5,6 +5,7 @@ Their modules import torch only when one is built.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,10 @@ from typing import Any
 from threadbench._errors import InputError, shown, unknown
 from threadbench._workloads.command import Command
 from threadbench._workloads.function import Function, named_function, pickled_function
+from threadbench._workloads.model import Model
 from threadbench._workloads.target import Target
+
+GivenTarget = str | Callable[..., Any] | Model | Sequence[str]
 
 _MODULES = {
     "models.images": (
@@ -33,7 +37,7 @@ BUILT_IN = {
 }
 
 
-def resolve(target: str | Callable[..., Any] | Sequence[str], folder: Path = Path()) -> Target:
+def resolve(target: GivenTarget, folder: Path = Path()) -> Target:
     """Check what the user named, without importing or running it. A file is in ``folder``."""
     if isinstance(target, str):
         if target in BUILT_IN:
@@ -41,10 +45,20 @@ def resolve(target: str | Callable[..., Any] | Sequence[str], folder: Path = Pat
         if function := named_function(target, folder):
             return function
         raise unknown("workload", target, BUILT_IN)
+    if isinstance(target, Model):
+        from threadbench._workloads.given_model import as_workload
+
+        return pickled_function(as_workload(target))
+    if "torch" in sys.modules and isinstance(target, sys.modules["torch"].nn.Module):
+        raise InputError(
+            f"a {type(target).__name__} needs inputs to be measured: pass tb.Model(module, inputs),"
+            " or tb.Model(module, inputs, loss) to time training too"
+        )
     if callable(target):
         return pickled_function(target)
     if isinstance(target, list | tuple) and target:
         return Command.of([str(word) for word in target])
     raise InputError(
-        f"{shown(target)} cannot be measured: give a workload's name, a function or a command list"
+        f"{shown(target)} cannot be measured:"
+        " give a workload's name, a function, a tb.Model or a command list"
     )

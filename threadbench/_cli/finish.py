@@ -8,9 +8,11 @@ import shutil
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
 
 from threadbench._errors import InputError, unknown
-from threadbench._records import result_file
+from threadbench._records import files, result_file
 from threadbench._records.schema import Document
 from threadbench._report import formats
 from threadbench._report.page import Screen
@@ -66,6 +68,19 @@ def _continuation(recorder: Recorder) -> str:
         ours += ["--out", str(recorder.path)]
     ours += [] if "--resume" in ours else ["--resume"]
     return shlex.join(["threadbench", *ours, *given[at:]])
+
+
+def path_beside(recorder: Recorder, suffix: str) -> Path:
+    """Where a saved result's picture or page goes. Only the run's own earlier one is replaced."""
+    path = recorder.destination().with_suffix(suffix)
+    began = datetime.fromisoformat(recorder.document.created).timestamp()
+    is_ours = (
+        recorder.resumed
+        and path != recorder.path
+        and path.exists()
+        and path.stat().st_mtime >= began
+    )
+    return path if is_ours else files.unused(path)
 
 
 def failed(document: Document) -> bool:

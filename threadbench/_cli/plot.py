@@ -16,7 +16,8 @@ def command(
         Path | None, option("--out", "FILE", "A .png, .svg or .pdf file to write.")
     ] = None,
     metric: Annotated[
-        str | None, option("--metric", "time|throughput|speedup", "By default time above speedup.")
+        str | None,
+        option("--metric", "time|throughput|speedup|efficiency", "By default time above speedup."),
     ] = None,
 ) -> None:
     """Draw a saved result's curves."""

@@ -13,7 +13,10 @@ from threadbench._cli.options import option
 
 def command(
     name: Annotated[
-        str, typer.Argument(metavar="SUITE", help="A YAML file, or quick, operators or models.")
+        str,
+        typer.Argument(
+            metavar="SUITE", help="A YAML file, or quick, operators, models or threads."
+        ),
     ],
     overrides: Annotated[
         list[str] | None,
@@ -34,8 +37,10 @@ def command(
     seed: options.Seed = 0,
 ) -> int:
     """Measure a suite: a list of named benchmarks."""
-    from threadbench._builtin.suites import read_suite
+    from threadbench._builtin.suites import read_suite, threads
     from threadbench._cli import finish
+    from threadbench._records import files
+    from threadbench._report import formats
     from threadbench._secrets import hidden
     from threadbench._studies.benchmarks import checked_benchmarks
     from threadbench._studies.study import Request
@@ -46,7 +51,13 @@ def command(
         checked_benchmarks(read)
         sys.stdout.write(hidden(read.as_yaml()))
         return 0
+    is_threads = name == threads.NAME
+    budget = budget or (threads.BUDGET if is_threads else None)
     study = SuiteStudy(read, Request.parse(budget, timeout, seed, out, resume, is_command=True))
     ending = finish.run(study, dry_run, on, slurm)
-    finish.show(study.recorder, ending, as_json)
+    page = None
+    if is_threads and study.recorder.saved and not dry_run:
+        page = finish.path_beside(study.recorder, ".html")
+        files.write(page, formats.report({"": study.recorder.document}, "html").encode())
+    finish.show(study.recorder, ending, as_json, beside=page)
     return ending.status(finish.failed(study.recorder.document))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -75,19 +74,11 @@ def command(
 
 
 def _draw(recorder: Recorder) -> Path | None:
-    from threadbench._records import files
+    from threadbench._cli import finish
     from threadbench._report.plots import figure
 
     if recorder.path is None or not any(row.status == "ok" for row in recorder.document.rows):
         return None
-    path = recorder.path.with_suffix(".png")
-    began = datetime.fromisoformat(recorder.document.created).timestamp()
-    is_ours = (
-        recorder.resumed
-        and path != recorder.path
-        and path.exists()
-        and path.stat().st_mtime >= began
-    )
-    path = path if is_ours else files.unused(path)
+    path = finish.path_beside(recorder, ".png")
     figure.save(recorder.document, path)
     return path

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from statistics import median
 
@@ -10,13 +11,24 @@ from msgspec.structs import replace
 from threadbench._builtin.backends import TORCH
 from threadbench._measure.messages import Measurement
 from threadbench._measure.turns import Side
-from threadbench._records.schema import COMPILE, MEMORY, THROUGHPUT, Metric, Row
+from threadbench._records.schema import (
+    COMPILE,
+    CPU_SECONDS,
+    EFFICIENCY,
+    MEMORY,
+    THROUGHPUT,
+    Metric,
+    Row,
+)
+from threadbench._records.verdicts import time_logs
+from threadbench._settings.catalogue import OUTER_KNOBS, SCALED_KNOBS
 from threadbench._settings.settings import copies, from_mapping, stored, values
+from threadbench._settings.values import spell_all
 from threadbench._stats import ratios
 from threadbench._workloads.jobs import JobInfo
 
 _RATES = ((THROUGHPUT, None, 1), ("gflops", "GFLOP/s", 1e9), ("bandwidth", "GB/s", 1e9))
-_DERIVED = {MEMORY, "efficiency", *(name for name, _, _ in _RATES)}
+_DERIVED = {MEMORY, CPU_SECONDS, EFFICIENCY, *(name for name, _, _ in _RATES)}
 
 
 def call_seconds(side: Side) -> float:
@@ -69,10 +81,49 @@ def _with_totals(rows: list[Row], sides: Sequence[Side], phase: str) -> list[Row
             metrics[THROUGHPUT] = Metric(median(own), unit, "higher", own, gain)
             if side.task.settings.ranks and (gain or side is first):
                 share = (gain.ratio if gain else 1) * copies(first.task.settings) / many
-                metrics["efficiency"] = Metric(share, "", "higher")
+                metrics[EFFICIENCY] = Metric(share, "", "higher")
             row = replace(row, metrics=metrics)
         totalled.append(row)
     return totalled
+
+
+def _with_efficiencies(rows: list[Row]) -> list[Row]:
+    """Each row is set against the one with the fewest threads, among those alike in all else."""
+    given = {k: {row.settings[k] for row in rows if k in row.settings} for k in SCALED_KNOBS}
+    varied = [name for name, counts in given.items() if len(counts) > 1]
+
+    def threads(row: Row) -> int:
+        outer = {name for name in varied if name in (*OUTER_KNOBS, "workers")}
+        inner = max((row.settings[name] for name in varied if name not in outer), default=1)
+        return int(inner * math.prod(row.settings[name] for name in outer))
+
+    alike: dict[str, list[Row]] = {}
+    for row in rows:
+        if varied and row.seconds and row.device == "cpu" and row.settings.keys() >= set(varied):
+            rest = {name: value for name, value in row.settings.items() if name not in varied}
+            alike.setdefault(repr((row.backend, rest)), []).append(row)
+    found = {}
+    for own in alike.values():
+        fewest = min(own, key=threads)
+        for row in own:
+            gain = ratios.interval(time_logs(fewest, row))[0]
+            found[row.id] = {
+                EFFICIENCY: Metric(gain * threads(fewest) / threads(row), "", "higher")
+            }
+    return [replace(row, metrics=row.metrics | found.get(row.id, {})) for row in rows]
+
+
+def _cpu_seconds(side: Side, phase: str) -> dict[str, Metric]:
+    """CPU time is read around whole calls, so only a job's last phase has it."""
+    used = [each for measurement in side.measurements for each in measurement.cpu_seconds]
+    is_whole_call = phase == list(side.measurements[0].samples)[-1]
+    has_counts = values(side.task.settings).keys() & set(SCALED_KNOBS)
+    is_named = has_counts and side.label.endswith(spell_all(values(side.task.settings)))
+    return (
+        {CPU_SECONDS: Metric(median(used), "s", "lower")}
+        if used and is_whole_call and is_named
+        else {}
+    )
 
 
 def rows_of(
@@ -108,7 +159,8 @@ def rows_of(
                 or None,
                 "metrics": _metrics(
                     side, phase, seconds, "samples/s" if info.is_model else "items/s"
-                ),
+                )
+                | _cpu_seconds(side, phase),
             }
             if side is sides[0]:
                 baseline = medians
@@ -132,7 +184,7 @@ def rows_of(
         return _with_totals(
             rows, [side for side in sides if side.error or side.measurements], phase
         )
-    return rows
+    return _with_efficiencies(rows)
 
 
 def measurements_of(rows: Sequence[Row]) -> list[Measurement]:
@@ -153,7 +205,7 @@ def measurements_of(rows: Sequence[Row]) -> list[Measurement]:
     return [
         Measurement(
             {row.phase: row.samples[at] for row in rows},
-            [],
+            [row.metrics[CPU_SECONDS].value for row in rows if CPU_SECONDS in row.metrics],
             int(peaks[at]) if peaks else first.peak_bytes or 0,
             first.observed,
             work,

@@ -13,6 +13,8 @@ from threadbench._stats.ratios import Positive, Speedup
 
 MEMORY = "peak_memory"  # the metric that a comparison judges beside time
 THROUGHPUT = "throughput"  # judged beside time where a side has several copies
+CPU_SECONDS = "cpu_seconds"  # the metric for the CPU time of a call, in a sweep over threads
+EFFICIENCY = "efficiency"  # the speedup over the fewest threads or ranks, divided by their growth
 COMPILE = "compile"  # the metric for the time that a first call took beyond a later one
 CAPTURE = "capture"  # the metric for the time that capturing a program's graphs took
 ERROR = "error"  # the metric for how far a model's outputs are from stock's

@@ -17,7 +17,7 @@ from threadbench._records import files, yaml_tree
 from threadbench._records.cluster import Cluster
 from threadbench._records.yaml_tree import Node
 from threadbench._settings.catalogue import KNOBS
-from threadbench._settings.values import count
+from threadbench._settings.values import count, switch
 
 MAX_SUITE_BYTES = 1 << 20
 MAX_REPEATS = 20
@@ -26,7 +26,7 @@ _WHAT = "a threadbench suite"
 # At the top of a file, these are every benchmark's.
 _SHARED = ("settings", "phase", "device", "backend", "repeats")
 _TOP_KEYS = ("format", *_SHARED, "slurm", "benchmarks")
-_KEYS = ("name", "target", "params", *_SHARED)
+_KEYS = ("name", "target", "params", "combinations", "optional", *_SHARED)
 _TABLES = ("params", "settings")
 Values = str | list[str]  # text may hold ranges and commas, as on the command line
 
@@ -39,6 +39,8 @@ class Benchmark:
     target: Values  # a list is a command
     params: dict[str, Values]
     settings: dict[str, Values]
+    combinations: list[dict[str, str]]  # of further knobs, each measured with all the settings
+    optional: bool  # it is left out if its device is not there
     phase: Values | None
     device: str | None
     backend: str | None
@@ -99,7 +101,9 @@ def _table(node: Node | None, what: str, keys: Sequence[str] = ()) -> dict[str, 
         raise node.error(f"{what} must be a mapping, with lines such as key: value")
     for key, child in node.value.items():
         if keys and key not in keys:
-            raise child.error(unknown("knob" if what == "settings" else "key", key, keys))
+            raise child.error(
+                unknown("knob" if what in ("settings", "a combination") else "key", key, keys)
+            )
     return dict(node.value)
 
 
@@ -116,6 +120,25 @@ def _values(node: Node, what: str, null: str | None = None) -> Values:
     if not words or words != values:
         raise node.error(f"{what} must be a value or a list of values")
     return words if isinstance(node.value, list) else words[0]
+
+
+def _combinations(node: Node | None) -> list[dict[str, str]]:
+    if node is None:
+        return []
+    if not isinstance(node.value, list) or not node.value:
+        raise node.error("combinations must be a list of mappings, such as [{workers: 2, blas: 1}]")
+    tables = (_table(each, "a combination", list(KNOBS)) for each in node.value)
+    return [{name: _text(each, name) for name, each in table.items()} for table in tables]
+
+
+def _is_on(node: Node | None, what: str) -> bool:
+    if node is None:
+        return False
+    text = _text(node, what)
+    try:
+        return switch(what, text)
+    except InputError as error:
+        raise node.error(error) from None
 
 
 def _benchmark(node: Node, shared: dict[str, Node]) -> Benchmark:
@@ -140,6 +163,8 @@ def _benchmark(node: Node, shared: dict[str, Node]) -> Benchmark:
         target=_values(own["target"], "target"),
         params={name: _values(each, name, "None") for name, each in params.items()},
         settings={name: _values(each, name, "stock") for name, each in settings.items()},
+        combinations=_combinations(keys.get("combinations")),
+        optional=_is_on(keys.get("optional"), "optional"),
         phase=_values(keys["phase"], "phase") if "phase" in keys else None,
         device=_text(keys["device"], "device") if "device" in keys else None,
         backend=_text(keys["backend"], "backend") if "backend" in keys else None,
@@ -198,7 +223,14 @@ def _selected(benchmarks: list[Benchmark], filters: Sequence[str]) -> list[Bench
 
 def read(path: Path, name: str, overrides: Sequence[str], filters: Sequence[str]) -> Suite:
     """``name`` is the file as the user called it."""
-    root = yaml_tree.parse(files.read_text(path, _WHAT, MAX_SUITE_BYTES), name)
+    text = files.read_text(path, _WHAT, MAX_SUITE_BYTES)
+    return parse(text, name, path.parent, overrides, filters)
+
+
+def parse(
+    text: str, name: str, folder: Path, overrides: Sequence[str], filters: Sequence[str]
+) -> Suite:
+    root = yaml_tree.parse(text, name)
     if isinstance(root.value, list):
         root = Node({"benchmarks": root}, root.place)
     if "format" in (top := _table(root, "a suite")):  # a newer format's keys are no typing errors
@@ -230,4 +262,4 @@ def read(path: Path, name: str, overrides: Sequence[str], filters: Sequence[str]
                     f" {first.places['name'].rpartition(', ')[2]}:"
                     f" rename one, as in {shown(first.name + '-2')}"
                 )
-    return Suite(name, path.parent, _selected(list(by_name.values()), filters), asked)
+    return Suite(name, folder, _selected(list(by_name.values()), filters), asked)

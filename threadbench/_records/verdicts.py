@@ -29,13 +29,14 @@ def _rate_logs(baseline: Row, row: Row) -> list[float]:
 
 
 def _series(row: Row) -> Hashable:
-    """Rows that differ only in their point and phase are taken to be about equally noisy."""
-    return row.environment, row.workload, row.label
+    """Rows that are taken to be about equally noisy: those of one search, or of one grid."""
+    is_searched = row.label in ("tuned", "threads")
+    return row.environment, row.workload, row.device, row.backend, is_searched and row.label
 
 
 def _call(row: Row) -> Hashable:
     """One call of a model gives both its backward row and its step's."""
-    return repr(row.params), "step" if row.phase == "backward" else row.phase
+    return row.label, repr(row.params), "step" if row.phase == "backward" else row.phase
 
 
 def _judged(rows: Sequence[Row], speedups: dict[int, Speedup], logs_of: _Logs) -> list[Speedup]:

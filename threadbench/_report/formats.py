@@ -40,6 +40,15 @@ def on_screen(document: Document, screen: Screen) -> str:
     return "\n\n".join(parts)
 
 
+def in_notebook(document: Document) -> str:
+    from threadbench._report.writers import web
+
+    is_sweep = document.kind == "sweep"
+    return web.for_notebook(
+        summary.page(document, Screen()) if is_sweep else outline.page(document)
+    )
+
+
 def report(results: Mapping[str, Document], name: str) -> str:
     """One result, or several after each other."""
     if checked(name) == "csv":

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from threadbench._records.schema import THROUGHPUT, Row
+from threadbench._records.schema import EFFICIENCY, THROUGHPUT, Row
 from threadbench._report import tables, text
 from threadbench._report.page import Chart, Dot, Table
 from threadbench._settings.catalogue import of_kind
@@ -45,7 +45,7 @@ def table(rows: Sequence[Row]) -> Table:
 
     def line(row: Row) -> list[str]:
         rate = row.metrics.get(THROUGHPUT)
-        efficiency = row.metrics.get("efficiency")
+        efficiency = row.metrics.get(EFFICIENCY)
         rest = spell_all({k: v for k, v in row.settings.items() if k not in _KNOBS})
         where = (word for word in (row.backend, row.device) if word not in (None, "torch", "cpu"))
         return [

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from statistics import geometric_mean, median
 
 from msgspec.structs import replace
 
-from threadbench._records.schema import MEMORY, Document, Row
+from threadbench._records.schema import CPU_SECONDS, EFFICIENCY, MEMORY, Document, Row
 from threadbench._report import text
 from threadbench._report.page import Table
 from threadbench._settings.values import spell, spell_all
@@ -33,10 +34,16 @@ def phases(rows: Sequence[Row]) -> list[str]:
     return list(dict.fromkeys(row.phase for row in rows))
 
 
+def typical_seconds(row: Row) -> float:
+    """The geometric mean of its processes' medians. A speedup is the ratio of two of these."""
+    medians = [median(each) for each in row.samples if each and min(each) > 0]
+    return geometric_mean(medians) if medians else row.seconds or 0.0
+
+
 def time(row: Row | None) -> str:
     if row is None or row.seconds is None:
         return "" if row is None else row.status
-    return text.seconds(row.seconds, 3 if sum(map(len, row.samples)) > 2 else 2)
+    return text.seconds(typical_seconds(row), 3 if sum(map(len, row.samples)) > 2 else 2)
 
 
 def precision(row: Row) -> str:
@@ -64,7 +71,7 @@ def _unit(rows: Sequence[Row]) -> str:
 
 def _own_metrics(rows: Sequence[Row]) -> list[str]:
     """Those that only some workloads and backends have."""
-    usual = {"throughput", "gflops", "bandwidth", "efficiency", MEMORY}
+    usual = {"throughput", "gflops", "bandwidth", EFFICIENCY, CPU_SECONDS, MEMORY}
     return list(dict.fromkeys(name for row in rows for name in row.metrics if name not in usual))
 
 

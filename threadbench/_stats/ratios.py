@@ -37,7 +37,7 @@ class Speedup(Struct, frozen=True, kw_only=True):
     freedom: Positive | None = None  # the degrees of freedom of a t interval
 
 
-def _t_quantile(freedom: float) -> float:
+def t_quantile(freedom: float) -> float:
     from scipy.special import stdtrit  # scipy.stats takes five times as long to import
 
     return float(stdtrit(freedom, 1 - ALPHA / 2))
@@ -64,7 +64,7 @@ def interval(
     error, freedom = noise.error_of_mean(logs, borrowed)
     if not freedom:
         return math.exp(mean), None, None
-    margin = min(WIDEST, _t_quantile(freedom) * error)
+    margin = min(WIDEST, t_quantile(freedom) * error)
     return math.exp(mean), math.exp(mean - margin), math.exp(mean + margin)
 
 
@@ -97,7 +97,7 @@ def p_value(speedup: Speedup) -> float:
     if speedup.low is None or speedup.high is None:
         return 1.0
     freedom = speedup.freedom or speedup.pairs - 1
-    error = math.log(speedup.high / speedup.low) / 2 / _t_quantile(freedom)
+    error = math.log(speedup.high / speedup.low) / 2 / t_quantile(freedom)
     distance = abs(math.log(speedup.ratio))
     return float(2 * stdtr(freedom, -distance / error)) if error else float(not distance)
 

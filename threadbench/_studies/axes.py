@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
@@ -48,6 +48,7 @@ class Axes:
 
     params: dict[str, list[Any]]
     knobs: dict[str, list[Any]]  # None stands for stock
+    combinations: tuple[Mapping[str, Any], ...] = ({},)  # of further knobs, each with all of those
 
     @classmethod
     def parse(
@@ -83,6 +84,21 @@ class Axes:
         Settings(**{name: next(filter(None, own), None) for name, own in axes.knobs.items()})
         return axes
 
+    def with_combinations(self, listed: Sequence[Mapping[str, str]]) -> Axes:
+        """With each of these sets of knobs, in place of every combination of their values."""
+
+        def one_value(name: str, given: str) -> Any:
+            value, *others = _knob_values(name, given)
+            if others or name in self.knobs:
+                raise InputError(f"give {name} one value in each combination, and none in settings")
+            return value
+
+        parsed = tuple({name: one_value(name, v) for name, v in each.items()} for each in listed)
+        axes = replace(self, combinations=parsed or ({},))
+        axes.check_together()
+        axes.every_setting()  # refuses knobs that cannot go together
+        return axes
+
     def typed(self, signature: Signature) -> Axes:
         """With each parameter checked against the workload's, and ``batch`` filled in."""
         params = {
@@ -95,11 +111,15 @@ class Axes:
         batch = signature.parameters.get("batch")
         if batch and "batch" not in params and type(batch.default) is int and batch.default > 0:
             params = {"batch": [batch.default]} | params
-        return Axes(params, self.knobs | left)
+        return replace(self, params=params, knobs=self.knobs | left)
+
+    @property
+    def combined_knobs(self) -> list[str]:
+        return list(dict.fromkeys(name for each in self.combinations for name in each))
 
     @property
     def size(self) -> int:
-        return math.prod(map(len, (*self.params.values(), *self.knobs.values())))
+        return math.prod(map(len, (*self.params.values(), *self.knobs.values(), self.combinations)))
 
     @property
     def nodes(self) -> int:
@@ -124,7 +144,8 @@ class Axes:
         return sorted(self.as_listed(), key=lambda each: math.prod(filter(is_size, each.values())))
 
     def every_setting(self) -> list[Settings]:
-        return [Settings(**each) for each in _combinations(self.knobs)]
+        grid = product(_combinations(self.knobs), self.combinations)
+        return _distinct([Settings(**{**each, **listed}) for each, listed in grid])
 
     def grid(self, with_stock: bool = True) -> list[Settings]:
         """Every combination of knobs. The first is the baseline: stock, if it is among them.
@@ -141,7 +162,8 @@ class Axes:
             raise InputError(
                 f"nodes {self.nodes} needs a Slurm allocation that large: add --on slurm"
             )
-        for name, listed in self.knobs.items():
+        further = {name: [value] for each in self.combinations for name, value in each.items()}
+        for name, listed in (self.knobs | further).items():
             settings = Settings(**{name: next(filter(None, listed), None)})
             if all(info.lacks(settings) for info in infos.values()):
                 how = _how_to_offer(KNOBS[name], infos, target)

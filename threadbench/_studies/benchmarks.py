@@ -35,6 +35,7 @@ class CheckedBenchmark:
     backend: str | None = None
     repeats: int = REPEATS
     at: Locator = contextlib.nullcontext  # adds a key's place in the file to an error
+    is_optional: bool = False  # it is left out if its device is not there
 
     def task(self, params: dict[str, Any], job: str, settings: Settings) -> Task:
         return Task(params, job, settings, self.device, self.target, self.backend)
@@ -70,6 +71,9 @@ def checked_benchmarks(suite: Suite) -> list[CheckedBenchmark]:
         with written.at():
             asked = axes.Axes.parse(target, written.params, as_knobs=written.settings)
             asked.check_together()
+        with written.at("combinations"):
+            asked = asked.with_combinations(written.combinations)
+        with written.at():
             if (points := points + asked.size) > MAX_POINTS:
                 raise InputError(
                     f"the suite is too large: the limit is {MAX_POINTS:,} combinations"
@@ -85,6 +89,7 @@ def checked_benchmarks(suite: Suite) -> list[CheckedBenchmark]:
                 backend,
                 written.repeats,
                 written.at,
+                written.optional,
             )
         )
     return benchmarks
@@ -130,6 +135,13 @@ def with_types(engine: Engine, benchmark: CheckedBenchmark) -> CheckedBenchmark:
                 signature.value(name, value)
     with benchmark.at("params"):
         return replace(benchmark, axes=benchmark.axes.typed(signature))
+
+
+def lacks_optional_device(engine: Engine, benchmark: CheckedBenchmark) -> bool:
+    if not benchmark.is_optional or benchmark.device == "cpu":
+        return False
+    visible = engine.runner(survey.SEARCH_STOCK, benchmark.stock).gpus()
+    return int(benchmark.device.partition(":")[2] or 0) >= len(visible)
 
 
 def jobs_of(engine: Engine, benchmark: CheckedBenchmark) -> dict[str, JobInfo]:

@@ -10,13 +10,17 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from threadbench._errors import require
 from threadbench._records import files, profile, result_file
 from threadbench._records.schema import Document
 from threadbench._report import formats
 from threadbench._report.page import Screen
+from threadbench._report.writers import spreadsheet
 from threadbench._settings.settings import Settings, from_mapping
 
 if TYPE_CHECKING:
+    import pandas
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
     from threadbench._studies.recorder import Recorder
@@ -55,23 +59,47 @@ class Result:
         result_file.check_name(path)
         result_file.write(path, self._document)
 
-    def plot(self, path: files.StrPath | None = None, *, metric: str | None = None) -> Figure:
+    def to_dataframe(self) -> pandas.DataFrame:
+        """The rows as a flat pandas table, with columns such as ``params.batch`` and ``speedup``.
+
+        The columns are those of the CSV report. Times are in seconds, and sizes in bytes.
+        """
+        require("to_dataframe", "pandas", "pandas")
+        import pandas
+
+        columns, lines = spreadsheet.records({"": self._document})
+        return pandas.DataFrame(lines, columns=[name for name in columns if name != "file"])
+
+    def plot(
+        self,
+        path: files.StrPath | None = None,
+        *,
+        metric: str | None = None,
+        ax: Axes | None = None,
+    ) -> Figure:
         """Draw the curves, and save them if ``path`` names a PNG, SVG or PDF file.
 
-        ``metric`` is ``"time"``, ``"throughput"`` or ``"speedup"``. The default is time above
-        and speedup below.
+        ``metric`` is ``"time"``, ``"throughput"``, ``"speedup"`` or ``"efficiency"``. By default a
+        new figure has several panels. With ``ax``, one metric is drawn on those matplotlib axes.
         """
         from threadbench._report.plots import figure
 
-        return (
-            figure.draw(self._document, metric)
-            if path is None
-            else figure.save(self._document, path, metric)
-        )
+        if ax is None and path is not None:
+            return figure.save(self._document, path, metric)
+        if ax is None:
+            return figure.draw(self._document, metric)
+        figure.draw_on(ax, self._document, metric)
+        whole = ax.figure.figure
+        if path is not None:
+            figure.write(whole, path)
+        return whole
 
     def report(self, format: str = "table") -> str:
         """The whole report, as ``"table"``, ``"markdown"``, ``"csv"`` or ``"html"``."""
         return formats.report({"": self._document}, format)
+
+    def _repr_html_(self) -> str:
+        return formats.in_notebook(self._document)
 
     def __repr__(self) -> str:
         return formats.on_screen(self._document, Screen())

@@ -22,6 +22,7 @@ from threadbench._workloads.target import Target
 
 SEARCH_STOCK: Hashable = "search: stock"  # the slot of the worker that answers
 SEARCH_TRIALS: Hashable = "search: trials"
+NO_GPU = "No CUDA baseline: torch sees no GPU."
 _SMALL_BATCH = 2  # batch norm cannot train on less
 _ATTEMPTS = 4
 

@@ -9,7 +9,7 @@ from itertools import accumulate
 from msgspec.structs import replace
 
 from threadbench._records.schema import Document, Row, Trial
-from threadbench._report import breakdown, text
+from threadbench._report import breakdown, tables, text
 from threadbench._report.page import Block, Chart, Dot, Heat
 from threadbench._report.plots import heat_map, series
 from threadbench._settings.values import spell_all
@@ -63,7 +63,7 @@ def _heat(grid: heat_map.HeatMaps, name: str) -> Iterator[Heat]:
     def cell(row: Row | None) -> tuple[str, float] | None:
         if row is None:
             return None
-        words = f"{heat_map.speedup_text(row)} {text.seconds(row.seconds or 0)}"
+        words = f"{heat_map.speedup_text(row)} {tables.time(row)}"
         return words, heat_map.log_speedup(row) / widest
 
     for (rest, phase), cells in grid.maps.items():

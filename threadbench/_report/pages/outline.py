@@ -3,7 +3,15 @@
 from __future__ import annotations
 
 from threadbench._records.schema import Document
-from threadbench._report import breakdown, machine, scaling, tables, text
+from threadbench._report import (
+    breakdown,
+    machine,
+    scaling,
+    tables,
+    text,
+    thread_scaling,
+    thread_splits,
+)
 from threadbench._report.page import Page, Section
 from threadbench._report.pages import charts, comparison, model_knobs, notes, paste, tuning_report
 from threadbench._report.pages.conclusion import conclusion
@@ -32,8 +40,15 @@ def page(document: Document, with_charts: bool = False) -> Page:
             own = [row for row in document.rows if row.workload == name]
             lines = scaling.charts(own) if with_charts else []
             sections.append(Section("", [f"Scaling of {name}:", *lines, scaling.table(own)]))
+        splits = thread_splits.blocks(document) if document.kind == "run" else []
         sections += [
-            Section("Curves", charts.of_rows(document) if with_charts else []),
+            Section("", splits),
+            Section(
+                "Scaling with threads",
+                thread_scaling.blocks(document, with_charts),
+                folded=bool(splits) and not with_charts,
+            ),
+            Section("Curves", charts.of_rows(document) if with_charts and not splits else []),
             Section(
                 "",
                 [
@@ -45,7 +60,7 @@ def page(document: Document, with_charts: bool = False) -> Page:
             Section(
                 text.plural(len(document.rows), "row"),
                 [tables.row_by_row(document.rows)],
-                folded=all(scaling.applies([row]) for row in document.rows),
+                folded=bool(splits) or all(scaling.applies([row]) for row in document.rows),
             ),
         ]
     if document.trials:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from threadbench._records.schema import Document
-from threadbench._report import breakdown, machine, scaling, tables
+from threadbench._report import breakdown, machine, scaling, tables, thread_scaling
 from threadbench._report.page import Drawing, Page, Screen, Section
 from threadbench._report.pages import notes, paste
 from threadbench._report.pages.conclusion import conclusion
@@ -16,8 +16,10 @@ def page(document: Document, screen: Screen) -> Page:
     if any(row.status == "ok" for row in document.rows):
         many = scaling.applies(document.rows)
         curves = terminal_curves.curves(document, screen.width, screen.colour)
+        table = scaling.table(document.rows) if many else tables.main_table(document)
         sections = [
-            Section("", [scaling.table(document.rows) if many else tables.main_table(document)]),
+            Section("", [table]),
+            Section("", thread_scaling.blocks(document)),
             Section("", [Drawing(curves)]),
             Section("", breakdown.blocks(document)),
             Section("", paste.as_blocks(paste.sweep_lines(document))),

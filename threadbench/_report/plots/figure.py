@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+from dataclasses import replace
 from pathlib import Path
 
 from matplotlib.axes import Axes
@@ -11,11 +12,11 @@ from matplotlib.ticker import AutoLocator, FuncFormatter, LogLocator, NullFormat
 
 from threadbench._errors import InputError
 from threadbench._records import files
-from threadbench._records.schema import Breakdown, Document
-from threadbench._report import breakdown, scaling, text
+from threadbench._records.schema import EFFICIENCY, Breakdown, Document
+from threadbench._report import breakdown, scaling, tables, text, thread_scaling
 from threadbench._report.machine import shape
 from threadbench._report.page import Chart
-from threadbench._report.plots import dots, heat_map, series, waterfall
+from threadbench._report.plots import dots, heat_map, legend, series, thread_curves, waterfall
 
 FORMATS = ("png", "svg", "pdf")
 _MOST_PANELS = 6
@@ -137,7 +138,10 @@ def _heat_maps(grid: heat_map.HeatMaps, metric: str | None) -> Figure:
             rate = series.figure_of(row, "throughput", set())
             parts = {
                 "speedup": heat_map.speedup_text(row),
-                "time": text.seconds(row.seconds or 0),
+                "time": tables.time(row),
+                EFFICIENCY: f"{row.metrics[EFFICIENCY].value:.0%}"
+                if EFFICIENCY in row.metrics
+                else "",
                 "throughput": text.figures(rate[0] if rate else 0),
             }
             words = parts[metric] if metric else f"{parts['speedup']}\n{parts['time']}"
@@ -162,14 +166,66 @@ def draw(document: Document, metric: str | None = None) -> Figure:
         not metric and scaling.applies(document.rows) and (charts := scaling.charts(document.rows))
     ):
         figure = _against_latency(charts)
+    elif over_threads := _thread_curves(document, metric):
+        figure = _against_threads(over_threads, [metric] if metric else list(thread_curves.PANELS))
     else:
         maps = heat_map.find(document)
         figure = _heat_maps(maps, metric) if maps else _curves(document, metric)
     first = document.rows[0]
     name = str(document.request.get("target", "")) if several else first.workload
     machine = document.environments[first.environment].machine
-    figure.suptitle(f"{_literal(name)} on {_literal(machine.model)}, {shape(machine)}")
+    figure.suptitle(f"{_literal(name)} on {_literal(machine.model)}, {shape(machine)}", wrap=True)
     return figure
+
+
+def _thread_curves(
+    document: Document, metric: str | None
+) -> dict[str, thread_scaling.ScalingCurve]:
+    """The curves by their labels, if a thread count is the only number that varies."""
+    rows = [row for row in document.rows if row.status == "ok"]
+    if metric not in (None, *thread_curves.PANELS) or len(series.numeric_axes(rows)) != 1:
+        return {}
+    return {_literal(each.title): each for each in thread_scaling.curves(document)}
+
+
+def _against_threads(curves: dict[str, thread_scaling.ScalingCurve], metrics: list[str]) -> Figure:
+    has_cpu_time = any(point.cpu_seconds for each in curves.values() for point in each.points)
+    metrics = [each for each in metrics if each != "cpu" or has_cpu_time]
+    figure = _Picture((max(7.0, 4.1 * len(metrics)), 3.8), layout="constrained")
+    for metric, axes in zip(
+        metrics, figure.subplots(1, len(metrics), squeeze=False)[0], strict=True
+    ):
+        thread_curves.draw(axes, curves, metric, list(_COLOURS))
+    legend.add_below(figure, figure, figure.axes, "bars are 95% intervals")
+    return figure
+
+
+def draw_on(axes: Axes, document: Document, metric: str | None = None) -> None:
+    """One metric on the caller's axes, by default the speedup, with all phases together."""
+    has_speedups = any(row.speedup for row in document.rows)
+    metric = metric or ("speedup" if has_speedups else "time")
+    series.y_name([], metric)  # refuses an unknown one
+    if len({row.workload for row in document.rows}) > 1 or document.kind == "compare":
+        names, rows = zip(*dots.chosen(document, metric)[: dots.MOST_ROWS], strict=True)
+        dots.draw(axes, list(rows), [*map(_literal, names)], metric)
+        axes.set_xlabel(series.y_name(list(rows), metric))
+        return
+    if over_threads := _thread_curves(document, metric):
+        thread_curves.draw(axes, over_threads, metric, list(_COLOURS))
+    else:
+        curves = series.curves(document, metric)
+        if not curves.panels:
+            raise InputError(f"there is nothing to draw: no row of the result has a {metric}")
+        together = {
+            f"{phase}, {name}" if len(curves.panels) > 1 else name: marks
+            for phase, panel in curves.panels.items()
+            for name, marks in panel.items()
+        }
+        _panel(axes, replace(curves, panels={"": together}), "", list(together))
+        axes.set(xlabel=_literal(curves.x_name or ""), ylabel=_literal(curves.y_name))
+    entries = dict(zip(*axes.get_legend_handles_labels()[::-1], strict=True))
+    if entries:
+        axes.legend(entries.values(), entries.keys(), frameon=False, fontsize=8)
 
 
 def _against_latency(charts: list[Chart]) -> Figure:
@@ -194,7 +250,7 @@ def _against_latency(charts: list[Chart]) -> Figure:
             title=_literal(chart.title), xlabel=chart.x_name, ylabel=chart.y_name, xlim=0, ylim=0
         )
         axes.grid(alpha=0.25)
-        axes.legend(frameon=False, fontsize=8)
+    legend.add_below(figure, figure, figure.axes)
     return figure
 
 
@@ -231,7 +287,7 @@ def _curves(document: Document, metric: str | None) -> Figure:
     phases = list(layers[0].panels)[:_MOST_PANELS]
     names = list(dict.fromkeys(name for panel in layers[0].panels.values() for name in panel))
     gains = [] if metric else breakdown.with_gains(document)[:_MOST_BREAKDOWNS]
-    heights = [1.1 + 2.9 * len(layers), *([2.4] if gains else [])]
+    heights = [0.6 + 2.9 * len(layers), *([2.4] if gains else [])]
     picture = _Picture((max(7.0, 4.1 * len(phases)), sum(heights)), layout="constrained")
     figure: FigureBase = picture
     if gains:
@@ -248,21 +304,8 @@ def _curves(document: Document, metric: str | None) -> Figure:
             bottom.sharex(top)
         bottom.set_xlabel(_literal(layers[0].x_name or ""))
     if layers[0].x_name is not None:
-        entries = {
-            label: handle
-            for axes in grid[0]
-            for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
-        }
         note = "bands are 95% intervals; a hollow point has none, or one that spans over 2×"
-        figure.legend(
-            list(entries.values())[:24],
-            list(entries)[:24],
-            loc="outside lower center",
-            ncols=4,
-            frameon=False,
-            title=note,
-            title_fontsize=8,
-        )
+        legend.add_below(picture, figure, grid[0], note)
     return picture
 
 
@@ -275,8 +318,12 @@ def _check_path(path: files.StrPath) -> str:
     return kind
 
 
+def write(figure: Figure, path: files.StrPath) -> None:
+    files.write(path, _encoded(figure, _check_path(path)))
+
+
 def save(document: Document, path: files.StrPath, metric: str | None = None) -> Figure:
-    kind = _check_path(path)
+    _check_path(path)
     figure = draw(document, metric)
-    files.write(path, _encoded(figure, kind))
+    write(figure, path)
     return figure

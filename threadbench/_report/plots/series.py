@@ -9,12 +9,12 @@ from statistics import median
 from typing import Any
 
 from threadbench._errors import unknown
-from threadbench._records.schema import THROUGHPUT, Document, Row
+from threadbench._records.schema import EFFICIENCY, THROUGHPUT, Document, Row
 from threadbench._report import machine
 from threadbench._settings.values import spell_all
 from threadbench._stats import ratios
 
-METRICS = ("time", "throughput", "speedup")
+METRICS = ("time", "throughput", "speedup", EFFICIENCY)
 _RATES = ("throughput", "gflops", "bandwidth")
 
 
@@ -65,6 +65,8 @@ def figure_of(
     """A row's value and 95% interval. For a time that is over its processes."""
     if row.seconds is None:
         return None
+    if metric == EFFICIENCY:
+        return (row.metrics[metric].value, None, None) if metric in row.metrics else None
     if metric == "speedup":
         # Several copies do more work in a call, so theirs is the gain in throughput.
         total = row.metrics.get(THROUGHPUT)
@@ -86,7 +88,7 @@ def y_name(rows: list[Row], metric: str) -> str:
     if metric not in METRICS:
         raise unknown("metric", metric, METRICS)
     unit = next((r.metrics[n].unit for r in rows for n in _RATES if n in r.metrics), "calls/s")
-    return {"time": "seconds a call", "throughput": unit, "speedup": "speedup"}[metric]
+    return {"time": "seconds a call", "throughput": unit}.get(metric, metric)
 
 
 def _baselines_of(rows: list[Row]) -> set[str]:

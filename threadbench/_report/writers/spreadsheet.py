@@ -40,26 +40,30 @@ def _fields(row: Row) -> Iterator[tuple[str, object]]:
     if precision := tables.precision(row):
         yield "gpu_precision", precision
     yield from ((f"params.{name}", value) for name, value in row.params.items())
-    yield from ((f"settings.{name}", spell(value)) for name, value in row.settings.items())
+    yield from ((f"settings.{name}", value) for name, value in row.settings.items())
     for name, metric in row.metrics.items():
         yield f"metrics.{name}", metric.value
         yield from _speedup(metric.speedup, f"metrics.{name}.").items()
 
 
-def write(results: Mapping[str, Document]) -> str:
+def records(results: Mapping[str, Document]) -> tuple[list[str], list[dict[str, object]]]:
+    """The names of all the columns, and a flat record for each row."""
     lines = []
     for name, document in results.items():
         for row in document.rows:
             place = document.environments[row.environment]
-            about = zip(
-                _COLUMNS,
-                (name, document.created, place.commit, place.host, place.machine.model),
-                strict=False,
-            )
-            lines.append({key: as_text(value) for key, value in (*about, *_fields(row))})
+            about = name, document.created, place.commit, place.host, place.machine.model
+            lines.append(dict([*zip(_COLUMNS, about, strict=False), *_fields(row)]))
     further = sorted({key for line in lines for key in line}.difference(_COLUMNS))
+    return [*_COLUMNS, *further], lines
+
+
+def write(results: Mapping[str, Document]) -> str:
+    columns, lines = records(results)
     buffer = io.StringIO()
-    writer = csv.DictWriter(buffer, [*_COLUMNS, *further])
+    writer = csv.DictWriter(buffer, columns)
     writer.writerow({name: as_text(name) for name in writer.fieldnames})
-    writer.writerows(lines)
+    for line in lines:
+        knobs = {key: spell(value) for key, value in line.items() if key.startswith("settings.")}
+        writer.writerow({key: as_text(value) for key, value in (line | knobs).items()})
     return buffer.getvalue()

@@ -68,14 +68,22 @@ class Change:
         for name, listed in (own.params | own.knobs).items():
             if len(listed) > 1:
                 raise InputError(f"a side takes one value of {name}: list several with --set")
-        both = axes.Axes(benchmark.axes.params | own.params, benchmark.axes.knobs | own.knobs)
+        both = replace(
+            benchmark.axes,
+            params=benchmark.axes.params | own.params,
+            knobs=benchmark.axes.knobs | own.knobs,
+        )
         both.check_together()
         return replace(benchmark, axes=both, device=device, backend=backend)
 
 
 def check_changes(benchmark: CheckedBenchmark, changes: Sequence[Change]) -> None:
-    for name, listed in (benchmark.axes.params | benchmark.axes.knobs).items():
-        if len(listed) > 1 and any(name in change.given for change in changes):
+    given = benchmark.axes.params | benchmark.axes.knobs
+    for name in (
+        *(k for k, listed in given.items() if len(listed) > 1),
+        *benchmark.axes.combined_knobs,
+    ):
+        if any(name in change.given for change in changes):
             raise InputError(
                 f"{name} has several values in {benchmark.name}, so a side cannot set it"
             )
@@ -90,7 +98,9 @@ def _points(
         names = (*shared.axes.params, *shared.axes.knobs, *own)
         return {name: own[name] for name in names if name in own}
 
-    asked = axes.Axes(ordered(benchmark.axes.params), ordered(benchmark.axes.knobs))
+    asked = replace(
+        benchmark.axes, params=ordered(benchmark.axes.params), knobs=ordered(benchmark.axes.knobs)
+    )
     return [(point, each) for point in asked.as_listed() for each in asked.every_setting()]
 
 
@@ -125,6 +135,7 @@ def cases_of(
         if alone := [job for job in infos if job not in common]:
             recorder.warn(f"Only {label} has {', '.join(alone)} in {shared.name}: not compared.")
     varied = [name for name, listed in sides[0].axes.knobs.items() if len(listed) > 1]
+    varied += sides[0].axes.combined_knobs
     return [
         Case(
             f"{key}.{number}",

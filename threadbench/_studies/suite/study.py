@@ -13,11 +13,13 @@ from threadbench._report import text
 from threadbench._report.progress import Progress
 from threadbench._settings.settings import values
 from threadbench._settings.values import spell_all
+from threadbench._studies import survey
 from threadbench._studies.benchmarks import (
     CheckedBenchmark,
     checked_benchmarks,
     describe_suite,
     jobs_of,
+    lacks_optional_device,
     own_keys,
     with_types,
 )
@@ -78,6 +80,9 @@ class SuiteStudy(Study):
         cases = []
         for number, keys in own_keys([len(e.axes.points()) for e in benchmarks], part).items():
             benchmark = benchmarks[number - 1]
+            if lacks_optional_device(engine, benchmark):
+                self.recorder.warn(survey.NO_GPU)
+                continue
             cases += [case for case in _cases(engine, benchmark, f"r{number}") if case.key in keys]
             pools.note(benchmark.stock)
         have = {row.id for row in self.recorder.document.rows} | (part.done if part else set())

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -15,15 +17,15 @@ from threadbench._measure.turns import LONG_CALL
 from threadbench._records.schema import Row
 from threadbench._report.progress import Progress
 from threadbench._runtimes.reading import PoolInfo
-from threadbench._settings.catalogue import POOL_KNOBS
+from threadbench._settings.catalogue import KNOBS, POOL_KNOBS
+from threadbench._settings.values import spell
 from threadbench._studies import survey
 from threadbench._studies.axes import Axes, chosen_phases
 from threadbench._studies.recorder import Recorder
 from threadbench._studies.study import Part, point_key
 from threadbench._studies.sweep.cases import JobPlan, SweepCase
+from threadbench._studies.sweep.idle_knobs import StockUse, why_idle
 from threadbench._workloads.jobs import JobInfo
-
-NO_GPU = "No CUDA baseline: torch sees no GPU."
 
 
 @dataclass(frozen=True)
@@ -65,7 +67,7 @@ def _choose_devices(
     if (gpus := survey.gpus(engine, asked, infos)) is None:
         return ["cpu"], ()
     if devices is None and not gpus:
-        recorder.warn(NO_GPU)
+        recorder.warn(survey.NO_GPU)
     return devices or (["cpu", "cuda"] if gpus else ["cpu"]), gpus
 
 
@@ -104,6 +106,42 @@ def _probe(engine: Engine, axes: Axes, job: JobPlan, cases: list[SweepCase]) -> 
                 if job.forecast.cost("stock", larger).peak_bytes < engine.room() / 2:
                     probes.append(larger)
     return pools
+
+
+def _idle_knobs(engine: Engine, axes: Axes, job: JobPlan) -> dict[str, str]:
+    """The named knobs that can change nothing for a job that has just been probed, and why."""
+    largest = axes.points()[-1]
+    has_one_path = all(is_size(v) or len(own) == 1 for own in axes.params.values() for v in own)
+    has_one_path &= all(KNOBS[name].kind != "workload" for name in axes.knobs)
+    if not (axes.knobs and has_one_path and "cpu" in job.devices) or job.backends or engine.backend:
+        return {}
+    with contextlib.suppress(MeasureError):
+        # A library may keep small work on one thread, so only the largest point shows an idle pool.
+        is_shown = largest == job.small
+        cost = job.forecast.cost("stock", largest)
+        is_cheap = cost.seconds < LONG_CALL and cost.peak_bytes < engine.room() / 2
+        if not is_shown and is_cheap and engine.is_resident():
+            engine.measure(survey.SEARCH_STOCK, Task(largest, job.name), Turn())
+            is_shown = True
+        runner = engine.runner(survey.SEARCH_STOCK)
+        idle = runner.idle_pools() if is_shown else set()
+        sees_every_pool = engine.is_resident() and (is_shown or job.info.is_model)
+        use = StockUse(runner.pools(), idle, bool(runner.inter_op()), sees_every_pool)
+        return {name: why for name in axes.knobs if (why := why_idle(name, job.info, use))}
+    return {}
+
+
+def _without_idle(axes: Axes, idle: Mapping[str, str], engine: Engine) -> tuple[Axes, list[str]]:
+    """The axes to measure, and what to say of them. Under a budget an idle knob keeps one value."""
+    knobs = dict(axes.knobs)
+    has_live_axis = any(len(own) > 1 for name, own in knobs.items() if name not in idle)
+    notes = []
+    for name, reason in idle.items():
+        notes.append(f"{name} does nothing here: {reason}.")
+        if engine.time_left() < math.inf and has_live_axis and len(knobs[name]) > 1:
+            knobs[name] = knobs[name][:1]
+            notes[-1] += f" To save the budget, only {name}={spell(knobs[name][0])} is measured."
+    return replace(axes, knobs=knobs), notes
 
 
 def _clipped(recorder: Recorder, axes: Axes, pools: list[PoolInfo]) -> Axes:
@@ -162,11 +200,18 @@ def cases_for(
         saved.setdefault(point_key(row.params, row.phase), []).append(row)
 
     pools: list[PoolInfo] = []
+    idle = []
     for job in jobs:
         progress.doing(f"timing {job.name} for the plan")
         pools = _probe(engine, asked.axes, job, cases) or pools
+        idle.append(_idle_knobs(engine, asked.axes, job))
     recorder.describe(pools, gpus)
-    baseline, *others = _clipped(recorder, asked.axes, pools).grid()
+    in_every_job = {name: why for name, why in idle[0].items() if all(name in own for own in idle)}
+    measured, notes = _without_idle(asked.axes, in_every_job, engine)
+    for note in notes:
+        progress.say(note)
+        recorder.warn(note)
+    baseline, *others = _clipped(recorder, measured, pools).grid()
     for job in jobs:
         job.grid = [baseline, *others[of_grid]]
     for case in cases:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import product
 from typing import Any
 
 from threadbench._builtin import backends
-from threadbench._builtin.registry import resolve
+from threadbench._builtin.registry import GivenTarget, resolve
 from threadbench._measure.engine import Engine
 from threadbench._measure.messages import OutOfTime
 from threadbench._records.files import StrPath
@@ -31,7 +31,7 @@ class Sweep(Study):
 
     def __init__(
         self,
-        target: str | Callable[..., Any] | Sequence[str],
+        target: GivenTarget,
         given: Sequence[Mapping[str, Any] | None],
         knobs: Mapping[str, Any],
         request: Request,
@@ -120,7 +120,7 @@ class Sweep(Study):
 
 
 def sweep(
-    target: str | Callable[..., Any] | Sequence[str],
+    target: GivenTarget,
     *,
     batch: Any = None,
     params: Mapping[str, Any] | None = None,
@@ -140,9 +140,9 @@ def sweep(
 ) -> Result:
     """Measure ``target`` at each combination of parameters: stock against tuned, or over knobs.
 
-    ``target`` is a built-in name, ``"file.py:function"``, a function, or a command as a list. Each
-    parameter and knob takes a value, a list, or a range such as ``"1..256"``. Giving any knob,
-    or several backends, makes that an axis in place of the search.
+    ``target`` is a built-in name, ``"file.py:function"``, a function, a ``Model``, or a command as
+    a list. Each parameter and knob takes a value, a list, or a range such as ``"1..256"``. Giving
+    any knob, or several backends, makes that an axis in place of the search.
     A command that is searched sees a private copy of the files, unless ``in_place`` is true.
     With ``out`` the result is saved as it grows.
     """

@@ -7,12 +7,12 @@ import hashlib
 import math
 import os
 import secrets
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from threadbench._builtin.registry import resolve
+from threadbench._builtin.registry import GivenTarget, resolve
 from threadbench._errors import InputError
 from threadbench._machine.identity import Gpu
 from threadbench._measure.engine import Engine
@@ -57,7 +57,7 @@ class Tune(Study):
 
     def __init__(
         self,
-        target: str | Callable[..., Any] | Sequence[str],
+        target: GivenTarget,
         given: Sequence[Mapping[str, Any] | None],
         knobs: Mapping[str, Any],
         request: Request,
@@ -282,7 +282,7 @@ class Tune(Study):
 
 
 def tune(
-    target: str | Callable[..., Any] | Sequence[str],
+    target: GivenTarget,
     *,
     batch: int | None = None,
     params: Mapping[str, Any] | None = None,

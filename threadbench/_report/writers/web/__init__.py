@@ -37,12 +37,21 @@ def _as_json(chart: Chart) -> str:
     )
 
 
-def write(page: Page) -> str:
-    script = _asset("page.js")
-    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+def _template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         autoescape=True, trim_blocks=True, lstrip_blocks=True, finalize=_printable
     )
     environment.filters |= {"kind": _kind, "as_json": _as_json}
-    template = environment.from_string(_asset("page.html"))
-    return template.render(page=page, script=script, digest=digest, style=_asset("page.css"))
+    return environment.from_string(_asset(name))
+
+
+def write(page: Page) -> str:
+    script = _asset("page.js")
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    style = _asset("page.css")
+    return _template("page.html").render(page=page, script=script, digest=digest, style=style)
+
+
+def for_notebook(page: Page) -> str:
+    """A page's text and tables, with no script and no style sheet to disturb the notebook's."""
+    return _template("notebook.html").render(page=page)

@@ -1,7 +1,7 @@
 "use strict";
 // Users' text reaches the page only through textContent.
 const COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#8866cc", "#aa4466"];
-const FIXED = new Map([["stock", "#888"], ["tuned", "#0072b2"], ["cut off", "#888"]]);
+const FIXED = new Map([["stock", "#888"], ["tuned", "#0072b2"], ["cut off", "#888"], ["ideal", "#888"]]);
 const WIDTH = 390, LEFT = 62, RIGHT = 14, TOP = 20, FLOOR = 215;
 const tip = document.getElementById("tip");
 
