@@ -1,7 +1,8 @@
 """The compiled kernels beside what a user could pick instead, all in float32.
 
 pip install '.[peers]'
-python experiments/peers [forward] [relatives] [step] [avx2] [unet] [--also FILE.py:FUNCTION]
+python experiments/peers [forward] [relatives] [step] [avx2] [unet] [scaling]
+                         [--also FILE.py:FUNCTION]
 
 Each contender has its own process. They take turns, and those that wait are suspended. Every output
 is checked against stock's. All but stock keep their freed memory and have huge pages.
@@ -172,6 +173,17 @@ def avx2() -> None:
         print(f"  AVX2's lead over AVX-512's: {with_interval(leads['avx2'], leads['avx512'])}")
 
 
+def scaling() -> None:
+    """ResNet-50 at a few thread counts, the largest first. The picture grows with each."""
+    cpus, races = tb.info()["machine"]["cpu_budget"], {}
+    for threads in dict.fromkeys([cpus, max(1, cpus // 4), max(1, cpus // 16)]):
+        os.environ["OMP_NUM_THREADS"] = str(threads)  # every contender takes torch's count
+        print(f"\n{threads} threads", end="")
+        (races[f"ResNet-50, {threads} threads"],) = through_the_backend({"ResNet-50": 4}).values()
+        draw(races, Path("peers-scaling.png"))
+    del os.environ["OMP_NUM_THREADS"]
+
+
 def unet() -> None:
     for phase in ("forward", "step"):
         race("unet", phase, 4, {"threadbench": Contender("tuned")}, 20)
@@ -186,6 +198,7 @@ parts = {
     "step": step,
     "avx2": avx2,
     "unet": unet,
+    "scaling": scaling,
     "relatives": lambda: through_the_backend(RELATIVES),
 }
 if unknown := set(given.parts) - set(parts):
