@@ -7,11 +7,11 @@ from statistics import fmean, median, stdev
 from msgspec.structs import replace
 from scipy.special import stdtrit
 
-from threadbench._measure import allot
-from threadbench._measure.allot import standing
 from threadbench._measure.turns import order
 from threadbench._records.schema import Row
 from threadbench._records.verdicts import judged_together
+from threadbench._search import allot
+from threadbench._search.allot import standing
 from threadbench._stats import ratios, sequential
 from threadbench._studies.compare.run import MOST_PAIRS
 

@@ -1,218 +1,67 @@
-"""Simulated machines for the tuner."""
+"""The real tuner on simulated programs."""
 
-import itertools
-import math
-import random
+import contextlib
 
-import numpy as np
+from surfaces import Spent, WholeRuns
 
-from threadbench._machine.identity import Machine
-from threadbench._runtimes.reading import PoolInfo
+from threadbench._measure.messages import OutOfTime
+from threadbench._records.schema import TuneEnding
 from threadbench._search.guesses import guesses
-from threadbench._search.space import Dimension, Space, narrowed, space_for
 from threadbench._search.study import Search
-from threadbench._search.tuner import Outcome, Tuner
-from threadbench._settings.catalogue import KNOBS, MODEL_KNOBS
-from threadbench._settings.knob import Situation, ladder
-from threadbench._stats import ratios
-
-NOISE = 0.02  # of one run, in log units
-DRIFT = 0.005  # the step of a random walk between runs
+from threadbench._search.trials import CostModel, Outcome
+from threadbench._search.tuner import Conclusion, Tuner
 
 
-class Surface:
-    """A program that spends its time in torch, in BLAS and in malloc, in shares set by the seed.
+@contextlib.contextmanager
+def within_budget():
+    try:
+        yield
+    except Spent:
+        raise OutOfTime from None
 
-    Each pool follows the universal scalability law, with its own serial part and best count. Pools
-    that together outnumber the cores slow each other, unless they sleep, which has its own price.
-    """
 
-    def __init__(self, cores, seed, flat=False, noise=NOISE):
-        rng = self.rng = random.Random(f"{cores} {seed}")
-        self.cores, self.flat, self.noise, self.drift = cores, flat, noise, 0.0
-        self.pools = [
-            (rng.uniform(0.2, 1), rng.uniform(0.005, 0.2), cores ** rng.uniform(0.1, 1.1))
-            for _ in range(2)
-        ]
-        self.contention, self.waking = rng.uniform(0, 3), rng.uniform(0, 0.4)
-        self.factors = {
-            ("heap", "keep"): rng.choice([1, rng.uniform(0.6, 1.05)]),
-            ("huge_pages", True): rng.choice([1, rng.uniform(0.85, 1.05)]),
-            ("wait", "spin"): rng.uniform(0.97, 1.1),
-        }
-        self.confirmed_logs = []
-        self.numa = rng.uniform(-0.15, 0.15)
-        self.machine = Machine(
-            "simulated", cores, cores, 2, 2, cores, threads_per_core=1, huge_pages="madvise"
-        )
-        self.runtimes = [PoolInfo(library="torch", knob="intra_op", threads=cores)]
-        self.space = Space(
-            (
-                Dimension("intra_op", ladder(cores), cores),
-                Dimension("blas", ladder(64), 64),
-                Dimension("inter_op", (1, cores // 2, cores), cores),
-                Dimension("wait", (None, "sleep", "spin")),
-                Dimension("heap", (None, "keep")),
-                Dimension("huge_pages", (None, True)),
-                Dimension("affinity", (None, "compact", "spread")),
-            ),
-            cores,
-        )
+class SimulatedTrials:
+    """The tuner's view of simulated runs. ``stages`` has the stage of each run that it made."""
 
-    def true(self, point):
-        if self.flat:
-            return 1.0
-        counts = point.get("intra_op", self.cores), point.get("blas", 64)
-        seconds = sum(
-            share * (1 + serial * (n - 1) + (1 - serial) / best**2 * n * (n - 1)) / n
-            for n, (share, serial, best) in zip(counts, self.pools, strict=True)
-        )
-        if point.get("wait") == "sleep":
-            seconds *= 1 + self.waking * math.log2(2 * max(counts)) / 8
-        else:
-            seconds *= 1 + self.contention * max(0, sum(counts) - 1 - self.cores) / self.cores
-        if "affinity" in point and max(counts) < self.cores:
-            seconds *= 1 + self.numa * (1 if point["affinity"] == "compact" else -0.5)
-        return seconds * math.prod(self.factors.get(item, 1) for item in point.items())
+    def __init__(self, runs):
+        self.runs, self.stages = runs, []
+        self.costs = CostModel(runs.start, runs.capture, runs.call)
 
-    def regret(self, point):
-        """How far a point is above the best of all, with every thread count allowed."""
-        if not hasattr(self, "best"):
-            others = self.space.dimensions[3:]
-            rest = [
-                {d.name: value for d, value in zip(others, values, strict=True) if value}
-                for values in itertools.product(*(d.values for d in others))
-            ]
-            near = min(
-                (
-                    {"intra_op": a, "blas": b} | r
-                    for a in ladder(self.cores)
-                    for b in ladder(64)
-                    for r in rest
-                ),
-                key=self.true,
-            )
-            counts = itertools.product(range(1, self.cores + 1), range(1, 65))
-            self.best = min(self.true(near | {"intra_op": a, "blas": b}) for a, b in counts)
-        return self.true(point) / self.best - 1
-
-    def run(self, point, stage="", cut_off=None, fresh=None):
-        self.drift += self.rng.gauss(0, DRIFT)
-        seconds = self.true(point) * math.exp(self.drift + self.rng.gauss(0, self.noise))
-        if cut_off is not None and seconds > cut_off:
-            return Outcome("pruned", cut_off, cut_off, cut_off)
-        return Outcome("ok", seconds, seconds, seconds)
+    def run(self, point, stage, cut_off=None):
+        self.stages.append(stage)
+        with within_budget():
+            return Outcome(*self.runs.trial(point, cut_off))
 
     def confirm(self, point, pair):
-        stock, tuned = self.run({}), self.run(point)
-        self.confirmed_logs[pair:] = [math.log(stock.value / tuned.value)]
-        return stock, tuned
+        self.stages.append("confirming")
+        with within_budget():
+            return tuple(Outcome(*each) for each in self.runs.pair(point))
+
+    def seconds_before(self, points):
+        return self.runs.waits(points)
 
     def time_left(self):
-        return math.inf
+        return self.runs.left
 
 
-def tune(surface, seed, trials=30):
-    """The tuner's conclusion, and the regret of its best trial so far after each trial."""
-    search = Search(surface.space, guesses(surface.space, surface.machine), seed)
-    tuner, regrets = Tuner(surface, search, [surface.run({})]), []
+def explored(runs, seed=0, trials=30, first=None, sampler="threadbench", **options):
+    """A tuner that has run its trials."""
+    surface = runs.surface
+    first = guesses(surface.space, surface.machine) if first is None else first
+    search = Search(surface.space, [*map(surface.space.point, first)], seed, sampler=sampler)
+    tuner = Tuner(SimulatedTrials(runs), search, Outcome(*runs.first_run()), **options)
+    tuner.explore(trials, lambda point, outcome, value: search.tell(point, value, outcome.status))
+    return tuner
 
-    def record(point, outcome, value):
-        search.tell(point, value, outcome.status)
-        regrets.append(surface.regret(point))
 
-    tuner.explore(trials, record)
-    return tuner.conclude(surface.confirm), list(np.minimum.accumulate(regrets))
+def tune(runs, *arguments, **options):
+    """The conclusion of a whole tune, of some runs or of a surface with no budget."""
+    runs = runs if isinstance(runs, WholeRuns) else WholeRuns(runs)
+    try:
+        return explored(runs, *arguments, **options).conclude()
+    except (OutOfTime, Spent):
+        return Conclusion()
 
 
 def kept(conclusion):
-    return conclusion.candidate if conclusion.confirmed else {}
-
-
-def holds_the_truth(surface, conclusion):
-    """Whether the interval that is reported for the winner does."""
-    _, low, high = ratios.interval(surface.confirmed_logs, conclusion.borrowed)
-    return low <= surface.true({}) / surface.true(conclusion.candidate) <= high
-
-
-class EveryKnob(Surface):
-    """A program with a torch model, BLAS and other pools at work, and the real space for it.
-
-    The model knobs act on torch's part alone. The layout and fusing need each other, any of the
-    kernels may lose, and workers get past torch's serial part. The memory knobs do one job.
-    Of OpenMP and numba, one that is not ``busy`` is not searched, as in a real program.
-    """
-
-    def __init__(self, cores, seed, busy=("openmp", "numba")):
-        super().__init__(cores, seed)
-        rng = self.rng
-        self.others = {
-            knob: (rng.uniform(0, 0.3), rng.uniform(0.005, 0.2), cores ** rng.uniform(0.1, 1.1))
-            for knob in busy
-        }
-        self.kernels = {
-            ("conv", "winograd"): rng.uniform(0.5, 1.1),
-            ("conv", "direct"): rng.uniform(0.8, 1.3),
-            ("conv", "im2col"): rng.uniform(0.95, 1.6),
-            ("memory_format", "channels_last"): rng.uniform(0.8, 1.05),
-            ("linear", "onednn"): rng.uniform(0.85, 1.1),
-        }
-        self.fusing, self.splitting = rng.uniform(0.75, 1), rng.uniform(0, 0.3)
-        self.cached = rng.choice([4, 8, 16, 32]), rng.uniform(0, 0.05)
-        self.allocators = {"jemalloc": rng.uniform(0.7, 1.1), "tcmalloc": rng.uniform(0.7, 1.1)}
-        counts = {"intra_op": cores, "blas": 64} | dict.fromkeys(busy, cores)
-        libraries = {"intra_op": "torch", "blas": "openblas", "openmp": "libgomp", "numba": "numba"}
-        pools = [PoolInfo(libraries[knob], knob, n, maximum=n) for knob, n in counts.items()]
-        offered = {name: KNOBS[name].choices for name in MODEL_KNOBS}
-        offered |= {"workers": (), "micro_batch": ()}
-        space = space_for(Situation(self.machine, pools, offered, 64, cores, thorough=True))
-        self.space = narrowed(space, {"allocator": [None, *self.allocators]}, {})
-        self.stock = counts
-
-    def true(self, point):
-        def law(n, share, serial, best):
-            return share * (1 + serial * (n - 1) + (1 - serial) / best**2 * n * (n - 1)) / n
-
-        counts = {knob: point.get(knob, stock) for knob, stock in self.stock.items()}
-        workers = point.get("workers", 1)
-        each = point.get("intra_op", self.cores // workers)
-        counts["intra_op"] = each * workers
-        model = law(each, *self.pools[0]) * (1 + self.splitting * (workers - 1)) / workers
-        model *= math.prod(self.kernels.get(item, 1) for item in point.items())
-        if point.get("fuse"):
-            model *= self.fusing if "memory_format" in point else self.fusing**0.3
-        model *= 1 + self.cached[1] * abs(math.log2(point.get("micro_batch", 64) / self.cached[0]))
-        seconds = model + law(counts["blas"], *self.pools[1])
-        seconds += sum(law(counts[knob], *shape) for knob, shape in self.others.items())
-        if point.get("wait") == "sleep":
-            seconds *= 1 + self.waking * math.log2(2 * max(counts.values())) / 8
-        else:
-            spinning = 1 + sum(count - 1 for count in counts.values())
-            seconds *= 1 + self.contention * max(0, spinning - self.cores) / self.cores
-        if "affinity" in point and max(counts.values()) < self.cores:
-            seconds *= 1 + self.numa * (1 if point["affinity"] == "compact" else -0.5)
-        seconds *= self.allocators.get(point.get("allocator"), 1)
-        return seconds * math.prod(self.factors.get(item, 1) for item in point.items())
-
-    def regret(self, point):
-        """Against the best that changing one or two knobs at a time reaches, from many starts."""
-        if not hasattr(self, "best"):
-            rng = random.Random(0)
-            dimensions = self.space.dimensions
-            starts = ({d.name: rng.choice(d.values) for d in dimensions} for _ in range(400))
-            sensible = filter(self.space.is_sensible, map(self.space.point, starts))
-            ends = [self._descend(each, 1) for each in [{}, *itertools.islice(sensible, 8)]]
-            self.best = self.true(self._descend(min(ends, key=self.true), 2))
-        return self.true(point) / self.best - 1
-
-    def _descend(self, point, at_once):
-        while True:
-            near = (
-                self.space.point(point | dict(zip((d.name for d in some), values, strict=True)))
-                for some in itertools.combinations(self.space.dimensions, at_once)
-                for values in itertools.product(*(d.values for d in some))
-            )
-            best = min(filter(self.space.is_sensible, near), key=self.true)
-            if self.true(best) >= self.true(point):
-                return point
-            point = best
+    return conclusion.candidate if conclusion.ending is TuneEnding.FASTER else {}

@@ -8,13 +8,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats as reference
 
-from threadbench._measure import allot
-from threadbench._measure.allot import Standing
 from threadbench._measure.forecast import Cost, Forecast
 from threadbench._measure.turns import order
 from threadbench._records.schema import Metric, Row
 from threadbench._records.verdicts import judged_together
 from threadbench._report import text
+from threadbench._search import allot
+from threadbench._search.allot import Standing
 from threadbench._stats import ratios
 from threadbench._workloads.jobs import JobInfo
 

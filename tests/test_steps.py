@@ -13,7 +13,7 @@ import pytest
 from conftest import TESTS, cli, needs_kernels, refused, script
 
 import threadbench as tb
-from threadbench._studies.tune.stretch import Stretch
+from threadbench._studies.trials.stretch import Stretch
 
 ONLY_LINEAR = [
     word

@@ -9,9 +9,9 @@ from conftest import needs_cpus, python, script, toy
 
 import threadbench as tb
 from threadbench._builtin.registry import resolve
-from threadbench._measure import allot
 from threadbench._measure.engine import Engine
 from threadbench._report import text
+from threadbench._search import allot
 
 
 @pytest.fixture(autouse=True)

@@ -16,7 +16,7 @@ from conftest import ON_SET_CLOCK, TESTS, cli, gone, needs_cpus, refused, script
 
 import threadbench as tb
 from threadbench._measure.messages import MeasureError
-from threadbench._studies.tune.objective import Check
+from threadbench._studies.trials.objective import Check
 
 # It is slow unless BLAS has one thread. Keeping the heap makes it faster still, and wrong.
 PROGRAM = """
@@ -154,7 +154,7 @@ def test_cpu_seconds_as_the_objective():
 def test_start_up_knobs_are_read_back_from_a_command():
     knobs = {"wait": "sleep", "heap": "keep", "inter_op": 3, "intra_op": 1}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("threadbench._measure.allot.without_budget", lambda seconds: 1)
+        patch.setattr("threadbench._search.allot.without_budget", lambda seconds: 1)
         row = tb.sweep([sys.executable, "-c", "import torch"], progress=False, **knobs).rows[1]
     assert {
         (each["knob"], each["value"]) for each in row["observed"] if each["knob"] in knobs

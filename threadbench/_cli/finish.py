@@ -6,9 +6,10 @@ import os
 import shlex
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import pairwise
 from pathlib import Path
 
 from threadbench._errors import InputError, unknown
@@ -59,11 +60,16 @@ def run(study: Study, dry_run: bool, on: str | None, slurm: list[str] | None) ->
     return Ending(dry_run, interrupted)
 
 
-def _continuation(recorder: Recorder) -> str:
-    """The command line that was given, made to go on from its result."""
+def _continuation(recorder: Recorder, changes: Mapping[str, str]) -> str:
+    """The command line that was given, made to go on from its result with some flags changed."""
     given = masked(sys.argv[1:])
     at = given.index("--") if "--" in given else len(given)
-    ours = given[:at]
+    ours = [
+        word
+        for before, word in pairwise(["", *given[:at]])
+        if before not in changes and word.partition("=")[0] not in changes
+    ]
+    ours += [word for change in changes.items() for word in change]
     if not any(word == "--out" or word.startswith("--out=") for word in ours):
         ours += ["--out", str(recorder.path)]
     ours += [] if "--resume" in ours else ["--resume"]
@@ -87,14 +93,21 @@ def failed(document: Document) -> bool:
     return any(row.status == "failed" for row in document.rows)
 
 
-def _closing(recorder: Recorder, ending: Ending, beside: object, advice: str | None) -> list[str]:
+def _closing(
+    recorder: Recorder,
+    ending: Ending,
+    beside: object,
+    advice: str | None,
+    further: Mapping[str, str] | None,
+) -> list[str]:
     """Where the result is, and how to go on."""
     document = recorder.document
     lines = []
     if recorder.saved and not ending.dry_run:
         lines.append(f"Saved {recorder.path}{f' and {beside}' if beside else ''}.")
-        if not document.complete and (document.missing or not failed(document)):
-            lines.append(f"To continue: {_continuation(recorder)}")
+        is_unfinished = not document.complete and (document.missing or not failed(document))
+        if is_unfinished or further is not None:
+            lines.append(f"To continue: {_continuation(recorder, further or {})}")
     if advice:
         lines.append(advice)
     if jobs := " ".join(ending.running):
@@ -110,10 +123,12 @@ def show(
     format: str | None = None,
     beside: object = None,
     advice: str | None = None,
+    further: Mapping[str, str] | None = None,
 ) -> None:
     """Standard output has nothing but the result, unless that is for a person to read.
 
-    ``beside`` is what was saved with the result.
+    ``beside`` is what was saved with the result. With ``further``, the run is worth continuing
+    even if it is complete, with these flags.
     """
     document = recorder.document
     if as_json:
@@ -127,5 +142,5 @@ def show(
         colour = sys.stdout.isatty() and "NO_COLOR" not in os.environ
         print(formats.on_screen(document, Screen(width, colour)))
     for_person = not as_json and format in (None, "table")
-    for line in _closing(recorder, ending, beside, advice):
+    for line in _closing(recorder, ending, beside, advice, further):
         print(line, file=sys.stdout if for_person else sys.stderr)

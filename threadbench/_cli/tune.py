@@ -58,6 +58,14 @@ def command(
         str | None, option("--max-memory", "SIZE", "A trial above this, such as 8GB, cannot win.")
     ] = None,
     trials: Annotated[int, option("--trials", "N", "At most this many; 30 by default.")] = 30,
+    sampler: Annotated[
+        str,
+        option(
+            "--sampler",
+            "threadbench|tpe|gp|random",
+            "What proposes the trials: our Gaussian process (the default), or one of optuna's.",
+        ),
+    ] = "threadbench",
     steps: Annotated[
         int | None, option("--steps", "N", "Judge a torch command on its first N steps.")
     ] = None,
@@ -84,10 +92,13 @@ def command(
     The knobs' flags of sweep work here too: --blas 1 fixes a knob, and --blas 1,2,4 narrows it.
     """
     from threadbench._cli import finish
-    from threadbench._records import files, profile
+    from threadbench._records import endings, files, profile
+    from threadbench._records.schema import Shortfall
+    from threadbench._report.pages.tuning_report import budget_wanted
     from threadbench._settings.ranges import assignments
     from threadbench._studies.study import Request
-    from threadbench._studies.tune.accuracy import RTOL
+    from threadbench._studies.trials.accuracy import RTOL
+    from threadbench._studies.tune.options import MAX_TRIALS, TuneOptions
     from threadbench._studies.tune.study import Tune
 
     if save_profile and out and save_profile.resolve() == out.resolve():
@@ -98,17 +109,20 @@ def command(
         ({"batch": batch}, assignments(given or ())),
         knobs,
         Request.parse(budget, timeout, seed, out, resume, is_command=True, in_place=in_place),
-        phase=phase,
-        backend=backend,
-        objective=objective,
-        metric=metric,
-        higher_is_better=higher_is_better,
-        check=check,
-        rtol=RTOL if rtol is None else rtol,
-        max_memory=max_memory,
-        trials=trials,
-        steps=steps,
-        device=device,
+        TuneOptions(
+            phase=phase,
+            backend=backend,
+            device=device,
+            objective=objective,
+            metric=metric,
+            higher_is_better=higher_is_better,
+            check=check,
+            rtol=RTOL if rtol is None else rtol,
+            max_memory=max_memory,
+            trials=trials,
+            sampler=sampler,
+            steps=steps,
+        ),
     )
     ending = finish.run(tune, dry_run, on, slurm)
     document = tune.recorder.document
@@ -117,7 +131,11 @@ def command(
     if document.tuning and not dry_run:
         study = f"the optuna study {os.path.relpath(document.tuning.study)}"
         if document.complete:
-            path = save_profile or files.unused(profile.DEFAULT_PATH)
+            path = save_profile or (
+                profile.default_path(document)
+                if tune.recorder.resumed
+                else files.unused(profile.DEFAULT_PATH)
+            )
             profile.write(path, profile.of(document))
             flag = "" if path == profile.DEFAULT_PATH else f"--profile {shlex.quote(str(path))} "
             copies = document.tuning.settings.get("instances")
@@ -126,5 +144,11 @@ def command(
             how = f"threadbench exec {flag}-- {program}"
             remark = f": {how}" if document.tuning.gains else ", and is empty."
             advice = f"The profile is {path}{remark}"
-    finish.show(tune.recorder, ending, as_json, beside=study, advice=advice)
+    shortfall = endings.of(document)[1] if document.tuning else None
+    further: dict[str, str] | None = None if shortfall is None else {}
+    if shortfall is Shortfall.TRIALS:
+        further = {"--trials": str(min(MAX_TRIALS, max(2 * trials, TuneOptions.trials)))}
+    elif budget and not ending.interrupted and (wanted := budget_wanted(document.tuning)):
+        further = {"--budget": wanted}
+    finish.show(tune.recorder, ending, as_json, beside=study, advice=advice, further=further)
     return ending.status(any(r.status == "failed" and r.label == "stock" for r in document.rows))

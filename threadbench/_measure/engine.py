@@ -150,13 +150,17 @@ class Engine:
         runner.select(self.target_of(task))
         return runner
 
-    def start_together(self, wanted: Iterable[tuple[Hashable, Task]]) -> None:
-        """Start the workers that are lacking all at once, while nothing is being measured."""
-        lacking = {
+    def lacking(self, wanted: Iterable[tuple[Hashable, Task]]) -> dict[_Key, Target]:
+        """The workers that would have to be started for these slots and tasks."""
+        return {
             self._key(slot, task): self.target_of(task)
             for slot, task in wanted
             if self.is_resident(task) and not self.has_worker(slot, task)
         }
+
+    def start_together(self, wanted: Iterable[tuple[Hashable, Task]]) -> None:
+        """Start the workers that are lacking all at once, while nothing is being measured."""
+        lacking = self.lacking(wanted)
         if len(lacking) < 2 or memory.available() < _ROOM_TO_START_TOGETHER:
             return
         if not open_files.make_room(sum(copies(key.launch.startup) for key in lacking)):

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import re
 import tomllib
+from itertools import count, takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -123,7 +125,9 @@ def of(document: Document) -> Profile:
             "low": math.floor(speedup.low * 100) / 100,
             "high": math.ceil(speedup.high * 100) / 100,
             "pairs": speedup.pairs,
-            "knobs": {gain.knob: round(gain.ratio, 2) for gain in tuning.gains if gain.ratio},
+            "knobs": {
+                g.knob: round(g.ratio, 2) for g in tuning.gains if g.ratio and not g.together
+            },
         }
     evidence = Evidence(
         target=document.request.get("target"),
@@ -140,6 +144,19 @@ def of(document: Document) -> Profile:
         TunedOn(machine.model, machine.cpus, machine.cpu_budget),
         evidence,
     )
+
+
+def default_path(document: Document) -> Path:
+    """Where a tune's profile goes. A resumed tune replaces the empty one that it wrote itself."""
+    numbered = (files.numbered(DEFAULT_PATH, number) for number in count(1))
+    for path in takewhile(Path.exists, numbered):
+        with contextlib.suppress(InputError):
+            earlier = read(path)
+            written_by = earlier.evidence.created, earlier.evidence.target
+            is_own = written_by == (document.created, document.request.get("target"))
+            if is_own and not earlier.settings and not earlier.evidence.speedup:
+                return path
+    return files.unused(DEFAULT_PATH)
 
 
 def check_replaceable(path: files.StrPath) -> None:

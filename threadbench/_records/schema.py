@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from enum import StrEnum
 from typing import Any, Literal
 
 from msgspec import Struct, field
@@ -22,6 +23,7 @@ GRADIENT_ERROR = "gradient_error"
 STEPS_PHASE = "steps"  # of a command that is judged on its steps
 STEP_NAMES = {"optimizer": "optimizer step", "call": "model call"}
 WHOLE_RUN = "whole_run"  # the metric for a command's whole time, where the rows are for its steps
+CANDIDATE = "candidate"  # the label of a tune's row whose settings were not kept
 Scalar = bool | int | float | str | None
 
 
@@ -91,6 +93,7 @@ class KnobGain(Struct, frozen=True, kw_only=True):
     high: Positive | None = None
     at_least: bool = False  # the runs without it were cut off
     reason: str | None = None  # why it was not measured
+    together: list[str] = []  # the knobs that were left stock with it, for lack of time
 
 
 class Addition(Struct, frozen=True, kw_only=True):
@@ -113,6 +116,30 @@ class Breakdown(Struct, frozen=True, kw_only=True):
     dropped: dict[str, Any] = {}  # the settings that gave too little
 
 
+class TuneEnding(StrEnum):
+    """How a tune ended."""
+
+    FASTER = "faster"
+    NO_GAIN = "no gain"
+    INCONCLUSIVE = "inconclusive"
+
+
+class Shortfall(StrEnum):
+    """Why a tune is inconclusive."""
+
+    BUDGET = "budget"
+    TRIALS = "trials"  # the limit on them
+    NOISE = "noise"
+    FAILURE = "failure"  # of the winner, in a fresh run
+
+
+class Candidate(Struct, frozen=True, kw_only=True):
+    """The best point of a tune that kept none, with its speedup over stock."""
+
+    settings: dict[str, Any]  # its knobs and parameters
+    speedup: Speedup | None = None
+
+
 class Tuning(Struct, frozen=True, kw_only=True):
     """What ``tune`` concluded. The settings and parameters are those of the profile."""
 
@@ -128,6 +155,9 @@ class Tuning(Struct, frozen=True, kw_only=True):
     step_kind: Literal["optimizer", "call"] | None = None
     searched: bool = True  # False if the budget or the limit on trials left first guesses untried
     seconds_wanted: float | None = None  # a budget that would have done, if this one did not
+    ending: TuneEnding | None = None  # see ``endings.of``, for a result that has none
+    shortfall: Shortfall | None = None
+    candidate: Candidate | None = None
 
 
 class Missing(Struct, frozen=True):

@@ -1,66 +1,111 @@
-"""Choosing the next point to try: the greatest expected improvement, and never a repeat."""
+"""threadbench's optuna sampler: the point with the most expected improvement for its time.
+
+optuna's own Gaussian process imports torch, and cannot learn from a trial that was cut off.
+"""
 
 from __future__ import annotations
 
+import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
 
 import numpy as np
+from optuna.distributions import BaseDistribution
+from optuna.samplers import BaseSampler
+from optuna.study import Study
+from optuna.trial import FrozenTrial
 from scipy.special import ndtr
 
 from threadbench._scopes.scope import limit
-from threadbench._search.space import Point, Space
-from threadbench._search.surrogate import Array, Seen, Surrogate
+from threadbench._search.encoding import Array, Encoding, Rows
+from threadbench._search.parameters import Parameters, as_seen
+from threadbench._search.point import STOCK, Point
+from threadbench._search.policy import POLICY
+from threadbench._search.surrogate import Seen, Surrogate
 
-KNOB_COST = 0.004  # what a knob has to gain to be worth setting
-_STARTS = 3
-_CLIMBS = 3
-
-
-def _neighbours(space: Space, point: Point) -> Iterator[Point]:
-    for dimension in space.dimensions:
-        for value in dimension.values:
-            yield space.point(point | {dimension.name: value})
+# The seconds that a trial of a point would take. They are infinite if there is no time for it.
+TrialSeconds = Callable[[Point], float]
 
 
-def _costs(points: Sequence[Point]) -> Array:
-    return np.array([KNOB_COST * len(point) for point in points])
+class AdditiveSampler(BaseSampler):
+    """Proposes points from an additive Gaussian process, and never one that has been tried."""
 
+    def __init__(self, parameters: Parameters, seed: int) -> None:
+        self._parameters = parameters
+        self._encoding = Encoding(parameters.space)
+        self._seed = seed
+        self._ranked: tuple[object, dict[Point, float]] = None, {}
+        self.seconds: TrialSeconds = lambda point: 1.0
 
-@limit(blas=1)  # idle BLAS threads would go on spinning into the next measurement
-def expected(space: Space, seen: Sequence[Seen], points: Sequence[Point]) -> list[float]:
-    """Scores as all the trials together suggest them, so that a lucky one is doubted."""
-    if not space.dimensions:
-        return [0.0] * len(points)
-    return [float(score) for score in Surrogate(space, seen).predict(points)[0]]
+    def _improvements(self, model: Surrogate, rows: Rows, best: float) -> Array:
+        mean, deviation = model.predict(rows)
+        z = (best - mean - POLICY.knob_price * self._encoding.knob_counts(rows)) / deviation
+        return np.asarray(deviation * (z * ndtr(z) + np.exp(-z * z / 2) / np.sqrt(2 * np.pi)))
+
+    @limit(blas=1)  # idle BLAS threads would go on spinning into the next measurement
+    def _promising(self, seen: Sequence[Seen], taken: Collection[Point]) -> dict[Point, float]:
+        """Untried points and their expected improvements, found by climbing from the leaders."""
+        encoding = self._encoding
+        space = encoding.space
+        model = Surrogate(encoding, seen)
+        known = encoding.rows(each.point for each in seen)
+        scores = model.predict(known)[0] + POLICY.knob_price * encoding.knob_counts(known)
+        rng = random.Random(f"{self._seed} {len(seen)}")
+        anywhere = space.sensible({each.name: rng.choice(each.values) for each in space.dimensions})
+        starts = np.vstack([known[np.argsort(scores)[: POLICY.beam]], encoding.rows([anywhere])])
+        found: dict[Point, float] = {}
+        for _ in range(POLICY.beam):
+            rows = encoding.neighbours(starts)
+            gains = self._improvements(model, rows, scores.min())
+            fresh: list[Point] = []
+            for at in np.argsort(-gains):
+                point = encoding.point(rows[at])
+                if point not in taken and point not in found and space.is_sensible(point):
+                    found[point] = float(gains[at])
+                    fresh.append(point)
+                if len(fresh) * POLICY.beam >= POLICY.shortlist:
+                    break
+            if not fresh:
+                break
+            starts = encoding.rows(fresh[: POLICY.beam])
+        return {point: gain for point, gain in found.items() if gain > POLICY.least_improvement}
+
+    def proposal(self, study: Study) -> Point | None:
+        """What ``study.ask`` would give now. None if nothing promising is left in the time."""
+        if not self._parameters.distributions:
+            return None
+        tried = self._parameters.tried(study)
+        taken = {STOCK, *self._parameters.taken(study).values()}
+        if self._ranked[0] != (tried, taken):
+            self._ranked = (tried, taken), self._promising(as_seen(tried), taken)
+        seconds = {point: self.seconds(point) for point in self._ranked[1]}
+        rates = {p: self._ranked[1][p] / own for p, own in seconds.items() if own < math.inf}
+        return max(rates, key=rates.__getitem__, default=None)
+
+    def infer_relative_search_space(
+        self, study: Study, trial: FrozenTrial
+    ) -> dict[str, BaseDistribution]:
+        return self._parameters.distributions
+
+    def sample_relative(
+        self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
+    ) -> dict[str, Any]:
+        """Another process may have taken the last proposal, and a repeat is then passed over."""
+        return self._parameters.of(self.proposal(study) or self._parameters.space.point(STOCK))
+
+    def sample_independent(
+        self, study: Study, trial: FrozenTrial, param_name: str, param_distribution: Any
+    ) -> Any:
+        raise ValueError(f"{param_name} is not in the space that this sampler was made for")
 
 
 @limit(blas=1)
-def propose(
-    space: Space, seen: Sequence[Seen], rng: random.Random, taken: Sequence[Point]
-) -> tuple[Point, float] | None:
-    """The untried point with the most to offer, and how much that is. None if none is left."""
-    if not space.dimensions:
-        return None
-    model = Surrogate(space, seen)
-    points = [each.point for each in seen]
-    known = model.predict(points)[0] + _costs(points)
-    visited = {repr(point) for point in (*points, *taken)}
-    starts = [points[at] for at in np.argsort(known)[:_STARTS]]
-    starts.append(space.point({each.name: rng.choice(each.values) for each in space.dimensions}))
-    best: tuple[Point, float] | None = None
-    for _ in range(_CLIMBS):
-        near = {repr(each): each for start in starts for each in _neighbours(space, start)}
-        fresh = [
-            each for key, each in near.items() if key not in visited and space.is_sensible(each)
-        ]
-        if not fresh:
-            break
-        visited.update(near)
-        mean, deviation = model.predict(fresh)
-        z = (known.min() - mean - _costs(fresh)) / deviation
-        gains = deviation * (z * ndtr(z) + np.exp(-z * z / 2) / np.sqrt(2 * np.pi))
-        starts = [fresh[at] for at in np.argsort(-gains)[:_STARTS]]
-        if best is None or gains.max() > best[1]:
-            best = starts[0], float(gains.max())
-    return best
+def expected_scores(
+    parameters: Parameters, seen: Sequence[Seen], points: Sequence[Point]
+) -> list[float]:
+    """Scores as all the trials together suggest them, so that a lucky trial is doubted."""
+    if not parameters.distributions:
+        return [0.0] * len(points)
+    encoding = Encoding(parameters.space)
+    return [float(each) for each in Surrogate(encoding, seen).predict(encoding.rows(points))[0]]

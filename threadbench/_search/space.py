@@ -1,24 +1,22 @@
-"""The knobs worth trying for a target on this machine, and the first guesses."""
+"""The knobs worth trying for a target on this machine, and which of their values go together."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
+from threadbench._search.point import Point
 from threadbench._settings.catalogue import (
     INNER_KNOBS,
     KNOBS,
-    MATH_KNOBS,
-    MODEL_KNOBS,
     OUTER_KNOBS,
     POOL_KNOBS,
     THREAD_KNOBS,
     of_kind,
 )
-from threadbench._settings.knob import Situation
-
-Point = dict[str, Any]  # only what differs from stock
+from threadbench._settings.knob import Knob, Situation
 
 
 @dataclass(frozen=True)
@@ -28,10 +26,19 @@ class Dimension:
     name: str
     values: tuple[Any, ...]
     stock: Any = None  # the value that stands for "leave it alone"; it need not be in ``values``
+    # What other knobs do once this one is set. A shared study is named after the repr.
+    implies: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
-    @property
+    @cached_property
     def is_ordered(self) -> bool:
         return all(type(value) in (int, float) and value >= 0 for value in self.values)
+
+    def nearest(self, wanted: Any) -> Any:
+        if wanted in self.values:
+            return wanted
+        if self.is_ordered and type(wanted) in (int, float):
+            return min(self.values, key=lambda value: abs(value - wanted))
+        return self.stock if self.stock in self.values else self.values[0]
 
 
 @dataclass(frozen=True)
@@ -48,56 +55,66 @@ class Space:
     def __contains__(self, name: str) -> bool:
         return any(each.name == name for each in self.dimensions)
 
+    @cached_property
+    def knobs(self) -> dict[str, Knob]:
+        """The dimensions that are threadbench's knobs, and not the user's."""
+        return {d.name: KNOBS[d.name] for d in self.dimensions if d.name not in self.own}
+
     def without(self, names: Collection[str]) -> Space:
         return replace(self, dimensions=tuple(d for d in self.dimensions if d.name not in names))
 
+    def implied(self, point: Mapping[str, Any]) -> dict[str, Any]:
+        """The values that the knobs of a point give to other knobs, unless it sets those too."""
+        own = (each.implies for each in self.dimensions if point.get(each.name))
+        return {name: value for each in own for name, value in each.items() if name in self.knobs}
+
     def point(self, wanted: Mapping[str, Any]) -> Point:
-        """The nearest point to ``wanted``. A knob that it omits stays stock, if it may."""
-        point = {}
-        for each in self.dimensions:
-            value = wanted.get(each.name, each.stock)
-            if value not in each.values:
-                if each.is_ordered and type(value) in (int, float):
-                    value = min(each.values, key=lambda v, to=value: abs(v - to))  # type: ignore[misc]
-                else:
-                    value = each.stock if each.stock in each.values else each.values[0]
-            if value != each.stock:
-                point[each.name] = value
-        return point
+        """The nearest point to ``wanted``, without the values that would change nothing."""
+        chosen = {d.name: d.nearest(wanted.get(d.name, d.stock)) for d in self.dimensions}
+        anyway = {name: knob.as_stock for name, knob in self.knobs.items()} | self.implied(chosen)
 
-    def spelled_out(self, point: Point) -> Point:
-        """With the count that each worker gets where none is set: they share torch's."""
-        if "workers" not in point or "workers" in self.own or "intra_op" in point:
-            return point
-        return self.point(point | {"intra_op": max(1, self.cpu_budget // (point["workers"] or 1))})
+        def is_idle(each: Dimension) -> bool:
+            value = chosen[each.name]
+            may_be_left_out = each.name in anyway and each.stock in each.values
+            return value == each.stock or (may_be_left_out and value == anyway[each.name])
 
-    def crowding(self, point: Point) -> float:
-        """By what share of the budget the spinning pools outnumber it. They share one caller."""
-        if point.get("wait") == "sleep" or "instances" in point:  # a share caps its pools
-            return 0.0
-        if "intra_op" in point and "workers" not in self.own:  # that is each worker's count
-            point = point | {"intra_op": (point["intra_op"] or 1) * (point.get("workers") or 1)}
-        pools = (each for each in self.dimensions if each.name in MATH_KNOBS)
-        threads = 1 + sum((point.get(each.name, each.stock) or 1) - 1 for each in pools)
-        return float(max(0, threads / self.cpu_budget - 1))
+        return Point({d.name: chosen[d.name] for d in self.dimensions if not is_idle(d)})
 
-    def is_sensible(self, point: Point) -> bool:
+    def is_sensible(self, point: Mapping[str, Any]) -> bool:
         """False for a point that oversubscribes, or whose knobs cancel each other."""
-        point = {name: value for name, value in point.items() if name not in self.own}
-        workers = point.get("workers", 1)
-        outer = max(point.get(name, 1) for name in OUTER_KNOBS)
-        inner = max(point.get(name, 1) for name in INNER_KNOBS)
-        share = self.cpu_budget // point.get("instances", 1)
-        return not (
-            (workers > 1 and workers * point.get("intra_op", 1) > share)
-            or (outer > 1 and inner > 1 and outer * inner > share)
-            or ("instances" in point and any(point.get(k, 0) > share for k in THREAD_KNOBS))
-            or ("instances" in point and "affinity" in point)
-            or ("inter_op" in point and "execution" in self and "execution" not in point)
-            or workers > point.get("micro_batch", workers)
-            or ("allocator" in point and "heap" in point)
-            or (point.get("compile") and any(k in point for k in MODEL_KNOBS if k != "compile"))
+        ours = {name: value for name, value in point.items() if name in self.knobs}
+        knobs = [self.knobs[name] for name in ours]
+        cpus = self.cpu_budget
+        for knob in knobs:
+            if knob.kind == "scaling":  # each copy has a share of the CPUs
+                cpus //= ours[knob.name]
+                if any(ours.get(name, 0) > cpus for name in THREAD_KNOBS):
+                    return False
+        outer = max(ours.get(name, 1) for name in OUTER_KNOBS)
+        inner = max(ours.get(name, 1) for name in INNER_KNOBS)
+        if outer > 1 and inner > 1 and outer * inner > cpus:
+            return False
+        return not any(self._conflicts(knob, ours, cpus) for knob in knobs)
+
+    def _conflicts(self, knob: Knob, point: Mapping[str, Any], cpus: int) -> bool:
+        value = point[knob.name]
+        return bool(
+            any(name in point for name in knob.excludes)
+            or any(name in self.knobs and name not in point for name in knob.requires)
+            or (knob.divides and value * point.get(knob.divides, 1) > cpus)
+            or (knob.at_most and value > point.get(knob.at_most, value))
         )
+
+    def sensible(self, wanted: Mapping[str, Any]) -> Point:
+        """The point of ``wanted``, less each knob that conflicts with those before it."""
+        whole = self.point(wanted)
+        if self.is_sensible(whole):
+            return whole
+        kept = Point()
+        for name, value in whole.items():
+            if self.is_sensible(kept | {name: value}):
+                kept |= {name: value}
+        return self.point(kept)
 
 
 def space_for(situation: Situation) -> Space:
@@ -106,7 +123,7 @@ def space_for(situation: Situation) -> Space:
     for name in dict.fromkeys((*always, *situation.offered)):
         candidates = KNOBS[name].candidates(situation)
         if len(candidates.values) > 1:
-            dimensions.append(Dimension(name, *candidates))
+            dimensions.append(Dimension(name, *candidates, KNOBS[name].implies))
     return Space(tuple(dimensions), situation.machine.cpu_budget)
 
 
@@ -119,7 +136,8 @@ def narrowed(space: Space, chosen: Mapping[str, Sequence[Any]], params: Mapping[
         if name not in params and KNOBS[name].only_when_named:
             values = [None, *(each for each in values if each != KNOBS[name].as_stock)]
         distinct = dict.fromkeys(stock if value is None else value for value in values)
-        dimension = Dimension(name, tuple(distinct), stock)
+        implies = {} if name in params else KNOBS[name].implies
+        dimension = Dimension(name, tuple(distinct), stock, implies)
         if dimension.is_ordered:
             dimension = replace(dimension, values=tuple(sorted(distinct)))
         dimensions[name] = dimension
@@ -127,5 +145,5 @@ def narrowed(space: Space, chosen: Mapping[str, Sequence[Any]], params: Mapping[
     return Space(kept, space.cpu_budget, frozenset(params))
 
 
-def only_threads(point: Point) -> bool:
-    return bool(point) and all(name in THREAD_KNOBS for name in point)
+def only_threads(settings: Mapping[str, Any]) -> bool:
+    return bool(settings) and all(name in THREAD_KNOBS for name in settings)

@@ -4,47 +4,32 @@ from __future__ import annotations
 
 import contextlib
 import math
-import os
-import random
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution
-from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock, JournalStorage
-from optuna.trial import FrozenTrial, TrialState
+from optuna.samplers import BaseSampler
+from optuna.trial import TrialState
 
 from threadbench._errors import InputError
-from threadbench._search import sampler
-from threadbench._search.space import Point, Space
-from threadbench._search.surrogate import Seen
-from threadbench._settings.values import spell
+from threadbench._search import journal as journals
+from threadbench._search import samplers
+from threadbench._search.parameters import Parameters, Tried, as_seen
+from threadbench._search.point import STOCK, Point
+from threadbench._search.policy import POLICY
+from threadbench._search.sampler import AdditiveSampler, TrialSeconds, expected_scores
+from threadbench._search.space import Space
+from threadbench._settings.values import spell_all
 
 _STATES = {"ok": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": TrialState.FAIL}
-_NOTHING_LEFT = 0.0005  # an expected improvement that is not worth a trial
-
-
-def _choice(value: Any) -> Any:
-    return value if type(value) in (int, float) else spell(value)
-
-
-class _Chosen(optuna.samplers.RandomSampler):
-    """Hands optuna the point that ``Search.ask`` has chosen."""
-
-    point: dict[str, Any]
-
-    def sample_independent(
-        self, study: optuna.Study, trial: FrozenTrial, param_name: str, param_distribution: Any
-    ) -> Any:
-        return self.point[param_name]
 
 
 class Search:
     """The trials so far, and which point to try next.
 
     A trial's value is its objective over stock's, so stock is 1 and lower is better.
-    A ``shared`` journal is being written by other processes too.
+    ``job`` is this process's number among several that share the journal.
     """
 
     def __init__(
@@ -53,158 +38,132 @@ class Search:
         guesses: Sequence[Point],
         seed: int,
         journal: Path | None = None,
-        shared: bool = False,
+        job: int | None = None,
+        sampler: str | BaseSampler = samplers.DEFAULT,
     ) -> None:
         self.space = space
-        self._guesses = list(guesses)
-        self._seed = seed
-        self._sampler = _Chosen(seed)
-        self._shared = shared
+        self._parameters = parameters = Parameters(space)
         self._journal = journal
-        self._claimed: optuna.Trial | None = None
-        self._distributions: dict[str, BaseDistribution] = {
-            each.name: CategoricalDistribution([_choice(value) for value in each.values])
-            for each in space.dimensions
-        }
-        storage = None
-        if journal is not None:
-            if journal.exists() and not shared:  # a line cut short would spoil the next
-                os.truncate(journal, journal.read_bytes().rfind(b"\n") + 1)
-            lock = JournalFileOpenLock(str(journal), grace_period=30 if shared else 3)
-            storage = JournalStorage(JournalFileBackend(str(journal), lock))
-        verbosity = optuna.logging.get_verbosity()
-        optuna.logging.set_verbosity(optuna.logging.WARNING)
-        try:
-            with self._writing():
-                self.study = optuna.create_study(
-                    storage=storage,
-                    sampler=self._sampler,
-                    study_name="threadbench",
-                    load_if_exists=True,
-                )
-        finally:
-            optuna.logging.set_verbosity(verbosity)
-        for trial in () if shared else self.study.get_trials(False, [TrialState.RUNNING]):
-            self.study.tell(trial.number, state=TrialState.FAIL)  # an earlier run stopped in it
-        self._read()
+        self._job = job
+        self._asked: optuna.Trial | None = None
+        with self._using_study():
+            self.study = optuna.create_study(
+                storage=journals.opened(journal, parameters, job is not None) if journal else None,
+                sampler=AdditiveSampler(parameters, seed)
+                if sampler == samplers.DEFAULT
+                else samplers.of_optuna(sampler, seed + (job or 0)),
+                study_name=journals.STUDY_NAME,
+                load_if_exists=True,
+            )
+            self.abandoned = self._end_abandoned_trials()
+        self._guesses = [each for each in (*self.abandoned, *guesses) if space.is_sensible(each)]
 
     @contextlib.contextmanager
-    def _writing(self) -> Iterator[None]:
+    def _using_study(self) -> Iterator[None]:
+        verbosity = optuna.logging.get_verbosity()
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
         try:
             yield
         except OSError as error:
             raise InputError(f"cannot write {self._journal}: {error.strerror}") from None
+        finally:
+            optuna.logging.set_verbosity(verbosity)
 
-    def _read(self) -> None:
-        trials = [
-            t for t in self.study.get_trials(False) if len(t.params) == len(self._distributions)
-        ]
-        # Each with its value, and whether it may win.
-        self._tried: list[tuple[Point, float | None, bool]] = [
-            (self.point_of(each), each.user_attrs["value"], each.state == TrialState.COMPLETE)
-            for each in trials
-            if "status" in each.user_attrs and each.state.is_finished()
-        ]
-        self._taken = {
-            each.number: self.point_of(each)
-            for each in trials
-            if each.state == TrialState.RUNNING or "status" in each.user_attrs
-        }
-
-    def point_of(self, trial: FrozenTrial) -> Point:
-        named = {
-            each.name: next(v for v in each.values if _choice(v) == trial.params[each.name])
-            for each in self.space.dimensions
-        }
-        return self.space.point(named)
-
-    def __len__(self) -> int:
-        return len(self._tried)
-
-    def _seen(self) -> list[Seen]:
-        """Stock and every trial. One without a value counts as no better than stock."""
-        trials = (
-            Seen(point, math.log(value or 1), at_least=not (value and ok))
-            for point, value, ok in self._tried
-        )
-        return [Seen({}, 0.0), *trials]
-
-    def _next(self) -> Point | None:
-        taken = [*self._taken.values(), *(point for point, _, _ in self._tried)]
-        for guess in self._guesses:
-            if guess not in taken and self.space.is_sensible(guess):
-                return guess
-        rng = random.Random(f"{self._seed} {len(self)}")
-        proposal = sampler.propose(self.space, self._seen(), rng, taken)
-        return proposal[0] if proposal and proposal[1] > _NOTHING_LEFT else None
-
-    def _begin(self, point: Point) -> optuna.Trial:
-        self._sampler.point = {
-            each.name: _choice(point.get(each.name, each.stock)) for each in self.space.dimensions
-        }
-        with self._writing():
-            return self.study.ask(self._distributions)
-
-    def ask(self) -> Point | None:
-        """The next point, or None when nothing that is left promises anything."""
-        while self._shared:
-            self._read()
-            if (point := self._next()) is None:
-                return None
-            # Of two processes that chose the same point at once, the first to say so has it.
-            claimed = self._claimed = self._begin(point)
-            self._read()
-            if not any(n < claimed.number and each == point for n, each in self._taken.items()):
-                return point
-            self.study.tell(claimed, state=TrialState.FAIL)
-        return self._next()
-
-    def tell(self, point: Point, value: float | None, status: str = "ok", **notes: Any) -> None:
-        """Record a trial. A ``pruned`` one's value is a bound; neither it nor a failure can win."""
-        trial = self._claimed or self._begin(point)
-        self._claimed = None
-        with self._writing():
-            for name, note in {"status": status, "value": value, **notes}.items():
-                trial.set_user_attr(name, note)
-            self.study.tell(trial, value if status == "ok" else None, _STATES[status])
-        self._tried.append((point, value, status == "ok"))
+    def _end_abandoned_trials(self) -> list[Point]:
+        """The points of the trials in which an earlier run of this job was stopped."""
+        taken = self._parameters.taken(self.study)
+        points = []
+        for trial in self.study.get_trials(False, [TrialState.RUNNING]):
+            if self._job is None or trial.user_attrs.get("job") == self._job:
+                self.study.tell(trial.number, state=TrialState.FAIL)
+                if trial.number in taken and "status" not in trial.user_attrs:
+                    points.append(taken[trial.number])
+        return points
 
     @property
-    def first_point(self) -> Point | None:
-        return self._tried[0][0] if self._tried else None
+    def tried(self) -> list[Tried]:
+        return self._parameters.tried(self.study)
 
-    def best_trial(self, close: float) -> Point | None:
-        """By its own figure. Of close ones it is the earliest, as the likeliest come first."""
-        measured = [(point, value) for point, value, ok in self._tried if ok and value]
-        best = min((value for _, value in measured), default=0.0)
-        return next((point for point, value in measured if value <= close * best), None)
+    def __len__(self) -> int:
+        return len(self.tried)
 
-    def has_tried_the_guesses(self) -> bool:
-        tried = [point for point, _, _ in self._tried]
-        return all(each in tried for each in self._guesses if self.space.is_sensible(each))
+    def guesses_left(self) -> list[Point]:
+        """A guess is passed over if a trial with only some of its settings has failed."""
+        taken = set(self._parameters.taken(self.study).values())
+        failed = [each.point.items() for each in self.tried if each.value is None]
+        fresh = (each for each in self._guesses if each not in taken)
+        return [each for each in fresh if not any(own <= each.items() for own in failed)]
 
-    def is_guess(self, point: Point) -> bool:
-        return point in self._guesses
+    def _is_worth_asking(self, seconds: TrialSeconds) -> bool:
+        """Enqueue the likeliest guess that there is time for, or else consult the sampler."""
+        sampler = self.study.sampler
+        if guess := next((each for each in self.guesses_left() if seconds(each) < math.inf), None):
+            self.study.enqueue_trial(self._parameters.of(guess))
+            return True
+        if isinstance(sampler, AdditiveSampler):
+            sampler.seconds = seconds
+            return sampler.proposal(self.study) is not None
+        return bool(self.space.dimensions)
 
-    def leaders(self, even_if_slower: bool = False) -> list[tuple[Point, float]]:
-        """The points that seem to beat stock, the best first, each with its smoothed speedup."""
-        most = math.inf if even_if_slower else 1.0
-        eligible = [point for point, value, ok in self._tried if ok and value and value < most]
-        stock, *scores = sampler.expected(self.space, self._seen(), [{}, *eligible])
-        costs = [
-            score + sampler.KNOB_COST * len(p) for p, score in zip(eligible, scores, strict=True)
-        ]
-        order = sorted(range(len(eligible)), key=costs.__getitem__)
-        return [
-            (eligible[at], math.exp(stock - scores[at]))
-            for at in order
-            if even_if_slower or costs[at] < stock
-        ]
+    def _pass_over(self, trial: optuna.Trial, point: Point) -> None:
+        """End the trial of a point that was taken before, with the value that it had then."""
+        known = {STOCK: 1.0} | {each.point: each.value for each in self.tried}
+        trial.set_user_attr("skipped", "it repeats an earlier point")
+        if value := known.get(point):
+            self.study.tell(trial, value)
+        else:
+            self.study.tell(trial, state=TrialState.FAIL)
 
-    def least_useful_first(self, point: Point) -> list[str]:
-        """A point's knobs, by how much it is expected to lose without each."""
-        if not point:
-            return []
-        without = [{name: value for name, value in point.items() if name != knob} for knob in point]
-        scores = sampler.expected(self.space, self._seen(), without)
-        return [knob for _, knob in sorted(zip(scores, point, strict=True))]
+    def ask(self, seconds: TrialSeconds = lambda point: 1.0) -> Point | None:
+        """The next point, or None when nothing that is left in the time promises anything."""
+        with self._using_study():
+            for _ in range(POLICY.shortlist):
+                if not self._is_worth_asking(seconds):
+                    break
+                trial = self.study.ask(self._parameters.distributions)
+                if self._job is not None:
+                    trial.set_user_attr("job", self._job)
+                taken = self._parameters.taken(self.study)
+                point = taken[trial.number]
+                # Of two processes that chose the same point at once, the first to say so has it.
+                if not point or any(n < trial.number and p == point for n, p in taken.items()):
+                    self._pass_over(trial, point)
+                elif seconds(point) < math.inf:
+                    self._asked = trial
+                    return point
+                else:
+                    trial.set_user_attr("skipped", "there was no time for it")
+                    self.study.tell(trial, state=TrialState.FAIL)
+                    break
+        return None
+
+    def tell(self, point: Point, value: float | None, status: str = "ok", **notes: Any) -> None:
+        """Record the trial that was asked for, or else one that was measured elsewhere."""
+        with self._using_study():
+            if (trial := self._asked) is None:
+                self.study.add_trial(
+                    optuna.trial.create_trial(
+                        state=_STATES[status],
+                        value=value if status == "ok" else None,
+                        params=self._parameters.of(point),
+                        distributions=self._parameters.distributions,
+                        user_attrs={"status": status, "value": value, **notes},
+                    )
+                )
+                return
+            self._asked = None
+            notes = {"value": value, "settings": spell_all(point), **notes, "status": status}
+            for name, note in notes.items():
+                trial.set_user_attr(name, note)
+            self.study.tell(trial, value if status == "ok" else None, _STATES[status])
+
+    def expected(self, points: Sequence[Point]) -> dict[Point, float]:
+        """The log of each point's value, as all the trials together suggest it."""
+        stock, *scores = expected_scores(self._parameters, as_seen(self.tried), [STOCK, *points])
+        return {point: score - stock for point, score in zip(points, scores, strict=True)}
+
+    def leaders(self) -> dict[Point, float]:
+        """The points that may win, with their expected scores. The best for its knobs is first."""
+        scores = self.expected([each.point for each in self.tried if each.is_ok and each.value])
+        order = sorted(scores, key=lambda point: scores[point] + POLICY.knob_price * len(point))
+        return {point: scores[point] for point in order}

@@ -40,6 +40,7 @@ _OTHERS = [one_of(each, f"{__package__}.knobs") for each in _LISTED]
 KNOBS: dict[str, Knob] = {knob.name: knob for knob in (*_THREAD_COUNTS, *_OTHERS)}
 POOL_KNOBS = tuple(knob.name for knob in _THREAD_COUNTS)
 MATH_KNOBS = ("intra_op", "blas", "openmp", "numba")
+LEADING_KNOBS = ("intra_op", "numba")  # where these pools work, the others only help them
 # These count workers, each of which has the other pools.
 OUTER_KNOBS = (*(runtime.knob for runtime in RUNTIMES if runtime.is_outer), "dataloader")
 INNER_KNOBS = tuple(name for name in POOL_KNOBS if name not in OUTER_KNOBS)

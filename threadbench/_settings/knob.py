@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from .._machine.identity import Machine
 
 Kind = Literal["live", "start-up", "workload", "scaling"]
+EVERY_POOL = "every pool"  # in a guess, the count of each pool that the guess does not name
 
 
 class Situation(NamedTuple):
@@ -26,6 +27,7 @@ class Situation(NamedTuple):
     inter_op: int | None = None  # the stock count, if the target uses that pool
     thorough: bool = False  # there is time for the knobs that seldom win
     idle: Collection[str] = ()  # the pools whose counts can change nothing, as they did no work
+    saves_memory: bool = False  # there is a limit on memory, so frugal values are worth trying
 
 
 class Candidates(NamedTuple):
@@ -64,6 +66,15 @@ class Knob:
     grows_with_size = False  # its gain does, so a small batch is no reason to drop it
     only_when_named = False  # a search then weighs it against stock, and otherwise leaves it out
     needs = ""  # what a target that does not offer it lacks
+    frugal: tuple[Any, ...] = ()  # values that may save memory, which are tried under a limit
+    is_minor = False  # it is a count, but it matters less than the other counts
+
+    # How it bears on other knobs, for a search.
+    implies: Mapping[str, Any] = {}  # the values that they take on unless they are set
+    excludes: tuple[str, ...] = ()  # they would cancel it
+    requires: tuple[str, ...] = ()  # it does nothing without them, where they are searched
+    divides = ""  # it counts workers that share this knob's threads
+    at_most = ""  # it may not exceed this knob
 
     control: Control | None = None  # what a scope sets a live knob with
     variable_names = ""  # a pattern for the variables that bear on it, which results record
@@ -86,6 +97,14 @@ class Knob:
             return Candidates()
         choices = situation.offered.get(self.name, self.choices)
         return Candidates.beside_stock(*(each for each in choices if each != self.as_stock))
+
+    def guesses(self, machine: Machine) -> list[dict[str, Any]]:
+        """Changes to the likeliest settings that are worth an early trial."""
+        return []
+
+    def prevents_crowding(self, value: Any) -> bool:
+        """Whether pools can then outnumber the cores without spinning against each other."""
+        return False
 
     def variables(self, value: Any, environ: Mapping[str, str]) -> dict[str, str]:
         """What to add to ``environ`` for a new process to have a start-up knob."""

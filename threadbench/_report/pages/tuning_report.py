@@ -9,15 +9,20 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from threadbench._machine.sysfs import format_cpus
+from threadbench._records import endings
 from threadbench._records.profile import judged
 from threadbench._records.schema import (
+    CANDIDATE,
     CAPTURE,
     STEP_NAMES,
     WHOLE_RUN,
+    Candidate,
     Document,
     KnobGain,
     Row,
+    Shortfall,
     Trial,
+    TuneEnding,
     Tuning,
 )
 from threadbench._report import tables, text
@@ -28,10 +33,9 @@ from threadbench._settings.catalogue import KNOBS, POOL_KNOBS
 from threadbench._settings.settings import from_mapping, values
 from threadbench._settings.values import export_line, spell, spell_all
 from threadbench._settings.variables import backend_variables
-from threadbench._stats.ratios import THRESHOLD
+from threadbench._stats.ratios import THRESHOLD, Speedup
 
 _ERRATIC = 2.0  # between the slowest and the fastest run of stock
-_PROMISING = 1.1  # an unconfirmed ratio above this is no sign that stock is best
 _OBJECTIVES = {
     "time": "faster",
     "tail": "better in tail latency",
@@ -42,7 +46,7 @@ _OBJECTIVES = {
 
 
 def _most_runs(trials: int) -> int:
-    return 2 * trials + 30  # with the references, the run-off and the confirmation
+    return 2 * trials + 30  # with the race and the confirmation
 
 
 def warning(command: str, trials: int, dry_run: bool, is_in_place: bool) -> str:
@@ -69,7 +73,7 @@ def duration(seconds: float, trials: int) -> str:
     return f"That may take {text.span(seconds * _most_runs(trials))}: --budget sets a limit."
 
 
-def trial_line(number: int, point: dict[str, Any], trial: Trial) -> str:
+def trial_line(number: int, point: Mapping[str, Any], trial: Trial) -> str:
     outcome = (
         f"{text.figures(trial.ratio, 2)}×" if trial.status == "ok" and trial.ratio else trial.reason
     )
@@ -80,69 +84,85 @@ def _steps(tuning: Tuning) -> str:
     return text.plural(tuning.steps or 0, STEP_NAMES[tuning.step_kind or "call"])
 
 
-def _wanted(tuning: Tuning | None) -> str:
-    if not (tuning and tuning.seconds_wanted):
-        return ""
-    return f" About {text.plural(math.ceil(tuning.seconds_wanted / 60), 'minute')} would do."
+def budget_wanted(tuning: Tuning | None) -> str | None:
+    """A budget that would do, where the tune's own did not."""
+    return f"{math.ceil(tuning.seconds_wanted / 60)}m" if tuning and tuning.seconds_wanted else None
 
 
-def conclusion(document: Document) -> str:
-    name = document.request.get("target", "The run")
-    tuning = document.tuning
-    tuned = next((row for row in document.rows if row.label == "tuned"), None)
-    speedup = judged(tuned, tuning.objective) if tuned and tuning else None
-    trials = text.plural(len(document.trials), "trial")
-    if any(row.label == "stock" and row.status == "failed" for row in document.rows):
-        return f"{name}: stock does not run, so there is nothing to tune."
-    if tuning is None or not document.complete:
-        return f"{name}: stopped after {trials}, before anything was confirmed.{_wanted(tuning)}"
+def _faster(tuning: Tuning, tuned: Row, speedup: Speedup, trials: str) -> str:
     runs = tuning.stock_seconds if tuning.objective == "time" else []
-    if tuning.confirmed and tuned and speedup and runs and max(runs) > _ERRATIC * min(runs):
+    if runs and max(runs) > _ERRATIC * min(runs):
         # A rerun may well meet none of the slow runs, so they must not make the headline.
         least = min(speedup.ratio, min(runs) / (tuned.seconds or math.inf))
         gain = f"{text.figures(least, 2)}× faster" if least > 1 + THRESHOLD else "no faster"
         return (
-            f"{name}: {gain} than stock at its best, after {trials}."
+            f"{gain} than stock at its best, after {trials}."
             f" Stock is erratic, from {text.seconds(min(runs), 2)} to {text.seconds(max(runs), 2)},"
             f" so {speedup.pairs} fresh pairs gave {text.with_interval(speedup)}."
         )
-    whole_run = tuned and WHOLE_RUN in tuned.metrics and tuned.metrics[WHOLE_RUN].speedup
-    if tuning.confirmed and speedup:
-        where = f" in {_steps(tuning)}" if tuning.steps else ""
-        where += " once warm" if tuned and CAPTURE in tuned.metrics else ""
-        whole = f" With its start-up it is {text.with_interval(whole_run)}." if whole_run else ""
-        return (
-            f"{name}: {text.with_interval(speedup)}"
-            f" {_OBJECTIVES.get(tuning.objective, 'better')}{where},"
-            f" confirmed on {speedup.pairs} fresh pairs after {trials}.{whole}"
-        )
-    if whole_run and whole_run.verdict == "slower":
-        return (
-            f"{name}: the defaults stay, as the winner slows the whole run:"
-            f" {text.with_interval(whole_run)}."
-        )
-    if tuned and tuned.status == "failed":
-        return f"{name}: the defaults stay, as the winner of {trials} failed in a fresh run."
-    if not tuning.gains and (document.rows[0].peak_bytes or 0) > (
-        document.request.get("max_memory") or math.inf
-    ):
-        return f"{name}: nothing keeps within the memory limit, after {trials}."
+    whole_run = WHOLE_RUN in tuned.metrics and tuned.metrics[WHOLE_RUN].speedup
+    where = f" in {_steps(tuning)}" if tuning.steps else ""
+    where += " once warm" if CAPTURE in tuned.metrics else ""
+    whole = f" With its start-up it is {text.with_interval(whole_run)}." if whole_run else ""
+    return (
+        f"{text.with_interval(speedup)} {_OBJECTIVES.get(tuning.objective, 'better')}{where},"
+        f" confirmed on {speedup.pairs} fresh pairs after {trials}.{whole}"
+    )
+
+
+def _best_so_far(document: Document, tuning: Tuning) -> str:
+    """What the best settings gave, where they were not kept."""
+    row = document.rows[-1]
+    candidate = tuning.candidate or Candidate(
+        settings=row.settings, speedup=judged(row, tuning.objective)
+    )
+    if not (candidate.speedup and candidate.speedup.high):
+        return ""
+    named = f", {spell_all(candidate.settings)}," if candidate.settings else ""
+    return f" The best settings{named} gave {text.with_interval(candidate.speedup)}."
+
+
+def _no_gain(document: Document, tuning: Tuning, trials: str) -> str:
+    whole_run = document.rows[-1].metrics.get(WHOLE_RUN)
     if tuning.gains:
-        return (
-            f"{name}: these are the best settings within the memory limit,"
-            " and no faster than stock."
-        )
-    if not tuning.searched and tuning.seconds_wanted:
-        few = "one trial" if len(document.trials) == 1 else trials
-        return f"{name}: the budget allowed {few}, and no gain was confirmed.{_wanted(tuning)}"
-    if speedup and speedup.ratio > _PROMISING and (speedup.high or math.inf) > _PROMISING**2:
-        return (
-            f"{name}: the defaults stay. No gain was confirmed after {trials}, but the runs were"
-            f" too uneven to rule one out: the winner gave {text.with_interval(speedup)}."
-        )
-    if not tuning.searched:
-        return f"{name}: no gain was confirmed in the {trials} that --trials allowed."
-    return f"{name}: the defaults are already best. No gain was confirmed after {trials}."
+        return "these are the best settings within the memory limit, and no gain was confirmed."
+    if whole_run and whole_run.speedup and whole_run.speedup.verdict == "slower":
+        slower = text.with_interval(whole_run.speedup)
+        return f"no gain. The defaults stay, as the winner slows the whole run: {slower}."
+    if (document.rows[0].peak_bytes or 0) > (document.request.get("max_memory") or math.inf):
+        return f"nothing keeps within the memory limit, after {trials}."
+    return f"no gain in {trials}, so the defaults stay.{_best_so_far(document, tuning)}"
+
+
+def _inconclusive(document: Document, shortfall: Shortfall | None, trials: str) -> str:
+    tuning = document.tuning
+    reason = {
+        Shortfall.BUDGET: f"the budget ended after {trials}, before a gain was confirmed",
+        Shortfall.TRIALS: f"--trials allowed {trials}, which left likely settings untried",
+        Shortfall.NOISE: f"after {trials} the runs were too uneven to confirm or rule out a gain",
+        Shortfall.FAILURE: f"the winner of {trials} failed in a fresh run",
+    }[shortfall or Shortfall.BUDGET]
+    if not document.complete:
+        reason = f"it stopped after {trials}, before anything was confirmed"
+    best = _best_so_far(document, tuning) if tuning and document.rows else ""
+    wanted = budget_wanted(tuning)
+    return f"inconclusive, as {reason}.{best}{f' A budget of {wanted} would do.' if wanted else ''}"
+
+
+def conclusion(document: Document) -> str:
+    name = document.request.get("target", "The run")
+    if any(row.label == "stock" and row.status == "failed" for row in document.rows):
+        return f"{name}: stock does not run, so there is nothing to tune."
+    tuning = document.tuning
+    trials = text.plural(len(document.trials), "trial")
+    ending, shortfall = endings.of(document)
+    if tuning and document.rows:
+        tuned = document.rows[-1]
+        if ending is TuneEnding.FASTER and (speedup := judged(tuned, tuning.objective)):
+            return f"{name}: {_faster(tuning, tuned, speedup, trials)}"
+        if ending is TuneEnding.NO_GAIN:
+            return f"{name}: {_no_gain(document, tuning, trials)}"
+    return f"{name}: {_inconclusive(document, shortfall, trials)}"
 
 
 def table(document: Document, tuning: Tuning) -> Table:
@@ -155,7 +175,7 @@ def table(document: Document, tuning: Tuning) -> Table:
             name: value for name, value in row.params.items() if value != stock.get(name)
         }
         return [
-            row.label,
+            row.label if tuning.gains or row.label == "stock" else CANDIDATE,
             tables.time_and_precision(row),
             figure,
             *tables.judgement(speedup),
@@ -196,10 +216,11 @@ def trials(document: Document) -> Table:
 def _gives(gain: KnobGain) -> str:
     if gain.ratio is None:
         return f"not measured{f': {gain.reason}' if gain.reason else ''}"
+    together = f", together with {' and '.join(gain.together)}" if gain.together else ""
     if gain.at_least:
-        return f"over {text.figures(gain.ratio, 2)}×"
+        return f"over {text.figures(gain.ratio, 2)}×{together}"
     interval = f" [{gain.low:.2f}, {gain.high:.2f}]" if gain.low and gain.high else ""
-    return f"{gain.ratio:.2f}×{interval}"
+    return f"{gain.ratio:.2f}×{interval}{together}"
 
 
 def gains(tuning: Tuning) -> list[Block]:

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..._errors import InputError
 from ..._machine import sysfs
 from ..._machine.budget import cpu_budget
 from ..._runtimes.pinning import SUPPORTED, pinning
 from ..._runtimes.reading import Reading
-from ..knob import Candidates, Knob, Situation
+from ..knob import EVERY_POOL, Candidates, Knob, Situation
 from ..values import count
+
+if TYPE_CHECKING:
+    from ..._machine.identity import Machine
 
 
 class Affinity(Knob):
@@ -53,6 +56,11 @@ class Affinity(Knob):
         if not (situation.thorough and situation.pools and machine.cpus > 2):
             return Candidates()
         return Candidates.beside_stock(*(self.choices if machine.numa_nodes > 1 else ["compact"]))
+
+    def guesses(self, machine: Machine) -> list[dict[str, Any]]:
+        """The threads of one NUMA node share their memory."""
+        one_node = {EVERY_POOL: 1, "intra_op": machine.usable_cores // machine.numa_nodes}
+        return [{**one_node, self.name: "compact"}] if machine.numa_nodes > 1 else []
 
     def read_back(self) -> list[Reading]:
         return [Reading("process", self.name, sorted(os.sched_getaffinity(0)))] if SUPPORTED else []

@@ -44,6 +44,8 @@ class Allocator(Knob):
     kind = "start-up"
     help = "A malloc to preload"
     choices = tuple(_FILES)
+    frugal = ("jemalloc",)  # it fragments less than glibc
+    excludes = ("heap",)
     variable_names = r"LD_PRELOAD|TCMALLOC_\w+"
 
     def check_here(self, value: str) -> None:

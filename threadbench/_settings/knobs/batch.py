@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING, Any
+
 from ..._errors import Unsupported
-from ..knob import Candidates, Count, Situation, ladder
+from ..knob import EVERY_POOL, Candidates, Count, Situation, ladder
+
+if TYPE_CHECKING:
+    from ..._machine.identity import Machine
 
 _NEEDS = "that needs independent_samples=True, and no batch norm in training"
 _LARGEST_BATCH = 512  # taken for a workload that does not say
@@ -16,6 +21,13 @@ class Workers(Count):
     kind = "workload"
     help = "Threads that split the batch among them"
     needs = _NEEDS
+    divides = "intra_op"
+    at_most = "micro_batch"
+
+    def guesses(self, machine: Machine) -> list[dict[str, Any]]:
+        cores = machine.usable_cores
+        teams = {EVERY_POOL: cores // 8, self.name: cores // 8, self.divides: 4}
+        return [{self.name: cores, self.divides: None}, *([teams] if cores > 8 else [])]
 
     def candidates(self, situation: Situation) -> Candidates:
         budget = situation.machine.cpu_budget
@@ -35,6 +47,10 @@ class MicroBatch(Count):
     help = "Samples processed at a time"
     needs = _NEEDS
     most = 2**31
+    frugal = (8, 1)
+
+    def guesses(self, machine: Machine) -> list[dict[str, Any]]:
+        return [{self.name: max(4, machine.usable_cores)}]
 
     def candidates(self, situation: Situation) -> Candidates:
         batch = situation.batch or _LARGEST_BATCH

@@ -90,6 +90,7 @@ class Heap(Knob):
     help = "What malloc does with freed memory"
     choices = ("keep", "return")
     likely = "keep"
+    frugal = ("return",)
     grows_with_size = True  # malloc already keeps small blocks
     variable_names = r"(MI)?MALLOC_\w+|GLIBC_TUNABLES"
 
@@ -100,7 +101,8 @@ class Heap(Knob):
             )
 
     def candidates(self, situation: Situation) -> Candidates:
-        return Candidates.beside_stock("keep") if _library() else Candidates()
+        kept = ["keep"] if _library() else []
+        return Candidates.beside_stock(*kept, *(self.frugal if situation.saves_memory else ()))
 
     def variables(self, value: str, environ: Mapping[str, str]) -> dict[str, str]:
         found: dict[str, object] = {"MALLOC_MMAP_MAX_": 65536, "MALLOC_TRIM_THRESHOLD_": 2**17}

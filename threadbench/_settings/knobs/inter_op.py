@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING, Any
+
 from ..._runtimes.imports import when_imported
 from ..._runtimes.reading import Reading
 from ..._runtimes.torch import fix_inter_op, inter_op_threads
 from ..knob import Candidates, Count, Situation
+
+if TYPE_CHECKING:
+    from ..._machine.identity import Machine
 
 
 def inter_op_line(threads: int) -> str:
@@ -20,6 +25,11 @@ class InterOp(Count):
     help = "Threads that run a graph's branches side by side"
     is_injected = True
     is_current = True
+    is_minor = True  # its pool serves only the forked part of a program
+    requires = ("execution",)
+
+    def guesses(self, machine: Machine) -> list[dict[str, Any]]:
+        return [{"intra_op": 1, self.name: machine.usable_cores, "execution": "parallel"}]
 
     def candidates(self, situation: Situation) -> Candidates:
         if not situation.inter_op:

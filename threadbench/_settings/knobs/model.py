@@ -8,10 +8,14 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Collection, Mapping
-from typing import Any
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
 
 from ..._runtimes.reading import Reading
-from ..knob import Knob, Switch
+from ..knob import Candidates, Knob, Situation, Switch
+
+if TYPE_CHECKING:
+    from ..._machine.identity import Machine
 
 MODELS_VARIABLE = "THREADBENCH_MODELS"  # such as "conv=winograd fuse=on"
 NOT_REACHED = "none"  # what is read back of a knob that has acted on no layer
@@ -84,6 +88,14 @@ class Linear(ModelKnob):
     grows_with_size = True  # for one sample, every kernel only waits for the weights
     needs = "it has no dense layer"
 
+    def candidates(self, situation: Situation) -> Candidates:
+        """Beside ``fuse``, which implies another kernel, torch's own is a choice too."""
+        own = super().candidates(situation).values
+        return Candidates((*own, self.as_stock) if Fuse.name in situation.offered else own)
+
+    def guesses(self, machine: Machine) -> list[dict[str, Any]]:
+        return [{self.name: self.as_stock}]  # where MKL is at its best, it may win
+
 
 class Fuse(ModelKnob, Switch):
     """It spares the passes through memory between one layer and the next."""
@@ -92,6 +104,10 @@ class Fuse(ModelKnob, Switch):
     help = "Norms, skips, activations and attention in one call, and fused optimizers"
     likely = True
     needs = "that needs the compiled kernels, and a convolution, or dense layers in inference"
+    implies = MappingProxyType({each.name: each.likely for each in (MemoryFormat, Conv, Linear)})
+
+    def guesses(self, machine: Machine) -> list[dict[str, Any]]:
+        return [{self.name: None, MemoryFormat.name: None}]  # this needs no capture
 
 
 class Compile(ModelKnob, Switch):
@@ -101,6 +117,7 @@ class Compile(ModelKnob, Switch):
     help = "torch.compile"
     only_when_named = True
     needs = "it has no model to compile"
+    excludes = (*Fuse.implies, Fuse.name, "precision")  # compiled code has its own kernels
 
 
 class Precision(ModelKnob):

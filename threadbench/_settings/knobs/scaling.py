@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
-from ..knob import Candidates, Count, Situation, ladder
+from typing import TYPE_CHECKING, Any
+
+from ..knob import EVERY_POOL, Candidates, Count, Situation, ladder
+
+if TYPE_CHECKING:
+    from ..._machine.identity import Machine
 
 
 class Copies(Count):
@@ -24,6 +29,17 @@ class Instances(Copies):
     name = "instances"
     help = "Pinned copies that share the CPUs and run at once"
     needs = "its backend runs as one process"
+    excludes = ("affinity",)
+
+    def guesses(self, machine: Machine) -> list[dict[str, Any]]:
+        cores = machine.usable_cores
+        counts = (cores, cores // 4, machine.numa_nodes)
+        return [
+            {self.name: count, EVERY_POOL: None, "intra_op": None} for count in counts if count > 1
+        ]
+
+    def prevents_crowding(self, value: int | None) -> bool:
+        return (value or 1) > 1  # a copy's share caps its pools
 
 
 class Ranks(Copies):

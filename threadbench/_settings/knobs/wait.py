@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, Any
 
 from ..._runtimes import registry
 from ..._runtimes.catalogue import RUNTIMES, runtime_of
 from ..._runtimes.imports import when_imported
 from ..._runtimes.reading import Reading
-from ..knob import Candidates, Knob, Situation
+from ..knob import EVERY_POOL, Candidates, Knob, Situation
+
+if TYPE_CHECKING:
+    from ..._machine.identity import Machine
 
 _SET_BY_CODE = [runtime for runtime in RUNTIMES if runtime.needs_code_to_wait]
 
@@ -24,6 +28,12 @@ class Wait(Knob):
     def candidates(self, situation: Situation) -> Candidates:
         can_spin = any(runtime_of(pool.library).spins({}) for pool in situation.pools)
         return Candidates.beside_stock("sleep", "spin") if can_spin else Candidates()
+
+    def guesses(self, machine: Machine) -> list[dict[str, Any]]:
+        return [{self.name: "sleep", EVERY_POOL: machine.usable_cores}]
+
+    def prevents_crowding(self, value: str | None) -> bool:
+        return value == "sleep"
 
     def variables(self, value: str, environ: Mapping[str, str]) -> dict[str, str]:
         each = (runtime.idle_variables.get(value, {}) for runtime in RUNTIMES)

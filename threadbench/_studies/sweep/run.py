@@ -7,22 +7,19 @@ import time
 from collections.abc import Sequence
 from statistics import median
 
-from threadbench._measure import allot
-from threadbench._measure.allot import Standing
 from threadbench._measure.engine import Engine
 from threadbench._measure.forecast import Params
 from threadbench._measure.messages import MeasureError, Turn
 from threadbench._measure.turns import TURN_SECONDS, Pace, slot
 from threadbench._records.schema import Row
 from threadbench._report.progress import Progress
+from threadbench._search import allot
+from threadbench._search.allot import Standing
+from threadbench._search.policy import POLICY
 from threadbench._studies.case import CaseRun
 from threadbench._studies.recorder import Recorder
 from threadbench._studies.sweep import searches
 from threadbench._studies.sweep.cases import SweepCase
-
-_SEARCH_SHARE = 0.3  # of a budget, for all searches together
-_SEARCH_SHARE_OF_ROWS = 0.15  # without one: of a call of each row, once each job has had a search
-_PLANNING_SHARE = 0.02  # of the time may go into making the forecasts anew
 
 
 class SweepRun(CaseRun[SweepCase]):
@@ -48,11 +45,13 @@ class SweepRun(CaseRun[SweepCase]):
             if job.is_searched
         }
         self._has_budget = engine.time_left() < math.inf
-        self._search_left = _SEARCH_SHARE * engine.time_left()
+        self._search_left = POLICY.sweep_share * engine.time_left()
         if not self._has_budget:
             calls = sum(case.job.forecast.cost("stock", case.params).seconds for case in cases)
-            self._search_left = max(len(jobs) * searches.SECONDS, _SEARCH_SHARE_OF_ROWS * calls)
-        self._search_most = min(searches.SECONDS, self._search_left / len(jobs))
+            self._search_left = max(
+                len(jobs) * POLICY.sweep_seconds, POLICY.sweep_share_of_rows * calls
+            )
+        self._search_most = min(POLICY.sweep_seconds, self._search_left / len(jobs))
         self._searched: set[SweepCase] = set()
         self._shown: set[SweepCase] = set()
         self._overheads: dict[str, list[float]] = {}  # of each job's pairs, beyond their forecasts
@@ -113,27 +112,25 @@ class SweepRun(CaseRun[SweepCase]):
             for case in self._cases:
                 self._refresh(case, self._room)
             self._searching = self._search_seconds()
-            self._refresh_at = started + (time.monotonic() - started) / _PLANNING_SHARE
-        self._standings = allot.with_stragglers(
-            {
-                case: allot.standing(self._costs[case], case.pairs, rows)
-                for case, rows in self._rows().items()
-            }
-        )
+            self._refresh_at = started + (time.monotonic() - started) / POLICY.planning_share
+        self._standings = {
+            case: allot.standing(self._costs[case], case.pairs, rows)
+            for case, rows in self._rows().items()
+        }
         sides = max((case.sides for case in self._cases), key=len)
         further_sides = min(3, len(sides) - 1)  # which start together with the first
         start = engine.patience.start_seconds * (1 + 0.3 * further_sides)
         first = sides[0].task
         lacking = (
-            n for n in range(allot.MOST_PAIRS) if not engine.has_worker(slot(n, 0, first), first)
+            n for n in range(POLICY.most_pairs) if not engine.has_worker(slot(n, 0, first), first)
         )
-        ready = next(lacking, allot.MOST_PAIRS)
+        ready = next(lacking, POLICY.most_pairs)
         open_cases = [c for c in self._cases if c not in self._shown and c.running(self._room)]
         standings = [self._standings[case] for case in open_cases]
         if self._has_budget:
             shares = allot.within(engine.time_left() - self._searching, standings, start, ready)
         else:
-            shares = [allot.without_budget(each) for each in standings]
+            shares = [allot.without_budget(each, len(self._cases)) for each in standings]
         # One turn records why the rows of a case that cannot run have no figures.
         pairs = {case: max(1, case.pairs) for case in self._cases}
         pairs.update(zip(open_cases, shares, strict=True))

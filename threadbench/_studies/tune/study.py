@@ -10,40 +10,43 @@ import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from threadbench._builtin.registry import GivenTarget, resolve
 from threadbench._errors import InputError
 from threadbench._machine.identity import Gpu
 from threadbench._measure.engine import Engine
 from threadbench._measure.messages import MeasureError, OutOfTime
-from threadbench._records import cache, files, profile, winners
-from threadbench._records.schema import Trial, Tuning
+from threadbench._records import cache, endings, files, profile, winners
+from threadbench._records.schema import Trial, TuneEnding, Tuning
 from threadbench._report import text
 from threadbench._report.pages import tuning_report
 from threadbench._report.progress import Progress
-from threadbench._search.guesses import after_winners
-from threadbench._search.space import Point, Space, narrowed
+from threadbench._search import samplers
+from threadbench._search.guesses import after_winners, frugal_guesses, guesses
+from threadbench._search.point import Point
+from threadbench._search.policy import POLICY
+from threadbench._search.space import Space, narrowed
 from threadbench._search.study import Search
-from threadbench._search.tuner import TRIALS, Conclusion, Outcome
+from threadbench._search.trials import Outcome
+from threadbench._search.tuner import Conclusion, Tuner
 from threadbench._settings.catalogue import MODEL_KNOBS
-from threadbench._settings.ranges import size
-from threadbench._settings.values import count, spell
+from threadbench._settings.values import spell
 from threadbench._studies import axes, survey
-from threadbench._studies.benchmarks import one_device
 from threadbench._studies.protection import protecting
 from threadbench._studies.result import Result, keeping_partial
 from threadbench._studies.study import Request, Study
+from threadbench._studies.trials.accuracy import RTOL
+from threadbench._studies.trials.runner import TrialRunner, TrialSetup
 from threadbench._studies.tune import first_runs, verdict
-from threadbench._studies.tune.accuracy import RTOL, Tolerance
-from threadbench._studies.tune.objective import Check, Objective
-from threadbench._studies.tune.stretch import MAX_STEPS
-from threadbench._studies.tune.subject import Brief, Goal, TuneSubject
+from threadbench._studies.tune.options import TuneOptions
 from threadbench._workloads.command import Command
 from threadbench._workloads.jobs import PLAIN_PHASE, JobInfo
 from threadbench._workloads.signature import Signature
 
-MAX_TRIALS = 500
+if TYPE_CHECKING:
+    from optuna.samplers import BaseSampler
+
 MAX_KNOBS = 24
 
 
@@ -61,26 +64,13 @@ class Tune(Study):
         given: Sequence[Mapping[str, Any] | None],
         knobs: Mapping[str, Any],
         request: Request,
-        *,
-        phase: str | None,
-        backend: str | None,
-        objective: str,
-        metric: str | None,
-        higher_is_better: bool,
-        check: str | None,
-        rtol: float,
-        max_memory: int | str | None,
-        trials: int,
-        steps: int | None = None,
-        device: str | None = None,
+        options: TuneOptions,
     ) -> None:
         self.target = resolve(target)
         self._axes = axes.Axes.parse(self.target, *given, as_knobs=knobs)
-        self._phase = phase
-        self._device = one_device(device)
-        self._backend = axes.one_backend(backend)
+        self._is_command = isinstance(self.target, Command)
         if {"ranks", "nodes"} & set(self._axes.knobs) or (
-            "instances" in self._axes.knobs and objective != "throughput"
+            "instances" in self._axes.knobs and options.objective != "throughput"
         ):
             raise InputError(
                 "tune takes instances only with --objective throughput, and no ranks: use sweep"
@@ -91,48 +81,21 @@ class Tune(Study):
             raise InputError(
                 f"{len(self._axes.params)} parameters are too many: the limit is {MAX_KNOBS}"
             )
-        self._is_command = isinstance(self.target, Command)
-        parsed = Objective.parse(objective, metric, higher_is_better, self._is_command)
-        if check is not None and not self._is_command:
-            raise InputError("--check reads what a command prints: give one after --")
-        if not 0 <= rtol < 1:
-            raise InputError(f"--rtol {rtol} is not allowed: it must be from 0 to below 1")
-        if self._is_command and self._device != "cpu":
-            raise InputError("a command chooses its own device, so leave out --device")
-        self._steps = None if steps is None else count("steps", steps, MAX_STEPS)
-        if self._steps and not self._is_command:
-            raise InputError("--steps is for the loop of a command: give one after --")
-        if self._steps and (check is not None or parsed.name != "time"):
-            raise InputError(
-                "--steps times the steps and stops the command there:"
-                " leave out --check, --metric and --objective"
-            )
-        output_check = None if check is None else Check(check, rtol)
-        most_bytes = size("max-memory", max_memory)
-        self._goal = Goal(parsed, output_check, most_bytes or math.inf, Tolerance.of(rtol))
-        self._trials = count("trials", trials, MAX_TRIALS)
+        self._options = options = options.checked(self._is_command)
+        self._goal = options.goal(self._is_command)
         self._described = {
             "target": self.target.name,
             "command": self._is_command,
             "fingerprint": self.target.fingerprint(),
-            "phase": phase,
-            "backend": self._backend,
-            "objective": self._goal.objective.name,
-            "metric": metric,
-            "higher_is_better": higher_is_better,
-            "check": check,
-            "rtol": float(rtol),
-            "max_memory": most_bytes,
             "seed": request.seed,
-            "steps": self._steps,
-            "device": None if self._device == "cpu" else self._device,
+            **options.described(self._goal),
         }
         super().__init__("tune", self.target.short_name, request)
 
     def parts(self, most: int) -> int:
         with Engine(self.target, None, self.request.timeout) as engine:
             self._begin(engine)
-        return min(most, self._trials)
+        return min(most, self._options.trials)
 
     def _begin(self, engine: Engine) -> tuple[Signature, axes.Axes]:
         signature = survey.signature(engine)
@@ -146,7 +109,9 @@ class Tune(Study):
         request = self.request
         with (
             protecting(self.target, self.recorder, not (request.in_place or dry_run)) as views,
-            Engine(self.target, request.budget, request.timeout, self._backend, views) as engine,
+            Engine(
+                self.target, request.budget, request.timeout, self._options.backend, views
+            ) as engine,
             progress,
             contextlib.suppress(OutOfTime),
         ):
@@ -161,7 +126,9 @@ class Tune(Study):
         recorder = self.recorder
         signature, asked = self._begin(engine)
         if recorder.document.complete:
-            return
+            if endings.of(recorder.document)[0] is not TuneEnding.INCONCLUSIVE:
+                return
+            recorder.reopen()
         recorder.put_judged([])
         # Stock has a searched parameter's default or, if it has none, the first value listed.
         defaults = {name: each.default for name, each in signature.parameters.items()}
@@ -173,7 +140,7 @@ class Tune(Study):
         }
         if self._is_command:
             progress.say(
-                tuning_report.warning(self.target.name, self._trials, dry_run, is_in_place)
+                tuning_report.warning(self.target.name, self._options.trials, dry_run, is_in_place)
             )
             if dry_run:
                 return
@@ -182,43 +149,44 @@ class Tune(Study):
         except MeasureError as error:
             recorder.put_failure(self.target.name, params, error.reason)
             return
-        chosen = axes.chosen_phases([self._phase] if self._phase else None, infos)
+        chosen = axes.chosen_phases([self._options.phase] if self._options.phase else None, infos)
         serving = self._goal.objective.name == "throughput"
         job = "step" if "step" in chosen and not serving else next(iter(chosen))
         info = replace(infos[job], takes=MODEL_KNOBS) if self._is_command else infos[job]
         gpus: tuple[Gpu, ...] = ()
-        if self._device != "cpu":
-            gpus = survey.gpus(engine, [self._device], {job: info}) or ()
+        if self._options.device:
+            gpus = survey.gpus(engine, [self._options.device], {job: info}) or ()
             info = info.on_a_gpu()
         asked.check_offered({job: info}, self.target)
         info = replace(info, phases=chosen[job])
-        brief = Brief(
-            engine, job, info, params, self._goal, self.request.seed, progress, self._device
+        device = self._options.device or "cpu"
+        setup = TrialSetup(
+            engine, job, info, params, self._goal, self.request.seed, progress.doing, device, params
         )
-        subject, stock, info = (
-            first_runs.of_command(brief, asked, self._steps, self.request.budget)
+        trials, stock, info = (
+            first_runs.of_command(setup, asked, self._options.steps, self.request.budget)
             if self._is_command
-            else first_runs.of_function(brief)
+            else first_runs.of_function(setup)
         )
         if reason := stock.reason:
             recorder.put_failure(self.target.name, params, reason)
             return
         recorder.describe(engine.runner(survey.SEARCH_STOCK).pools(), gpus)
-        space = self._space(subject, info, asked)
+        space = self._space(trials, info, asked)
         spelled = {each.name: [*map(spell, each.values)] for each in space.dimensions}
-        progress.say(tuning_report.plan(stock.seconds, subject.timed, spelled))
-        if subject.phase == PLAIN_PHASE and self._is_command and not self.request.budget:
-            progress.say(tuning_report.duration(stock.seconds, self._trials))
+        progress.say(tuning_report.plan(stock.seconds, trials.timed, spelled))
+        if trials.phase == PLAIN_PHASE and self._is_command and not self.request.budget:
+            progress.say(tuning_report.duration(stock.seconds, self._options.trials))
         if not dry_run:
-            with contextlib.closing(subject):
-                self._tune(subject, space, [stock], progress)
+            with contextlib.closing(trials):
+                self._tune(trials, space, stock, progress)
 
-    def _space(self, subject: TuneSubject, info: JobInfo, asked: axes.Axes) -> Space:
+    def _space(self, trials: TrialRunner, info: JobInfo, asked: axes.Axes) -> Space:
         if self._goal.objective.name == "throughput":
             info = replace(info, knobs=info.knobs | {"instances": ()})
         own = {name: values for name, values in asked.params.items() if len(values) > 1}
-        space = subject.space(self.recorder, info, thorough=True)
-        return narrowed(space, asked.knobs | own, subject.params)
+        space = trials.space(self.recorder, info, thorough=True)
+        return narrowed(space, asked.knobs | own, trials.setup.params)
 
     def _study_path(self, space: Space) -> Path:
         recorder = self.recorder
@@ -231,9 +199,14 @@ class Tune(Study):
             return recorder.path.with_name(Path(recorder.document.tuning.study).stem + ".optuna")
         return files.unused(recorder.path.with_suffix(".optuna"))
 
-    def _tune(
-        self, subject: TuneSubject, space: Space, stock: list[Outcome], progress: Progress
-    ) -> None:
+    def _first_points(self, space: Space, phase: str, must_change: bool) -> list[Point]:
+        machine = self.recorder.machine
+        earlier = winners.of(machine, self.target.name, phase)
+        fast = after_winners(space, earlier, guesses(space, machine))
+        frugal = frugal_guesses(space) if self._goal.most_bytes < math.inf else []
+        return [*frugal, *fast] if must_change else [*fast, *frugal]
+
+    def _tune(self, trials: TrialRunner, space: Space, stock: Outcome, progress: Progress) -> None:
         recorder = self.recorder
         recorder.save()
         journal = self._study_path(space)
@@ -242,43 +215,46 @@ class Tune(Study):
         )
         part = self.request.part
         only_searches = part is not None and part.index < part.count
-        earlier = winners.of(recorder.machine, self.target.name, subject.phase)
-        first = after_winners(space, earlier, subject.guesses(space, recorder.machine))
-        search = Search(space, first, self.request.seed, journal, only_searches)
-        others_have_searched = part and not only_searches and len(search)
-        trials = 0 if others_have_searched else self._trials
+        peak = stock.peak_bytes or 0
+        must_change = peak > self._goal.most_bytes
+        if must_change:
+            recorder.warn(f"Stock needs {text.size(peak)}, which is over the memory limit.")
+        search = Search(
+            space,
+            self._first_points(space, trials.phase, must_change),
+            self.request.seed,
+            journal,
+            part.index if part and only_searches else None,
+            self._options.sampler,
+        )
+        most = self._options.trials
+        if part and not only_searches and len(search):  # the other jobs have searched
+            most = len(search) + len(search.abandoned)
         for trial in recorder.document.trials[len(search) :]:  # the journal was lost, or is behind
             search.tell(_point_of(space, trial), trial.ratio and 1 / trial.ratio, trial.status)
 
         def record(point: Point, outcome: Outcome, value: float | None) -> None:
-            trial = subject.trial(point, outcome, value)
+            trial = trials.trial(point, outcome, value)
             recorder.put_trials([trial])
             recorder.save()
             search.tell(point, value, outcome.status, reason=outcome.reason, seconds=trial.seconds)
             progress.say(tuning_report.trial_line(len(recorder.document.trials), point, trial))
 
-        peak = stock[-1].peak_bytes or 0
-        must_change = peak > self._goal.most_bytes
-        if must_change:
-            recorder.warn(f"Stock needs {text.size(peak)}, which is over the memory limit.")
-        tuner = subject.tuner(search, stock, must_change)
+        tuner = Tuner(trials, search, stock, must_change)
         if part and only_searches:
-            tuner.explore(trials, record, own=math.ceil(trials / part.count))
+            tuner.explore(most, record, own=math.ceil(most / part.count))
             recorder.finish()
             return
-        conclusion = Conclusion(finished=False)
-        is_unproved = False
+        conclusion = Conclusion()
         try:
-            tuner.explore(trials, record)
-            conclusion = tuner.conclude(subject.confirm)
-            is_unproved = not conclusion.finished
+            tuner.explore(most, record)
+            conclusion = tuner.conclude()
         finally:
-            is_short = tuner.is_short_of_time or is_unproved or subject.time_left() <= 0
-            wanted = tuner.seconds_wanted() if is_short else None
-            verdict.record(recorder, subject, conclusion, must_change)
-            verdict.record_extent(recorder, search.has_tried_the_guesses(), wanted)
-        if conclusion.confirmed:
-            winners.keep(recorder.machine, self.target.name, subject.phase, conclusion.candidate)
+            budget = self.request.budget
+            wanted = budget and max(tuner.seconds_wanted(), 2 * budget)
+            verdict.record(recorder, trials, conclusion, must_change, wanted)
+        if conclusion.ending is TuneEnding.FASTER:
+            winners.keep(recorder.machine, self.target.name, trials.phase, conclusion.candidate)
 
 
 def tune(
@@ -295,7 +271,8 @@ def tune(
     check: str | None = None,
     rtol: float = RTOL,
     max_memory: int | str | None = None,
-    trials: int = TRIALS,
+    trials: int = POLICY.trials,
+    sampler: str | BaseSampler = samplers.DEFAULT,
     steps: int | None = None,
     budget: float | str | None = None,
     timeout: float | str | None = None,
@@ -314,6 +291,7 @@ def tune(
     knob given one value is fixed, and given several is narrowed to them. A parameter given several
     values is searched too. A torch command is judged on its steps, and ``steps`` says on how many.
     A command sees a private, throwaway copy of the files, unless ``in_place`` is true.
+    ``sampler`` is ``"tpe"``, ``"gp"``, ``"random"`` or an optuna sampler, in place of our own.
     The winner is the result's ``settings``.
     """
     axes.check_keywords(knobs)
@@ -324,17 +302,20 @@ def tune(
         ({"batch": batch}, params),
         knobs,
         Request.parse(budget, timeout, seed, out, resume, in_place=in_place),
-        phase=phase,
-        backend=backend,
-        objective=objective,
-        metric=metric,
-        higher_is_better=higher_is_better,
-        check=check,
-        rtol=rtol,
-        max_memory=max_memory,
-        trials=trials,
-        steps=steps,
-        device=device,
+        TuneOptions(
+            phase=phase,
+            backend=backend,
+            device=device,
+            objective=objective,
+            metric=metric,
+            higher_is_better=higher_is_better,
+            check=check,
+            rtol=rtol,
+            max_memory=max_memory,
+            trials=trials,
+            sampler=sampler,
+            steps=steps,
+        ),
     )
     with keeping_partial(study.recorder, study.default_path):
         study.run(Progress(progress), dry_run)

@@ -7,19 +7,25 @@ from statistics import median
 
 from msgspec.structs import replace
 
-from threadbench._measure.messages import MeasureError
 from threadbench._measure.turns import Side
-from threadbench._records.schema import WHOLE_RUN, Metric, Row
+from threadbench._records.schema import (
+    CANDIDATE,
+    WHOLE_RUN,
+    Candidate,
+    Metric,
+    Row,
+    Shortfall,
+    TuneEnding,
+)
 from threadbench._records.verdicts import time_logs
-from threadbench._search.space import Point
+from threadbench._search.point import STOCK, Point
 from threadbench._search.tuner import Conclusion
 from threadbench._settings.settings import stored
 from threadbench._stats import ratios
 from threadbench._stats.noise import Noise
 from threadbench._studies.recorder import Recorder
-from threadbench._studies.tune.command import CommandSubject
-from threadbench._studies.tune.steps import StepSubject
-from threadbench._studies.tune.subject import TuneSubject
+from threadbench._studies.trials.runner import TrialRunner
+from threadbench._studies.trials.steps import StepTrials
 from threadbench._workloads.jobs import PLAIN_PHASE
 
 
@@ -30,10 +36,10 @@ def _unit(objective: str, row: Row) -> str:
 
 
 def _with_objective(
-    subject: TuneSubject, rows: list[Row], sides: list[Side], borrowed: Noise
+    trials: TrialRunner, rows: list[Row], sides: list[Side], borrowed: Noise
 ) -> list[Row]:
     """The rows with the objective judged as the tuner judged it. Any but time is a metric."""
-    objective = subject.goal.objective
+    objective = trials.goal.objective
     costs = []
     with_metric = []
     for row, side in zip(rows, sides, strict=False):
@@ -42,7 +48,7 @@ def _with_objective(
             row = replace(row, speedup=ratios.of_logs(rows[0].id, logs, borrowed))
         if row.status == "ok" and objective.name != "time":
             figures = [
-                objective.figure(measurement, subject.phase) for measurement in side.measurements
+                objective.figure(measurement, trials.phase) for measurement in side.measurements
             ]
             costs.append([objective.cost(figure) for figure in figures])
             logs = ratios.logs_of(*costs) if len(costs) == 2 else []
@@ -58,11 +64,11 @@ def _with_objective(
     return with_metric
 
 
-def _with_whole_run(subject: TuneSubject, rows: list[Row], sides: list[Side]) -> list[Row]:
+def _with_whole_run(trials: TrialRunner, rows: list[Row], sides: list[Side]) -> list[Row]:
     """Rows for a command's steps get its whole time too, if every run was seen to end."""
     runs = [[each.samples.get(PLAIN_PHASE) for each in side.measurements] for side in sides]
     is_known = len(rows) == 2 and all(row.status == "ok" for row in rows) and all(map(all, runs))
-    if not (isinstance(subject, StepSubject) and is_known):
+    if not (isinstance(trials, StepTrials) and is_known):
         return rows
     stock, tuned = ([samples[0] for samples in own if samples] for own in runs)
     metrics = (
@@ -75,69 +81,76 @@ def _with_whole_run(subject: TuneSubject, rows: list[Row], sides: list[Side]) ->
     ]
 
 
-def _with_errors(subject: TuneSubject, rows: list[Row], winner: Point) -> list[Row]:
+def _with_errors(trials: TrialRunner, rows: list[Row], winner: Point) -> list[Row]:
     """A command's check was made once, beside the runs that were timed."""
-    tuned = rows[-1]
-    if not (
-        isinstance(subject, CommandSubject) and tuned.label == "tuned" and tuned.status == "ok"
-    ):
+    if trials.engine.is_resident() or len(rows) < 2 or rows[-1].status != "ok":
         return rows
-    settings = subject.task(winner).settings
-    errors = subject.checks.of(settings) or {}
-    return [*rows[:-1], replace(tuned, metrics=tuned.metrics | errors)]
+    errors = trials.inspect(trials.confirmation.sides[-1].measurements[-1], winner).errors
+    return [rows[0], replace(rows[1], metrics=rows[1].metrics | errors)]
+
+
+def _rows(trials: TrialRunner, conclusion: Conclusion) -> list[Row]:
+    case = trials.confirmation
+    if not case.sides:
+        case.sides = [Side("stock", trials.task(STOCK), measurements=trials.stock_runs()[-1:])]
+    case.sides[0].measurements = case.sides[0].measurements or trials.stock_runs()[:1]
+    rows = _with_objective(trials, case.rows(trials.phase), case.sides, conclusion.borrowed)
+    rows = _with_whole_run(trials, rows, case.sides)
+    return _with_errors(trials, rows, conclusion.candidate)
 
 
 def record(
-    recorder: Recorder, subject: TuneSubject, conclusion: Conclusion, must_change: bool
+    recorder: Recorder,
+    trials: TrialRunner,
+    conclusion: Conclusion,
+    must_change: bool,
+    seconds_wanted: float | None,
 ) -> None:
     """With ``must_change``, stock is over the memory limit, so a winner need not be faster."""
-    case = subject.confirmation
-    stock_runs = (
-        subject.confirmed_stock() if isinstance(subject, StepSubject) else subject.stock_runs()
-    )
-    if not case.sides:
-        case.sides = [Side("stock", subject.task({}), measurements=subject.stock_runs()[-1:])]
-        reason = "no trial kept within the limit" if must_change else "no trial beat stock"
-        if conclusion.finished:
-            case.sides.append(
-                Side("tuned", subject.task({}), error=MeasureError("skipped", reason))
-            )
-    case.sides[0].measurements = case.sides[0].measurements or subject.stock_runs()[:1]
-    rows = _with_objective(subject, case.rows(subject.phase), case.sides, conclusion.borrowed)
-    rows = _with_whole_run(subject, rows, case.sides)
-    rows = _with_errors(subject, rows, conclusion.candidate)
-    whole_run = rows[-1].metrics.get(WHOLE_RUN)
-    is_slower = whole_run and whole_run.speedup and whole_run.speedup.verdict == "slower"
-    confirmed = conclusion.confirmed and not is_slower
-    recorder.put_judged(rows)
-    recorder.finish(conclusion.finished)
+    is_on_steps = isinstance(trials, StepTrials)
+    stock_runs = list(trials.confirmed_stock() if is_on_steps else trials.stock_runs())
+    stock, *others = _rows(trials, conclusion)
+    ending, shortfall = conclusion.ending, conclusion.shortfall
+    whole_runs = (row.metrics[WHOLE_RUN].speedup for row in others if WHOLE_RUN in row.metrics)
+    if any(each and each.verdict == "slower" for each in whole_runs):
+        ending, shortfall = TuneEnding.NO_GAIN, None
+    fits = must_change and conclusion.is_finished and any(row.status == "ok" for row in others)
+    is_kept = ending is TuneEnding.FASTER or fits
+    if fits and ending is TuneEnding.INCONCLUSIVE:  # what was asked for has been found
+        ending, shortfall = TuneEnding.NO_GAIN, None
+    recorder.put_judged([stock, *(r if is_kept else replace(r, label=CANDIDATE) for r in others)])
+    recorder.finish(conclusion.is_finished)
 
-    is_good = confirmed or (must_change and rows[-1].status == "ok")
-    kept = conclusion.finished and is_good
-    task = subject.task(conclusion.candidate if kept else {})
+    task = trials.task(conclusion.candidate if is_kept else STOCK)
     settings = stored(task.settings)
     # A command's placeholders need their values even when nothing has been gained.
-    needed = subject.engine.target.placeholders
+    needed = trials.engine.target.placeholders
+    usual = trials.setup.params
+    candidate = None
+    if conclusion.candidate and not is_kept:
+        best = trials.task(conclusion.candidate)
+        changed = {name: value for name, value in best.params.items() if value != usual[name]}
+        candidate = Candidate(settings=stored(best.settings) | changed, speedup=conclusion.speedup)
     assert recorder.document.tuning is not None
     tuning = replace(
         recorder.document.tuning,
-        confirmed=confirmed,
+        ending=ending,
+        shortfall=shortfall,
+        searched=shortfall not in (Shortfall.BUDGET, Shortfall.TRIALS),
+        confirmed=ending is TuneEnding.FASTER,
         settings=settings,
-        params={k: v for k, v in task.params.items() if k in needed or v != subject.params[k]},
-        gains=conclusion.gains if kept else [],
+        params={k: v for k, v in task.params.items() if k in needed or v != usual[k]},
+        candidate=candidate,
+        gains=conclusion.gains if is_kept else [],
         dropped=conclusion.dropped,
-        stock_seconds=[median(each.samples[subject.phase]) for each in stock_runs],
+        stock_seconds=[median(each.samples[trials.phase]) for each in stock_runs],
+        seconds_wanted=seconds_wanted and round(seconds_wanted)
+        if shortfall is Shortfall.BUDGET
+        else None,
     )
-    if isinstance(subject, StepSubject):
-        stretch = subject.stretch
+    if isinstance(trials, StepTrials):
+        stretch = trials.stretch
         tuning = replace(tuning, steps=stretch.count - stretch.skipped, step_kind=stretch.kind)
     recorder.put_tuning(
-        tuning, lambda t: kept and (t.settings, t.params) == (settings, task.params)
+        tuning, lambda t: is_kept and (t.settings, t.params) == (settings, task.params)
     )
-
-
-def record_extent(recorder: Recorder, searched: bool, seconds_wanted: float | None) -> None:
-    """How far the search got."""
-    assert recorder.document.tuning is not None
-    wanted = seconds_wanted and round(seconds_wanted)
-    recorder.put_tuning(replace(recorder.document.tuning, searched=searched, seconds_wanted=wanted))

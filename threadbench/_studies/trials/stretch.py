@@ -8,26 +8,21 @@ from dataclasses import dataclass
 
 from threadbench._launch.orders import Order, StepKind
 from threadbench._measure.messages import Measurement
+from threadbench._search.policy import POLICY
 
 MAX_STEPS = 10**7
-_FEWEST_STEPS = 3
-_SECONDS = (3.0, 20.0)  # of stock's steps, at the least and at the most
-_SHARE_OF_BUDGET = 1 / 20
 _SMALLEST_SHARE = 0.05  # of the whole run
 _LEAVING_SECONDS = 3.0  # what Python may take to exit
-_TRIAL_SECONDS = 0.8
-_TURN_SECONDS = 0.25
-_LONG_STEP = 0.5  # from here on, what a change of settings costs at first is small beside a step
-_WARM_UP_STEPS = 2  # weights are packed in the second
 
 
 def first_order(steps: int | None, budget: float | None) -> Order:
     """That of stock's first run."""
     if steps:
         return Order(steps)
-    least, most = _SECONDS
-    seconds = min(most, max(least, budget * _SHARE_OF_BUDGET)) if budget else most
-    return Order(_FEWEST_STEPS, seconds=seconds)
+    seconds = POLICY.longest_stretch
+    if budget:
+        seconds = min(seconds, max(POLICY.shortest_stretch, budget * POLICY.stretch_share))
+    return Order(POLICY.fewest_steps, seconds=seconds)
 
 
 def span(ends: Sequence[float], after: int, until: int) -> float:
@@ -69,7 +64,7 @@ class Stretch:
             and parallel_before < max(1.0, ends[-1] / 2)
             and end < max(_LEAVING_SECONDS, ends[-1] / 2)
         )
-        suits = len(ends) >= _FEWEST_STEPS and is_in_step and not is_threaded and is_the_work
+        suits = len(ends) >= POLICY.fewest_steps and is_in_step and not is_threaded and is_the_work
         return stretch if steps or suits else None
 
     @property
@@ -92,13 +87,13 @@ class Stretch:
 
     def trial(self, position: int) -> tuple[int, int] | None:
         """The steps at which a trial's warm-up and its timing end, if enough of them are left."""
-        is_long = self.seconds > _LONG_STEP * self.count
-        warm = position + (int(position == 0) if is_long else _WARM_UP_STEPS)
+        is_long = self.seconds > POLICY.long_step * self.count
+        warm = position + (int(position == 0) if is_long else POLICY.warm_up_steps)
         if position == 0:
             warm = min(warm, self.count - 1)
         if warm >= self.count:
             return None
-        wanted = min(_TRIAL_SECONDS, self.seconds / 4)
+        wanted = min(POLICY.step_trial_seconds, self.seconds / 4)
         until = self._step_after(warm, wanted)
         is_enough = position == 0 or span(self.ends, warm, until) > wanted / 2
         return (warm, until) if is_enough else None
@@ -107,5 +102,5 @@ class Stretch:
         """The steps at which two runs that take turns change over. The last step is a turn."""
         steps = [1]
         while steps[-1] < self.count - 1:
-            steps.append(min(self.count - 1, self._step_after(steps[-1], _TURN_SECONDS)))
+            steps.append(min(self.count - 1, self._step_after(steps[-1], POLICY.step_turn_seconds)))
         return sorted({*steps, self.count})

@@ -16,12 +16,11 @@ from threadbench._measure.messages import MeasureError, Measurement, Turn
 from threadbench._measure.turns import Side
 from threadbench._measure.watch import Limits
 from threadbench._records.schema import CAPTURE, STEP_NAMES, STEPS_PHASE, Metric
-from threadbench._studies.tune.conduct import is_too_few
-from threadbench._studies.tune.stretch import Stretch, span
+from threadbench._search.policy import POLICY
+from threadbench._studies.trials.conduct import is_too_few
+from threadbench._studies.trials.stretch import Stretch, span
 
 _ROOM_FOR_TWO = 3  # times stock's peak, since keeping freed memory takes more
-_PATIENCE = 3.0  # times its run alone, and then a copy is taken to be waiting for the other
-_SLACK_SECONDS = 5.0
 
 
 class StepPairs:
@@ -64,7 +63,8 @@ class StepPairs:
     def _limits(self) -> Limits:
         stretch = self._stretch
         expected = stretch.start_seconds + stretch.ends[-1] + stretch.end_seconds
-        cut_off = _PATIENCE * (self._seconds_alone or 0) + _SLACK_SECONDS
+        # A copy that takes this long is taken to be waiting for the other.
+        cut_off = POLICY.far_too_slow * (self._seconds_alone or 0) + POLICY.slack_seconds
         return self._runner.limits(Turn(cut_off=cut_off if self._takes_turns else None), expected)
 
     def _run(

@@ -1,0 +1,91 @@
+"""Points as rows of indices, so that the Gaussian process can score thousands of them at once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from threadbench._search.point import STOCK, Point
+from threadbench._search.space import Space
+from threadbench._settings.catalogue import MATH_KNOBS
+
+Array = NDArray[np.float64]
+Rows = NDArray[np.intp]  # a row for each point, with the place of its value in each dimension
+
+
+class Encoding:
+    """Turns the points of a space into rows, and computes what the knobs declare of them."""
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        self.choices = [tuple(dict.fromkeys((*d.values, d.stock))) for d in space.dimensions]
+        self._places = {each.name: at for at, each in enumerate(space.dimensions)}
+        self._knobs = {self._places[name]: knob for name, knob in space.knobs.items()}
+        self._counts = [
+            np.array([value if type(value) is int else 1 for value in own]) for own in self.choices
+        ]
+        self._stock = self.rows([STOCK])[0]
+
+    def rows(self, points: Iterable[Point]) -> Rows:
+        axes = list(zip(self.space.dimensions, self.choices, strict=True))
+        rows = [[own.index(point.get(d.name, d.stock)) for d, own in axes] for point in points]
+        return np.array(rows, dtype=np.intp).reshape(len(rows), len(axes))
+
+    def point(self, row: Rows) -> Point:
+        axes = zip(self.space.dimensions, self.choices, row, strict=True)
+        return self.space.point({each.name: own[at] for each, own, at in axes})
+
+    def neighbours(self, rows: Rows) -> Rows:
+        """The distinct rows that differ from one of these in one dimension."""
+        near = []
+        for at, dimension in enumerate(self.space.dimensions):
+            changed = np.repeat(rows, len(dimension.values), axis=0)
+            changed[:, at] = np.tile(np.arange(len(dimension.values)), len(rows))
+            near.append(changed)
+        return np.unique(np.concatenate(near), axis=0)
+
+    def knob_counts(self, rows: Rows) -> Array:
+        return np.asarray((rows != self._stock).sum(1), dtype=float)
+
+    def _count(self, rows: Rows, name: str) -> Rows:
+        at = self._places[name]
+        return np.asarray(self._counts[at][rows[:, at]])
+
+    def spelled_out(self, rows: Rows) -> Rows:
+        """With the values that knobs take on where others imply them, or divide their threads."""
+        is_set = rows != self._stock
+        spelled = rows.copy()
+        for at, knob in self._knobs.items():
+            for name, value in self.space.implied({knob.name: True}).items():
+                other = self._places[name]
+                if value in self.choices[other]:
+                    follows = is_set[:, at] & ~is_set[:, other]
+                    spelled[follows, other] = self.choices[other].index(value)
+            if knob.divides in self.space.knobs:
+                other = self._places[knob.divides]
+                follows = is_set[:, at] & ~is_set[:, other]
+                shares = self.space.cpu_budget // self._count(rows[follows], knob.name)
+                spelled[follows, other] = np.abs(self._counts[other] - shares[:, None]).argmin(1)
+        return spelled
+
+    def likely_counts(self, spelled: Rows) -> Array:
+        """How many of each row's values often win."""
+        counts = np.zeros(len(spelled))
+        for at, knob in self._knobs.items():
+            if knob.likely is not None and knob.likely in self.choices[at]:
+                counts += spelled[:, at] == self.choices[at].index(knob.likely)
+        return counts
+
+    def crowding(self, spelled: Rows) -> Array:
+        """By what share of the budget the spinning pools outnumber it. They share one caller."""
+        threads = {n: self._count(spelled, n) for n in MATH_KNOBS if n in self.space.knobs}
+        can_crowd = np.ones(len(spelled), dtype=bool)
+        for at, knob in self._knobs.items():
+            if knob.divides in threads:
+                threads[knob.divides] = threads[knob.divides] * self._count(spelled, knob.name)
+            prevents = np.array([knob.prevents_crowding(value) for value in self.choices[at]])
+            can_crowd &= ~prevents[spelled[:, at]]
+        total = 1 + sum(each - 1 for each in threads.values())
+        return np.asarray(can_crowd * np.maximum(0, total / self.space.cpu_budget - 1))

@@ -1,0 +1,152 @@
+"""The race, which runs points in turns until it is settled which of them is better.
+
+It chooses among a search's leaders, and it weighs a winner's knobs. Its figures have chosen the
+winner, so they are no evidence for it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+from scipy.special import stdtrit
+
+from threadbench._search.point import Point
+from threadbench._search.policy import POLICY
+from threadbench._search.trials import Outcome, Trials, seconds_for
+from threadbench._stats import noise, ratios
+from threadbench._stats.noise import Noise
+
+
+class Match(NamedTuple):
+    """Two points that are compared within each round."""
+
+    reference: Point
+    arm: Point
+
+
+class Race:
+    """Keeps the figures of all its rounds, so that a later match can use an earlier one's.
+
+    ``expect`` gives the scores that the search expects of some points. They count as one round.
+    """
+
+    def __init__(
+        self,
+        trials: Trials,
+        cut_off: float,
+        expect: Callable[[Sequence[Point]], Mapping[Point, float]],
+    ) -> None:
+        self._trials = trials
+        self._cut_off = cut_off
+        self._expect = expect
+        self._expected: dict[Point, float] = {}
+        self._logs: dict[Point, dict[int, float]] = defaultdict(dict)  # by the round's number
+        self._matches: dict[frozenset[Point], Match] = {}
+        self._rounds = 0
+        self.stopped: dict[Point, Outcome] = {}  # the arms that were cut off or have failed
+
+    def differences(self, match: Match) -> list[float]:
+        """For each round, the log of how much worse the arm was than the reference."""
+        reference, arm = (self._logs[each] for each in match)
+        return [arm[number] - reference[number] for number in arm if number in reference]
+
+    def level(self, point: Point) -> float:
+        """The objective of a point that has run."""
+        return math.exp(fmean(self._logs[point].values()))
+
+    def noise(self, but: Match | None = None) -> Noise:
+        """That of one round of a match, from all the matches so far ``but`` one."""
+        others = (each for key, each in self._matches.items() if key != frozenset(but or ()))
+        return noise.pooled(noise.of_logs(self.differences(each)) for each in others)
+
+    def error(self, match: Match) -> float:
+        """The standard error of the match's mean difference."""
+        known = self.noise()
+        variance = known.variance if known.freedom else 2 * POLICY.trial_noise**2
+        return math.sqrt(variance / max(1, len(self.differences(match))))
+
+    def interval(self, match: Match) -> tuple[float, float | None, float | None]:
+        """How many times better the reference is, from the rounds alone."""
+        return ratios.interval(self.differences(match), noise.as_loan(self.noise(but=match)))
+
+    def excess(self, match: Match) -> float:
+        """How much worse the arm is, with the price of each knob. It is better below 0."""
+        reference, arm = match
+        if arm in self.stopped or reference in self.stopped:
+            return math.inf if arm in self.stopped else -math.inf
+        if unknown := [each for each in match if each not in self._expected]:
+            self._expected |= self._expect(unknown)
+        expected = self._expected[arm] - self._expected[reference]
+        price = POLICY.knob_price * (len(arm) - len(reference))
+        own = self.differences(match)
+        # The search's expectation has its own error, which rounds that agree soon outweigh.
+        weight = min(1.0, (self.error(match) * math.sqrt(len(own) or 1) / POLICY.trial_noise) ** 2)
+        return price + ((sum(own) + weight * expected) / (len(own) + weight) if own else expected)
+
+    def _is_settled(self, match: Match) -> bool:
+        rounds = len(self.differences(match))
+        if self.stopped.keys() & set(match) or rounds >= POLICY.rounds:
+            return True
+        if not rounds:
+            return False
+        if not (freedom := self.noise().freedom):
+            return abs(self.differences(match)[0]) > math.log(POLICY.plain_gain)
+        # Nothing is kept for a lead over stock that is too small for a verdict.
+        indifference = POLICY.indifference if match.reference else ratios.THRESHOLD
+        doubt = stdtrit(freedom, POLICY.confidence) * self.error(match)
+        return bool(abs(self.excess(match)) + indifference > doubt)
+
+    def _affordable(self, matches: Iterable[Match], seconds: float) -> list[Point]:
+        """The points of as many of the matches as fit in the time."""
+        points: list[Point] = []
+        for match in matches:
+            more = list(dict.fromkeys([*points, *match]))
+            if seconds_for(self._trials, more) <= seconds:
+                points = more
+                self._matches.setdefault(frozenset(match), match)
+        return points
+
+    def _run(self, point: Point, stage: str) -> None:
+        outcome = self._trials.run(point, stage, self._cut_off if point else None)
+        self._trials.costs.note(point, outcome)
+        if outcome.status == "ok" and outcome.value:
+            self._logs[point][self._rounds] = math.log(outcome.value)
+        else:
+            self.stopped[point] = outcome
+
+    def run(
+        self, matches: Callable[[], Iterable[Match]], spare: Callable[[int], float], stage: str
+    ) -> None:
+        """Run rounds of the matches that are not settled, every second one backwards.
+
+        ``matches`` is asked before each round. ``spare`` gives the seconds for the round with a
+        number, from 0.
+        """
+        first = self._rounds
+        while points := self._affordable(
+            (each for each in matches() if not self._is_settled(each)), spare(self._rounds - first)
+        ):
+            for point in points[:: -1 if (self._rounds - first) % 2 else 1]:
+                self._run(point, stage)
+            self._rounds += 1
+
+
+def best_of(race: Race, arms: Sequence[Point], spare: Callable[[Point], float]) -> Point:
+    """The best arm, after each has raced whichever was leading. The likeliest comes first.
+
+    ``spare`` gives the seconds for another round while an arm leads.
+    """
+    leader = arms[0]
+
+    def matches() -> list[Match]:
+        nonlocal leader
+        rival = min(arms, key=lambda arm: race.excess(Match(leader, arm)))
+        leader = rival if race.excess(Match(leader, rival)) < 0 else leader
+        return [Match(leader, arm) for arm in arms if arm != leader]
+
+    race.run(matches, lambda _: spare(leader), "racing the leaders")
+    return leader

@@ -1,0 +1,71 @@
+"""What a search needs of whatever runs its trials, and the model of what they cost."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from statistics import median
+from typing import Literal, Protocol
+
+from threadbench._search.point import Point
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What one run of a point gave."""
+
+    status: Literal["ok", "pruned", "failed"]
+    value: float | None  # the objective, lower being better; for a pruned run, at least this
+    seconds: float  # of one call
+    cost: float  # the time that getting this took, without starting a process or capturing graphs
+    reason: str | None = None
+    peak_bytes: int | None = None
+    error: float | None = None  # of a model's outputs
+
+
+OutcomePair = tuple[Outcome, Outcome]
+
+
+@dataclass
+class CostModel:
+    """Forecasts the seconds of a trial and of a fresh pair from what runs have taken so far."""
+
+    start: float = 0.0  # from starting a process until it can be timed
+    capture: float = 0.0  # of a model's graphs, in a process that has not captured them
+    call: float = 0.0  # of stock's side in a pair, once it has started
+    pair_starts: float = 2.0  # fewer if the two sides start together
+    _trials: dict[Point, float] = field(default_factory=dict)
+
+    def note(self, point: Point, outcome: Outcome) -> None:
+        if outcome.status != "failed":
+            self._trials[point] = outcome.cost
+
+    def trial(self, point: Point) -> float:
+        """In a process that is running. A new point is taken to cost what the others have."""
+        return self._trials.get(point) or median(self._trials.values() or [self.call])
+
+    def pair(self, share: float) -> float:
+        """For a winner whose call takes this share of stock's."""
+        return self.pair_starts * self.start + self.capture + self.call * (1 + share)
+
+
+class Trials(Protocol):
+    """Runs the points of a search, for real or in a simulation."""
+
+    costs: CostModel
+
+    def run(self, point: Point, stage: str, cut_off: float | None = None) -> Outcome:
+        """Measure a point, and give up on a call that takes ``cut_off`` seconds."""
+
+    def confirm(self, point: Point, pair: int) -> OutcomePair:
+        """Measure stock and a point in the fresh pair of processes that has this number."""
+
+    def seconds_before(self, points: Collection[Point]) -> float:
+        """The starts and captures that a run of each of these points would have to wait for."""
+
+    def time_left(self) -> float: ...
+
+
+def seconds_for(trials: Trials, points: Collection[Point]) -> float:
+    """The forecast for one run of each point."""
+    return trials.seconds_before(points) + sum(map(trials.costs.trial, points))

@@ -1,0 +1,46 @@
+"""Trials of a command, each of which is a whole run."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Collection
+from dataclasses import replace
+
+from threadbench._launch.orders import Order
+from threadbench._measure.messages import Measurement, Task, Turn
+from threadbench._measure.turns import Pace, Side
+from threadbench._search.point import Point
+from threadbench._studies.trials.checks import Checks
+from threadbench._studies.trials.runner import Inspection, TrialRunner, TrialSetup
+
+
+class CommandTrials(TrialRunner):
+    """``first_order`` may stop stock's first run early, to see whether it has steps."""
+
+    def __init__(self, setup: TrialSetup, first_order: Order | None = None) -> None:
+        super().__init__(setup)
+        self._checks = Checks(setup)
+        self._first_order = first_order or Order()
+        self._check_seconds = 0.0
+
+    def seconds_before(self, points: Collection[Point]) -> float:
+        """A run's start is part of its time, but a check of its models is a run of its own."""
+        due = [self._checks.is_due(self.task(point).settings, is_winner=False) for point in points]
+        return self._check_seconds * any(due)
+
+    def _measure(self, task: Task, turn: Turn) -> tuple[Measurement, float]:
+        started = time.monotonic()
+        self._checks.run_if_due(task, False, self._stock_seconds())
+        waited = time.monotonic() - started
+        self._check_seconds = max(self._check_seconds, waited)
+        turn = replace(turn, has_steps=True, order=None if self.stock else self._first_order)
+        return self.engine.measure(None, task, turn, self._stock_seconds()), waited
+
+    def inspect(self, measurement: Measurement, point: Point) -> Inspection:
+        return self._checks.inspect(measurement, self.task(point), self.stock_runs())
+
+    def _before_confirming(self, task: Task) -> None:
+        self._checks.run_if_due(task, True, self._stock_seconds())
+
+    def _take_pair(self, stock: Side, tuned: Side, pair: int) -> None:
+        self.confirmation.take_pair(self.engine, pair, self.setup.seed, Pace(Turn(has_steps=True)))
