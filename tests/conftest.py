@@ -64,6 +64,12 @@ def set_clock(monkeypatch):
     clocks.believe_commands(monkeypatch.setattr)
 
 
+@pytest.fixture
+def one_pair(monkeypatch):
+    """A sweep in this process measures each point once."""
+    monkeypatch.setattr("threadbench._search.allot.without_budget", lambda *_: 1)
+
+
 @pytest.fixture(params=["always", "never"])
 def capture(request, monkeypatch):
     """A test runs with every graph captured at once, and with none. Returns whether they are."""

@@ -85,7 +85,7 @@ def swept(trouble, rng):
     for n, (cost, scale) in enumerate(zip(costs, scales, strict=True)):
         plain = {"environment": "e1", "workload": "w", "params": {"n": n}, "phase": "run"}
         times, own = [], []
-        while len(times) < allot.without_budget(standing(cost, len(times), own)):
+        while len(times) < allot.without_budget(standing(cost, len(times), own), len(costs)):
             times.append([3 * math.exp(state + _sweeps_pair(trouble, rng, scale, cost))])
             stock = Row(id=f"s{n}", label="stock", status="ok", seconds=3, samples=times, **plain)
             gain = ratios.of_logs(stock.id, [0.0])

@@ -18,6 +18,7 @@ from threadbench._measure.engine import Engine
 from threadbench._measure.messages import Task, Turn
 from threadbench._records import cache, winners
 from threadbench._records.environment import local_environment
+from threadbench._search.point import Point
 from threadbench._search.space import Dimension, Space
 from threadbench._search.study import Search
 from threadbench._studies.info import with_installed
@@ -112,7 +113,7 @@ def test_a_full_disk_under_the_study_is_an_error_that_names_it():
     resource.setrlimit(resource.RLIMIT_FSIZE, (Path("s.optuna").stat().st_size, limits[1]))
     try:
         with pytest.raises(InputError, match=r"s\.optuna: File too large"):
-            search.tell({"blas": 1}, 0.5)
+            search.tell(Point({"blas": 1}), 0.5)
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 

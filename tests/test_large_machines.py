@@ -52,7 +52,7 @@ def test_a_pinning_scope_leaves_no_pool_more_threads_than_cpus():
 def test_a_quota_on_an_smt_host_is_guessed_in_full(library, knob, allowed_cores, first):
     machine = Machine("Any", 128, 64, 2, 2, 8, threads_per_core=2, allowed_cores=allowed_cores)
     space = space_for(Situation(machine, [PoolInfo(library, knob, 64)], {}))
-    assert guesses(space, machine)[0] == {knob: first}
+    assert guesses(space, machine)[0][knob] == first
 
 
 def test_a_commands_blas_ladder_ends_at_the_librarys_maximum():

@@ -1,18 +1,13 @@
 """Noise that rows share, and the weighing of a winner's knobs, on simulated timings."""
 
-import math
 import random
 
 import pytest
 from msgspec.structs import replace
 from noisy import TROUBLES, sweep_coverage
-from simulated import Surface
 
 from threadbench._records.schema import Row
 from threadbench._records.verdicts import judged_together
-from threadbench._search.study import Search
-from threadbench._search.tuner import Outcome, Tuner
-from threadbench._search.weighing import Weighing
 from threadbench._stats import noise, ratios, sequential
 from threadbench._stats.noise import Noise
 
@@ -60,65 +55,6 @@ def test_a_row_lends_to_the_others_and_one_stall_does_not_widen_them_all():
     assert lent == {"only": Noise(), "single": Noise(0.01, 2)}
     steady = dict.fromkeys(range(9), Noise(1e-4, 2))
     assert noise.lent(steady | {"stalled": Noise(1.0, 2)})[0].variance < 2e-4
-
-
-class Subject:
-    def __init__(self, seconds_of, seconds=math.inf):
-        self.seconds_of, self.left, self.rng = seconds_of, seconds, random.Random(0)
-
-    def run(self, point, stage):
-        seconds = self.seconds_of(point) * math.exp(self.rng.gauss(0, 0.005))
-        self.left -= seconds
-        return Outcome("ok", seconds, seconds, seconds)
-
-    def time_left(self):
-        return self.left
-
-
-WINNER = {"heap": "keep", "wait": "spin", "conv": "winograd", "blas": 1, "intra_op": 4}
-
-
-def weighed(subject, winner=WINNER):
-    weighing = Weighing(subject, winner)
-    weighing.run()
-    return weighing
-
-
-def test_idle_knobs_go_and_the_rest_multiply_to_the_gain():
-    factors = {"heap": 0.8, "conv": 0.5, "blas": 0.9}
-    weighing = weighed(Subject(lambda point: math.prod(factors.get(name, 1) for name in point)))
-    assert weighing.point == {k: v for k, v in WINNER.items() if k != "wait"}
-    additions = weighing.additions()
-    assert [set(each.settings) for each in additions] == [{"blas", "intra_op"}, {"conv"}, {"heap"}]
-    assert [each.ratio for each in additions] == pytest.approx([1 / 0.9, 2, 1.25], rel=0.02)
-    assert all(each.low < each.ratio < each.high for each in additions)
-
-
-def test_a_knob_that_only_serves_a_later_one_stays():
-    winner = {"memory_format": "channels_last", "fuse": True}
-    assert weighed(Subject(lambda point: 0.5 if point == winner else 1.0), winner).point == winner
-
-
-def test_with_no_time_the_winner_stays_whole():
-    weighing = weighed(Subject(lambda point: 1.0, seconds=0))
-    assert (weighing.rounds, weighing.point) == (0, WINNER)
-
-
-def test_a_knob_whose_gain_comes_with_size_stays_for_larger_batches():
-    weighing = Weighing(Subject(lambda point: 0.5 if "conv" in point else 1.0), WINNER, True)
-    weighing.run()
-    assert weighing.point == {"heap": "keep", "conv": "winograd"}
-    assert [each.for_larger for each in weighing.additions()] == [False, True]
-
-
-def test_knobs_too_small_alone_are_kept_if_they_gain_together():
-    small = {"heap": "keep", "huge_pages": True, "wait": "spin", "affinity": "compact"}
-    surface = Surface(64, 0, noise=0.001)
-    surface.run = lambda point, *_: Outcome("ok", 0.993 ** len(point), 1, 1)
-    search = Search(surface.space, [small], 0)
-    tuner = Tuner(surface, search, [surface.run({})])
-    tuner.explore(1, lambda point, outcome, value: search.tell(point, value))
-    assert tuner.conclude(surface.confirm).candidate == small
 
 
 def test_many_quiet_rows_are_judged_in_three_pairs_and_a_noisy_one_is_not():

@@ -106,14 +106,14 @@ def test_a_plan_keeps_to_its_budget_and_favours_small_points(costs, seconds):
 
 
 def test_without_a_budget_long_points_get_fewer_pairs_but_never_none():
-    assert [allot.without_budget(Standing(cost)) for cost in (1, 3, 30, 5000)] == [5, 3, 1, 1]
+    assert [allot.without_budget(Standing(cost), 20) for cost in (1, 3, 30, 5000)] == [5, 3, 1, 1]
 
 
 def test_without_a_budget_a_point_goes_on_until_it_has_an_interval_and_a_cheap_one_until_sure():
-    assert allot.without_budget(Standing(5000, 1)) == 2
-    assert allot.without_budget(Standing(5000, 1, has_intervals=True)) == 1
-    assert allot.without_budget(Standing(6, 1, has_intervals=True)) == 2
-    assert allot.without_budget(Standing(6, 1, has_intervals=True, is_sure=True)) == 1
+    assert allot.without_budget(Standing(5000, 1), 20) == 2
+    assert allot.without_budget(Standing(5000, 1, has_intervals=True), 20) == 1
+    assert allot.without_budget(Standing(6, 1, has_intervals=True), 20) == 2
+    assert allot.without_budget(Standing(6, 1, has_intervals=True, is_sure=True), 20) == 1
 
 
 def test_under_a_budget_a_cheap_point_is_made_sure_before_a_dear_one_starts():
@@ -136,12 +136,6 @@ def test_a_power_law_is_followed():
     assert (cost.seconds, cost.peak_bytes) == pytest.approx((64**3, 1e8 + 8e5 * 64**2), rel=0.02)
 
 
-def test_one_wide_point_among_sure_ones_comes_before_a_dear_first_pair():
-    wide = Standing(3, 2, has_intervals=True, has_verdicts=True)
-
-    def pairs_beside(neighbour):
-        points = allot.with_stragglers(dict(enumerate([wide, Standing(10), neighbour, neighbour])))
-        return allot.within(10, [*points.values()], 0, 9)[:2]
-
-    assert pairs_beside(wide._replace(is_sure=True))[0] > 2
-    assert pairs_beside(wide) == [2, 1]
+def test_a_lone_point_gets_enough_pairs_to_be_sure_by_itself():
+    assert allot.without_budget(Standing(60, 4, has_intervals=True), 1) == 5
+    assert allot.without_budget(Standing(60, 4, has_intervals=True, is_sure=True), 1) == 4

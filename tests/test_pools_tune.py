@@ -12,7 +12,7 @@ from threadbench._machine.identity import Machine
 from threadbench._runtimes.reading import PoolInfo
 from threadbench._search.guesses import guesses
 from threadbench._search.space import space_for
-from threadbench._settings.catalogue import POOL_KNOBS
+from threadbench._settings.catalogue import POOL_KNOBS, of_kind
 from threadbench._settings.knob import Situation
 
 WORK = "subject.set_up()\nfor _ in range(20):\n    subject.work()\n"
@@ -104,7 +104,8 @@ def test_workers_and_their_threads_are_guessed_together_and_never_oversubscribe(
     pools = [PoolInfo(knob, knob, 32) for knob in ("joblib", "opencv", "polars")]
     space = space_for(Situation(machine, pools, {}, idle={"polars"}))
     assert "polars" not in space
-    assert guesses(space, machine)[:4] == [
+    counts = (each.without(of_kind("start-up")) for each in guesses(space, machine))
+    assert list(dict.fromkeys(counts))[:4] == [
         {"joblib": 1},
         {"opencv": 1},
         {"joblib": 16, "opencv": 2},

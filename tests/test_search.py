@@ -1,37 +1,127 @@
 """The tuner's logic, on simulated machines."""
 
-import shutil
-from pathlib import Path
+import dataclasses
+import math
 
-import optuna
 import pytest
-from conftest import TESTS
-from simulated import Surface, kept, tune
+from simulated import SimulatedTrials, explored, kept, tune
+from surfaces import RECORDED, Surface, WholeRuns, recorded
 
 from threadbench._machine.identity import Machine
+from threadbench._measure.messages import OutOfTime
+from threadbench._records.schema import Shortfall, TuneEnding
 from threadbench._runtimes.reading import PoolInfo
+from threadbench._search.policy import POLICY
 from threadbench._search.space import Dimension, Space, narrowed, space_for
-from threadbench._search.study import Search
-from threadbench._search.tuner import BRIEF, Outcome, Tuner
 from threadbench._settings.knob import Situation
+
+WINNER = {"heap": "keep", "wait": "spin", "huge_pages": True, "blas": 1, "intra_op": 4}
+
+
+def surface_of(factors, noise=0.005):
+    """A program whose time each of these knobs multiplies, whatever its value."""
+    surface = Surface(64, 0, noise=noise)
+    surface.true = lambda point: math.prod(factors.get(name, 1) for name in point)
+    return surface
 
 
 def test_it_comes_near_the_optimum_of_large_machines():
     surfaces = [Surface(cores, seed) for cores in (64, 128) for seed in range(5)]
-    assert sum(surface.regret(kept(tune(surface, 0)[0])) <= 0.03 for surface in surfaces) >= 9
+    assert sum(surface.regret(kept(tune(surface))) <= 0.03 for surface in surfaces) >= 9
 
 
 def test_noise_is_seldom_taken_for_a_gain():
     surfaces = [Surface(64, seed, flat=True, noise=0.08) for seed in range(20)]
-    assert sum(tune(surface, 0, trials=12)[0].confirmed for surface in surfaces) <= 1
+    assert sum(bool(kept(tune(surface, trials=12))) for surface in surfaces) <= 1
 
 
 def test_knobs_that_give_nothing_are_dropped():
-    surface = Surface(64, 0, noise=0.005)
-    surface.true = lambda point: 0.5 if "heap" in point else 1.0
-    found = tune(surface, 0)[0]
+    found = tune(surface_of({"heap": 0.5}), trials=1, first=[WINNER])
     assert found.candidate == {"heap": "keep"} and "huge_pages" in found.dropped
     assert 1.9 < found.gains[0].ratio < 2.1
+
+
+def test_knobs_too_small_alone_are_kept_if_they_gain_together():
+    found = tune(surface_of(dict.fromkeys(WINNER, 0.97), noise=0.001), trials=1, first=[WINNER])
+    assert kept(found) == WINNER
+
+
+def test_of_two_knobs_that_do_one_job_one_stays():
+    surface = Surface(64, 0, noise=0.005)
+    surface.true = lambda point: 0.5 if {"blas", "wait"} & set(point) else 1.0
+    assert len(kept(tune(surface, trials=1, first=[{"blas": 1, "wait": "sleep"}]))) == 1
+
+
+@pytest.mark.parametrize("name", RECORDED)
+def test_three_minutes_give_every_kept_knob_a_figure(name):
+    runs = recorded(name, 0, 180, POLICY.stretch_share)
+    found = tune(runs)
+    assert found.ending is TuneEnding.FASTER and runs.left >= 0
+    assert {gain.knob for gain in found.gains if gain.ratio} == set(found.candidate)
+
+
+def test_a_flat_program_ends_with_no_gain_and_spends_no_pair_on_it():
+    runs = WholeRuns(Surface(64, 0, flat=True, noise=0.005))
+    assert tune(runs).ending is TuneEnding.NO_GAIN and not runs.confirmed_logs
+
+
+def test_uneven_runs_are_not_taken_to_rule_a_gain_out():
+    found = [tune(Surface(64, seed, flat=True, noise=0.3)) for seed in range(5)]
+    assert sum(each.shortfall is Shortfall.NOISE for each in found) >= 4
+
+
+def test_a_search_that_left_likely_points_untried_names_its_limit():
+    flat = Surface(64, 0, flat=True, noise=0.005)
+    assert tune(WholeRuns(flat), trials=2).shortfall is Shortfall.TRIALS
+    assert tune(WholeRuns(flat, budget=5)).shortfall is Shortfall.BUDGET
+
+
+@pytest.mark.parametrize(
+    ("pairs", "ending"), [(3, TuneEnding.FASTER), (2, TuneEnding.INCONCLUSIVE)]
+)
+def test_a_pair_that_runs_out_of_time_leaves_those_before_it(pairs, ending, monkeypatch):
+    confirm = SimulatedTrials.confirm
+
+    def until_the_budget_ends(self, point, pair):
+        if pair == pairs:
+            raise OutOfTime
+        return confirm(self, point, pair)
+
+    monkeypatch.setattr(SimulatedTrials, "confirm", until_the_budget_ends)
+    assert tune(surface_of({"heap": 0.5}), trials=1, first=[{"heap": "keep"}]).ending is ending
+
+
+def test_the_race_corrects_a_lucky_trial():
+    good, lucky = {"heap": "keep"}, {"blas": 1}
+    surface = surface_of({"heap": 0.5, "blas": 0.45})
+    tuner = explored(WholeRuns(surface), trials=2, first=[good, lucky], confirms=False)
+    surface.true = surface_of({"heap": 0.5, "blas": 0.6}).true
+    assert tuner.choose().point == good
+
+
+def chosen(factors, budget=math.inf, spared=()):
+    runs = WholeRuns(surface_of(factors), budget)
+    return explored(runs, trials=1, first=[WINNER], confirms=False).choose(spared)
+
+
+def test_a_sweeps_idle_knobs_go_and_the_rest_multiply_to_the_gain():
+    choice = chosen({"heap": 0.8, "huge_pages": 0.5, "blas": 0.9})
+    assert choice.point == {name: value for name, value in WINNER.items() if name != "wait"}
+    added = [set(each.settings) for each in choice.additions]
+    assert added == [{"blas", "intra_op"}, {"heap"}, {"huge_pages"}]
+    ratios = [each.ratio for each in choice.additions]
+    assert ratios == pytest.approx([1 / 0.9, 1.25, 2], rel=0.03)
+
+
+def test_with_no_time_a_sweeps_winner_stays_whole():
+    choice = chosen({"heap": 0.5}, budget=1.6)
+    assert (choice.rounds, choice.point) == (0, WINNER)
+
+
+def test_a_knob_whose_gain_comes_with_size_stays_for_larger_batches():
+    choice = chosen({"huge_pages": 0.5, "heap": 1.01}, spared=["heap"])
+    assert choice.point == {"heap": "keep", "huge_pages": True}
+    assert [each.for_larger for each in choice.additions] == [True, False]
 
 
 def test_the_space_follows_the_budget_and_the_runtimes():
@@ -45,69 +135,12 @@ def test_the_space_follows_the_budget_and_the_runtimes():
     assert fixed.point({}) == {"blas": 2} and fixed["loaders"].values == (0, 4)
 
 
-def test_no_point_is_tried_twice_even_across_a_resume(tmp_path):
-    space, journal = (
-        Space((Dimension("blas", (1, 2, 3, 4), 4), Dimension("heap", (None, "keep"))), 4),
-        tmp_path / "j",
-    )
-    tried = []
-    for limit in (3, 99):
-        search = Search(space, [{"blas": 1}], 0, journal)
-        while len(search) < limit and (point := search.ask()) is not None:
-            tried.append(point)
-            search.tell(point, 0.9 - 0.01 * len(tried))
-        journal.write_bytes(journal.read_bytes() + b'{"op_code": 5, "cut sh')
-    assert len(tried) == len({repr(point) for point in tried}) > 3
-    study = Search(space, [], 0, journal).study
-    assert [trial.state for trial in study.trials] == [optuna.trial.TrialState.COMPLETE] * len(
-        tried
-    )
+def test_a_point_leaves_out_what_another_of_its_knobs_implies():
+    fuse = Dimension("fuse", (None, True), None, {"conv": "winograd"})
+    space = Space((fuse, Dimension("conv", (None, "winograd", "direct"))), 2)
+    assert space.point({"fuse": True, "conv": "winograd"}) == {"fuse": True}
+    assert len(space.point({"fuse": True, "conv": "direct"})) == 2
 
 
-def test_a_stored_study_opens_with_all_its_trials_and_resumes():
-    dimensions = (
-        Dimension("intra_op", (1, 2), 2),
-        Dimension("blas", (1, 2), 2),
-        Dimension("wait", (None, "sleep", "spin")),
-        Dimension("heap", (None, "keep")),
-        Dimension("huge_pages", (None, True)),
-    )
-    journal = Path(shutil.copy(TESTS / "samples/study-format-1.optuna", "."))
-    search = Search(Space(dimensions, 2), [], 0, journal)
-    leaders = [point for point, _ in search.leaders()]
-    assert len(search) == 7 and {"blas": 1} in leaders
-    assert {"blas": 1, "heap": "keep", "huge_pages": True} in leaders
-
-    point = search.ask()
-    assert point not in leaders
-    search.tell(point, 0.01)
-    resumed = Search(Space(dimensions, 2), [], 0, journal)
-    assert len(resumed) == 8 and resumed.leaders()[0][0] == point
-
-
-@pytest.mark.parametrize(("time_for_a_run_off", "winner"), [(True, "likeliest"), (False, "lucky")])
-def test_a_brief_search_corrects_a_lucky_leader_while_the_machine_drifts(
-    time_for_a_run_off, winner
-):
-    points = {
-        "likeliest": {"heap": "keep"},
-        "slow": {"blas": 1},
-        "lucky": {"heap": "keep", "blas": 1},
-    }
-    space = Space((Dimension("blas", (1, 2), 2), Dimension("heap", (None, "keep"))), 2)
-    search = Search(space, [], 0)
-    for point, value in zip(points.values(), (0.35, 0.9, 0.27), strict=True):
-        search.tell(point, value)
-    tried = []
-
-    class Drifting:
-        def run(self, point, stage, cut_off=None):
-            tried.append(point)
-            seconds = 1.1 ** len(tried) * (1.0 if point == points["likeliest"] else 1.3)
-            return Outcome("ok", seconds, seconds, seconds)
-
-        def time_left(self):
-            return 1000 * time_for_a_run_off
-
-    tuner = Tuner(Drifting(), search, [Outcome("ok", 4, 4, 4)], effort=BRIEF)
-    assert tuner.pick() == points[winner] and points["slow"] not in tried
+def test_the_policy_stays_small():
+    assert len(dataclasses.fields(POLICY)) <= 70

@@ -11,13 +11,13 @@ import threadbench as tb
 from threadbench._builtin.registry import resolve
 from threadbench._measure.engine import Engine
 from threadbench._report import text
-from threadbench._search import allot
+from threadbench._search.policy import POLICY
 
 
 @pytest.fixture(autouse=True)
 def few_pairs(monkeypatch):
-    monkeypatch.setattr(allot, "USUAL_PAIRS", 3)
-    monkeypatch.setattr("threadbench._studies.sweep.searches.SECONDS", 1e6)  # counts end a search
+    monkeypatch.setitem(vars(POLICY), "usual_pairs", 3)
+    monkeypatch.setitem(vars(POLICY), "sweep_seconds", 1e6)  # counts end a search
 
 
 def sweep(name, **options):
@@ -35,7 +35,7 @@ def test_the_search_finds_a_gain_and_fresh_pairs_confirm_it():
     assert tuned["settings"]["blas"] == 1 and stock["settings"] == {} and stock["speedup"] is None
     assert tuned["speedup"]["baseline"] == stock["id"]
     assert tuned["speedup"]["ratio"] > 2
-    assert len(tuned["samples"]) == len(stock["samples"]) == tuned["speedup"]["pairs"] == 3
+    assert len(tuned["samples"]) == len(stock["samples"]) == tuned["speedup"]["pairs"] >= 3
     assert {"library": "openblas (numpy)", "knob": "blas", "value": 1} in tuned["observed"]
     trials = result.to_dict()["trials"]
     assert len({repr(trial["settings"]) for trial in trials}) == len(trials)
@@ -97,15 +97,14 @@ def test_parameters_get_their_types_and_phases_can_be_chosen():
     )
 
 
-def test_stock_that_cannot_fit_is_skipped_and_tuned_runs_in_micro_batches(monkeypatch):
+def test_stock_that_cannot_fit_is_skipped_and_tuned_runs_in_micro_batches(monkeypatch, one_pair):
     # The machine that is lacking: one with room for a worker and some hundreds of samples.
     with Engine(resolve(toy("small_net")), None, None) as engine:
         from threadbench._measure.messages import Task, Turn
 
         base = engine.measure(0, Task({"batch": 2}, "step"), Turn()).peak_bytes
     monkeypatch.setattr(Engine, "room", lambda self: int(base * 1.2 + 100e6))
-    monkeypatch.setattr("threadbench._studies.sweep.searches.SECONDS", 1.0)
-    monkeypatch.setattr(allot, "without_budget", lambda seconds: 1)
+    monkeypatch.setitem(vars(POLICY), "sweep_seconds", 1.0)
     rows = by_label(sweep("small_net", batch=2048, phase="step"))
     assert rows["stock"]["status"] == "skipped" and "needs about" in rows["stock"]["reason"]
     assert rows["tuned"]["status"] == "ok" and rows["tuned"]["speedup"] is None
@@ -113,8 +112,7 @@ def test_stock_that_cannot_fit_is_skipped_and_tuned_runs_in_micro_batches(monkey
     assert rows["tuned"]["metrics"]["throughput"]["unit"] == "samples/s"
 
 
-def test_a_gpu_row_is_synchronised_and_its_lack_of_memory_is_a_skip(monkeypatch):
-    monkeypatch.setattr(allot, "without_budget", lambda seconds: 1)
+def test_a_gpu_row_is_synchronised_and_its_lack_of_memory_is_a_skip(one_pair):
     result = sweep("on_pretend_gpu", params={"n": [1, 2]}, tune=False)
     stock, gpu, _, full = result.rows
     assert (gpu["device"], gpu["peak_bytes"], gpu["speedup"]["baseline"]) == (

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from conftest import ON_SET_CLOCK, TESTS, cli, gone, needs_cpus, refused, script
 
 import threadbench as tb
 from threadbench._measure.messages import MeasureError
+from threadbench._search.policy import POLICY
 from threadbench._studies.trials.objective import Check
 
 # It is slow unless BLAS has one thread. Keeping the heap makes it faster still, and wrong.
@@ -68,7 +70,8 @@ def test_a_command_from_search_to_exec():
 def test_with_no_gain_the_defaults_are_best_and_no_profile_is_overwritten():
     Path("threadbench.toml").write_text("format = 1\n[settings]\nblas = 1\n")
     done = cli("tune", "--", *clocks.taking(300), set_clock=True)
-    assert done.returncode == 0 and "No gain was confirmed" in done.stdout
+    assert done.returncode == 0 and "so the defaults stay" in done.stdout
+    assert [row["label"] for row in tb.load("sh-tune.json").rows] == ["stock"]
     assert tomllib.loads(Path("threadbench-2.toml").read_text())["settings"] == {}
     assert "blas = 1" in Path("threadbench.toml").read_text()
 
@@ -119,7 +122,7 @@ def test_a_trial_over_the_memory_limit_or_far_too_slow_cannot_win():
 
 
 def test_a_closure_with_a_knob_of_its_own_and_the_tail_objective(monkeypatch):
-    monkeypatch.setattr("threadbench._studies.tune.subject._TAIL_TURN_SECONDS", 0.3)
+    monkeypatch.setitem(vars(POLICY), "tail_seconds", 0.3)
     pauses = {"spiky": [0.0005] * 19 + [0.05], "steady": [0.002]}
 
     def step(mode="spiky"):
@@ -151,11 +154,9 @@ def test_cpu_seconds_as_the_objective():
     assert result.rows[1]["metrics"]["cpu"]["speedup"]["ratio"] > 3
 
 
-def test_start_up_knobs_are_read_back_from_a_command():
+def test_start_up_knobs_are_read_back_from_a_command(one_pair):
     knobs = {"wait": "sleep", "heap": "keep", "inter_op": 3, "intra_op": 1}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("threadbench._search.allot.without_budget", lambda seconds: 1)
-        row = tb.sweep([sys.executable, "-c", "import torch"], progress=False, **knobs).rows[1]
+    row = tb.sweep([sys.executable, "-c", "import torch"], progress=False, **knobs).rows[1]
     assert {
         (each["knob"], each["value"]) for each in row["observed"] if each["knob"] in knobs
     } == set(knobs.items())
@@ -193,6 +194,27 @@ def test_a_killed_tune_resumes_and_leaves_no_process():
     assert len({repr((t["params"], t["settings"])) for t in after["trials"]}) == len(
         after["trials"]
     )
+
+
+def test_an_inconclusive_tune_says_how_to_go_on_and_that_command_finishes_it():
+    command = ["sh", "-c", "echo spent $(( ${OMP_WAIT_POLICY:+1} + 0 ? 100 : 300 )) >&2"]
+    knobs = ["--wait", "stock,sleep", "--trials", "1"]
+    first = cli("tune", *knobs, "--", *command, set_clock=True).stdout
+    assert "inconclusive" in first and "tuned" not in first
+    further = shlex.split(first.partition("To continue: ")[2].splitlines()[0])
+    assert "faster" in cli(*further[1:], set_clock=True).stdout
+    assert [path.name for path in Path().glob("*.toml")] == ["threadbench.toml"]
+    assert tb.use().settings.wait == "sleep"
+
+
+def test_over_the_memory_limit_the_settings_that_save_memory_come_first(set_clock):
+    program = script("""
+        import os, time, clocks
+        held = b"x" * (0 if "MALLOC_TRIM_THRESHOLD_" in os.environ else 200 << 20)
+        clocks.spend(100)
+    """)
+    result = tune([sys.executable, program], max_memory="150MB", trials=2)
+    assert result.settings == tb.Settings(heap="return")
 
 
 def test_a_dry_run_does_not_run_the_command():
@@ -255,6 +277,6 @@ def test_a_knobs_flag_narrows_the_search():
 def test_a_noisy_confirmation_does_not_call_the_defaults_best():
     saved = json.loads((TESTS / "samples/tune-format-1.json").read_text())
     saved["tuning"] |= {"confirmed": False, "settings": {}, "gains": []}
-    for ratio, high, words in ((1.5, 4, "too uneven to rule one out"), (1, 1.1, "already best")):
+    for ratio, high, words in ((0.9, 1.97, "too uneven"), (1, 1.1, "the defaults stay")):
         saved["rows"][1]["speedup"] |= {"ratio": ratio, "low": 0.9, "high": high}
         assert words in str(tb.load(script(json.dumps(saved), "result.json")))

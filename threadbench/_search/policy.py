@@ -22,7 +22,7 @@ class Policy:
     trial_noise: float = 0.025  # a trial's error, until the fit finds another
     drift: float = 0.005  # a machine's speed moves by this from one trial to the next
     knee: float = 0.4  # scores this far above the best are compressed, as their size tells little
-    likely_gain: float = 0.015  # what a value that often wins is expected to give
+    likely_gain: float = 0.05  # what a value that often wins is expected to give
     fit_steps: int = 60  # the likelihood has stopped rising by then
     fit_rate: float = 0.4  # larger steps make the fit oscillate
 
