@@ -133,10 +133,10 @@ def test_a_search_that_was_cut_short_does_not_call_the_defaults_best():
     saved["trials"] = saved["trials"][:1]
     saved["rows"][1]["speedup"] |= {"ratio": 1, "low": 0.9, "high": 1.1}
     saved["tuning"] |= {"confirmed": False, "settings": {}, "gains": [], "searched": False}
-    assert "--trials allowed one trial" in str(tb.load(script(json.dumps(saved), "result.json")))
+    assert "--trials allowed 1 trial" in str(tb.load(script(json.dumps(saved), "result.json")))
     saved["tuning"]["seconds_wanted"] = 400
     printed = str(tb.load(script(json.dumps(saved), "result.json")))
-    assert "the budget ended after one trial" in printed and "budget of 7m would do" in printed
+    assert "the budget ended after 1 trial" in printed and "budget of 7m would do" in printed
 
 
 def test_a_short_budget_says_how_long_would_do():

@@ -42,7 +42,7 @@ class Policy:
     tail_seconds: float = 2.0  # and a 99th percentile needs more of them
 
     # The race.
-    finalists: int = 4  # more of them would leave too few rounds for each
+    finalists: int = 6  # more of them would leave too few rounds for each
     close: float = 1.25  # a trial on a shared machine can be wrong by this factor
     rounds: int = 8  # the error falls too slowly after these
     confidence: float = 0.95  # one-sided, for a difference to count as settled

@@ -83,9 +83,12 @@ class Race:
         expected = self._expected[arm] - self._expected[reference]
         price = POLICY.knob_price * (len(arm) - len(reference))
         own = self.differences(match)
-        # The search's expectation has its own error, which rounds that agree soon outweigh.
-        weight = min(1.0, (self.error(match) * math.sqrt(len(own) or 1) / POLICY.trial_noise) ** 2)
-        return price + ((sum(own) + weight * expected) / (len(own) + weight) if own else expected)
+        if not own:
+            return price + expected
+        # The expectation counts for less where the rounds are precise, and where they refute it.
+        variance = POLICY.trial_noise**2 + (expected - fmean(own)) ** 2
+        weight = min(1.0, self.error(match) ** 2 * len(own) / variance)
+        return price + (sum(own) + weight * expected) / (len(own) + weight)
 
     def _is_settled(self, match: Match) -> bool:
         rounds = len(self.differences(match))
