@@ -9,6 +9,14 @@ class InputError(ValueError):
     """What the user asked for cannot be done. The message names the value and the way out."""
 
 
+class NeedsLoad(InputError):
+    """A server was given without a load. ``port`` is where it listens."""
+
+    def __init__(self, message: str, port: int) -> None:
+        super().__init__(message)
+        self.port = port
+
+
 class Unsupported(Exception):
     """A workload cannot run in the way that a row asks. That row is skipped."""
 

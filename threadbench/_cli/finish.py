@@ -12,7 +12,7 @@ from datetime import datetime
 from itertools import pairwise
 from pathlib import Path
 
-from threadbench._errors import InputError, unknown
+from threadbench._errors import InputError, NeedsLoad, unknown
 from threadbench._records import files, result_file
 from threadbench._records.schema import Document
 from threadbench._report import formats
@@ -22,6 +22,7 @@ from threadbench._secrets import masked
 from threadbench._settings.ranges import assignments
 from threadbench._studies.recorder import Recorder
 from threadbench._studies.study import Study
+from threadbench._workloads.service import load_flags
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,11 @@ def run(study: Study, dry_run: bool, on: str | None, slurm: list[str] | None) ->
         (jobs or study).run(Progress(), dry_run)
     except KeyboardInterrupt:
         interrupted = True
+    except NeedsLoad as error:
+        given = masked(sys.argv[1:])
+        at = given.index("--")
+        words = ["threadbench", *given[:at], *load_flags(error.port), *given[at:]]
+        raise InputError(f"{error}. Put your own request into: {shlex.join(words)}") from None
     if study.recorder.saved and not dry_run:
         study.recorder.save()
     if jobs:
@@ -87,6 +93,17 @@ def path_beside(recorder: Recorder, suffix: str) -> Path:
         and path.stat().st_mtime >= began
     )
     return path if is_ours else files.unused(path)
+
+
+def draw(recorder: Recorder) -> Path | None:
+    """Save a picture beside the result, if anything was measured."""
+    from threadbench._report.plots import figure
+
+    if recorder.path is None or not any(row.status == "ok" for row in recorder.document.rows):
+        return None
+    path = path_beside(recorder, ".png")
+    figure.save(recorder.document, path)
+    return path
 
 
 def failed(document: Document) -> bool:

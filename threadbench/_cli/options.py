@@ -73,6 +73,25 @@ InPlace = Annotated[
     bool,
     typer.Option("--in-place", help="Let the command change your real files, not a private copy."),
 ]
+PrintedMetric = Annotated[
+    str | None,
+    option("--metric", "REGEX", "Judge the last number like this that the command or load prints."),
+]
+HigherIsBetter = Annotated[
+    bool, typer.Option("--higher-is-better", help="The metric is a rate, and not a time.")
+]
+Require = Annotated[
+    list[str] | None,
+    option("--require", "'REGEX < NUMBER'", "A limit on a printed number. May be repeated."),
+]
+Load = Annotated[
+    str | None,
+    option("--load", "COMMAND", "The target is a service, and this command sends it requests."),
+]
+Ready = Annotated[
+    str | None,
+    option("--ready", "PORT_OR_URL", "Where the service answers once it has started."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the result alone, as JSON.")]
 
 

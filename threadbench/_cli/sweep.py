@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from threadbench._cli import options
 from threadbench._cli.options import option
-
-if TYPE_CHECKING:
-    from threadbench._studies.recorder import Recorder
 
 
 @options.with_knob_flags()
@@ -34,6 +30,11 @@ def command(
         ),
     ] = None,
     no_tune: Annotated[bool, typer.Option("--no-tune", help="Measure stock alone.")] = False,
+    metric: options.PrintedMetric = None,
+    higher_is_better: options.HigherIsBetter = False,
+    require: options.Require = None,
+    load: options.Load = None,
+    ready: options.Ready = None,
     on: options.On = None,
     slurm: options.Slurm = None,
     budget: options.Budget = None,
@@ -55,6 +56,7 @@ def command(
     from threadbench._settings.ranges import assignments
     from threadbench._studies.study import Request
     from threadbench._studies.sweep.study import Sweep
+    from threadbench._workloads.service import CommandOptions
 
     sweep = Sweep(
         options.target_of(context, target),
@@ -65,20 +67,16 @@ def command(
         device=device,
         backend=backend,
         tune=not no_tune,
+        for_command=CommandOptions(
+            metric=metric,
+            higher_is_better=higher_is_better,
+            require=require,
+            load=load,
+            ready=ready,
+        ),
     )
     ending = finish.run(sweep, dry_run, on, slurm)
     recorder = sweep.recorder
-    picture = _draw(recorder) if recorder.saved and not dry_run else None
+    picture = finish.draw(recorder) if recorder.saved and not dry_run else None
     finish.show(recorder, ending, as_json, beside=picture)
     return ending.status(finish.failed(recorder.document))
-
-
-def _draw(recorder: Recorder) -> Path | None:
-    from threadbench._cli import finish
-    from threadbench._report.plots import figure
-
-    if recorder.path is None or not any(row.status == "ok" for row in recorder.document.rows):
-        return None
-    path = finish.path_beside(recorder, ".png")
-    figure.save(recorder.document, path)
-    return path

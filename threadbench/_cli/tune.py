@@ -36,13 +36,11 @@ def command(
             "Time (the default), the 99th percentile, CPU-seconds, or the total of several copies.",
         ),
     ] = "time",
-    metric: Annotated[
-        str | None,
-        option("--metric", "REGEX", "Tune the last number like this that the command prints."),
-    ] = None,
-    higher_is_better: Annotated[
-        bool, typer.Option("--higher-is-better", help="For --metric.")
-    ] = False,
+    metric: options.PrintedMetric = None,
+    higher_is_better: options.HigherIsBetter = False,
+    require: options.Require = None,
+    load: options.Load = None,
+    ready: options.Ready = None,
     check: Annotated[
         str | None, option("--check", "REGEX", "What this captures must match stock's.")
     ] = None,
@@ -94,12 +92,14 @@ def command(
     from threadbench._cli import finish
     from threadbench._records import endings, files, profile
     from threadbench._records.schema import Shortfall
+    from threadbench._report import setups
     from threadbench._report.pages.tuning_report import budget_wanted
     from threadbench._settings.ranges import assignments
     from threadbench._studies.study import Request
     from threadbench._studies.trials.accuracy import RTOL
     from threadbench._studies.tune.options import MAX_TRIALS, TuneOptions
     from threadbench._studies.tune.study import Tune
+    from threadbench._workloads.service import CommandOptions
 
     if save_profile and out and save_profile.resolve() == out.resolve():
         raise InputError(f"the result and the profile cannot both be {out}")
@@ -114,8 +114,13 @@ def command(
             backend=backend,
             device=device,
             objective=objective,
-            metric=metric,
-            higher_is_better=higher_is_better,
+            for_command=CommandOptions(
+                metric=metric,
+                higher_is_better=higher_is_better,
+                require=require,
+                load=load,
+                ready=ready,
+            ),
             check=check,
             rtol=RTOL if rtol is None else rtol,
             max_memory=max_memory,
@@ -130,6 +135,8 @@ def command(
     advice = None
     if document.tuning and not dry_run:
         study = f"the optuna study {os.path.relpath(document.tuning.study)}"
+        if setups.chart(document):
+            study = f"{finish.draw(tune.recorder)} and {study}"
         if document.complete:
             path = save_profile or (
                 profile.default_path(document)
@@ -137,6 +144,7 @@ def command(
                 else files.unused(profile.DEFAULT_PATH)
             )
             profile.write(path, profile.of(document))
+            tune.note_profile(path)
             flag = "" if path == profile.DEFAULT_PATH else f"--profile {shlex.quote(str(path))} "
             copies = document.tuning.settings.get("instances")
             flag += f"--instances {copies} " if copies else ""

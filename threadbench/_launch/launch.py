@@ -10,6 +10,7 @@ from .._machine import topology
 from .._machine.budget import cpu_budget
 from .._runtimes.injection import (
     FOLLOWERS_VARIABLE,
+    FORKS_VARIABLE,
     KNOBS_VARIABLE,
     OPENMP_COUNT,
     THREADS_VARIABLE,
@@ -37,16 +38,16 @@ class Start(NamedTuple):
 def _environment(
     settings: Settings, libraries: Collection[str], threads: int | None
 ) -> dict[str, str]:
-    environ = dict(os.environ)
+    environ = with_injection(os.environ) | {FORKS_VARIABLE: "1"}
     if threads:  # our own code holds the pools that have no variable
-        environ = with_injection(environ | ceiling.lowered(threads, environ))
+        environ |= ceiling.lowered(threads, environ)
         environ[THREADS_VARIABLE] = str(threads)
     environ |= startup_variables(settings, environ)
     stock = environ.get(OPENMP_COUNT, "")
     environ |= thread_variables(settings, environ, libraries)
     environ |= ceiling.note_exported(os.environ, environ) if threads else {}
     if environ.get(OPENMP_COUNT, "") != stock:
-        environ = with_injection(environ) | {FOLLOWERS_VARIABLE: f"{environ[OPENMP_COUNT]}:{stock}"}
+        environ[FOLLOWERS_VARIABLE] = f"{environ[OPENMP_COUNT]}:{stock}"
     knobs = values(settings).items()
     injected = {
         KNOBS_VARIABLE: {name: v for name, v in knobs if KNOBS[name].needs_code(libraries)},
@@ -57,7 +58,7 @@ def _environment(
         from ..kernels._native import library
 
         environ |= library.whereabouts()
-    return with_injection(environ) | spelled if spelled else environ
+    return environ | spelled
 
 
 def _largest_count(settings: Settings) -> int:
@@ -72,7 +73,7 @@ def _alone(settings: Settings, libraries: Collection[str], threads: int | None) 
     keeps_torchs = "torch" in libraries and not settings.intra_op
     cpus = resolve(settings.affinity, threads if keeps_torchs else asked, pinning.unpinned())
     if cpus and not threads:  # some libraries count the host's CPUs, whatever they are pinned to
-        environ = with_injection(environ) | {THREADS_VARIABLE: str(max(asked, len(cpus)))}
+        environ[THREADS_VARIABLE] = str(max(asked, len(cpus)))
     return Start(environ, cpus)
 
 

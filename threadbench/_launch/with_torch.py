@@ -7,29 +7,24 @@ import re
 from typing import Any
 
 from .._runtimes.injection import SURVEY_VARIABLE
-from .program import SAMPLES_VARIABLE
 
 _OLDEST_TORCH = (2, 11)
 
 
-def _check_versions(torch: Any) -> None:
+def check_version(torch: Any) -> None:
     version = tuple(map(int, re.findall(r"\d+", torch.__version__)[:2]))
     if version < _OLDEST_TORCH:
         raise RuntimeError(f"the model knobs need torch 2.11, and this is {torch.__version__}")
 
 
 def start(torch: Any) -> None:
-    if folder := os.environ.get(SAMPLES_VARIABLE):
-        from . import sampler
-
-        sampler.start(folder)
     if SURVEY_VARIABLE in os.environ:
         from .._runtimes.dataloader import loaders
 
         loaders.folder = os.path.dirname(os.environ["THREADBENCH_REPORTS"])
         loaders.install(torch)
     if "THREADBENCH_MODELS" in os.environ or "THREADBENCH_STEPS" in os.environ:
-        _check_versions(torch)
+        check_version(torch)
         _reach_models()
 
 

@@ -23,12 +23,14 @@ from threadbench._measure.messages import (
     Turn,
 )
 from threadbench._measure.runner import Runner
+from threadbench._measure.service.runner import ServiceRunner
 from threadbench._measure.watch import POLL_SECONDS, Patience
 from threadbench._measure.worker.runner import FunctionRunner
 from threadbench._runtimes.catalogue import runtime_of
 from threadbench._runtimes.runtime import Sizing
 from threadbench._settings.settings import Settings, copies, values
 from threadbench._workloads.command import Command
+from threadbench._workloads.service import Service
 from threadbench._workloads.target import Target
 
 MAX_WORKERS = 24
@@ -88,6 +90,8 @@ class Engine:
         """End all workers."""
         while self._workers:
             self._workers.popitem()[1].close()
+        for runner in self._commands.values():
+            runner.close()
 
     def target_of(self, task: Task) -> Target:
         return task.target or self.target
@@ -119,11 +123,17 @@ class Engine:
         return self.command_runner(task) is None
 
     def command_runner(self, task: Task = STOCK_TASK) -> CommandRunner | None:
-        """It holds no process, so it serves every slot, and is kept with what it has learnt."""
+        """The runner for a command. One serves every slot, and keeps what it has learnt."""
         target = self.target_of(task)
         if not isinstance(target, Command):
             return None
-        return self._commands.setdefault(target, CommandRunner(target, self.patience, self._views))
+        if target not in self._commands:
+            self._commands[target] = (
+                ServiceRunner(target, self.patience, self._views)
+                if isinstance(target, Service)
+                else CommandRunner(target, self.patience, self._views)
+            )
+        return self._commands[target]
 
     def runner(self, slot: Hashable, task: Task = STOCK_TASK, needed: float = 0.0) -> Runner:
         """What would run a task, with room for the ``needed`` bytes."""

@@ -79,6 +79,26 @@ class Group:
                 seconds += sum(member.cpu_times()[:4])
         return resident, seconds
 
+    def _connections(self) -> list[Any]:
+        found = []
+        for member in self.members(fresh=True):
+            with contextlib.suppress(psutil.Error):
+                found += member.net_connections("tcp")
+        return found
+
+    def listening_ports(self) -> list[int]:
+        return sorted({e.laddr.port for e in self._connections() if e.status == psutil.CONN_LISTEN})
+
+    def is_connected(self) -> bool:
+        return any(each.status == psutil.CONN_ESTABLISHED for each in self._connections())
+
+    def busiest_cpus(self) -> set[int]:
+        """The CPUs on which the process that has worked most may run."""
+        with contextlib.suppress(psutil.Error, ValueError):
+            busiest = max(self.members(fresh=True), key=lambda each: sum(each.cpu_times()[:2]))
+            return set(busiest.cpu_affinity())
+        return set()
+
     def status(self) -> int:
         """The exit status, once it has ended."""
         if self.process.wait() == -signal.SIGTERM:

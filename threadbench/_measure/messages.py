@@ -8,7 +8,7 @@ from statistics import median
 from typing import Any, Literal, NamedTuple
 
 from threadbench._launch.orders import Order
-from threadbench._measure.command.steps import StepLogs
+from threadbench._measure.command.steps import Checked, StepLogs
 from threadbench._records.schema import Metric
 from threadbench._runtimes.reading import Reading
 from threadbench._secrets import hidden
@@ -67,6 +67,7 @@ class Turn:
     checks: bool = False  # a model's answers are first compared with stock's
     has_steps: bool = False  # a command's torch program logs its steps
     order: Order | None = None  # and is stopped once it has carried this out
+    keeps_server: bool = False  # a service's server may serve several turns
 
 
 class CommandFacts(NamedTuple):
@@ -75,6 +76,15 @@ class CommandFacts(NamedTuple):
     printed: str  # on standard output
     steps: StepLogs
     has_ended: bool
+
+
+class ServiceFacts(NamedTuple):
+    """What only a service's run has."""
+
+    log: str  # what the server printed while the load ran
+    start_seconds: float  # 0 if the server was running already
+    offered: dict[str, tuple[Any, ...]]  # in the first run, the model knobs that could act
+    errors: list[Checked]  # of each model, if the turn asked for a check
 
 
 @dataclass(frozen=True)
@@ -91,6 +101,7 @@ class Measurement:
     metrics: dict[str, Metric] = field(default_factory=dict)  # the job's own
     rates: dict[str, list[float]] = field(default_factory=dict)  # calls a second, of all copies
     command: CommandFacts | None = None
+    service: ServiceFacts | None = None
     resident: list[int] = field(default_factory=list)  # its size in bytes as the work went on
 
     def throughput(self, phase: str) -> float:
@@ -148,6 +159,25 @@ class DoesNotFit(MeasureError):
 
 class CutOff(MeasureError):
     """A call ran past its turn's ``cut_off``."""
+
+
+class Misread(MeasureError):
+    """What a command printed does not fit ``--metric``, ``--require`` or ``--check``."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__("failed", reason)
+
+
+class IsListening(MeasureError):
+    """The command is a server: it waits for requests, and would never end."""
+
+    def __init__(self, port: int) -> None:
+        reason = (
+            f"it listens on port {port} and is idle, so it is a service, which needs a load"
+            " (if it ends by itself, give --timeout)"
+        )
+        super().__init__("failed", reason)
+        self.port = port
 
 
 class OutOfTime(Exception):

@@ -16,11 +16,12 @@ from threadbench._records.schema import (
     CPU_SECONDS,
     EFFICIENCY,
     MEMORY,
+    PRINTED,
     THROUGHPUT,
     Metric,
     Row,
 )
-from threadbench._records.verdicts import time_logs
+from threadbench._records.verdicts import metric_logs, time_logs, with_metric_speedup
 from threadbench._settings.catalogue import OUTER_KNOBS, SCALED_KNOBS
 from threadbench._settings.settings import copies, from_mapping, stored, values
 from threadbench._settings.values import spell_all
@@ -85,6 +86,21 @@ def _with_totals(rows: list[Row], sides: Sequence[Side], phase: str) -> list[Row
             row = replace(row, metrics=metrics)
         totalled.append(row)
     return totalled
+
+
+def _with_printed(rows: list[Row], sides: Sequence[Side]) -> list[Row]:
+    """Judge the number that ``--metric`` reads, where a command prints one."""
+    judged: list[Row] = []
+    for row, side in zip(rows, sides, strict=True):
+        if PRINTED in row.metrics:
+            own = [each.metrics[PRINTED].value for each in side.measurements]
+            metric = replace(row.metrics[PRINTED], samples=own)
+            row = replace(row, metrics=row.metrics | {PRINTED: metric})
+            if row.speedup:
+                gain = ratios.of_logs(rows[0].id, metric_logs(PRINTED, judged[0], row))
+                row = with_metric_speedup(row, PRINTED, gain)
+        judged.append(row)
+    return judged
 
 
 def _with_efficiencies(rows: list[Row]) -> list[Row]:
@@ -180,10 +196,10 @@ def rows_of(
                 **fields,  # type: ignore[arg-type]
             )
         )
+    shown = [side for side in sides if side.error or side.measurements]
+    rows = _with_printed(rows, shown)
     if rows and any(values(side.task.settings, "scaling") for side in sides):
-        return _with_totals(
-            rows, [side for side in sides if side.error or side.measurements], phase
-        )
+        return _with_totals(rows, shown, phase)
     return _with_efficiencies(rows)
 
 
@@ -209,7 +225,11 @@ def measurements_of(rows: Sequence[Row]) -> list[Measurement]:
             int(peaks[at]) if peaks else first.peak_bytes or 0,
             first.observed,
             work,
-            metrics={k: v for k, v in first.metrics.items() if k not in _DERIVED},
+            metrics={
+                name: Metric(each.samples[at], each.unit, each.better) if each.samples else each
+                for name, each in first.metrics.items()
+                if name not in _DERIVED
+            },
             rates={row.phase: [many / median(row.samples[at])] for row in rows},
         )
         for at in processes

@@ -23,6 +23,9 @@ GRADIENT_ERROR = "gradient_error"
 STEPS_PHASE = "steps"  # of a command that is judged on its steps
 STEP_NAMES = {"optimizer": "optimizer step", "call": "model call"}
 WHOLE_RUN = "whole_run"  # the metric for a command's whole time, where the rows are for its steps
+PRINTED = "metric"  # the metric for the number that --metric reads from a command's output
+TAIL_LATENCY = "p99"  # the metric for a load's 99th percentile, where no --require names one
+LOAD_CPUS = "load_cpus"  # the metric for the CPUs that a load generator took from its service
 CANDIDATE = "candidate"  # the label of a tune's row whose settings were not kept
 Scalar = bool | int | float | str | None
 
@@ -140,6 +143,13 @@ class Candidate(Struct, frozen=True, kw_only=True):
     speedup: Speedup | None = None
 
 
+class PrintedRun(Struct, frozen=True, kw_only=True):
+    """The numbers that one run of a tune printed, for ``--metric`` and ``--require``."""
+
+    point: dict[str, Any]  # the knobs and parameters that differ from stock's
+    metrics: dict[str, Metric]
+
+
 class Tuning(Struct, frozen=True, kw_only=True):
     """What ``tune`` concluded. The settings and parameters are those of the profile."""
 
@@ -158,6 +168,10 @@ class Tuning(Struct, frozen=True, kw_only=True):
     ending: TuneEnding | None = None  # see ``endings.of``, for a result that has none
     shortfall: Shortfall | None = None
     candidate: Candidate | None = None
+    runs: list[PrintedRun] = []
+    profile: str | None = None  # the file that the profile was written to
+    folder: str | None = None  # in which the tune ran
+    program_folders: list[str] = []  # those of threadbench and of the command, for a PATH
 
 
 class Missing(Struct, frozen=True):

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from statistics import median
 
 from msgspec.structs import replace
 
-from threadbench._records.schema import THROUGHPUT, Row
+from threadbench._records.schema import PRINTED, THROUGHPUT, Row
 from threadbench._stats import noise, ratios
 from threadbench._stats.ratios import Speedup
 
@@ -23,9 +24,11 @@ def time_logs(baseline: Row, row: Row) -> list[float]:
     return ratios.logs_of([*map(median, baseline.samples)], [*map(median, row.samples)])
 
 
-def _rate_logs(baseline: Row, row: Row) -> list[float]:
-    rates = (each.metrics[THROUGHPUT].samples or [] for each in (row, baseline))
-    return ratios.logs_of(*rates)
+def metric_logs(name: str, baseline: Row, row: Row) -> list[float]:
+    """For each pair, the log of how much better the row is in a metric."""
+    before, after = (each.metrics[name].samples or [] for each in (baseline, row))
+    is_rate = row.metrics[name].better == "higher"
+    return ratios.logs_of(after, before) if is_rate else ratios.logs_of(before, after)
 
 
 def _series(row: Row) -> Hashable:
@@ -63,16 +66,17 @@ def _judged(rows: Sequence[Row], speedups: dict[int, Speedup], logs_of: _Logs) -
 
 
 def judged_together(rows: Sequence[Row]) -> list[Row]:
-    """Times are judged among times, and throughputs among throughputs."""
+    """Times are judged among times, and each metric among its own kind."""
     judged = list(rows)
     times = {at: row.speedup for at, row in enumerate(rows) if row.speedup}
     for at, speedup in zip(times, _judged(rows, times, time_logs), strict=True):
         judged[at] = replace(judged[at], speedup=speedup)
-    rates = {
-        at: gain
-        for at, row in enumerate(rows)
-        if THROUGHPUT in row.metrics and (gain := row.metrics[THROUGHPUT].speedup)
-    }
-    for at, speedup in zip(rates, _judged(rows, rates, _rate_logs), strict=True):
-        judged[at] = with_metric_speedup(judged[at], THROUGHPUT, speedup)
+    for name in (THROUGHPUT, PRINTED):
+        gains = {
+            at: gain
+            for at, row in enumerate(rows)
+            if name in row.metrics and (gain := row.metrics[name].speedup)
+        }
+        for at, gain in zip(gains, _judged(rows, gains, partial(metric_logs, name)), strict=True):
+            judged[at] = with_metric_speedup(judged[at], name, gain)
     return judged

@@ -12,11 +12,16 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from threadbench._machine import other_load
+from threadbench._machine.budget import allowed_cpus, cpu_budget
 from threadbench._records.schema import Document, Row
 from threadbench._report import tables, text
 from threadbench._settings.values import spell, spell_all
 
 _LONGEST_PLAN = 24
+# Other programs spoil the figures once they take this many of our CPUs, and this share of them.
+_BUSY_CPUS = 0.6
+_BUSY_SHARE = 0.1
 _LOG_SECONDS = 60.0  # where there is no terminal for a bar, a line now and then
 
 
@@ -29,6 +34,7 @@ class Progress:
         )
         self._started = self._logged = time.monotonic()
         self._doing = ""
+        self._has_looked = False
         self._end: float | None = None
         # Redrawing takes CPU time from what is being measured, so it is done seldom.
         self._live = Live(
@@ -63,6 +69,25 @@ class Progress:
         self._console.print(
             text.printable("\n".join(lines)), markup=False, emoji=False, soft_wrap=True
         )
+
+    def warn_of_noise(self) -> None:
+        """Say, once in a run, if the CPU's governor or another program will spoil the figures."""
+        if self._has_looked or self._console.quiet:
+            return
+        self._has_looked = True
+        budget = cpu_budget()
+        cpus = allowed_cpus()
+        if governor := other_load.scaling_governor(min(cpus)):
+            self.say(
+                f"The CPU's governor is {governor}, so its clock changes with the load and the"
+                " figures will be uneven. `cpupower frequency-set -g performance` holds it steady."
+            )
+        busy = other_load.busy_cpus(cpus)
+        if len(cpus) - busy < budget.count - max(_BUSY_CPUS, _BUSY_SHARE * budget.count):
+            self.say(
+                f"Other programs are using {busy:.1f} of the {len(cpus)} CPUs. The figures will be"
+                " uneven, and will favour fewer threads than an idle machine would."
+            )
 
     def _say_with_time(self, line: str) -> None:
         self.say("  " + "; ".join(filter(None, [line, self._time_left()])))

@@ -11,6 +11,7 @@ THREADS_VARIABLE = "THREADBENCH_THREADS"  # no pool may have more
 SURVEY_VARIABLE = "THREADBENCH_SURVEY"
 # Where threadpoolctl's file is, for a Python that may not have it
 THREADPOOLCTL_VARIABLE = "THREADBENCH_THREADPOOLCTL"
+FORKS_VARIABLE = "THREADBENCH_FORKS"  # end OpenMP's idle workers before each fork
 OPENMP_COUNT = "OMP_NUM_THREADS"
 FOLLOWERS_VARIABLE = (
     "THREADBENCH_OPENMP"  # that variable as a knob has set it, a colon, and stock's

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from threadbench._records.schema import THROUGHPUT, Row
+from threadbench._records.schema import PRINTED, THROUGHPUT, Row
 from threadbench._search.policy import POLICY
 
 
@@ -27,8 +27,9 @@ class Standing(NamedTuple):
 
 
 def standing(cost: float, pairs: int, rows: Sequence[Row]) -> Standing:
-    """``rows`` are the point's own. Where they have several copies, the throughput counts."""
-    rates = (row.metrics[THROUGHPUT].speedup for row in rows if THROUGHPUT in row.metrics)
+    """``rows`` are the point's own. A judged metric counts in place of their time."""
+    names = (THROUGHPUT, PRINTED)
+    rates = (row.metrics[name].speedup for row in rows for name in names if name in row.metrics)
     gains = [*filter(None, rates)] or [row.speedup for row in rows if row.speedup]
     has_intervals = all((each.freedom or 0) >= POLICY.fewest_pairs - 1 for each in gains)
     has_verdicts = bool(pairs) and all(each.verdict != "unsure" for each in gains)

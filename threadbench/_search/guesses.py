@@ -21,11 +21,12 @@ Wanted = Mapping[str, Any]
 
 
 def _points(space: Space, wanted: Iterable[Wanted]) -> list[Point]:
-    """The distinct points of these settings, which never set a knob of the user's."""
+    """The distinct points of these settings. Of the user's knobs they set only process counts."""
     points = []
     for each in wanted:
         pools = dict.fromkeys(INNER_KNOBS, each[EVERY_POOL]) if EVERY_POOL in each else {}
-        ours = {name: value for name, value in {**pools, **each}.items() if name in space.knobs}
+        known = (*space.knobs, *space.processes)
+        ours = {name: value for name, value in {**pools, **each}.items() if name in known}
         points.append(space.point(ours))
     return [each for each in dict.fromkeys(points) if each]
 
@@ -46,6 +47,9 @@ def _thread_cures(space: Space, cores: int) -> list[Wanted]:
     if outer:
         splits = (dict.fromkeys(outer, n) | {EVERY_POOL: cores // n} for n in _halvings(cores))
         cures[:0] = [dict.fromkeys(outer, 1), *splits]
+    for name in space.processes[:1]:  # each process gets its share of the cores
+        counts = [space[name].nearest(count) for count in (*_halvings(cores), 1)]
+        cures[:0] = [{name: n, EVERY_POOL: max(1, cores // max(1, n))} for n in counts]
     return [*cures, {EVERY_POOL: max(1, cores // 2)}, {EVERY_POOL: max(1, cores // 8)}]
 
 
@@ -82,7 +86,7 @@ def guesses(space: Space, machine: Machine) -> list[Point]:
         first or second,
     ]
     # Of the user's knobs nothing is known, so each is tried at its far end.
-    own = (each for each in space.dimensions if each.name in space.own)
+    own = (each for each in space.dimensions if each.name in space.own - set(space.processes))
     ends = [{each.name: each.values[0 if each.values[-1] == each.stock else -1]} for each in own]
     return [*filter(None, dict.fromkeys([*_points(space, wanted), *map(space.point, ends)]))]
 

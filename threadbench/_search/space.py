@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,6 +12,7 @@ from threadbench._search.point import Point
 from threadbench._settings.catalogue import (
     INNER_KNOBS,
     KNOBS,
+    MATH_KNOBS,
     OUTER_KNOBS,
     POOL_KNOBS,
     THREAD_KNOBS,
@@ -48,6 +50,7 @@ class Space:
     dimensions: tuple[Dimension, ...]
     cpu_budget: int
     own: frozenset[str] = frozenset()  # the user's knobs, whatever they are named
+    processes: tuple[str, ...] = ()  # those among them that count processes, which share the CPUs
 
     def __getitem__(self, name: str) -> Dimension:
         return next(each for each in self.dimensions if each.name == name)
@@ -84,7 +87,11 @@ class Space:
         """False for a point that oversubscribes, or whose knobs cancel each other."""
         ours = {name: value for name, value in point.items() if name in self.knobs}
         knobs = [self.knobs[name] for name in ours]
-        cpus = self.cpu_budget
+        copies = math.prod(point.get(name, self[name].stock) or 1 for name in self.processes)
+        cpus = max(1, self.cpu_budget // copies)
+        pools = (name for name in MATH_KNOBS if name in self.knobs)
+        if copies > 1 and any((ours.get(name) or self[name].stock or 0) > cpus for name in pools):
+            return False
         for knob in knobs:
             if knob.kind == "scaling":  # each copy has a share of the CPUs
                 cpus //= ours[knob.name]

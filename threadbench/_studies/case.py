@@ -125,6 +125,7 @@ class CaseRun(ABC, Generic[C]):
     def run(self) -> None:
         """Until the rule is satisfied or the budget ends."""
         self.save()
+        self._progress.warn_of_noise()
         try:
             with contextlib.suppress(OutOfTime):
                 take_pairs(self.due, self._take_and_save)

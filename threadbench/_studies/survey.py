@@ -8,11 +8,11 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 
 from threadbench._builtin import backends
-from threadbench._errors import InputError
+from threadbench._errors import InputError, NeedsLoad
 from threadbench._machine.identity import Gpu
 from threadbench._measure.engine import STOCK_TASK, Engine
 from threadbench._measure.forecast import Params
-from threadbench._measure.messages import BadInput, MeasureError, Task, Turn
+from threadbench._measure.messages import BadInput, IsListening, MeasureError, Task, Turn
 from threadbench._measure.turns import Side
 from threadbench._settings.settings import Settings
 from threadbench._studies.recorder import Recorder
@@ -25,6 +25,12 @@ SEARCH_TRIALS: Hashable = "search: trials"
 NO_GPU = "No CUDA baseline: torch sees no GPU."
 _SMALL_BATCH = 2  # batch norm cannot train on less
 _ATTEMPTS = 4
+
+
+def refuse_server(error: MeasureError | None) -> None:
+    """Raise NeedsLoad if this is the error of a command that only waits for requests."""
+    if isinstance(error, IsListening):
+        raise NeedsLoad(f"the command cannot be timed: {error.reason}", error.port)
 
 
 def signature(engine: Engine, about: Task = STOCK_TASK) -> Signature:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import shlex
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from threadbench._errors import InputError, shown
 from threadbench._launch import placeholders
 from threadbench._secrets import masked, remember_variables
 from threadbench._workloads.checkout import Checkout
+from threadbench._workloads.readout import Readout
 from threadbench._workloads.target import Target
 
 
@@ -20,6 +21,7 @@ class Command(Target):
     """A program with its arguments. One call is one whole run of it."""
 
     argv: tuple[str, ...]
+    readout: Readout = field(default_factory=Readout)
 
     @classmethod
     def of(cls, argv: Sequence[str]) -> Command:

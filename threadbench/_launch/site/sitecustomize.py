@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 _FOLDER = os.path.dirname(__file__)
 _PRIVATE_NAME = "_threadbench"
-_FOR_TORCH = [f"THREADBENCH_{each}" for each in ("MODELS", "STEPS", "SAMPLES", "SURVEY")]
+_FOR_TORCH = [f"THREADBENCH_{each}" for each in ("MODELS", "STEPS", "SURVEY")]
 
 
 def _ours(name: str) -> Any:
@@ -69,6 +69,10 @@ def _run_the_hidden_one() -> None:
 
 
 def _start() -> None:
+    if "THREADBENCH_FORKS" in os.environ:
+        os.register_at_fork(before=lambda: _ours("_runtimes.forks").end_idle_workers())
+    if "THREADBENCH_AGENTS" in os.environ:
+        _ours("_launch.agent").start()
     if "THREADBENCH_OPENMP" in os.environ:
         _ours("_runtimes.followers").install()
     if "THREADBENCH_APPLY" in os.environ:
@@ -81,6 +85,10 @@ def _start() -> None:
         _ours("_runtimes.imports").when_imported(
             "threadpoolctl", lambda module: _ours("_launch.sampler").note_registered(module)
         )
+        for name in ("torch", "numpy", "joblib"):
+            _ours("_runtimes.imports").when_imported(
+                name, lambda _: _ours("_launch.sampler").start()
+            )
     if any(name in os.environ for name in _FOR_TORCH):
         _ours("_runtimes.imports").when_imported("torch", _with_torch)
     if "THREADBENCH_REPORTS" in os.environ:

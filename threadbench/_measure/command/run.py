@@ -12,14 +12,14 @@ import subprocess
 import tempfile
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Self
 
 from threadbench._isolation.scratch import scratch_folder
 from threadbench._isolation.start import NoView, Starter
 from threadbench._isolation.view import View, Views, is_views_fault
-from threadbench._launch import inside, orders
+from threadbench._launch import agent, inside, orders
 from threadbench._launch.orders import Order
 from threadbench._launch.program import cannot_run
 from threadbench._machine import numa, procfs
@@ -53,6 +53,7 @@ class CommandRun:
         has_steps: bool,
         looks: bool,
         views: Views | None = None,
+        is_server: bool = False,
     ) -> None:
         self._views = views
         self._argv = argv
@@ -61,13 +62,15 @@ class CommandRun:
         self._looks_left = _MOST_LOOKS if looks else 0
         self._closing = contextlib.ExitStack()
         keep = self._closing.enter_context
-        self._folder = keep(scratch_folder(views.folder if views else None))
+        self.folder = keep(scratch_folder(views.folder if views else None))
         self._printed = keep(tempfile.TemporaryFile())  # noqa: SIM115
         self._complaints = keep(tempfile.TemporaryFile())  # noqa: SIM115
-        (self._folder / "reports").mkdir()
-        self._environ = {**environ, inside.REPORTS_VARIABLE: str(self._folder / "reports")}
+        (self.folder / "reports").mkdir()
+        self._environ = {**environ, inside.REPORTS_VARIABLE: str(self.folder / "reports")}
         if has_steps:
-            self._environ[orders.STEPS_VARIABLE] = str(self._folder)
+            self._environ[orders.STEPS_VARIABLE] = str(self.folder)
+        if is_server:
+            self._environ[agent.FOLDER_VARIABLE] = str(self.folder)
         self._bell = self._pipe(orders.BELL)
         self._orders: int | None = None
         self._group: Group | None = None
@@ -75,7 +78,7 @@ class CommandRun:
         self._running_seconds = 0.0
         self._starter_cpu_seconds = 0.0
         self._is_midway = False  # it was stopped at no point of its own choosing, or has failed
-        self.steps = StepLogs(self._folder)
+        self.steps = StepLogs(self.folder)
         self.usage: resource.struct_rusage | None = None  # once it has ended
         self.was_paused = False  # we were, and so may have noticed its end late
         self.peak_bytes = 0
@@ -93,8 +96,8 @@ class CommandRun:
         self._closing.close()
 
     def _pipe(self, name: str) -> int:
-        os.mkfifo(self._folder / name)
-        pipe = os.open(self._folder / name, os.O_RDWR)
+        os.mkfifo(self.folder / name)
+        pipe = os.open(self.folder / name, os.O_RDWR)
         self._closing.callback(os.close, pipe)
         return pipe
 
@@ -159,7 +162,7 @@ class CommandRun:
             self.mapped.update(filter(None, map(pool_in, paths)))
             self.census.count_work(member.pid)
 
-    def _wait(self, group: Group, watch: Watch) -> None:
+    def _wait(self, group: Group, watch: Watch, on_poll: Callable[[], None] | None) -> None:
         bell = select.poll()
         bell.register(self._bell, select.POLLIN)
         while True:
@@ -171,14 +174,28 @@ class CommandRun:
                 watch.notice_pause()
                 return
             watch.check()
+            if on_poll:
+                on_poll()
             if self._views and self._views.is_full():
                 place = self._views.folder.parent
                 raise MeasureError("failed", f"the files that it wrote have nearly filled {place}")
             if self._looks_left:
                 self._look(group)
 
-    def go(self, order: Order | None, limits: Limits) -> None:
-        """Let it run until it has carried out the order, or has ended. Failing is an error."""
+    def start(self) -> Group:
+        """Its processes. If it has not started yet, it does so now, and runs until it is closed."""
+        if self._group is None:
+            self._is_midway = True
+            self._group = self._start()[0]
+        return self._group
+
+    def go(
+        self, order: Order | None, limits: Limits, on_poll: Callable[[], None] | None = None
+    ) -> None:
+        """Let it run until it has carried out the order, or has ended. Failing is an error.
+
+        ``on_poll`` is called a few times a second meanwhile, and may raise to stop it.
+        """
         if order:
             self._send(order)
         self._is_midway = True
@@ -186,7 +203,7 @@ class CommandRun:
         self._group = group
         group.signal(signal.SIGCONT)
         watch = Watch(group, limits)
-        self._wait(group, watch)
+        self._wait(group, watch, on_poll)
         self._running_seconds += (self._ended_at or time.perf_counter()) - started
         self.was_paused |= watch.was_paused
         group.suspend()  # or a loader's workers would get ahead meanwhile
@@ -211,7 +228,7 @@ class CommandRun:
         return without_banner(tail(self._complaints, MAX_OUTPUT_BYTES))
 
     def reports(self) -> list[inside.Report]:
-        return reports.read_all(self._folder / "reports")
+        return reports.read_all(self.folder / "reports")
 
     def cpu_seconds(self) -> float | None:
         """What it and its children have used, once it has ended."""

@@ -10,17 +10,20 @@ from typing import Any
 
 from threadbench._isolation.view import Views
 from threadbench._launch import inside, launch
+from threadbench._launch.inside import Report
 from threadbench._launch.placeholders import filled
 from threadbench._machine import memory
 from threadbench._machine.budget import allowed_cpus
 from threadbench._machine.identity import Gpu
 from threadbench._measure import open_files
 from threadbench._measure.command import instances, reports
+from threadbench._measure.command.listening import ListeningCheck
 from threadbench._measure.command.run import CommandRun
-from threadbench._measure.messages import CommandFacts, Measurement, Task, Turn
+from threadbench._measure.messages import CommandFacts, Measurement, Misread, Task, Turn
 from threadbench._measure.runner import Runner
 from threadbench._measure.verify import own_code, verified
 from threadbench._measure.watch import Limits, Patience
+from threadbench._records.schema import Metric
 from threadbench._runtimes.catalogue import RUNTIMES
 from threadbench._runtimes.injection import SURVEY_VARIABLE, with_injection
 from threadbench._runtimes.openmp import SHOW_BANNER
@@ -31,6 +34,8 @@ from threadbench._settings.catalogue import MODEL_KNOBS
 from threadbench._settings.settings import Settings, copies, values
 from threadbench._workloads.command import Command
 from threadbench._workloads.jobs import PLAIN_PHASE, JobInfo
+from threadbench._workloads.readout import UnreadableOutput
+from threadbench._workloads.service import Service
 from threadbench._workloads.signature import Parameter, Signature
 from threadbench._workloads.target import Target
 from threadbench.kernels._native import library
@@ -53,11 +58,15 @@ class CommandRunner(Runner):
         self._pools: list[PoolInfo] | None = None  # known once it has run
         self._idle: set[str] = set()
         self._inter_op: int | None = None
+        self._units: dict[str, str] = {}  # see Readout.read
 
     def begin(self) -> None:
-        """No process waits between runs, so there is none to start, empty or close."""
+        """Do nothing: no process waits between runs, so there is none to start or empty."""
 
-    release = close = begin
+    release = begin
+
+    def close(self) -> None:
+        """Do nothing: each run has ended by the time that it is measured."""
 
     def select(self, target: Target) -> None:
         """A command is a family of one."""
@@ -108,6 +117,7 @@ class CommandRunner(Runner):
                 has_steps,
                 looks=self._pools is None,
                 views=self._views,
+                is_server=isinstance(self._command, Service),
             )
 
     def run_of(self, task: Task, has_steps: bool) -> CommandRun:
@@ -126,15 +136,22 @@ class CommandRunner(Runner):
                 if task.settings.instances:
                     instances.go(runs, turn.order, limits)
                 else:
-                    runs[0].go(turn.order, limits)
+                    may_be_server = self._pools is None and limits.seconds == math.inf
+                    check = ListeningCheck(runs[0]) if may_be_server else None
+                    runs[0].go(turn.order, limits, check)
                 measurements = [self.measurement(run, task.settings) for run in runs]
             if not any(run.was_paused for run in runs):
                 break
         return instances.merged(measurements) if task.settings.instances else measurements[0]
 
-    def measurement(self, run: CommandRun, settings: Settings) -> Measurement:
-        """Of a run so far, which is to have these settings by now."""
-        said = run.reports()
+    def _read(self, output: str, is_load: bool = False) -> dict[str, Metric]:
+        try:
+            return self._command.readout.read(output, self._units, is_load)
+        except UnreadableOutput as error:
+            raise Misread(str(error)) from None
+
+    def _readings(self, run: CommandRun, said: list[Report], settings: Settings) -> list[Reading]:
+        """What a run has read back. The first run also shows which pools the command has."""
         if self._pools is None:
             self._pools = reports.pools(said, run.mapped)
             self._idle = reports.idle(said, self._pools, run.census.working())
@@ -146,18 +163,26 @@ class CommandRunner(Runner):
             )
         if settings.instances:
             observed.append(Reading("process", "instances", settings.instances))
+        return observed
+
+    def measurement(self, run: CommandRun, settings: Settings) -> Measurement:
+        """The measurement of a run so far, which is to have these settings by now."""
+        said = run.reports()
+        observed = self._readings(run, said, settings)
         usage = run.usage
         # The kernel's figure starts from the size of the process that spawned the command.
         own = memory.peak_of(usage) if usage else 0
         own = own if own > memory.lifetime_peak() else 0
         printed = run.printed()
         complaints = run.complaints()
+        output = f"{printed}\n{complaints}" if complaints else printed
         return Measurement(
             {PLAIN_PHASE: [run.seconds(said)]},
             list(filter(None, [run.cpu_seconds()])),
             max(run.peak_bytes, own, *(report.peak_bytes for report in said)),
             verified(settings, observed, tuple(run.cpus)),
-            output=f"{printed}\n{complaints}" if complaints else printed,
+            output=output,
+            metrics=self._read(output) if usage else {},
             command=CommandFacts(printed, run.steps, has_ended=usage is not None),
             resident=run.resident,
         )

@@ -9,9 +9,10 @@ from torch import fx
 from torch.utils.checkpoint import checkpoint
 
 from ..._errors import unknown
+from ..._runtimes.forks import make_forks_safe
 from ..._settings.settings import Settings, values
 from ...kernels import _torch_private as private
-from .. import engine, state, threads
+from .. import engine, state
 from ..knobs import ModelKnobs
 from .prepared import PreparedGraph
 
@@ -46,7 +47,7 @@ def backend(
         part.recompile()
     if not engine.is_supported():
         return graph.forward
-    threads.make_forks_safe()
+    make_forks_safe()  # our kernels may start workers where stock would start none
     prepared = PreparedGraph(graph, takes_dense_layers=True)
 
     def run(*args: Any) -> Any:

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from ..._runtimes.forks import make_forks_safe
 from ...kernels._torch_private import is_in_backward
 from .. import state, threads
 
@@ -58,7 +59,7 @@ def acquire(names: Iterable[str]) -> None:
         for name in names:
             _users[name] += 1
             if name not in _libraries:
-                threads.make_forks_safe()
+                make_forks_safe()  # our kernels may start workers where stock would not
                 library = torch.library.Library("aten", "IMPL")
                 with warnings.catch_warnings():
                     warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered")

@@ -6,7 +6,7 @@ from collections import Counter
 from statistics import geometric_mean
 
 from threadbench._records.schema import Document, Row
-from threadbench._report import scaling, tables, text
+from threadbench._report import scaling, setups, tables, text
 from threadbench._settings.catalogue import THREAD_KNOBS
 
 
@@ -65,6 +65,8 @@ def conclusion(document: Document) -> list[str]:
         benchmarks = text.plural(len({row.workload for row in rows}), "benchmark")
         rest = "".join(f", {number} {status}" for status, number in counts.items())
         return [f"{name}: {text.plural(len(rows), 'row')} measured in {benchmarks}{rest}."]
+    if setups.applies(document):
+        return [setups.conclusion(document, name)]
     if scaling.applies(rows) and (line := scaling.conclusion(name, rows)):
         return [line]
     if any(row.label == "tuned" for row in document.rows):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from threadbench._records.schema import Document, Missing, Row
-from threadbench._report import tables, text
+from threadbench._report import setups, tables, text
 
 _MOST_LINES = 12
 
@@ -64,7 +64,7 @@ def lines(document: Document) -> list[str]:
     if tf32 := {each.library: each.value for each in readings if each.knob == "tf32"}:
         states = (f"{'on' if on else 'off'} in {name}" for name, on in tf32.items())
         notes.append(f"TF32 on the GPU: {', '.join(states)}.")
-    notes += _missing_kernels(document)
+    notes += _missing_kernels(document) + setups.load_warning(document)
     if document.missing:
         notes.append(f"Not measured: {_gaps(document.missing, document.rows)}.")
     return notes + document.warnings

@@ -7,13 +7,22 @@ from threadbench._report import (
     breakdown,
     machine,
     scaling,
+    setups,
     tables,
     text,
     thread_scaling,
     thread_splits,
 )
 from threadbench._report.page import Page, Section
-from threadbench._report.pages import charts, comparison, model_knobs, notes, paste, tuning_report
+from threadbench._report.pages import (
+    charts,
+    comparison,
+    model_knobs,
+    notes,
+    paste,
+    recipes,
+    tuning_report,
+)
 from threadbench._report.pages.conclusion import conclusion
 
 
@@ -32,8 +41,14 @@ def page(document: Document, with_charts: bool = False) -> Page:
         sections += [
             Section("", [tuning_report.table(document, tuning)]),
             Section("", tuning_report.gains(tuning)),
+            Section("", setups.blocks(document, with_charts)),
             Section("", model_knobs.blocks(document, tuning)),
-            Section("", paste.as_blocks(tuning_report.recipes(document, tuning))),
+            Section("", paste.as_blocks(recipes.lines(document, tuning))),
+        ]
+    elif document.kind == "sweep" and setups.applies(document):
+        sections += [
+            Section("", setups.blocks(document, with_charts)),
+            Section("", paste.as_blocks(paste.sweep_lines(document))),
         ]
     elif document.rows and document.kind != "tune":
         for name in dict.fromkeys(r.workload for r in document.rows if scaling.applies([r])):

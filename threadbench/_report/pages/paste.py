@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from threadbench._records.schema import Document, Row
+from threadbench._records.profile import judged
+from threadbench._records.schema import PRINTED, Document, Row
 from threadbench._report import text
 from threadbench._report.page import Block, Code
 from threadbench._runtimes.onnx_sessions import session_line
@@ -66,9 +67,14 @@ def python_line(settings: Settings, phase: str, backend: str | None) -> str | No
 def _gained(row: Row) -> bool:
     if row.status != "ok" or row.label != "tuned":
         return False
-    return row.speedup is None or (
-        row.speedup.verdict in ("faster", "unsure") and row.speedup.ratio > 1 + THRESHOLD
-    )
+    gain = judged(row, PRINTED)
+    return gain is None or (gain.verdict in ("faster", "unsure") and gain.ratio > 1 + THRESHOLD)
+
+
+def model_line(calls: Collection[str]) -> str:
+    """The line that makes the ``tb.Model`` whose methods these lines call."""
+    is_split = any("workers=" in call or "micro_batch=" in call for call in calls)
+    return f"model = tb.Model(module, inputs, loss{', independent_samples=True' * is_split})"
 
 
 def sweep_lines(document: Document) -> list[str]:
@@ -100,14 +106,12 @@ def sweep_lines(document: Document) -> list[str]:
     tuned = (row for row in document.rows if row.label == "tuned")
     everywhere = len(calls) == 1 and all(map(_gained, tuned))
     order = " (the shell line before Python starts, then the Python line)"
-    gains = [row.speedup for row in filter(_gained, document.rows) if row.speedup]
+    gains = filter(None, (judged(row, PRINTED) for row in filter(_gained, document.rows)))
     is_sure = any(gain.verdict == "faster" for gain in gains)
     purpose = "To get these gains" if is_sure else "To try these settings, whose gain is not sure"
     lines = [f"{purpose}{order if any(groups) and any(calls) else ''}:"]
     if any(call.startswith("model.") for call in calls):
-        split = any("workers=" in call or "micro_batch=" in call for call in calls)
-        promise = ", independent_samples=True" if split else ""
-        lines.append(f"  model = tb.Model(module, inputs, loss{promise})")
+        lines.append(f"  {model_line(calls)}")
     for first, group in groups.items():
         if any(groups):
             lines += [f"  {line}" for line in first.splitlines() or ["# with no variable set"]]

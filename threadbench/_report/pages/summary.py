@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from threadbench._records.schema import Document
-from threadbench._report import breakdown, machine, scaling, tables, thread_scaling
+from threadbench._report import breakdown, machine, scaling, setups, tables, thread_scaling
 from threadbench._report.page import Drawing, Page, Screen, Section
 from threadbench._report.pages import notes, paste
 from threadbench._report.pages.conclusion import conclusion
@@ -13,7 +13,12 @@ from threadbench._report.plots import terminal_curves
 def page(document: Document, screen: Screen) -> Page:
     first, *rest = conclusion(document)
     sections = []
-    if any(row.status == "ok" for row in document.rows):
+    if setups.applies(document):
+        sections = [
+            Section("", setups.blocks(document, with_chart=False)),
+            Section("", paste.as_blocks(paste.sweep_lines(document))),
+        ]
+    elif any(row.status == "ok" for row in document.rows):
         many = scaling.applies(document.rows)
         curves = terminal_curves.curves(document, screen.width, screen.colour)
         table = scaling.table(document.rows) if many else tables.main_table(document)

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import math
-import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from threadbench._machine.sysfs import format_cpus
 from threadbench._records import endings
+from threadbench._records.limits import label_of
 from threadbench._records.profile import judged
 from threadbench._records.schema import (
     CANDIDATE,
@@ -25,14 +23,9 @@ from threadbench._records.schema import (
     TuneEnding,
     Tuning,
 )
-from threadbench._report import tables, text
+from threadbench._report import setups, tables, text
 from threadbench._report.page import Block, Table
-from threadbench._report.pages import paste
-from threadbench._runtimes.onnx_sessions import session_line
-from threadbench._settings.catalogue import KNOBS, POOL_KNOBS
-from threadbench._settings.settings import from_mapping, values
-from threadbench._settings.values import export_line, spell, spell_all
-from threadbench._settings.variables import backend_variables
+from threadbench._settings.values import spell, spell_all
 from threadbench._stats.ratios import THRESHOLD, Speedup
 
 _ERRATIC = 2.0  # between the slowest and the fastest run of stock
@@ -125,7 +118,10 @@ def _best_so_far(document: Document, tuning: Tuning) -> str:
 def _no_gain(document: Document, tuning: Tuning, trials: str) -> str:
     whole_run = document.rows[-1].metrics.get(WHOLE_RUN)
     if tuning.gains:
-        return "these are the best settings within the memory limit, and no gain was confirmed."
+        limit = "limits" if document.request.get("require") else "memory limit"
+        return f"these are the best settings within the {limit}, and no gain was confirmed."
+    if not setups.keeps_limits(document, document.rows[0].metrics):
+        return f"nothing keeps within the limits, after {trials}."
     if whole_run and whole_run.speedup and whole_run.speedup.verdict == "slower":
         slower = text.with_interval(whole_run.speedup)
         return f"no gain. The defaults stay, as the winner slows the whole run: {slower}."
@@ -188,7 +184,7 @@ def table(document: Document, tuning: Tuning) -> Table:
     heading = [
         "",
         timed,
-        tuning.objective,
+        label_of(document.request.get("metric") or tuning.objective),
         "gain [95%]",
         "(pairs)",
         "whole run",
@@ -235,53 +231,3 @@ def gains(tuning: Tuning) -> list[Block]:
     if tuning.dropped:
         blocks.append(f"Dropped, as they gave too little: {', '.join(tuning.dropped)}.")
     return blocks
-
-
-def recipes(document: Document, tuning: Tuning) -> list[str]:
-    """The profile as lines for a shell, Python, a Dockerfile and sbatch."""
-    if not tuning.gains:
-        return []
-    settings = from_mapping(tuning.settings)
-    environment = document.environments["e1"]
-    stock = document.rows[0]
-    tuned = document.rows[-1]
-    libraries = [each.library for each in environment.runtimes]
-    code = paste.first_lines(settings, stock.backend)
-    if settings.wait and KNOBS["wait"].needs_code(libraries) and stock.backend != "onnxruntime":
-        code += filter(None, [session_line({"wait": settings.wait})])
-    if document.request.get("command") and values(settings, "workload"):
-        call: str | None = paste.use_line(settings)
-    else:
-        call = paste.python_line(settings, stock.phase, stock.backend)
-    python = [*code, call] if call else list(code)
-    at_start = paste.variables(settings) | backend_variables(settings, stock.backend)
-    if python and at_start:
-        python.insert(0, f"# first, in the shell: {export_line(at_start)}")
-    ways = {"shell": [], "Python": python}
-    if variables := paste.variables(settings, libraries):
-        quoted = (
-            f"{k}={v if shlex.quote(v) == v else json.dumps(v)}" for k, v in variables.items()
-        )
-        cpus = f"#SBATCH --cpus-per-task={environment.machine.cpu_budget}"
-        ways["shell"] = [export_line(variables)]
-        ways["Dockerfile"] = [f"ENV {' '.join(quoted)}"]
-        ways["sbatch"] = [cpus, export_line(variables)]
-    pinned = [each.value for each in tuned.observed if each.knob == "affinity" and each.value]
-    if settings.affinity and pinned:
-        ways["shell"].append(f"taskset -c {format_cpus(pinned[0])} COMMAND")
-    if tuning.params:
-        ways["your knobs"] = [spell_all(tuning.params)]
-    lines = [
-        f"  {'' if at else name:<11} {line}"
-        for name, own in ways.items()
-        for at, line in enumerate(own)
-    ]
-    is_plain_limit = call and call.startswith("with tb.limit") and call.endswith("...")
-    counts = values(settings, "live").keys() & POOL_KNOBS
-    needs_scope = any(KNOBS[name].needs_code(libraries) for name in counts)
-    only_python = code or needs_scope or (call and not is_plain_limit)
-    return [
-        "To apply it by hand"
-        + (" (some knobs have no variable, and need the Python):" if only_python else ":"),
-        *lines,
-    ]

@@ -13,10 +13,11 @@ from matplotlib.ticker import AutoLocator, FuncFormatter, LogLocator, NullFormat
 from threadbench._errors import InputError
 from threadbench._records import files
 from threadbench._records.schema import EFFICIENCY, Breakdown, Document
-from threadbench._report import breakdown, scaling, tables, text, thread_scaling
+from threadbench._report import breakdown, scaling, setups, tables, text, thread_scaling
 from threadbench._report.machine import shape
 from threadbench._report.page import Chart
 from threadbench._report.plots import dots, heat_map, legend, series, thread_curves, waterfall
+from threadbench._report.plots import setups as setup_dots
 
 FORMATS = ("png", "svg", "pdf")
 _MOST_PANELS = 6
@@ -160,7 +161,10 @@ def draw(document: Document, metric: str | None = None) -> Figure:
     if metric is not None:
         series.y_name([], metric)  # refuses an unknown one
     several = len({row.workload for row in document.rows}) > 1
-    if several or document.kind == "compare":
+    if not metric and (of_setups := setups.chart(document)):
+        figure: Figure = _Picture((10, 4.6), layout="constrained")
+        setup_dots.draw(figure.add_subplot(), of_setups, _literal)
+    elif several or document.kind == "compare":
         figure = _dots(document, metric or ("speedup" if document.kind == "compare" else "time"))
     elif (
         not metric and scaling.applies(document.rows) and (charts := scaling.charts(document.rows))

@@ -26,6 +26,7 @@ from threadbench._studies.recorder import Recorder
 from threadbench._studies.sweep.cases import JobPlan
 from threadbench._studies.trials.command import CommandTrials
 from threadbench._studies.trials.function import FunctionTrials
+from threadbench._studies.trials.objective import Objective
 from threadbench._studies.trials.runner import Goal, TrialRunner, TrialSetup
 
 
@@ -111,7 +112,7 @@ class JobSearches:
             job.name,
             with_fields(job.info, phases=job.phases),
             params,
-            Goal(refuses_growth=False),
+            Goal(Objective.of(self._engine.target), refuses_growth=False),
             self._seed,
             say,
             deadline=time.monotonic() + seconds,

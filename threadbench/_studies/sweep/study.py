@@ -22,6 +22,7 @@ from threadbench._studies.sweep.cases import SweepCase
 from threadbench._studies.sweep.plan import SweepRequest, cases_for
 from threadbench._studies.sweep.run import SweepRun
 from threadbench._workloads.command import Command
+from threadbench._workloads.service import CommandOptions, Service
 
 _FEWEST_IN_A_SHARE = 3  # settings of a grid, as each job measures the baseline again
 
@@ -40,8 +41,11 @@ class Sweep(Study):
         device: Any,
         backend: Any,
         tune: bool,
+        for_command: CommandOptions,
     ) -> None:
-        self.target = resolve(target)
+        self.target = for_command.applied_to(resolve(target))
+        self._for_command = for_command
+        tune = tune and not isinstance(self.target, Service)  # a short search cannot restart one
         parsed = axes.Axes.parse(self.target, *given, as_knobs=knobs)
         parsed.check_together()
         phases = axes.names("phase", phase) or (["step"] if "ranks" in parsed.knobs else None)
@@ -67,7 +71,7 @@ class Sweep(Study):
         only = self._asked.backends[0] if len(self._asked.backends) == 1 else None
         with (
             protecting(
-                self.target, self.recorder, self._searches() and not request.in_place
+                self.target, self.recorder, self._stops_runs() and not request.in_place
             ) as views,
             Engine(self.target, request.budget, request.timeout, only, views) as engine,
             progress,
@@ -80,11 +84,11 @@ class Sweep(Study):
         if not dry_run and self.recorder.document.request:
             self.recorder.save()
 
-    def _searches(self) -> bool:
-        """For a command, whose placeholders are its only parameters."""
+    def _stops_runs(self) -> bool:
+        """Whether a command may be stopped midway, as in a search, and as a service always is."""
         given = self._asked.axes
         has_knobs = given.knobs or given.params.keys() - set(self.target.placeholders)
-        return self._asked.tune and not has_knobs
+        return isinstance(self.target, Service) or (self._asked.tune and not has_knobs)
 
     def _plan(self, engine: Engine, progress: Progress) -> list[SweepCase]:
         progress.doing("loading the workload")
@@ -115,6 +119,7 @@ class Sweep(Study):
                 "backends": [name or backends.TORCH for name in asked.backends],
                 "tune": asked.tune,
                 "seed": self.request.seed,
+                **self._for_command.described(),
             }
         )
 
@@ -128,6 +133,11 @@ def sweep(
     device: str | Sequence[str] | None = None,
     backend: str | Sequence[str] | None = None,
     tune: bool = True,
+    metric: str | None = None,
+    higher_is_better: bool = False,
+    require: str | Sequence[str] | None = None,
+    load: str | Sequence[str] | None = None,
+    ready: int | str | None = None,
     budget: float | str | None = None,
     timeout: float | str | None = None,
     seed: int = 0,
@@ -156,6 +166,13 @@ def sweep(
         device=device,
         backend=backend,
         tune=tune,
+        for_command=CommandOptions(
+            metric=metric,
+            higher_is_better=higher_is_better,
+            require=require,
+            load=load,
+            ready=ready,
+        ),
     )
     with keeping_partial(study.recorder, study.default_path):
         study.run(Progress(progress), dry_run)

@@ -7,17 +7,19 @@ from collections.abc import Sequence
 
 from threadbench._errors import shown
 from threadbench._measure.messages import CommandFacts, MeasureError, Measurement
-from threadbench._records.schema import STEP_NAMES
+from threadbench._records.schema import PRINTED, STEP_NAMES
 
 _TRACEBACK = "Traceback (most recent call last)"
 _TROUBLE = re.compile(
     r"\b(?:\w{0,40}(?:Error|Exception)|(?i:error|failed|fatal|abort(?:ed|ing)))\b"
 )
 _FRACTION = re.compile(r"[-+]?\d*\.\d+(?:[eE][-+]?\d+)?")
+_FULL_LENGTH = 0.75  # of stock's time, which includes a start of uneven length
 _NEARLY_ALL = 0.9  # of the samples: another batch size may leave out a last, partial batch
 
 
-def _trouble(output: str, stock: Sequence[str]) -> str | None:
+def trouble(output: str, stock: Sequence[str]) -> str | None:
+    """The reason to doubt a run whose output has an error that none of stock's has."""
     if output.count(_TRACEBACK) > max(each.count(_TRACEBACK) for each in stock):
         return "it printed a traceback that stock does not"
     usual = {word for each in stock for word in _TROUBLE.findall(each)}
@@ -76,8 +78,14 @@ def check(measurement: Measurement, stock: Sequence[Measurement], is_like: bool)
     """``is_like`` says that it has stock's arguments."""
     run = measurement.command
     whole = [each.command for each in stock if each.command and each.command.has_ended]
-    reason = _trouble(measurement.output, [each.output for each in stock])
+    reason = trouble(measurement.output, [each.output for each in stock])
     if run and run.has_ended and whole:
-        reason = reason or _fewer_steps(run, whole, is_like) or _missing_end(run, whole, is_like)
+        # A run of fixed duration does any number of steps, and its metric tells how many.
+        is_full_length = measurement.call_seconds > _FULL_LENGTH * min(
+            e.call_seconds for e in stock
+        )
+        if not (PRINTED in measurement.metrics and is_full_length):
+            reason = reason or _fewer_steps(run, whole, is_like)
+        reason = reason or _missing_end(run, whole, is_like)
     if reason:
         raise MeasureError("failed", reason)

@@ -13,7 +13,7 @@ from threadbench._measure.forecast import Cost, Params
 from threadbench._measure.messages import CutOff, MeasureError, Measurement, Task, Turn
 from threadbench._measure.turns import Side
 from threadbench._measure.watch import over_limit
-from threadbench._records.schema import ERROR, Metric, Trial
+from threadbench._records.schema import ERROR, Metric, PrintedRun, Trial
 from threadbench._report import text
 from threadbench._search.point import STOCK, Point
 from threadbench._search.policy import POLICY
@@ -28,7 +28,9 @@ from threadbench._studies.case import Case
 from threadbench._studies.recorder import Recorder
 from threadbench._studies.trials.accuracy import RTOL, Tolerance
 from threadbench._studies.trials.objective import Check, Objective
+from threadbench._workloads.command import Command
 from threadbench._workloads.jobs import PLAIN_PHASE, JobInfo
+from threadbench._workloads.readout import Readout
 
 
 class Confirmation(Case):
@@ -81,8 +83,11 @@ class TrialRunner(ABC):
         self.goal = setup.goal
         self.phase = setup.info.phases[-1]
         self.costs = CostModel()
+        target = setup.engine.target
+        self._readout = target.readout if isinstance(target, Command) else Readout()
         self.confirmation = Confirmation("", setup.engine.target.name, setup.info, [])
         self.stock: list[Measurement] = []
+        self.printed: list[PrintedRun] = []
         self.error: MeasureError | None = None  # of the last run that failed
 
     @abstractmethod
@@ -154,6 +159,10 @@ class TrialRunner(ABC):
     def stock_runs(self) -> list[Measurement]:
         return self.stock + self.confirmed_stock()
 
+    def stock_violation(self) -> str | None:
+        """The limit on a printed number that stock has broken in its last run, if any."""
+        return self._readout.violation(self.stock[-1].metrics)
+
     def _stock_seconds(self) -> float:
         return self.stock[-1].call_seconds if self.stock else self.setup.forecast.seconds
 
@@ -168,10 +177,15 @@ class TrialRunner(ABC):
         errors, objection = self.inspect(measurement, point)
         if point and measurement.peak_bytes > goal.most_bytes:
             raise over_limit(measurement.peak_bytes)
-        if point:
+        if point and not measurement.service:  # a server grows as it warms up
             self._refuse_growth(measurement.resident, self.stock_runs()[0].resident)
         if goal.check:
             goal.check(measurement.output)
+        if not objection and self._readout != Readout():
+            task = self.task(point)
+            changed = stored(task.settings) | {k: v for k, v in point.items() if k in task.params}
+            self.printed.append(PrintedRun(point=changed, metrics=measurement.metrics))
+            objection = self._readout.violation(measurement.metrics) if point else None
         return Outcome(
             "failed" if objection else "ok",
             goal.objective.cost(goal.objective.figure(measurement, self.phase)),

@@ -4,23 +4,26 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from threadbench._errors import InputError
 from threadbench._machine.budget import cpu_budget
-from threadbench._measure.command.steps import StepLogs
+from threadbench._measure.messages import Misread
 from threadbench._search.point import STOCK
 from threadbench._search.policy import POLICY
 from threadbench._search.trials import Outcome
 from threadbench._settings.catalogue import KNOBS, MODEL_KNOBS
+from threadbench._settings.knobs.model import capture_allowance
 from threadbench._settings.values import spell
+from threadbench._studies import survey
 from threadbench._studies.axes import Axes
 from threadbench._studies.trials.command import CommandTrials
 from threadbench._studies.trials.function import FunctionTrials
-from threadbench._studies.trials.objective import Misread
 from threadbench._studies.trials.runner import TrialRunner, TrialSetup
+from threadbench._studies.trials.service import ServiceTrials, failed_requests
 from threadbench._studies.trials.steps import StepTrials
 from threadbench._studies.trials.stretch import Stretch, first_order
+from threadbench._workloads.command import Command
 from threadbench._workloads.jobs import JobInfo
 
 
@@ -36,6 +39,7 @@ def _settled(trials: TrialRunner, first: Outcome, is_cold: bool) -> Outcome:
     """A check needs two runs of stock."""
     is_repeated = first.status == "ok" and (is_cold or trials.goal.check)
     outcome = trials.run(STOCK, "second run") if is_repeated else first
+    survey.refuse_server(trials.error)
     if isinstance(trials.error, Misread):
         hint = ": stock differs from itself, so raise --rtol or capture less" if is_repeated else ""
         raise InputError(f"{outcome.reason}{hint}")
@@ -48,12 +52,13 @@ def of_function(setup: TrialSetup) -> Beginning:
     return Beginning(trials, _settled(trials, first, bool(setup.engine.backend)), setup.info)
 
 
-def _with_models(setup: TrialSetup, logs: StepLogs, asked: Axes) -> JobInfo:
-    offered = logs.offered()
+def _with_models(
+    setup: TrialSetup, offered: dict[str, tuple[Any, ...]], has_models: bool, asked: Axes
+) -> JobInfo:
     for name in (each for each in MODEL_KNOBS if each in asked.knobs):
         wanted = [each for each in asked.knobs[name] if each and each != KNOBS[name].as_stock]
         if wanted and name not in offered:
-            reason = KNOBS[name].needs if logs.processes else "it called no torch model"
+            reason = KNOBS[name].needs if has_models else "it called no torch model"
             raise InputError(
                 f"{name}={spell(wanted[0])} cannot act on {setup.engine.target.name}: {reason}"
             )
@@ -65,7 +70,27 @@ def _may_judge_steps(setup: TrialSetup, asked: Axes) -> bool:
     goal = setup.goal
     has_own_knobs = any(len(values) > 1 for values in asked.params.values())
     is_plain = goal.objective.name == "time" and not goal.check and goal.most_bytes == math.inf
-    return is_plain and not has_own_knobs
+    target = setup.engine.target
+    has_limits = isinstance(target, Command) and target.readout.limits
+    return is_plain and not (has_own_knobs or has_limits)
+
+
+def of_service(setup: TrialSetup, asked: Axes) -> Beginning:
+    """The knobs that capture graphs are searched only if named, as a capture stalls requests."""
+    trials = ServiceTrials(setup)
+    first = _settled(trials, trials.run(STOCK, "first run"), False)
+    if first.status != "ok":
+        return Beginning(trials, first, setup.info)
+    run = trials.stock[0]
+    assert run.service is not None
+    if line := failed_requests(run):
+        raise InputError(f"requests of the load fail on stock, so check its URL and body: {line}")
+    offered = {
+        name: own
+        for name, own in run.service.offered.items()
+        if name in asked.knobs or not capture_allowance({name: own[-1]})
+    }
+    return Beginning(trials, first, _with_models(setup, offered, bool(run.service.offered), asked))
 
 
 def of_command(
@@ -78,7 +103,9 @@ def of_command(
         return Beginning(trials, _settled(trials, first, False), setup.info)
     run = trials.stock[0]
     assert run.command is not None
-    info = _with_models(setup, run.command.steps, asked)
+    info = _with_models(
+        setup, run.command.steps.offered(), bool(run.command.steps.processes), asked
+    )
     if by_steps and (stretch := Stretch.of(run, steps, cpu_budget().count)):
         on_steps = StepTrials(setup, run, stretch)
         if on_steps.is_live and run.command.steps.leader.facts.get("sets_threads"):

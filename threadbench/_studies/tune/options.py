@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from threadbench._errors import InputError
-from threadbench._records.schema import Scalar
 from threadbench._search import samplers
 from threadbench._search.policy import POLICY
 from threadbench._settings.ranges import size
@@ -18,6 +17,8 @@ from threadbench._studies.trials.accuracy import RTOL, Tolerance
 from threadbench._studies.trials.objective import Check, Objective
 from threadbench._studies.trials.runner import Goal
 from threadbench._studies.trials.stretch import MAX_STEPS
+from threadbench._workloads.service import CommandOptions
+from threadbench._workloads.target import Target
 
 if TYPE_CHECKING:
     from optuna.samplers import BaseSampler
@@ -33,8 +34,7 @@ class TuneOptions:
     backend: str | None = None
     device: str | None = None
     objective: str = "time"
-    metric: str | None = None
-    higher_is_better: bool = False
+    for_command: CommandOptions = field(default_factory=CommandOptions)
     check: str | None = None
     rtol: float = RTOL
     max_memory: int | str | None = None
@@ -54,10 +54,14 @@ class TuneOptions:
         steps = None if self.steps is None else count("steps", self.steps, MAX_STEPS)
         if steps and not is_command:
             raise InputError("--steps is for the loop of a command: give one after --")
-        if steps and (self.check, self.metric, self.objective) != (None, None, "time"):
+        if steps and (self.check, self.for_command, self.objective) != (
+            None,
+            CommandOptions(),
+            "time",
+        ):
             raise InputError(
                 "--steps times the steps and stops the command there:"
-                " leave out --check, --metric and --objective"
+                " leave out --check, --metric, --require, --load and --objective"
             )
         return replace(
             self,
@@ -69,22 +73,22 @@ class TuneOptions:
             steps=steps,
         )
 
-    def goal(self, is_command: bool) -> Goal:
+    def goal(self, target: Target) -> Goal:
         return Goal(
-            Objective.parse(self.objective, self.metric, self.higher_is_better, is_command),
+            Objective.of(target, self.objective),
             None if self.check is None else Check(self.check, self.rtol),
             size("max-memory", self.max_memory) or math.inf,
             Tolerance.of(self.rtol),
         )
 
-    def described(self, goal: Goal) -> dict[str, Scalar]:
+    def described(self, goal: Goal) -> dict[str, object]:
         """For the result. A run may be resumed with other trials or another sampler."""
         return {
             "phase": self.phase,
             "backend": self.backend,
             "objective": goal.objective.name,
-            "metric": self.metric,
-            "higher_is_better": self.higher_is_better,
+            **self.for_command.described(),
+            "higher_is_better": self.for_command.higher_is_better,
             "check": self.check,
             "rtol": float(self.rtol),
             "max_memory": self.max_memory,

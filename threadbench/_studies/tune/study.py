@@ -7,13 +7,18 @@ import hashlib
 import math
 import os
 import secrets
+import shutil
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from msgspec import structs
+
 from threadbench._builtin.registry import GivenTarget, resolve
 from threadbench._errors import InputError
+from threadbench._machine.budget import cpu_budget
 from threadbench._machine.identity import Gpu
 from threadbench._measure.engine import Engine
 from threadbench._measure.messages import MeasureError, OutOfTime
@@ -31,6 +36,7 @@ from threadbench._search.study import Search
 from threadbench._search.trials import Outcome
 from threadbench._search.tuner import Conclusion, Tuner
 from threadbench._settings.catalogue import MODEL_KNOBS
+from threadbench._settings.knob import ladder
 from threadbench._settings.values import spell
 from threadbench._studies import axes, survey
 from threadbench._studies.protection import protecting
@@ -42,6 +48,7 @@ from threadbench._studies.tune import first_runs, verdict
 from threadbench._studies.tune.options import TuneOptions
 from threadbench._workloads.command import Command
 from threadbench._workloads.jobs import PLAIN_PHASE, JobInfo
+from threadbench._workloads.service import CommandOptions, Service
 from threadbench._workloads.signature import Signature
 
 if TYPE_CHECKING:
@@ -66,8 +73,14 @@ class Tune(Study):
         request: Request,
         options: TuneOptions,
     ) -> None:
-        self.target = resolve(target)
-        self._axes = axes.Axes.parse(self.target, *given, as_knobs=knobs)
+        self.target = options.for_command.applied_to(resolve(target))
+        parsed = axes.Axes.parse(self.target, *given, as_knobs=knobs)
+        self._process_counts = (
+            self.target.process_counts if isinstance(self.target, Service) else []
+        )
+        unset = (name for name in self._process_counts if name not in parsed.params)
+        counts = {name: list(ladder(cpu_budget().count)) for name in unset}
+        self._axes = replace(parsed, params=parsed.params | counts)
         self._is_command = isinstance(self.target, Command)
         if {"ranks", "nodes"} & set(self._axes.knobs) or (
             "instances" in self._axes.knobs and options.objective != "throughput"
@@ -82,7 +95,7 @@ class Tune(Study):
                 f"{len(self._axes.params)} parameters are too many: the limit is {MAX_KNOBS}"
             )
         self._options = options = options.checked(self._is_command)
-        self._goal = options.goal(self._is_command)
+        self._goal = options.goal(self.target)
         self._described = {
             "target": self.target.name,
             "command": self._is_command,
@@ -163,11 +176,14 @@ class Tune(Study):
         setup = TrialSetup(
             engine, job, info, params, self._goal, self.request.seed, progress.doing, device, params
         )
-        trials, stock, info = (
-            first_runs.of_command(setup, asked, self._options.steps, self.request.budget)
-            if self._is_command
-            else first_runs.of_function(setup)
-        )
+        progress.warn_of_noise()
+        if isinstance(self.target, Service):
+            trials, stock, info = first_runs.of_service(setup, asked)
+        elif self._is_command:
+            steps = self._options.steps
+            trials, stock, info = first_runs.of_command(setup, asked, steps, self.request.budget)
+        else:
+            trials, stock, info = first_runs.of_function(setup)
         if reason := stock.reason:
             recorder.put_failure(self.target.name, params, reason)
             return
@@ -186,7 +202,9 @@ class Tune(Study):
             info = replace(info, knobs=info.knobs | {"instances": ()})
         own = {name: values for name, values in asked.params.items() if len(values) > 1}
         space = trials.space(self.recorder, info, thorough=True)
-        return narrowed(space, asked.knobs | own, trials.setup.params)
+        space = narrowed(space, asked.knobs | own, trials.setup.params)
+        counts = (name for name in self._process_counts if name in space and space[name].is_ordered)
+        return replace(space, processes=tuple(counts))
 
     def _study_path(self, space: Space) -> Path:
         recorder = self.recorder
@@ -206,12 +224,26 @@ class Tune(Study):
         frugal = frugal_guesses(space) if self._goal.most_bytes < math.inf else []
         return [*frugal, *fast] if must_change else [*fast, *frugal]
 
+    def note_profile(self, path: files.StrPath) -> None:
+        """Record where the profile was written, which the report's recipes name."""
+        if tuning := self.recorder.document.tuning:
+            self.recorder.put_tuning(structs.replace(tuning, profile=os.fspath(path)))
+            self.recorder.save()
+
     def _tune(self, trials: TrialRunner, space: Space, stock: Outcome, progress: Progress) -> None:
         recorder = self.recorder
         recorder.save()
         journal = self._study_path(space)
+        argv = self.target.argv if isinstance(self.target, Command) else ()
+        programs = [sys.executable, *filter(None, map(shutil.which, argv[:1]))]
         recorder.put_tuning(
-            Tuning(objective=self._goal.objective.name, study=os.path.abspath(journal))
+            Tuning(
+                objective=self._goal.objective.name,
+                study=os.path.abspath(journal),
+                runs=recorder.document.tuning.runs if recorder.document.tuning else [],
+                folder=os.getcwd(),
+                program_folders=[os.path.dirname(os.path.abspath(each)) for each in programs],
+            )
         )
         part = self.request.part
         only_searches = part is not None and part.index < part.count
@@ -219,6 +251,11 @@ class Tune(Study):
         must_change = peak > self._goal.most_bytes
         if must_change:
             recorder.warn(f"Stock needs {text.size(peak)}, which is over the memory limit.")
+        if violation := trials.stock_violation():
+            must_change = True
+            recorder.warn(f"Stock breaks a limit: {violation}.")
+        if isinstance(self.target, Service) and self._goal.objective.name == "time":
+            recorder.warn("The load's time was judged. A load of fixed duration needs --metric.")
         search = Search(
             space,
             self._first_points(space, trials.phase, must_change),
@@ -268,6 +305,9 @@ def tune(
     objective: str = "time",
     metric: str | None = None,
     higher_is_better: bool = False,
+    require: str | Sequence[str] | None = None,
+    load: str | Sequence[str] | None = None,
+    ready: int | str | None = None,
     check: str | None = None,
     rtol: float = RTOL,
     max_memory: int | str | None = None,
@@ -307,8 +347,13 @@ def tune(
             backend=backend,
             device=device,
             objective=objective,
-            metric=metric,
-            higher_is_better=higher_is_better,
+            for_command=CommandOptions(
+                metric=metric,
+                higher_is_better=higher_is_better,
+                require=require,
+                load=load,
+                ready=ready,
+            ),
             check=check,
             rtol=rtol,
             max_memory=max_memory,
@@ -319,7 +364,7 @@ def tune(
     )
     with keeping_partial(study.recorder, study.default_path):
         study.run(Progress(progress), dry_run)
-    result = Result(study.recorder.document)
-    if save_profile is not None and result.complete:
-        result.save_profile(save_profile)
-    return result
+        if save_profile is not None and study.recorder.document.complete:
+            profile.write(save_profile, profile.of(study.recorder.document))
+            study.note_profile(save_profile)
+    return Result(study.recorder.document)

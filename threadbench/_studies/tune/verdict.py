@@ -30,9 +30,9 @@ from threadbench._workloads.jobs import PLAIN_PHASE
 
 
 def _unit(objective: str, row: Row) -> str:
-    if objective == "throughput":
-        return row.metrics[objective].unit if objective in row.metrics else "calls/s"
-    return "" if objective == "metric" else "s"
+    if objective in row.metrics:
+        return row.metrics[objective].unit
+    return "calls/s" if objective == "throughput" else "s"
 
 
 def _with_objective(
@@ -106,7 +106,7 @@ def record(
     must_change: bool,
     seconds_wanted: float | None,
 ) -> None:
-    """With ``must_change``, stock is over the memory limit, so a winner need not be faster."""
+    """With ``must_change``, stock breaks a limit, so a winner need not be faster."""
     is_on_steps = isinstance(trials, StepTrials)
     stock_runs = list(trials.confirmed_stock() if is_on_steps else trials.stock_runs())
     stock, *others = _rows(trials, conclusion)
@@ -141,6 +141,7 @@ def record(
         settings=settings,
         params={k: v for k, v in task.params.items() if k in needed or v != usual[k]},
         candidate=candidate,
+        runs=[*recorder.document.tuning.runs, *trials.printed],
         gains=conclusion.gains if is_kept else [],
         dropped=conclusion.dropped,
         stock_seconds=[median(each.samples[trials.phase]) for each in stock_runs],

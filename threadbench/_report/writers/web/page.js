@@ -93,7 +93,7 @@ function draw(figure) {
   const [least, most] = extent(dots.map((dot) => dot.y));
   const clip = (value) => Math.min(most * 1.6, Math.max(least / 1.6, value));
   const range = extent([least / 1.05, most * 1.05, ...dots.flatMap((dot) => [clip(dot.low ?? dot.y), clip(dot.high ?? dot.y)])]);
-  const x = scale(extent(xs), LEFT + (chart.x_scale === "words" ? 20 : 0), WIDTH - RIGHT, chart.x_scale === "log" ? Math.log : Number);
+  const x = scale(extent([...xs, ...chart.marks.map(([at]) => at)]), LEFT + (chart.x_scale === "words" ? 20 : 0), WIDTH - RIGHT, chart.x_scale === "log" ? Math.log : Number);
   const y = scale(range, FLOOR, TOP, Math.log);
   drawAxes(svg, chart, xs, x, y, range);
   const legend = figure.appendChild(Object.assign(document.createElement("div"), { className: "legend" }));
