@@ -63,13 +63,16 @@ def watch(argv: list[str], as_json: bool) -> int:
         program = Foreground(argv, environ, output_to_stderr=as_json)
         # These load while the program starts, not before.
         from threadbench._doctor import diagnosis, report
+        from threadbench._doctor.advice import Advice
         from threadbench._doctor.observer import observe
-        from threadbench._doctor.torch_time import TorchTime
+        from threadbench._doctor.stack_samples import StackSamples, TorchTime
 
         seen = observe(program, Path(folder))
         seen.torch_time = TorchTime.read(folder)
-    findings = diagnosis.of_program(seen)
-    facts = diagnosis.facts(seen)
+        seen.stacks = StackSamples.read(folder)
+    advice = Advice(argv, seen.port)
+    findings = [advice.fitted(each) for each in diagnosis.of_program(seen)]
+    facts = diagnosis.facts(seen) | {"tune": advice.tune_command}
     if as_json:
         print(report.as_json(findings, facts), flush=True)
     else:

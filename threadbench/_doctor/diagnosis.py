@@ -9,6 +9,8 @@ from threadbench._doctor.finding import Finding
 from threadbench._doctor.findings import (
     binding,
     crowding,
+    data,
+    free_cpus,
     kernels,
     locks,
     models,
@@ -16,6 +18,7 @@ from threadbench._doctor.findings import (
     pools,
     throttling,
     variables,
+    waiting,
 )
 from threadbench._doctor.observer import FEWEST_SAMPLES, Observation
 from threadbench._machine import procfs
@@ -41,15 +44,30 @@ def _cpu_words() -> list[str]:
     return procfs.read("/proc/cpuinfo").partition("\n\n")[0].split()
 
 
+def _of_stacks(seen: Observation) -> list[Finding]:
+    """A slow type or slow numbers explain slow layers, so the layers' own findings then go."""
+    if (stacks := seen.stacks) is None:
+        return []
+    flags = _cpu_words()
+    causes = [*data.half_precision(stacks, flags), *data.denormals(stacks, "torch" in seen.pools)]
+    if seen.torch_time and not causes:
+        causes += models.check(seen.torch_time, "GenuineIntel" in flags)
+    return [*data.varied_shapes(stacks), *data.small_parallel_calls(seen, stacks), *causes]
+
+
 def of_program(seen: Observation) -> list[Finding]:
     crowds = list(crowding.check(seen))
     return [
+        *waiting.after_fork(seen),
         *crowds,
         *(each for each in locks.check(seen) if all(each.fix != other.fix for other in crowds)),
         *throttling.check(seen),
+        *waiting.spinning(seen),
+        *free_cpus.one_thread(seen),
         *page_faults.check(seen),
         *variables.check(relevant(os.environ), seen.pools),
-        *(models.check(seen.torch_time, "GenuineIntel" in _cpu_words()) if seen.torch_time else ()),
+        *_of_stacks(seen),
+        *(() if crowds else free_cpus.neighbour(seen)),
     ]
 
 
@@ -60,6 +78,7 @@ def facts(seen: Observation) -> dict[str, Any]:
         "seconds": seen.seconds,
         "cpu_seconds": seen.cpu_seconds,
         "cpu_budget": seen.budget.count,
+        "other_cpus": seen.other_cpus,
         "processes": seen.most_processes,
         "pools": list(seen.pools),
         "mean_runnable": sum(m.runnable * times for m, times in seen.moments.items())

@@ -5,20 +5,25 @@ from __future__ import annotations
 import contextlib
 import mmap
 import os
+import sys
 import time
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import median
+
+import psutil
 
 from threadbench._doctor.blas_locks import BlasLocks
-from threadbench._doctor.owners import OWN, Family, owner
-from threadbench._doctor.torch_time import TorchTime
+from threadbench._doctor.owners import OWN, SAMPLER, UNKNOWN, Family, owner
+from threadbench._doctor.stack_samples import StackSamples, TorchTime
 from threadbench._launch.foreground import Foreground
 from threadbench._launch.sampler import REGISTERED_SUFFIX
-from threadbench._machine import cgroup, procfs
-from threadbench._machine.budget import Budget, cpu_budget
+from threadbench._machine import cgroup, other_load, procfs
+from threadbench._machine.budget import Budget, allowed_cpus, cpu_budget
 from threadbench._machine.thread_starts import CodeMap
-from threadbench._runtimes.catalogue import REGISTERED, pool_in
+from threadbench._runtimes.catalogue import REGISTERED, pool_in, runtime_of
+from threadbench._settings.variables import relevant
 
 _INTERVAL = 0.05
 _EARLY_SAMPLES = 12  # after these a verdict is possible, and half the rate is enough
@@ -28,6 +33,9 @@ _RESIDENT_FIELD = 21
 FEWEST_SAMPLES = 6
 _SMALLEST_SHARE = 0.15
 _MAP_SECONDS = 2.0
+_HUNG_SECONDS = 2.0
+_MOST_SERVER_PROCESSES = 300
+_TIME_FIELDS = slice(11, 13)
 
 
 @dataclass(frozen=True)
@@ -60,6 +68,17 @@ class Observation:
     throttled_periods: int = 0
     torch_time: TorchTime | None = None
     locked_out: Counter[str] = field(default_factory=Counter)  # samples, by the lock's pool
+    stacks: StackSamples | None = None
+    idle_spins: Counter[frozenset[str]] = field(default_factory=Counter)  # samples, by the pools
+    hung_forks: dict[int, float] = field(default_factory=dict)  # for each pid, its longest wait
+    allowed_cpus: int = 1
+    other_cpus: float = 0.0  # that other programs used, on average
+    variables: dict[str, str] = field(default_factory=dict)  # of the last process that worked
+    port: int | None = None  # on which it waited for requests
+
+    @property
+    def median_runnable(self) -> float:
+        return median([moment.runnable for moment in self.moments.elements()] or [0])
 
     def is_often(self, samples: int) -> bool:
         return samples >= max(FEWEST_SAMPLES, _SMALLEST_SHARE * self.moments.total())
@@ -87,13 +106,17 @@ class _Sampler:
         self._seen = seen
         self._owners: dict[int, str] = {}
         self._libraries: dict[int, _Libraries] = {}
+        self._in_openmp_since: dict[int, float] = {}  # by the pid of a fork that sleeps there
+        self._ports_due = time.monotonic() + _MAP_SECONDS
         self.peak_pages: dict[int, int] = {}
+        self.cpu_ticks: dict[int, int] = {}  # by thread, as not every child is waited for
 
     def _states(self, pid: int) -> dict[int, str]:
         states = {}
         for thread in procfs.threads(pid):
             if fields := procfs.status(pid, thread):
                 states[thread] = fields[0]
+                self.cpu_ticks[thread] = sum(map(int, fields[_TIME_FIELDS]))
                 pages = int(fields[_RESIDENT_FIELD])
                 self.peak_pages[pid] = max(pages, self.peak_pages.get(pid, 0))
         return states
@@ -109,6 +132,8 @@ class _Sampler:
             self._libraries[pid] = _Libraries(pid)
             code = self._libraries[pid].code
             self._seen.pools |= dict.fromkeys(filter(None, (pool_in(r[2]) for r in code.ranges)))
+            if running:
+                self._seen.variables = relevant(procfs.environment(pid))
             self._owners |= {thread: owner(code, pid, thread) for thread in running}
 
     def _locks_awaited(self, pid: int, states: dict[int, str]) -> set[str]:
@@ -119,15 +144,54 @@ class _Sampler:
         asleep = (thread for thread in own if states[thread] == "S")
         return set(filter(None, map(self._libraries[pid].locks.awaited_by, asleep)))
 
+    def _sleeps_in_pool(self, pid: int, thread: int) -> str | None:
+        """The pool in whose code a sleeping thread waits, as at a barrier."""
+        code = self._libraries[pid].code
+        return next(filter(None, map(pool_in, code.waiting_files(thread))), None)
+
+    def _note_hang(self, pid: int, running: list[int]) -> None:
+        is_stuck = not running and procfs.is_fork(pid) and self._sleeps_in_pool(pid, pid)
+        if not (is_stuck and (is_stuck == "torch" or is_stuck.startswith("libgomp"))):
+            self._in_openmp_since.pop(pid, None)
+            return
+        waited = time.monotonic() - self._in_openmp_since.setdefault(pid, time.monotonic())
+        if waited > _HUNG_SECONDS:
+            if not self._seen.hung_forks:  # the report would otherwise wait for ever too
+                message = f"process {pid} hangs after a fork: stop the program for the fix"
+                print(f"threadbench: {message}", file=sys.stderr, flush=True)
+            self._seen.hung_forks[pid] = waited
+
+    def _idle_spinners(self, pid: int, running: list[int]) -> set[str]:
+        """The pools that run although no thread has work for them or waits for them."""
+        owners = {self._owners[thread] for thread in running}
+        can_spin = all(each not in (OWN, UNKNOWN) and runtime_of(each).spins({}) for each in owners)
+        if not (owners and can_spin):
+            return set()
+        own = (each for each in procfs.threads(pid) if self._owners.get(each, OWN) == OWN)
+        return set() if any(self._sleeps_in_pool(pid, each) for each in own) else owners
+
+    def _note_port(self, members: list[int]) -> None:
+        """A distributed job listens too, but its processes are connected among themselves."""
+        self._ports_due = time.monotonic() + _MAP_SECONDS
+        with contextlib.suppress(psutil.Error):
+            found = [e for pid in members for e in psutil.Process(pid).net_connections("tcp")]
+            ports = {each.laddr.port for each in found if each.status == psutil.CONN_LISTEN}
+            has_own_client = any(each.raddr and each.raddr.port in ports for each in found)
+            self._seen.port = None if has_own_client else min(ports, default=self._seen.port)
+
     def sample(self) -> None:
         members = self._family.members()
         processes = []
         cpus = set()
         awaited = set()
+        spinners = set()
         for pid in members:
             states = self._states(pid)
             running = [thread for thread, state in states.items() if state == "R"]
             self._identify(pid, running)
+            running = [thread for thread in running if self._owners[thread] != SAMPLER]
+            self._note_hang(pid, running)
+            spinners |= self._idle_spinners(pid, running)
             awaited |= self._locks_awaited(pid, states)
             for thread in running:
                 with contextlib.suppress(OSError):
@@ -140,6 +204,10 @@ class _Sampler:
         self._seen.most_processes = max(self._seen.most_processes, len(members))
         self._seen.moments[Moment(tuple(sorted(processes)), len(cpus))] += 1
         self._seen.locked_out.update(awaited)
+        if spinners:
+            self._seen.idle_spins[frozenset(spinners)] += 1
+        if time.monotonic() > self._ports_due and len(members) <= _MOST_SERVER_PROCESSES:
+            self._note_port(members)
 
 
 def _seconds_a_fault(pages: int = 1024) -> float:
@@ -156,6 +224,8 @@ def observe(program: Foreground, folder: Path) -> Observation:
     """Watch a program and its descendants until it ends. Its Pythons write into ``folder``."""
     seen = Observation(cpu_budget())
     before = cgroup.throttling()
+    cpus = allowed_cpus()
+    busy_before = other_load.busy_seconds(cpus) - time.process_time()
     sampler = _Sampler(program.pid, seen, folder)
     pause = _INTERVAL
     while (usage := program.wait(pause)) is None:
@@ -168,6 +238,9 @@ def observe(program: Foreground, folder: Path) -> Observation:
         )
     seen.seconds = time.monotonic() - program.started
     seen.cpu_seconds = usage.ru_utime + usage.ru_stime
+    busy = other_load.busy_seconds(cpus) - time.process_time() - busy_before
+    own = max(seen.cpu_seconds, sum(sampler.cpu_ticks.values()) / os.sysconf("SC_CLK_TCK"))
+    seen.allowed_cpus, seen.other_cpus = len(cpus), max(0.0, busy - own) / seen.seconds
     seen.involuntary_switches = usage.ru_nivcsw
     seen.page_faults = usage.ru_minflt
     needed = max(sum(sampler.peak_pages.values()), usage.ru_maxrss * 1024 // mmap.PAGESIZE)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from threadbench._launch.sampler import THREAD_NAME
 from threadbench._machine import procfs
 from threadbench._machine.thread_starts import CodeMap
 from threadbench._runtimes.catalogue import pool_in, runtime_of
@@ -11,6 +12,7 @@ from threadbench._runtimes.census import owner_in
 from threadbench._runtimes.openmp import OPENMP
 
 OWN = "the program"  # the owner of a thread that no pool started
+SAMPLER = "the doctor"  # the owner of the thread that samples the Python stacks
 UNKNOWN = "unknown"  # that of a thread at which the system does not let a parent look
 
 
@@ -50,6 +52,8 @@ def owner(code: CodeMap, pid: int, thread: int) -> str:
     """Such as ``opencv``, or ``libgomp (lightgbm)``."""
     if thread == pid:
         return OWN
+    if procfs.read(f"/proc/{pid}/task/{thread}/comm").strip() == THREAD_NAME:
+        return SAMPLER
     found = owner_in(code, thread)
     if found is None:
         return UNKNOWN

@@ -59,7 +59,7 @@ def as_text(findings: Sequence[Finding], facts: dict[str, Any] | None = None) ->
     sections = [_section(number, finding) for number, finding in enumerate(findings, 1)]
     sections[:0] = _torch_time(facts) if facts else []
     if findings and facts:
-        advice = "To measure what a fix gives, and keep the best: threadbench tune -- COMMAND"
+        advice = f"To measure what a fix gives, and keep the best: {facts['tune']}"
         sections.append(Section("", [advice]))
     return plain.write(
         Page(f"threadbench doctor: {verdict}.", sections, _watched(facts) if facts else ())

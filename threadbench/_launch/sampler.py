@@ -1,12 +1,13 @@
-"""Inside a program that ``doctor`` watches: where in torch its time goes.
+"""The thread that samples the Python stacks of a program that ``doctor`` watches.
 
-A thread looks at the others' Python stacks now and then. Nothing in torch is hooked or changed.
+It finds where in torch the time goes, and hooks or changes nothing.
 """
 
 from __future__ import annotations
 
 import _thread
 import contextlib
+import itertools
 import json
 import linecache
 import os
@@ -21,6 +22,7 @@ from typing import Any
 
 from .._runtimes.patching import intercept
 from .program import SAMPLES_VARIABLE
+from .symptoms import Symptoms
 
 CONVOLUTIONS = "convolutions"
 DENSE = "dense layers"
@@ -30,6 +32,7 @@ OPTIMIZER = "optimizer"
 DATA = "waiting for data"
 OUTSIDE = "outside torch's models"
 
+THREAD_NAME = "stack sampler"
 REGISTERED_SUFFIX = ".registered"
 _INTERVAL = 0.02
 _SAMPLES_A_SAVE = 10
@@ -74,39 +77,58 @@ def _activity(innermost: FrameType) -> str | None:
 
 
 def _sample(path: str) -> None:
-    """Seconds by activity, from the first sample inside torch to the last."""
+    """Activities count from the first sample inside torch to the last."""
+    with contextlib.suppress(OSError):
+        Path("/proc/thread-self/comm").write_text(THREAD_NAME)
     seconds: Counter[str] = Counter()
-    outside = 0.0
-    last = time.monotonic()
-    samples = 0
-    while True:
+    symptoms = Symptoms()
+    outside = sampled = native = 0.0
+    last, used = time.monotonic(), time.process_time()
+    for samples in itertools.count(1):
+        asleep = time.monotonic()
         time.sleep(_INTERVAL)
-        activity = next(filter(None, map(_activity, sys._current_frames().values())), None)
-        passed = time.monotonic() - last
-        last += passed
-        if activity is None:
-            outside += passed if seconds else 0
-            continue
-        seconds.update({activity: passed, OUTSIDE: outside})
-        outside = 0.0
-        samples += 1
+        now, cpu_seconds = time.monotonic(), time.process_time()
+        # Beside running Python code, this thread waits a whole switch interval for the GIL.
+        has_gil_at_once = now - asleep - _INTERVAL < sys.getswitchinterval() / 2
+        passed, is_working = now - last, cpu_seconds - used > _INTERVAL / 2
+        last, used = now, cpu_seconds
+        stacks = [top for id_, top in sys._current_frames().items() if id_ != _thread.get_ident()]
+        if not any(map(_is_importing, stacks)):
+            sampled += passed
+            native += passed * (has_gil_at_once and is_working)
+            symptoms.note(stacks, passed)
+        activity = next(filter(None, map(_activity, stacks)), None)
+        del stacks  # or they would keep the program's objects alive
+        if activity:
+            seconds.update({activity: passed, OUTSIDE: outside})
+        outside = outside + passed if seconds and not activity else 0.0
         if samples % _SAMPLES_A_SAVE == 0:
-            _save(path, seconds)
+            times = {"seconds": seconds, "sampled_seconds": sampled, "native_seconds": native}
+            _save(path, times | symptoms.summary())
 
 
-def _save(path: str, seconds: Counter[str]) -> None:
-    on_gpu = sys.modules["torch"].cuda.is_initialized()
+def _is_importing(innermost: FrameType | None) -> bool:
+    while innermost and "importlib._bootstrap" not in innermost.f_code.co_filename:
+        innermost = innermost.f_back
+    return innermost is not None
+
+
+def _save(path: str, said: dict[str, Any]) -> None:
+    cuda = sys.modules.get("torch.cuda")
+    on_gpu = getattr(cuda, "is_initialized", bool)()
     try:
         with open(f"{path}.part", "w") as file:
-            json.dump({"seconds": seconds, "on_gpu": on_gpu}, file)
+            json.dump(said | {"on_gpu": on_gpu}, file)
         os.replace(f"{path}.part", path)
     except OSError:  # it has outlived the doctor
         _thread.exit()
 
 
-def start(folder: str) -> None:
+@lru_cache(maxsize=1)
+def start() -> None:
     """The thread is not one of ``threading``'s, so the program neither lists nor joins it."""
-    _thread.start_new_thread(_sample, (os.path.join(folder, f"{os.getpid()}.json"),))
+    if folder := os.environ.get(SAMPLES_VARIABLE):
+        _thread.start_new_thread(_sample, (os.path.join(folder, f"{os.getpid()}.json"),))
 
 
 def note_registered(threadpoolctl: Any) -> None:

@@ -31,6 +31,12 @@ def status(pid: int, thread: int) -> list[str]:
     return read(f"/proc/{pid}/task/{thread}/stat").rpartition(")")[2].split()
 
 
+def environment(pid: int) -> dict[str, str]:
+    """The variables that a process was started with."""
+    pairs = (each.partition("=") for each in read(f"/proc/{pid}/environ").split("\0"))
+    return {name: value for name, _, value in pairs}
+
+
 def is_fork(pid: int) -> bool:
     """Whether a process was forked, and has run no other program since."""
     fields = status(pid, pid)

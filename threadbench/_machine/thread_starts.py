@@ -18,6 +18,7 @@ from . import procfs
 _GET_ROBUST_LIST = {"x86_64": 274, "aarch64": 100, "riscv64": 100, "ppc64le": 299, "s390x": 305}
 _RECORD_WORDS = 128
 _STACK_WORDS = 4096
+_CALLER_WORDS = 8
 _WORD = 8
 _CPP_LIBRARIES = ("libstdc++", "libc++")
 
@@ -76,3 +77,13 @@ class CodeMap:
         record = _record_of(thread)
         words = self.words(record - _STACK_WORDS * _WORD, _STACK_WORDS) if record else []
         return list(filter(None, map(self._file_at, reversed(words))))
+
+    def waiting_files(self, thread: int) -> list[str]:
+        """The innermost file other than libc on a sleeping thread's stack, if it can be read."""
+        call = procfs.read(f"/proc/{self._pid}/task/{thread}/syscall").split()
+        if len(call) < 3:  # it is running
+            return []
+        stack, counter = (int(each, 16) for each in call[-2:])
+        files = filter(None, map(self._file_at, [counter, *self.words(stack, _CALLER_WORDS)]))
+        outside_libc = (each for each in files if not os.path.basename(each).startswith("libc."))
+        return list(itertools.islice(outside_libc, 1))

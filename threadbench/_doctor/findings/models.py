@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator
 
 from threadbench._doctor.finding import Finding
-from threadbench._doctor.torch_time import FORWARD, TorchTime
+from threadbench._doctor.stack_samples import FORWARD, TorchTime
 from threadbench._launch import sampler
 from threadbench._settings.knobs.model import MODELS_VARIABLE
 
@@ -42,7 +42,7 @@ def check(time: TorchTime, has_intel_cpu: bool) -> Iterator[Finding]:
             "data-loading",
             "The model waits for its data",
             f"{time.share(sampler.DATA):.0%} of the time is spent in the DataLoader",
-            "threadbench tune --set n=0..8 -- COMMAND  # with {n} as the loader's num_workers",
+            "threadbench tune --dataloader 1..8 -- COMMAND  # its num_workers must not be 0",
             "DataLoader(..., num_workers=N, persistent_workers=True)",
         )
     if time.on_gpu or MODELS_VARIABLE in os.environ:

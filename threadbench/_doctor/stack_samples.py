@@ -1,10 +1,10 @@
-"""Where a torch program's time went, as sampled inside it."""
+"""What the samples of a program's Python stacks have shown."""
 
 from __future__ import annotations
 
 import json
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 from threadbench._launch import sampler
@@ -35,3 +35,23 @@ class TorchTime:
 
     def share(self, *activities: str) -> float:
         return sum(self.seconds.get(each, 0.0) for each in activities) / sum(self.seconds.values())
+
+
+@dataclass(frozen=True)
+class StackSamples:
+    """The samples of the process that did most work. Its imports are left out."""
+
+    sampled_seconds: float
+    native_seconds: float  # at work without the GIL
+    symptoms: dict[str, float]  # the seconds in which each showed
+    shapes: int  # the most that one convolution was seen to get
+    grown_bytes: int  # since the shapes began to vary
+    parallel_calls: int
+
+    @classmethod
+    def read(cls, folder: str) -> StackSamples | None:
+        said = (json.loads(path.read_bytes()) for path in Path(folder).glob("*.json"))
+        own = (cls(**{each.name: one[each.name] for each in fields(cls)}) for one in said)
+        return max(
+            own, key=lambda each: each.native_seconds + sum(each.symptoms.values()), default=None
+        )
