@@ -60,6 +60,8 @@ flags += ["--metric", options.rate, "--higher-is-better", "--budget", options.bu
 flags += ["--save-profile", profile, "--out", f"{folder}/result.json"]
 started = time.monotonic()
 subprocess.run([*THREADBENCH, "tune", *flags, "--", *options.server], check=True)
+if not os.path.exists(profile):
+    sys.exit("tune wrote no profile")
 print(f"tune took {time.monotonic() - started:.0f} s", flush=True)
 
 cores = len(os.sched_getaffinity(0))

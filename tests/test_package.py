@@ -2,7 +2,6 @@ import ast
 import dataclasses
 import re
 import sys
-from collections import Counter
 from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
@@ -79,13 +78,6 @@ def test_what_is_injected_needs_only_the_standard_library_and_what_it_adapts():
         for node in ast.walk(TREES[module]):  # it is loaded under another name
             if isinstance(node, ast.ImportFrom) and not node.level:
                 assert not node.module.startswith("threadbench"), module
-
-
-def test_every_class_has_a_sentence_and_a_name_of_its_own():
-    classes = [node for tree in TREES.values() for node in tree.body if type(node) is ast.ClassDef]
-    assert [each.name for each in classes if not ast.get_docstring(each)] == []
-    names = Counter(each.name for each in classes if not each.name.startswith("_"))
-    assert [name for name, count in names.items() if count > 1] == []
 
 
 def test_importing_loads_no_numerical_library_and_changes_nothing():

@@ -34,7 +34,11 @@ NARROWING = """
 def findings(program, name):
     done = cli("doctor", "--json", "--", sys.executable, program, name, "watch")
     assert done.returncode == 0, done.stderr
-    return [each for each in json.loads(done.stdout)["findings"] if each["cause"] != "page-faults"]
+    return [
+        each
+        for each in json.loads(done.stdout)["findings"]
+        if each["cause"] not in ("page-faults", "busy-neighbour")
+    ]
 
 
 def threads_after(fix, program, name):

@@ -96,7 +96,6 @@ def command(
     from threadbench._report.pages.tuning_report import budget_wanted
     from threadbench._settings.ranges import assignments
     from threadbench._studies.study import Request
-    from threadbench._studies.trials.accuracy import RTOL
     from threadbench._studies.tune.options import MAX_TRIALS, TuneOptions
     from threadbench._studies.tune.study import Tune
     from threadbench._workloads.service import CommandOptions
@@ -122,7 +121,7 @@ def command(
                 ready=ready,
             ),
             check=check,
-            rtol=RTOL if rtol is None else rtol,
+            rtol=rtol,
             max_memory=max_memory,
             trials=trials,
             sampler=sampler,

@@ -10,7 +10,6 @@ import time
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
-from statistics import median
 
 import psutil
 
@@ -75,10 +74,6 @@ class Observation:
     other_cpus: float = 0.0  # that other programs used, on average
     variables: dict[str, str] = field(default_factory=dict)  # of the last process that worked
     port: int | None = None  # on which it waited for requests
-
-    @property
-    def median_runnable(self) -> float:
-        return median([moment.runnable for moment in self.moments.elements()] or [0])
 
     def is_often(self, samples: int) -> bool:
         return samples >= max(FEWEST_SAMPLES, _SMALLEST_SHARE * self.moments.total())
@@ -239,8 +234,10 @@ def observe(program: Foreground, folder: Path) -> Observation:
     seen.seconds = time.monotonic() - program.started
     seen.cpu_seconds = usage.ru_utime + usage.ru_stime
     busy = other_load.busy_seconds(cpus) - time.process_time() - busy_before
-    own = max(seen.cpu_seconds, sum(sampler.cpu_ticks.values()) / os.sysconf("SC_CLK_TCK"))
-    seen.allowed_cpus, seen.other_cpus = len(cpus), max(0.0, busy - own) / seen.seconds
+    seen.cpu_seconds = max(
+        seen.cpu_seconds, sum(sampler.cpu_ticks.values()) / os.sysconf("SC_CLK_TCK")
+    )
+    seen.allowed_cpus, seen.other_cpus = len(cpus), max(0.0, busy - seen.cpu_seconds) / seen.seconds
     seen.involuntary_switches = usage.ru_nivcsw
     seen.page_faults = usage.ru_minflt
     needed = max(sum(sampler.peak_pages.values()), usage.ru_maxrss * 1024 // mmap.PAGESIZE)

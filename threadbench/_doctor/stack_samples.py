@@ -47,6 +47,8 @@ class StackSamples:
     shapes: int  # the most that one convolution was seen to get
     grown_bytes: int  # since the shapes began to vary
     parallel_calls: int
+    parallel_cpu_seconds: float  # that the process used during those calls
+    cpu_seconds: float  # that it used in all
 
     @classmethod
     def read(cls, folder: str) -> StackSamples | None:

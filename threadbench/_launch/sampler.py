@@ -90,13 +90,13 @@ def _sample(path: str) -> None:
         now, cpu_seconds = time.monotonic(), time.process_time()
         # Beside running Python code, this thread waits a whole switch interval for the GIL.
         has_gil_at_once = now - asleep - _INTERVAL < sys.getswitchinterval() / 2
-        passed, is_working = now - last, cpu_seconds - used > _INTERVAL / 2
+        passed, worked = now - last, cpu_seconds - used
         last, used = now, cpu_seconds
         stacks = [top for id_, top in sys._current_frames().items() if id_ != _thread.get_ident()]
         if not any(map(_is_importing, stacks)):
             sampled += passed
-            native += passed * (has_gil_at_once and is_working)
-            symptoms.note(stacks, passed)
+            native += passed * (has_gil_at_once and worked > _INTERVAL / 2)
+            symptoms.note(stacks, passed, worked)
         activity = next(filter(None, map(_activity, stacks)), None)
         del stacks  # or they would keep the program's objects alive
         if activity:
@@ -104,7 +104,7 @@ def _sample(path: str) -> None:
         outside = outside + passed if seconds and not activity else 0.0
         if samples % _SAMPLES_A_SAVE == 0:
             times = {"seconds": seconds, "sampled_seconds": sampled, "native_seconds": native}
-            _save(path, times | symptoms.summary())
+            _save(path, times | symptoms.summary() | {"cpu_seconds": used})
 
 
 def _is_importing(innermost: FrameType | None) -> bool:

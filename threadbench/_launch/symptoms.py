@@ -75,6 +75,7 @@ class Symptoms:
         self._shapes: dict[int, set[tuple[int, ...]]] = defaultdict(set)  # by convolution
         self._settled_bytes = self._grown_bytes = 0
         self._parallel_calls = 0
+        self._parallel_cpu_seconds = 0.0
         self._last_parallel_call: object = None
 
     def _note_shape(self, layer: Any, shape: tuple[int, ...]) -> None:
@@ -99,7 +100,7 @@ class Symptoms:
 
     def _in_parallel_call(self, frame: FrameType) -> set[str]:
         parallel = frame.f_locals["self"]
-        if getattr(parallel, "_cached_effective_n_jobs", 1) == 1:
+        if frame.f_locals.get("n_jobs", 1) == 1:
             return set()
         call = id(parallel), getattr(parallel, "_start_time", None)
         self._parallel_calls += call != self._last_parallel_call
@@ -117,7 +118,7 @@ class Symptoms:
         named = map(innermost.f_globals.get, innermost.f_code.co_names)
         return {DENORMAL} if any(map(_has_denormals, named)) else set()
 
-    def note(self, stacks: list[FrameType], seconds: float) -> None:
+    def note(self, stacks: list[FrameType], seconds: float, cpu_seconds: float) -> None:
         shown: set[str] = set()
         for innermost in stacks:
             try:
@@ -125,6 +126,7 @@ class Symptoms:
             except Exception:  # noqa: BLE001  (a frame may end, or hold anything, as it is read)
                 continue
         self._seconds.update(dict.fromkeys(shown, seconds))
+        self._parallel_cpu_seconds += cpu_seconds * (PARALLEL in shown)
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -132,4 +134,5 @@ class Symptoms:
             "shapes": max(map(len, self._shapes.values()), default=0),
             "grown_bytes": self._grown_bytes,
             "parallel_calls": self._parallel_calls,
+            "parallel_cpu_seconds": self._parallel_cpu_seconds,
         }

@@ -47,7 +47,7 @@ class Policy:
     rounds: int = 8  # the error falls too slowly after these
     confidence: float = 0.95  # one-sided, for a difference to count as settled
     indifference: float = 0.01  # a wrong choice that costs less than this is not worth a round
-    plain_gain: float = 1.3  # luck does not explain such a lead over stock
+    plain_gain: float = 1.5  # luck does not explain such a lead over stock
 
     # The confirmation.
     worth_confirming: float = 1.04  # a smaller gain would seldom reach the 5% of a verdict

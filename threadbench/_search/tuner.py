@@ -89,6 +89,11 @@ class Tuner:
     def _pair_seconds(self) -> float:
         return self._trials.costs.pair(self._best.seconds / self._stock.seconds)
 
+    def _pairs_needed(self) -> int:
+        """A modest gain needs more pairs for a verdict than a large one."""
+        is_plain = self._best_value * POLICY.plain_gain < 1
+        return POLICY.fewest_pairs if is_plain else POLICY.usual_pairs
+
     def _spare(self, pairs: int) -> float:
         """The time that is left once so many pairs of the confirmation are paid for."""
         kept = POLICY.margin * pairs * self._pair_seconds() if self._confirms else 0.0
@@ -98,8 +103,7 @@ class Tuner:
         """The same for the pairs that a leader needs, and a round of weighing its knobs."""
         if not leader:
             return self._trials.time_left()
-        is_plain = self._best_value * POLICY.plain_gain < 1
-        spare = self._spare(POLICY.fewest_pairs if is_plain else POLICY.usual_pairs)
+        spare = self._spare(self._pairs_needed())
         arms = [leader, *(self._search.space.point(leader.without([name])) for name in leader)]
         return spare - seconds_for(self._trials, set(arms) - {STOCK})
 
@@ -235,8 +239,8 @@ class Tuner:
         space = self._search.space
 
         def spare(number: int) -> float:
-            """Every knob gets a figure before the confirmation gets more than its fewest pairs."""
-            return self._spare(POLICY.fewest_pairs + (number > 1))
+            """Every knob gets a figure before the confirmation gets more pairs than it needs."""
+            return self._spare(self._pairs_needed() + (number > 1))
 
         def matches_of(point: Point) -> weighing.Matches:
             return weighing.leaving_out(space, self._trials, point, spare(0))

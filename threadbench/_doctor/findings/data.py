@@ -22,6 +22,8 @@ _MANY_SHAPES = 15
 _LARGE_GROWTH = 50e6
 _SHORT_CALL = 0.05  # a longer parallel call that leaves the CPUs idle is probably waiting for input
 _FEWEST_CALLS = 20
+_IDLE_CPUS = 0.7
+_EXIT_SECONDS = 0.5  # of CPU time, which a process uses after its last sample
 
 
 def _share(stacks: StackSamples, symptom: str) -> float:
@@ -76,7 +78,9 @@ def varied_shapes(stacks: StackSamples) -> Iterator[Finding]:
             "Memory grows as the inputs' shapes vary, because oneDNN caches a kernel for each",
             f"one convolution met {stacks.shapes} shapes or more, while the process grew by"
             f" {text.size(stacks.grown_bytes)}",
-            "export ONEDNN_PRIMITIVE_CACHE_CAPACITY=8 LRU_CACHE_CAPACITY=8",
+            # With small caches alone, malloc would return each block and fault it in again.
+            "export ONEDNN_PRIMITIVE_CACHE_CAPACITY=8 LRU_CACHE_CAPACITY=8"
+            f" MALLOC_TRIM_THRESHOLD_={256 << 20} MALLOC_MMAP_THRESHOLD_={32 << 20}",
             "pad the inputs to a few fixed sizes",
         )
 
@@ -85,12 +89,14 @@ def small_parallel_calls(seen: Observation, stacks: StackSamples) -> Iterator[Fi
     """Short calls that keep less than one CPU busy would be quicker without workers."""
     share, calls = _share(stacks, PARALLEL), stacks.parallel_calls
     are_short = share and calls >= _FEWEST_CALLS and stacks.symptoms[PARALLEL] < _SHORT_CALL * calls
-    if are_short and seen.median_runnable < 1:
+    in_workers = max(0.0, seen.cpu_seconds - stacks.cpu_seconds - _EXIT_SECONDS)
+    cpus = (stacks.parallel_cpu_seconds + in_workers) / stacks.symptoms.get(PARALLEL, 1.0)
+    if are_short and cpus < _IDLE_CPUS:
         yield Finding(
             "small-parallel-calls",
             "Each joblib call costs more than its work: n_jobs is too high for so little data",
-            f"{share:.0%} of the time is in {calls} or more short parallel calls, and in most"
-            " samples no thread was working",
+            f"{share:.0%} of the time is in {calls} or more short parallel calls, which kept"
+            f" only {cpus:.1f} CPUs busy",
             cap_line(1, ["joblib"]),
             "n_jobs=1, as in model.set_params(n_jobs=1). A count other than -1 needs this",
         )

@@ -44,14 +44,17 @@ def neighbour(seen: Observation) -> Iterator[Finding]:
         )
 
 
+def _has_openmp(seen: Observation) -> bool:
+    return any(runtime_of(each).knob in ("intra_op", "openmp") for each in seen.pools)
+
+
 def _held_to_one(seen: Observation) -> list[str]:
     """The variables that hold the program's leading pool to one thread.
 
     Of several pools that take turns, all but one should stay at one thread.
     """
     pools = [each for each in seen.pools if runtime_of(each).knob in MATH_KNOBS]
-    has_openmp = any(runtime_of(each).knob in ("intra_op", "openmp") for each in pools)
-    names = _COUNTS[:2] if has_openmp else _COUNTS if len(pools) == 1 else ()
+    names = _COUNTS[:2] if _has_openmp(seen) else _COUNTS if len(pools) == 1 else ()
     return [name for name in names if seen.variables.get(name, "").strip() == "1"]
 
 
@@ -73,7 +76,7 @@ def one_thread(seen: Observation) -> Iterator[Finding]:
     fix = (
         f"unset {' '.join(names)}" if is_inherited else export_line(dict.fromkeys(names, str(each)))
     )
-    if _COUNTS[2] not in names and any(pool.startswith("openblas") for pool in seen.pools):
+    if _has_openmp(seen) and any(pool.startswith("openblas") for pool in seen.pools):
         fix += f"; export {_COUNTS[2]}=1"  # or it would follow, and spin against the other pool
     yield Finding(
         "one-thread",

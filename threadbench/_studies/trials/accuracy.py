@@ -7,15 +7,9 @@ from typing import NamedTuple
 
 from threadbench._records.schema import ERROR, Metric
 
-_USUAL_TOLERANCE = 0.05
+CHECK_RTOL = 1e-4  # for the numbers that --check captures
+_PRECISION_RTOL = 0.05
 UNCHECKED = "its outputs could not be checked against stock's"
-
-
-class _NotGiven(float):
-    """The default of ``rtol``, which is for what a command prints, and too tight for fewer bits."""
-
-
-RTOL = _NotGiven(1e-4)
 
 
 class Tolerance(NamedTuple):
@@ -24,8 +18,8 @@ class Tolerance(NamedTuple):
     for_precision: float
 
     @classmethod
-    def of(cls, rtol: float) -> Tolerance:
-        return cls(_USUAL_TOLERANCE if rtol is RTOL else rtol)
+    def of(cls, rtol: float | None) -> Tolerance:
+        return cls(_PRECISION_RTOL if rtol is None else rtol)
 
     def objection(self, metrics: Mapping[str, Metric], has_precision: bool) -> str | None:
         """The other knobs may only round, which is judged where the models run."""

@@ -26,7 +26,7 @@ from threadbench._stats.growth import excess_growth
 from threadbench._studies import survey
 from threadbench._studies.case import Case
 from threadbench._studies.recorder import Recorder
-from threadbench._studies.trials.accuracy import RTOL, Tolerance
+from threadbench._studies.trials.accuracy import Tolerance
 from threadbench._studies.trials.objective import Check, Objective
 from threadbench._workloads.command import Command
 from threadbench._workloads.jobs import PLAIN_PHASE, JobInfo
@@ -46,7 +46,7 @@ class Goal(NamedTuple):
     objective: Objective = Objective("time")
     check: Check | None = None
     most_bytes: float = math.inf
-    tolerance: Tolerance = Tolerance.of(RTOL)
+    tolerance: Tolerance = Tolerance.of(None)
     refuses_growth: bool = True  # of memory, which a trial of a single call cannot show
 
 

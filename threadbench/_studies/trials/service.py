@@ -53,7 +53,7 @@ class ServiceTrials(TrialRunner):
     def _measure(self, task: Task, turn: Turn) -> tuple[Measurement, float]:
         measured = self._run(task, turn, is_winner=False)
         assert measured.service is not None
-        self.costs.start = self.costs.start or measured.service.start_seconds
+        self.costs.start = max(self.costs.start, measured.service.start_seconds)
         if not self.stock:  # only its warm-up was a whole run of the load
             return measured, measured.service.start_seconds + 0.7 * measured.call_seconds
         return measured, measured.service.start_seconds

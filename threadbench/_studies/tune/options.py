@@ -13,7 +13,7 @@ from threadbench._settings.ranges import size
 from threadbench._settings.values import count
 from threadbench._studies import axes
 from threadbench._studies.benchmarks import one_device
-from threadbench._studies.trials.accuracy import RTOL, Tolerance
+from threadbench._studies.trials.accuracy import CHECK_RTOL, Tolerance
 from threadbench._studies.trials.objective import Check, Objective
 from threadbench._studies.trials.runner import Goal
 from threadbench._studies.trials.stretch import MAX_STEPS
@@ -36,18 +36,22 @@ class TuneOptions:
     objective: str = "time"
     for_command: CommandOptions = field(default_factory=CommandOptions)
     check: str | None = None
-    rtol: float = RTOL
+    rtol: float | None = None
     max_memory: int | str | None = None
     trials: int = POLICY.trials
     sampler: str | BaseSampler = samplers.DEFAULT
     steps: int | None = None
+
+    @property
+    def _check_rtol(self) -> float:
+        return CHECK_RTOL if self.rtol is None else self.rtol
 
     def checked(self, is_command: bool) -> TuneOptions:
         """The options in their one spelling, in which the CPU and eager torch are None."""
         device = one_device(self.device)
         if self.check is not None and not is_command:
             raise InputError("--check reads what a command prints: give one after --")
-        if not 0 <= self.rtol < 1:
+        if not 0 <= self._check_rtol < 1:
             raise InputError(f"--rtol {self.rtol} is not allowed: it must be from 0 to below 1")
         if is_command and device != "cpu":
             raise InputError("a command chooses its own device, so leave out --device")
@@ -76,7 +80,7 @@ class TuneOptions:
     def goal(self, target: Target) -> Goal:
         return Goal(
             Objective.of(target, self.objective),
-            None if self.check is None else Check(self.check, self.rtol),
+            None if self.check is None else Check(self.check, self._check_rtol),
             size("max-memory", self.max_memory) or math.inf,
             Tolerance.of(self.rtol),
         )
@@ -90,7 +94,7 @@ class TuneOptions:
             **self.for_command.described(),
             "higher_is_better": self.for_command.higher_is_better,
             "check": self.check,
-            "rtol": float(self.rtol),
+            "rtol": float(self._check_rtol),
             "max_memory": self.max_memory,
             "steps": self.steps,
             "device": self.device,

@@ -42,7 +42,6 @@ from threadbench._studies import axes, survey
 from threadbench._studies.protection import protecting
 from threadbench._studies.result import Result, keeping_partial
 from threadbench._studies.study import Request, Study
-from threadbench._studies.trials.accuracy import RTOL
 from threadbench._studies.trials.runner import TrialRunner, TrialSetup
 from threadbench._studies.tune import first_runs, verdict
 from threadbench._studies.tune.options import TuneOptions
@@ -309,7 +308,7 @@ def tune(
     load: str | Sequence[str] | None = None,
     ready: int | str | None = None,
     check: str | None = None,
-    rtol: float = RTOL,
+    rtol: float | None = None,
     max_memory: int | str | None = None,
     trials: int = POLICY.trials,
     sampler: str | BaseSampler = samplers.DEFAULT,
