@@ -67,7 +67,7 @@ def set_clock(monkeypatch):
 @pytest.fixture
 def one_pair(monkeypatch):
     """A sweep in this process measures each point once."""
-    monkeypatch.setattr("threadbench._search.allot.without_budget", lambda *_: 1)
+    monkeypatch.setattr("threadbench._search.allocation.without_budget", lambda *_: 1)
 
 
 @pytest.fixture(params=["always", "never"])

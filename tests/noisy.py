@@ -10,8 +10,8 @@ from scipy.special import stdtrit
 from threadbench._measure.turns import order
 from threadbench._records.schema import Row
 from threadbench._records.verdicts import judged_together
-from threadbench._search import allot
-from threadbench._search.allot import standing
+from threadbench._search import allocation
+from threadbench._search.allocation import progress_of
 from threadbench._stats import ratios, sequential
 from threadbench._studies.compare.run import MOST_PAIRS
 
@@ -85,7 +85,9 @@ def swept(trouble, rng):
     for n, (cost, scale) in enumerate(zip(costs, scales, strict=True)):
         plain = {"environment": "e1", "workload": "w", "params": {"n": n}, "phase": "run"}
         times, own = [], []
-        while len(times) < allot.without_budget(standing(cost, len(times), own), len(costs)):
+        while len(times) < allocation.without_budget(
+            progress_of(cost, len(times), own), len(costs)
+        ):
             times.append([3 * math.exp(state + _sweeps_pair(trouble, rng, scale, cost))])
             stock = Row(id=f"s{n}", label="stock", status="ok", seconds=3, samples=times, **plain)
             gain = ratios.of_logs(stock.id, [0.0])

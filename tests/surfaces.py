@@ -13,7 +13,7 @@ from threadbench._machine.identity import Machine
 from threadbench._runtimes.reading import PoolInfo
 from threadbench._search.space import Dimension, Space, narrowed, space_for
 from threadbench._settings.catalogue import KNOBS, MODEL_KNOBS
-from threadbench._settings.knob import Situation, ladder
+from threadbench._settings.knob import SearchContext, ladder
 
 NOISE = 0.02  # of one run, in log units
 DRIFT = 0.005  # the step of a random walk between runs
@@ -127,7 +127,7 @@ class EveryKnob(Surface):
         pools = [PoolInfo(libraries[knob], knob, n, maximum=n) for knob, n in counts.items()]
         offered = {name: KNOBS[name].choices for name in MODEL_KNOBS}
         offered |= {"workers": (), "micro_batch": ()}
-        space = space_for(Situation(self.machine, pools, offered, 64, cores, thorough=True))
+        space = space_for(SearchContext(self.machine, pools, offered, 64, cores, thorough=True))
         chosen = {"allocator": [None, *self.allocators], "linear": [None, KNOBS["linear"].likely]}
         dimensions = narrowed(space, chosen, {}).dimensions
         # Here no knob implies another, so the search has to find each one by itself.

@@ -169,9 +169,9 @@ def slope_of(total, images):
 
 
 def random_program(seed):
-    chance = random.Random(seed)
-    names = [chance.choice(chance.choice([USUAL, list(OPERATIONS)])) for _ in range(7)]
-    program = [(OPERATIONS[name], chance.randrange(4)) for name in names]
+    rng = random.Random(seed)
+    names = [rng.choice(rng.choice([USUAL, list(OPERATIONS)])) for _ in range(7)]
+    program = [(OPERATIONS[name], rng.randrange(4)) for name in names]
 
     def function(m, x):
         held = [x * 1]
@@ -183,10 +183,10 @@ def random_program(seed):
             y = operation(m, y, alike[choice % len(alike)])
         return y, *held
 
-    conv = chance.choice(["winograd", "winograd", "direct", "im2col"])
+    conv = rng.choice(["winograd", "winograd", "direct", "im2col"])
     linear = "native" if seed % 3 else "onednn"
     knobs = tb.Settings(conv=conv, fuse=seed % 5 > 0, memory_format="channels_last", linear=linear)
-    return function, knobs, chance.choice(MODES)
+    return function, knobs, rng.choice(MODES)
 
 
 @pytest.mark.filterwarnings("ignore:None of the inputs", "ignore:The .grad attribute")

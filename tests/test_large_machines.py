@@ -20,7 +20,7 @@ from threadbench._runtimes.reading import PoolInfo, Reading
 from threadbench._search.guesses import guesses
 from threadbench._search.space import space_for
 from threadbench._settings.catalogue import KNOBS
-from threadbench._settings.knob import Situation
+from threadbench._settings.knob import SearchContext
 from threadbench._settings.variables import thread_variables
 
 
@@ -51,7 +51,7 @@ def test_a_pinning_scope_leaves_no_pool_more_threads_than_cpus():
 @pytest.mark.parametrize(("library", "knob"), [("torch", "intra_op"), ("openblas", "blas")])
 def test_a_quota_on_an_smt_host_is_guessed_in_full(library, knob, allowed_cores, first):
     machine = Machine("Any", 128, 64, 2, 2, 8, threads_per_core=2, allowed_cores=allowed_cores)
-    space = space_for(Situation(machine, [PoolInfo(library, knob, 64)], {}))
+    space = space_for(SearchContext(machine, [PoolInfo(library, knob, 64)], {}))
     assert guesses(space, machine)[0][knob] == first
 
 
@@ -59,7 +59,7 @@ def test_a_commands_blas_ladder_ends_at_the_librarys_maximum():
     with Engine(resolve([sys.executable, "-c", "import numpy"]), None, None) as engine:
         engine.measure(0, Task({}, "run"), Turn())
         pools = engine.runner(0).pools()
-    space = space_for(Situation(Machine("Any", 256, 256, 2, 2, 256), pools, {}))
+    space = space_for(SearchContext(Machine("Any", 256, 256, 2, 2, 256), pools, {}))
     assert max(space["blas"].values) == 64
 
 

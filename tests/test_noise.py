@@ -51,10 +51,10 @@ def test_forward_lends_to_backward_but_its_own_step_does_not():
 
 
 def test_a_row_lends_to_the_others_and_one_stall_does_not_widen_them_all():
-    lent = noise.lent({"only": Noise(0.01, 2), "single": Noise()})
-    assert lent == {"only": Noise(), "single": Noise(0.01, 2)}
+    pooled_from_others = noise.pooled_from_others({"only": Noise(0.01, 2), "single": Noise()})
+    assert pooled_from_others == {"only": Noise(), "single": Noise(0.01, 2)}
     steady = dict.fromkeys(range(9), Noise(1e-4, 2))
-    assert noise.lent(steady | {"stalled": Noise(1.0, 2)})[0].variance < 2e-4
+    assert noise.pooled_from_others(steady | {"stalled": Noise(1.0, 2)})[0].variance < 2e-4
 
 
 def test_many_quiet_rows_are_judged_in_three_pairs_and_a_noisy_one_is_not():

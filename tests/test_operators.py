@@ -8,7 +8,6 @@ from conftest import cli, refused
 import threadbench as tb
 from threadbench._builtin.operators.elementwise import ACTIVATIONS
 from threadbench._builtin.registry import resolve
-from threadbench._search import allot
 
 FLOATS, SIZES = ["float16", "float32", "float64"], ["9", "6x7", "4x5x6"]
 GRIDS = {

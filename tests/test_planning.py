@@ -13,8 +13,8 @@ from threadbench._measure.turns import order
 from threadbench._records.schema import Metric, Row
 from threadbench._records.verdicts import judged_together
 from threadbench._report import text
-from threadbench._search import allot
-from threadbench._search.allot import Standing
+from threadbench._search import allocation
+from threadbench._search.allocation import CaseProgress
 from threadbench._stats import ratios
 from threadbench._workloads.jobs import JobInfo
 
@@ -94,7 +94,7 @@ def test_no_side_goes_first_more_often(sides, seed):
 
 @given(st.lists(st.floats(0.1, 100), min_size=1, max_size=12), st.floats(0, 500))
 def test_a_plan_keeps_to_its_budget_and_favours_small_points(costs, seconds):
-    pairs = allot.within(seconds, [*map(Standing, costs)], start=3, started=0)
+    pairs = allocation.within(seconds, [*map(CaseProgress, costs)], start=3, started=0)
     assert (
         sum(n * cost for n, cost in zip(pairs, costs, strict=True)) + 3 * max(pairs)
         <= seconds + 1e-6
@@ -106,19 +106,26 @@ def test_a_plan_keeps_to_its_budget_and_favours_small_points(costs, seconds):
 
 
 def test_without_a_budget_long_points_get_fewer_pairs_but_never_none():
-    assert [allot.without_budget(Standing(cost), 20) for cost in (1, 3, 30, 5000)] == [5, 3, 1, 1]
+    assert [allocation.without_budget(CaseProgress(cost), 20) for cost in (1, 3, 30, 5000)] == [
+        5,
+        3,
+        1,
+        1,
+    ]
 
 
 def test_without_a_budget_a_point_goes_on_until_it_has_an_interval_and_a_cheap_one_until_sure():
-    assert allot.without_budget(Standing(5000, 1), 20) == 2
-    assert allot.without_budget(Standing(5000, 1, has_intervals=True), 20) == 1
-    assert allot.without_budget(Standing(6, 1, has_intervals=True), 20) == 2
-    assert allot.without_budget(Standing(6, 1, has_intervals=True, is_sure=True), 20) == 1
+    assert allocation.without_budget(CaseProgress(5000, 1), 20) == 2
+    assert allocation.without_budget(CaseProgress(5000, 1, has_intervals=True), 20) == 1
+    assert allocation.without_budget(CaseProgress(6, 1, has_intervals=True), 20) == 2
+    assert allocation.without_budget(CaseProgress(6, 1, has_intervals=True, is_sure=True), 20) == 1
 
 
 def test_under_a_budget_a_cheap_point_is_made_sure_before_a_dear_one_starts():
-    assert allot.within(4, [Standing(1, 3, True), Standing(4)], 0, 9)[1] == 0
-    assert allot.within(4, [Standing(1, 3, True, is_sure=True), Standing(4)], 0, 9) == [3, 1]
+    assert allocation.within(4, [CaseProgress(1, 3, True), CaseProgress(4)], 0, 9)[1] == 0
+    assert allocation.within(
+        4, [CaseProgress(1, 3, True, is_sure=True), CaseProgress(4)], 0, 9
+    ) == [3, 1]
 
 
 def test_memory_is_forecast_from_the_samples_in_flight():
@@ -137,5 +144,5 @@ def test_a_power_law_is_followed():
 
 
 def test_a_lone_point_gets_enough_pairs_to_be_sure_by_itself():
-    assert allot.without_budget(Standing(60, 4, has_intervals=True), 1) == 5
-    assert allot.without_budget(Standing(60, 4, has_intervals=True, is_sure=True), 1) == 4
+    assert allocation.without_budget(CaseProgress(60, 4, has_intervals=True), 1) == 5
+    assert allocation.without_budget(CaseProgress(60, 4, has_intervals=True, is_sure=True), 1) == 4

@@ -13,7 +13,7 @@ from threadbench._runtimes.reading import PoolInfo
 from threadbench._search.guesses import guesses
 from threadbench._search.space import space_for
 from threadbench._settings.catalogue import POOL_KNOBS, of_kind
-from threadbench._settings.knob import Situation
+from threadbench._settings.knob import SearchContext
 
 WORK = "subject.set_up()\nfor _ in range(20):\n    subject.work()\n"
 
@@ -102,7 +102,7 @@ def test_a_loaders_workers_are_set_and_are_searched_unless_they_draw_random_numb
 def test_workers_and_their_threads_are_guessed_together_and_never_oversubscribe():
     machine = Machine("Any", 32, 32, 1, 1, 32, "all")
     pools = [PoolInfo(knob, knob, 32) for knob in ("joblib", "opencv", "polars")]
-    space = space_for(Situation(machine, pools, {}, idle={"polars"}))
+    space = space_for(SearchContext(machine, pools, {}, idle={"polars"}))
     assert "polars" not in space
     counts = (each.without(of_kind("start-up")) for each in guesses(space, machine))
     assert list(dict.fromkeys(counts))[:4] == [

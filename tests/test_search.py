@@ -13,7 +13,7 @@ from threadbench._records.schema import Shortfall, TuneEnding
 from threadbench._runtimes.reading import PoolInfo
 from threadbench._search.policy import POLICY
 from threadbench._search.space import Dimension, Space, narrowed, space_for
-from threadbench._settings.knob import Situation
+from threadbench._settings.knob import SearchContext
 
 WINNER = {"heap": "keep", "wait": "spin", "huge_pages": True, "blas": 1, "intra_op": 4}
 
@@ -127,7 +127,7 @@ def test_a_knob_whose_gain_comes_with_size_stays_for_larger_batches():
 def test_the_space_follows_the_budget_and_the_runtimes():
     machine = Machine("Any", 256, 128, 2, 4, cpu_budget=100, threads_per_core=2)
     pools = [PoolInfo(library="openblas", knob="blas", threads=64, maximum=64)]
-    space = space_for(Situation(machine, pools, {"workers": ()}, batch=12))
+    space = space_for(SearchContext(machine, pools, {"workers": ()}, batch=12))
     assert "intra_op" not in space and "huge_pages" not in space
     assert max(space["blas"].values) == 64 and {50, 25} <= set(space["blas"].values)
     assert max(space["workers"].values) == 12

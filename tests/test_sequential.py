@@ -34,7 +34,7 @@ def test_many_rows_bring_few_false_alarms_and_changes_are_still_found():
 def test_the_interval_ends_where_the_evidence_becomes_enough():
     logs = [0.1, 0.13, 0.08, 0.11, 0.12, 0.07, 0.5, 0.1]
     found = sequential.judged([("r", logs)], 0.05)[0]
-    assert sequential.chance([each - math.log(found.low) for each in logs]) == pytest.approx(0.05)
+    assert sequential.p_value([each - math.log(found.low) for each in logs]) == pytest.approx(0.05)
     assert found.ratio < 1.12  # the wild pair is set aside
 
 

@@ -59,7 +59,7 @@ def _judged(rows: Sequence[Row], speedups: dict[int, Speedup], logs_of: _Logs) -
             call: noise.of_twins([noise.of_logs(logs[at]) for at in places])
             for call, places in calls.items()
         }
-        for call, borrowed in noise.lent(noises).items():
+        for call, borrowed in noise.pooled_from_others(noises).items():
             for at in calls[call]:
                 shared[at] = ratios.of_logs(speedups[at].baseline, logs[at], borrowed)
     return ratios.corrected(list(shared.values()))

@@ -13,7 +13,7 @@ from threadbench._settings.values import spell_all
 _THREADS = "thread counts"
 
 
-class Rung(NamedTuple):
+class BreakdownLine(NamedTuple):
     """One line of a breakdown."""
 
     name: str
@@ -43,16 +43,16 @@ def _stock_threads(document: Document, breakdown: Breakdown) -> str:
     return f"nothing: {spell_all(best.settings)} alone {gave}"
 
 
-def rungs(document: Document, breakdown: Breakdown) -> list[Rung]:
+def rungs(document: Document, breakdown: Breakdown) -> list[BreakdownLine]:
     """Thread counts always have the first."""
     found = []
     if not any(only_threads(each.settings) for each in breakdown.additions):
-        found.append(Rung(_THREADS, _stock_threads(document, breakdown), 1.0, 1.0))
+        found.append(BreakdownLine(_THREADS, _stock_threads(document, breakdown), 1.0, 1.0))
     total = 1.0
     for each in breakdown.additions:
         name = spell_all(each.settings)
         name = f"{_THREADS}: {name}" if only_threads(each.settings) else name
-        found.append(Rung(name, _adds(each), total, total * each.ratio))
+        found.append(BreakdownLine(name, _adds(each), total, total * each.ratio))
         total *= each.ratio
     return found
 

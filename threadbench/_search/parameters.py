@@ -17,7 +17,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from threadbench._search.point import STOCK, Point
 from threadbench._search.space import Dimension, Space
-from threadbench._search.surrogate import Seen
+from threadbench._search.surrogate import ScoredPoint
 from threadbench._settings.values import spell
 
 
@@ -34,7 +34,7 @@ def _distribution(dimension: Dimension) -> BaseDistribution:
     return kind(min(values), max(values), log=min(values) > 0)
 
 
-class Tried(NamedTuple):
+class MeasuredTrial(NamedTuple):
     """A trial that was measured. A pruned one's value is a bound, and it cannot win."""
 
     point: Point
@@ -42,10 +42,12 @@ class Tried(NamedTuple):
     is_ok: bool
 
 
-def as_seen(tried: Iterable[Tried]) -> list[Seen]:
+def as_seen(tried: Iterable[MeasuredTrial]) -> list[ScoredPoint]:
     """Stock and every trial. One without a value counts as no better than stock."""
-    trials = (Seen(p, math.log(value or 1), at_least=not (value and ok)) for p, value, ok in tried)
-    return [Seen(STOCK, 0.0), *trials]
+    trials = (
+        ScoredPoint(p, math.log(value or 1), at_least=not (value and ok)) for p, value, ok in tried
+    )
+    return [ScoredPoint(STOCK, 0.0), *trials]
 
 
 class Parameters:
@@ -72,9 +74,11 @@ class Parameters:
             self._points[trial.number] = self.point(trial.params)
         return self._points[trial.number]
 
-    def tried(self, study: Study) -> list[Tried]:
+    def tried(self, study: Study) -> list[MeasuredTrial]:
         return [
-            Tried(self._point_of(each), each.user_attrs["value"], each.state == TrialState.COMPLETE)
+            MeasuredTrial(
+                self._point_of(each), each.user_attrs["value"], each.state == TrialState.COMPLETE
+            )
             for each in study.get_trials(deepcopy=False)
             if "status" in each.user_attrs and each.state.is_finished()
         ]

@@ -21,7 +21,7 @@ from threadbench._stats import noise, ratios
 from threadbench._stats.noise import Noise
 
 
-class Match(NamedTuple):
+class Matchup(NamedTuple):
     """Two points that are compared within each round."""
 
     reference: Point
@@ -45,11 +45,11 @@ class Race:
         self._expect = expect
         self._expected: dict[Point, float] = {}
         self._logs: dict[Point, dict[int, float]] = defaultdict(dict)  # by the round's number
-        self._matches: dict[frozenset[Point], Match] = {}
+        self._matches: dict[frozenset[Point], Matchup] = {}
         self._rounds = 0
         self.stopped: dict[Point, Outcome] = {}  # the arms that were cut off or have failed
 
-    def differences(self, match: Match) -> list[float]:
+    def differences(self, match: Matchup) -> list[float]:
         """For each round, the log of how much worse the arm was than the reference."""
         reference, arm = (self._logs[each] for each in match)
         return [arm[number] - reference[number] for number in arm if number in reference]
@@ -58,22 +58,24 @@ class Race:
         """The objective of a point that has run."""
         return math.exp(fmean(self._logs[point].values()))
 
-    def noise(self, but: Match | None = None) -> Noise:
+    def noise(self, but: Matchup | None = None) -> Noise:
         """That of one round of a match, from all the matches so far ``but`` one."""
         others = (each for key, each in self._matches.items() if key != frozenset(but or ()))
         return noise.pooled(noise.of_logs(self.differences(each)) for each in others)
 
-    def error(self, match: Match) -> float:
+    def error(self, match: Matchup) -> float:
         """The standard error of the match's mean difference."""
         known = self.noise()
         variance = known.variance if known.freedom else 2 * POLICY.trial_noise**2
         return math.sqrt(variance / max(1, len(self.differences(match))))
 
-    def interval(self, match: Match) -> tuple[float, float | None, float | None]:
+    def interval(self, match: Matchup) -> tuple[float, float | None, float | None]:
         """How many times better the reference is, from the rounds alone."""
-        return ratios.interval(self.differences(match), noise.as_loan(self.noise(but=match)))
+        return ratios.interval(
+            self.differences(match), noise.capped_for_sharing(self.noise(but=match))
+        )
 
-    def excess(self, match: Match) -> float:
+    def excess(self, match: Matchup) -> float:
         """How much worse the arm is, with the price of each knob. It is better below 0."""
         reference, arm = match
         if arm in self.stopped or reference in self.stopped:
@@ -90,7 +92,7 @@ class Race:
         weight = min(1.0, self.error(match) ** 2 * len(own) / variance)
         return price + (sum(own) + weight * expected) / (len(own) + weight)
 
-    def _is_settled(self, match: Match) -> bool:
+    def _is_settled(self, match: Matchup) -> bool:
         rounds = len(self.differences(match))
         if self.stopped.keys() & set(match) or rounds >= POLICY.rounds:
             return True
@@ -103,7 +105,7 @@ class Race:
         doubt = stdtrit(freedom, POLICY.confidence) * self.error(match)
         return bool(abs(self.excess(match)) + indifference > doubt)
 
-    def _affordable(self, matches: Iterable[Match], seconds: float) -> list[Point]:
+    def _affordable(self, matches: Iterable[Matchup], seconds: float) -> list[Point]:
         """The points of as many of the matches as fit in the time."""
         points: list[Point] = []
         for match in matches:
@@ -122,7 +124,7 @@ class Race:
             self.stopped[point] = outcome
 
     def run(
-        self, matches: Callable[[], Iterable[Match]], spare: Callable[[int], float], stage: str
+        self, matches: Callable[[], Iterable[Matchup]], spare: Callable[[int], float], stage: str
     ) -> None:
         """Run rounds of the matches that are not settled, every second one backwards.
 
@@ -145,11 +147,11 @@ def best_of(race: Race, arms: Sequence[Point], spare: Callable[[Point], float]) 
     """
     leader = arms[0]
 
-    def matches() -> list[Match]:
+    def matches() -> list[Matchup]:
         nonlocal leader
-        rival = min(arms, key=lambda arm: race.excess(Match(leader, arm)))
-        leader = rival if race.excess(Match(leader, rival)) < 0 else leader
-        return [Match(leader, arm) for arm in arms if arm != leader]
+        rival = min(arms, key=lambda arm: race.excess(Matchup(leader, arm)))
+        leader = rival if race.excess(Matchup(leader, rival)) < 0 else leader
+        return [Matchup(leader, arm) for arm in arms if arm != leader]
 
     race.run(matches, lambda _: spare(leader), "racing the leaders")
     return leader

@@ -22,7 +22,7 @@ from threadbench._search.encoding import Array, Encoding, Rows
 from threadbench._search.parameters import Parameters, as_seen
 from threadbench._search.point import STOCK, Point
 from threadbench._search.policy import POLICY
-from threadbench._search.surrogate import Seen, Surrogate
+from threadbench._search.surrogate import ScoredPoint, Surrogate
 
 # The seconds that a trial of a point would take. They are infinite if there is no time for it.
 TrialSeconds = Callable[[Point], float]
@@ -44,7 +44,9 @@ class AdditiveSampler(BaseSampler):
         return np.asarray(deviation * (z * ndtr(z) + np.exp(-z * z / 2) / np.sqrt(2 * np.pi)))
 
     @limit(blas=1)  # idle BLAS threads would go on spinning into the next measurement
-    def _promising(self, seen: Sequence[Seen], taken: Collection[Point]) -> dict[Point, float]:
+    def _promising(
+        self, seen: Sequence[ScoredPoint], taken: Collection[Point]
+    ) -> dict[Point, float]:
         """Untried points and their expected improvements, found by climbing from the leaders."""
         encoding = self._encoding
         space = encoding.space
@@ -102,7 +104,7 @@ class AdditiveSampler(BaseSampler):
 
 @limit(blas=1)
 def expected_scores(
-    parameters: Parameters, seen: Sequence[Seen], points: Sequence[Point]
+    parameters: Parameters, seen: Sequence[ScoredPoint], points: Sequence[Point]
 ) -> list[float]:
     """Scores as all the trials together suggest them, so that a lucky trial is doubted."""
     if not parameters.distributions:

@@ -18,7 +18,7 @@ from threadbench._settings.catalogue import (
     THREAD_KNOBS,
     of_kind,
 )
-from threadbench._settings.knob import Knob, Situation
+from threadbench._settings.knob import Knob, SearchContext
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ class Space:
         return self.point(kept)
 
 
-def space_for(situation: Situation) -> Space:
+def space_for(situation: SearchContext) -> Space:
     dimensions = []
     always = (*POOL_KNOBS, *of_kind("start-up"), *of_kind("live"))
     for name in dict.fromkeys((*always, *situation.offered)):

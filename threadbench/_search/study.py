@@ -15,7 +15,7 @@ from optuna.trial import TrialState
 from threadbench._errors import InputError
 from threadbench._search import journal as journals
 from threadbench._search import samplers
-from threadbench._search.parameters import Parameters, Tried, as_seen
+from threadbench._search.parameters import MeasuredTrial, Parameters, as_seen
 from threadbench._search.point import STOCK, Point
 from threadbench._search.policy import POLICY
 from threadbench._search.sampler import AdditiveSampler, TrialSeconds, expected_scores
@@ -81,7 +81,7 @@ class Search:
         return points
 
     @property
-    def tried(self) -> list[Tried]:
+    def tried(self) -> list[MeasuredTrial]:
         return self._parameters.tried(self.study)
 
     def __len__(self) -> int:

@@ -20,7 +20,7 @@ from threadbench._search.point import Point
 from threadbench._search.policy import POLICY
 
 
-class Seen(NamedTuple):
+class ScoredPoint(NamedTuple):
     """A point that has been tried, with the log of its cost."""
 
     point: Point
@@ -31,19 +31,19 @@ class Seen(NamedTuple):
 class Surrogate:
     """Predicts any point's score from those that have been tried, which are given in order."""
 
-    def __init__(self, encoding: Encoding, seen: Sequence[Seen]) -> None:
+    def __init__(self, encoding: Encoding, seen: Sequence[ScoredPoint]) -> None:
         self._encoding = encoding
         self._pairs = np.triu_indices(len(encoding.choices), 1)
         self._tables = [self._table(at) for at in range(len(encoding.choices))]
         self._known = encoding.spelled_out(encoding.rows(each.point for each in seen))
         self._known_crowding = np.log1p(encoding.crowding(self._known))
-        values = np.array([each.score for each in seen]) - self._hopes(self._known)
+        values = np.array([each.score for each in seen]) - self._prior_mean(self._known)
         excess = np.maximum(0, values - values.min() - POLICY.knee)
         values = values - excess + POLICY.knee * np.log1p(excess / POLICY.knee)
         self._mean = float(values.mean())
         self._fit(values - self._mean, np.array([each.at_least for each in seen]))
 
-    def _hopes(self, spelled: Rows) -> Array:
+    def _prior_mean(self, spelled: Rows) -> Array:
         """A knob that often wins is expected to gain a little, until trials say otherwise."""
         return -POLICY.likely_gain * self._encoding.likely_counts(spelled)
 
@@ -132,5 +132,5 @@ class Surrogate:
         cross += self._crowding_weight * np.outer(crowding, self._known_crowding)
         variance = self._single_weights.sum() + self._pair_weights.sum() + self._constant
         variance += self._crowding_weight * crowding**2 - ((cross @ self._inverse) * cross).sum(1)
-        mean = self._mean + self._hopes(spelled) + cross @ self._solved
+        mean = self._mean + self._prior_mean(spelled) + cross @ self._solved
         return mean, np.sqrt(np.maximum(variance, 1e-12))

@@ -15,11 +15,11 @@ from msgspec.structs import replace
 from threadbench._measure.messages import OutOfTime
 from threadbench._records.endings import RULED_OUT
 from threadbench._records.schema import Addition, KnobGain, Shortfall, TuneEnding
-from threadbench._search import weighing
+from threadbench._search import ablation
 from threadbench._search.confirmation import confirming_pairs, has_failed, speedup_of
 from threadbench._search.point import STOCK, Point
 from threadbench._search.policy import POLICY
-from threadbench._search.race import Match, Race, best_of
+from threadbench._search.race import Matchup, Race, best_of
 from threadbench._search.study import Search
 from threadbench._search.trials import Outcome, Trials, seconds_for
 from threadbench._stats import noise, ratios
@@ -42,7 +42,7 @@ class Conclusion:
 
 
 @dataclass
-class Choice:
+class SweepWinner:
     """The winner of a sweep's search, and what each of its knobs adds on the way from stock."""
 
     point: Point = STOCK
@@ -179,47 +179,47 @@ class Tuner:
             best_of(race, arms, self._spare_before_weighing)
         best = best_of(race, arms, lambda leader: -math.inf)
         if not best:
-            best = min(filter(None, arms), key=lambda arm: race.excess(Match(STOCK, arm)))
+            best = min(filter(None, arms), key=lambda arm: race.excess(Matchup(STOCK, arm)))
         if best in race.stopped:
             return race, STOCK, None
-        match = Match(best, STOCK)
+        match = Matchup(best, STOCK)
         logs = race.differences(match)
-        borrowed = noise.as_loan(race.noise(but=match))
+        borrowed = noise.capped_for_sharing(race.noise(but=match))
         return race, best, ratios.of_logs("", logs, borrowed) if logs else None
 
     def _shows_gain(self, race: Race, point: Point) -> bool:
-        gain = race.excess(Match(point, STOCK)) + POLICY.knob_price * len(point)
+        gain = race.excess(Matchup(point, STOCK)) + POLICY.knob_price * len(point)
         return bool(point) and gain > math.log(POLICY.worth_confirming)
 
-    def choose(self, spared: Collection[str] = (), weighed: Collection[Point] = ()) -> Choice:
+    def choose(self, spared: Collection[str] = (), weighed: Collection[Point] = ()) -> SweepWinner:
         """End a sweep's search. Knobs that are ``spared`` stay even if they give nothing here.
 
         A winner that an earlier search has ``weighed`` is kept as it is.
         """
         race, best, _ = self._race()
         if not self._shows_gain(race, best):
-            return Choice()
+            return SweepWinner()
         if best in weighed:
-            return Choice(best)
+            return SweepWinner(best)
         space = self._search.space
         whole = Point(space.implied(best)) | best
-        way = weighing.adding_up(space, whole)
+        way = ablation.adding_up(space, whole)
 
         def spare(number: int) -> float:
             """The first round has the figures for the report, so half of its time will do."""
             return self._trials.time_left() * (1 if number else 2)
 
         try:
-            kept = weighing.weigh(
-                race, space, whole, lambda point: weighing.adding_up(space, point), spare, spared
+            kept = ablation.weigh(
+                race, space, whole, lambda point: ablation.adding_up(space, point), spare, spared
             )
         except OutOfTime:
-            return Choice(best)
+            return SweepWinner(best)
         point = space.point(kept.point)
         kept.point = Point(space.implied(point)) | point
         rounds = min(len(race.differences(match)) for match in way.values())
-        additions = weighing.additions(race, way, kept, spared)
-        return Choice(point, additions, whole.without(kept.point), rounds)
+        additions = ablation.additions(race, way, kept, spared)
+        return SweepWinner(point, additions, whole.without(kept.point), rounds)
 
     def _without_gain(self, conclusion: Conclusion) -> Conclusion:
         """There is no gain only if every guess was tried, and the best interval rules one out."""
@@ -242,16 +242,16 @@ class Tuner:
             """Every knob gets a figure before the confirmation gets more pairs than it needs."""
             return self._spare(self._pairs_needed() + (number > 1))
 
-        def matches_of(point: Point) -> weighing.Matches:
-            return weighing.leaving_out(space, self._trials, point, spare(0))
+        def matches_of(point: Point) -> weighing.Matchups:
+            return ablation.leaving_out(space, self._trials, point, spare(0))
 
-        kept = weighing.weigh(race, space, best, matches_of, spare)
+        kept = ablation.weigh(race, space, best, matches_of, spare)
         kept.point = space.point(kept.point)
         return Conclusion(
             candidate=kept.point,
-            gains=weighing.gains(race, kept),
+            gains=ablation.gains(race, kept),
             dropped=list(best.without(kept.point)),
-            borrowed=noise.as_loan(race.noise()),
+            borrowed=noise.capped_for_sharing(race.noise()),
         )
 
     def _with_total(self, gains: list[KnobGain], total: Speedup) -> list[KnobGain]:

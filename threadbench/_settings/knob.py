@@ -17,7 +17,7 @@ Kind = Literal["live", "start-up", "workload", "scaling"]
 EVERY_POOL = "every pool"  # in a guess, the count of each pool that the guess does not name
 
 
-class Situation(NamedTuple):
+class SearchContext(NamedTuple):
     """The machine and the target that a search is for."""
 
     machine: Machine
@@ -92,7 +92,7 @@ class Knob:
     def check_here(self, value: Any) -> None:
         """Raise InputError if this machine cannot have a value."""
 
-    def candidates(self, situation: Situation) -> Candidates:
+    def candidates(self, situation: SearchContext) -> Candidates:
         if self.only_when_named:
             return Candidates()
         choices = situation.offered.get(self.name, self.choices)

@@ -52,11 +52,11 @@ def of_twins(noises: Sequence[Noise]) -> Noise:
     return Noise(pooled(noises).variance, max(each.freedom for each in noises))
 
 
-def as_loan(known: Noise) -> Noise:
+def capped_for_sharing(known: Noise) -> Noise:
     return Noise(known.variance, min(known.freedom, _MOST_LENT))
 
 
-def lent(noises: Mapping[K, Noise]) -> dict[K, Noise]:
+def pooled_from_others(noises: Mapping[K, Noise]) -> dict[K, Noise]:
     """What each one is told by all the others."""
     variances = [each.variance for each in noises.values() if each.freedom]
     ceiling = _WILDEST * median(variances) if variances else 0.0
@@ -67,7 +67,7 @@ def lent(noises: Mapping[K, Noise]) -> dict[K, Noise]:
     for key, each in noises.items():
         if freedom := all_freedom - each.freedom:
             variance = max(0.0, all_squares - squares[key]) / freedom
-            told[key] = as_loan(Noise(variance, freedom))
+            told[key] = capped_for_sharing(Noise(variance, freedom))
     return told
 
 

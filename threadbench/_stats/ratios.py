@@ -102,16 +102,16 @@ def p_value(speedup: Speedup) -> float:
     return float(2 * stdtr(freedom, -distance / error)) if error else float(not distance)
 
 
-def discoveries(chances: Sequence[float]) -> list[bool]:
+def benjamini_hochberg(p_values: Sequence[float]) -> list[bool]:
     """Which p-values pass Benjamini and Hochberg's control of false discoveries."""
-    ranked = enumerate(sorted(chances), 1)
-    cut = max((p for rank, p in ranked if p <= ALPHA * rank / len(chances)), default=-1.0)
-    return [chance <= cut for chance in chances]
+    ranked = enumerate(sorted(p_values), 1)
+    cut = max((p for rank, p in ranked if p <= ALPHA * rank / len(p_values)), default=-1.0)
+    return [chance <= cut for chance in p_values]
 
 
 def corrected(speedups: Sequence[Speedup]) -> list[Speedup]:
     """The verdicts, with a difference that is no discovery among them all made ``unsure``."""
-    passed = iter(discoveries([p_value(each) for each in speedups if each.low is not None]))
+    passed = iter(benjamini_hochberg([p_value(each) for each in speedups if each.low is not None]))
     judged = []
     for each in speedups:
         alone = verdict(each.ratio, each.low, each.high)

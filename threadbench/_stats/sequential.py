@@ -61,7 +61,7 @@ def _with_loan(logs: Sequence[float], borrowed: Noise) -> _Trimmed:
     return own._replace(variance=own.variance + squares / own.pairs)
 
 
-def chance(logs: Sequence[float], borrowed: Noise = UNKNOWN) -> float:
+def p_value(logs: Sequence[float], borrowed: Noise = UNKNOWN) -> float:
     """One over the evidence that the logs' true centre is not 0."""
     mean, variance, n = _with_loan(logs, borrowed)
     explained = n / (n + _PRECISION) * mean**2 / (mean**2 + variance)
@@ -69,7 +69,7 @@ def chance(logs: Sequence[float], borrowed: Noise = UNKNOWN) -> float:
 
 
 def margin(logs: Sequence[float], borrowed: Noise = UNKNOWN) -> float | None:
-    """How far from the logs' centre a true one can be before ``chance`` falls below α."""
+    """How far from the logs' centre a true one can be before ``p_value`` falls below α."""
     _, variance, n = _with_loan(logs, borrowed)
     if n < FEWEST_PAIRS:
         return None
@@ -82,7 +82,7 @@ def _repeated(logs: Sequence[float]) -> bool:
     """Whether the last pairs bear out a difference that those before them had already shown."""
     before = logs[:-_REPEATS]
     after = logs[-_REPEATS:]
-    if len(before) < FEWEST_PAIRS or chance(before) > ratios.ALPHA:
+    if len(before) < FEWEST_PAIRS or p_value(before) > ratios.ALPHA:
         return False
     return all(each / _trimmed(before).mean > 0.5 for each in after)
 
@@ -93,7 +93,7 @@ def _loans(rows: Sequence[Sequence[float]]) -> list[Noise]:
     # Noisy rows get the most pairs, and must not have the most say for that.
     noises = (_noise(_trimmed(logs)) for logs in rows)
     alike = (Noise(each.variance, min(each.freedom, FEWEST_PAIRS - 1)) for each in noises)
-    return list(noise.lent(dict(enumerate(alike))).values())
+    return list(noise.pooled_from_others(dict(enumerate(alike))).values())
 
 
 def judged(
@@ -105,8 +105,8 @@ def judged(
     """
     speedups = []
     loans = _loans([logs for _, logs in rows])
-    chances = [jobs * chance(logs, loan) for (_, logs), loan in zip(rows, loans, strict=True)]
-    passed = ratios.discoveries(chances)
+    p_values = [jobs * p_value(logs, loan) for (_, logs), loan in zip(rows, loans, strict=True)]
+    passed = ratios.benjamini_hochberg(p_values)
     for (baseline, logs), loan, discovered in zip(rows, loans, passed, strict=True):
         mean = _trimmed(logs).mean
         reach = margin(logs, loan)

@@ -34,18 +34,18 @@ def judged(
     Both the interval and the threshold are widened by ``drift``.
     """
     speedups = []
-    chances = []
+    p_values = []
     for baseline, *sides in rows:
         first, second = ([math.log(each) for each in side] for side in sides)
         mean = fmean(first) - fmean(second)
         pairs = min(len(first), len(second))
         low = high = None
-        chance = 1.0
+        p_value = 1.0
         if pairs > 1:
-            margin, chance = _welch(first, second, math.log1p(drift))
+            margin, p_value = _welch(first, second, math.log1p(drift))
             low = math.exp(mean - margin)
             high = math.exp(mean + margin)
-        chances.append(chance)
+        p_values.append(p_value)
         speedups.append(
             Speedup(
                 baseline=baseline,
@@ -59,5 +59,5 @@ def judged(
         )
     return [
         replace(each, verdict="unsure") if each.verdict in ratios.CHANGED and not passed else each
-        for each, passed in zip(speedups, ratios.discoveries(chances), strict=True)
+        for each, passed in zip(speedups, ratios.benjamini_hochberg(p_values), strict=True)
     ]

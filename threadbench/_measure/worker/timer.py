@@ -58,8 +58,8 @@ def _random_blocks() -> list[bytearray]:
     Fresh processes of one side would otherwise lay their heaps out alike. A lucky alignment can be
     worth 20%, and would be taken for a difference between the sides.
     """
-    chance = random.SystemRandom()
-    return [bytearray(chance.randrange(1 << bits, 2 << bits)) for bits in _PADDING_BITS]
+    rng = random.SystemRandom()
+    return [bytearray(rng.randrange(1 << bits, 2 << bits)) for bits in _PADDING_BITS]
 
 
 class FunctionTimer:

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter
 
-from threadbench._report.breakdown import Rung
+from threadbench._report.breakdown import BreakdownLine
 
 _GAIN = "#0072b2"
 _LOSS = "#d55e00"
 
 
-def draw(axes: Axes, rungs: Sequence[Rung], names: Sequence[str]) -> None:
+def draw(axes: Axes, rungs: Sequence[BreakdownLine], names: Sequence[str]) -> None:
     for at, rung in enumerate(rungs):
         colour = _GAIN if rung.after >= rung.before else _LOSS
         axes.barh(at, rung.after - rung.before, 0.6, left=rung.before, color=colour)

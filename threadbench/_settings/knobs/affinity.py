@@ -11,7 +11,7 @@ from ..._machine import sysfs
 from ..._machine.budget import cpu_budget
 from ..._runtimes.pinning import SUPPORTED, pinning
 from ..._runtimes.reading import Reading
-from ..knob import EVERY_POOL, Candidates, Knob, Situation
+from ..knob import EVERY_POOL, Candidates, Knob, SearchContext
 from ..values import count
 
 if TYPE_CHECKING:
@@ -51,7 +51,7 @@ class Affinity(Knob):
                 f" the CPUs here are {sysfs.format_cpus(allowed)}"
             )
 
-    def candidates(self, situation: Situation) -> Candidates:
+    def candidates(self, situation: SearchContext) -> Candidates:
         machine = situation.machine
         if not (situation.thorough and situation.pools and machine.cpus > 2):
             return Candidates()

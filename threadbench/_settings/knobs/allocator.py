@@ -11,7 +11,7 @@ from pathlib import Path
 from ..._errors import InputError
 from ..._machine import procfs
 from ..._runtimes.reading import Reading
-from ..knob import Candidates, Knob, Situation
+from ..knob import Candidates, Knob, SearchContext
 
 _FILES = {"jemalloc": ("jemalloc",), "tcmalloc": ("tcmalloc_minimal", "tcmalloc")}
 _DEBIAN_PACKAGES = {"jemalloc": "libjemalloc2", "tcmalloc": "libtcmalloc-minimal4"}
@@ -52,7 +52,7 @@ class Allocator(Knob):
         if allocator_library(value) is None:
             raise InputError(f"{value} is not installed: on Debian it is {_DEBIAN_PACKAGES[value]}")
 
-    def candidates(self, situation: Situation) -> Candidates:
+    def candidates(self, situation: SearchContext) -> Candidates:
         choices = self.choices if situation.thorough else ()
         return Candidates.beside_stock(*filter(allocator_library, choices))
 

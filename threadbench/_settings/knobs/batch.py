@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from ..._errors import Unsupported
-from ..knob import EVERY_POOL, Candidates, Count, Situation, ladder
+from ..knob import EVERY_POOL, Candidates, Count, SearchContext, ladder
 
 if TYPE_CHECKING:
     from ..._machine.identity import Machine
@@ -29,7 +29,7 @@ class Workers(Count):
         teams = {EVERY_POOL: cores // 8, self.name: cores // 8, self.divides: 4}
         return [{self.name: cores, self.divides: None}, *([teams] if cores > 8 else [])]
 
-    def candidates(self, situation: Situation) -> Candidates:
+    def candidates(self, situation: SearchContext) -> Candidates:
         budget = situation.machine.cpu_budget
         return Candidates.counts(ladder(min(budget, situation.batch or budget)), 1)
 
@@ -52,7 +52,7 @@ class MicroBatch(Count):
     def guesses(self, machine: Machine) -> list[dict[str, Any]]:
         return [{self.name: max(4, machine.usable_cores)}]
 
-    def candidates(self, situation: Situation) -> Candidates:
+    def candidates(self, situation: SearchContext) -> Candidates:
         batch = situation.batch or _LARGEST_BATCH
         return Candidates.counts((2**power for power in range(9) if 2**power < batch), batch)
 

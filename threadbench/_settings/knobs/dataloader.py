@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..._runtimes.dataloader import NAME, loaders
 from ..._runtimes.imports import when_imported
 from ..._runtimes.reading import Reading
-from ..knob import Candidates, Count, Situation, ladder
+from ..knob import Candidates, Count, SearchContext, ladder
 from .model import NOT_REACHED
 
 
@@ -21,7 +21,7 @@ class DataLoader(Count):
     help = "Worker processes of each DataLoader that has any"
     is_injected = True
 
-    def candidates(self, situation: Situation) -> Candidates:
+    def candidates(self, situation: SearchContext) -> Candidates:
         stock = next((each.threads for each in situation.pools if each.knob == NAME), None)
         if not stock or NAME in situation.idle:
             return Candidates()

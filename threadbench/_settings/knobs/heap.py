@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ..._errors import InputError
 from ..._runtimes.reading import Reading
-from ..knob import Candidates, Knob, Situation
+from ..knob import Candidates, Knob, SearchContext
 from .allocator import loaded_allocator
 
 _LIBRARY = "libkeep_heap.so"
@@ -100,7 +100,7 @@ class Heap(Knob):
                 "heap=keep needs Linux with glibc, and a C compiler when threadbench is installed"
             )
 
-    def candidates(self, situation: Situation) -> Candidates:
+    def candidates(self, situation: SearchContext) -> Candidates:
         kept = ["keep"] if _library() else []
         return Candidates.beside_stock(*kept, *(self.frugal if situation.saves_memory else ()))
 

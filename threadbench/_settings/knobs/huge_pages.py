@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from ..._machine import procfs
 from ..._runtimes.reading import Reading
-from ..knob import Candidates, Situation, Switch
+from ..knob import Candidates, SearchContext, Switch
 
 _PROBE_BYTES = 64 << 20
 
@@ -39,7 +39,7 @@ class HugePages(Switch):
     likely = True
     variable_names = r"THP_MEM_\w+"
 
-    def candidates(self, situation: Situation) -> Candidates:
+    def candidates(self, situation: SearchContext) -> Candidates:
         has_torch = any(pool.library == "torch" for pool in situation.pools)
         is_offered = situation.machine.huge_pages in ("madvise", "always")
         return super().candidates(situation) if has_torch and is_offered else Candidates()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from ..._runtimes.imports import when_imported
 from ..._runtimes.reading import Reading
 from ..._runtimes.torch import fix_inter_op, inter_op_threads
-from ..knob import Candidates, Count, Situation
+from ..knob import Candidates, Count, SearchContext
 
 if TYPE_CHECKING:
     from ..._machine.identity import Machine
@@ -31,7 +31,7 @@ class InterOp(Count):
     def guesses(self, machine: Machine) -> list[dict[str, Any]]:
         return [{"intra_op": 1, self.name: machine.usable_cores, "execution": "parallel"}]
 
-    def candidates(self, situation: Situation) -> Candidates:
+    def candidates(self, situation: SearchContext) -> Candidates:
         if not situation.inter_op:
             return Candidates()
         budget = situation.machine.cpu_budget

@@ -12,7 +12,7 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 from ..._runtimes.reading import Reading
-from ..knob import Candidates, Knob, Situation, Switch
+from ..knob import Candidates, Knob, SearchContext, Switch
 
 if TYPE_CHECKING:
     from ..._machine.identity import Machine
@@ -88,7 +88,7 @@ class Linear(ModelKnob):
     grows_with_size = True  # for one sample, every kernel only waits for the weights
     needs = "it has no dense layer"
 
-    def candidates(self, situation: Situation) -> Candidates:
+    def candidates(self, situation: SearchContext) -> Candidates:
         """Beside ``fuse``, which implies another kernel, torch's own is a choice too."""
         own = super().candidates(situation).values
         return Candidates((*own, self.as_stock) if Fuse.name in situation.offered else own)

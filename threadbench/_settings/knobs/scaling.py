@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from ..knob import EVERY_POOL, Candidates, Count, Situation, ladder
+from ..knob import EVERY_POOL, Candidates, Count, SearchContext, ladder
 
 if TYPE_CHECKING:
     from ..._machine.identity import Machine
@@ -15,7 +15,7 @@ class Copies(Count):
 
     kind = "scaling"
 
-    def candidates(self, situation: Situation) -> Candidates:
+    def candidates(self, situation: SearchContext) -> Candidates:
         budget = situation.machine.cpu_budget
         return Candidates.counts((n for n in ladder(budget) if budget % n <= budget // 8), 1)
 

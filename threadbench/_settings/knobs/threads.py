@@ -8,7 +8,7 @@ from ..._runtimes import registry
 from ..._runtimes.catalogue import RUNTIMES
 from ..._runtimes.reading import Reading
 from ..._runtimes.runtime import Runtime, Sizing
-from ..knob import Candidates, Count, Situation, ladder
+from ..knob import Candidates, Count, SearchContext, ladder
 
 
 class ThreadCount(Count):
@@ -22,7 +22,7 @@ class ThreadCount(Count):
         self.kind = "live" if runtime.sizing is Sizing.LIVE else "start-up"
         self._runtime = runtime
 
-    def candidates(self, situation: Situation) -> Candidates:
+    def candidates(self, situation: SearchContext) -> Candidates:
         pools = [each for each in situation.pools if each.knob == self.name]
         if all(each.library in situation.idle for each in pools):
             return Candidates()

@@ -9,7 +9,7 @@ from ..._runtimes import registry
 from ..._runtimes.catalogue import RUNTIMES, runtime_of
 from ..._runtimes.imports import when_imported
 from ..._runtimes.reading import Reading
-from ..knob import EVERY_POOL, Candidates, Knob, Situation
+from ..knob import EVERY_POOL, Candidates, Knob, SearchContext
 
 if TYPE_CHECKING:
     from ..._machine.identity import Machine
@@ -25,7 +25,7 @@ class Wait(Knob):
     help = "What idle pool threads do"
     choices = ("spin", "sleep")
 
-    def candidates(self, situation: Situation) -> Candidates:
+    def candidates(self, situation: SearchContext) -> Candidates:
         can_spin = any(runtime_of(pool.library).spins({}) for pool in situation.pools)
         return Candidates.beside_stock("sleep", "spin") if can_spin else Candidates()
 

@@ -13,8 +13,8 @@ from threadbench._measure.messages import MeasureError, Turn
 from threadbench._measure.turns import TURN_SECONDS, Pace, slot
 from threadbench._records.schema import Row
 from threadbench._report.progress import Progress
-from threadbench._search import allot
-from threadbench._search.allot import Standing
+from threadbench._search import allocation
+from threadbench._search.allocation import CaseProgress
 from threadbench._search.policy import POLICY
 from threadbench._studies.case import CaseRun
 from threadbench._studies.recorder import Recorder
@@ -56,7 +56,7 @@ class SweepRun(CaseRun[SweepCase]):
         self._shown: set[SweepCase] = set()
         self._overheads: dict[str, list[float]] = {}  # of each job's pairs, beyond their forecasts
         self._costs = dict.fromkeys(cases, 0.0)
-        self._standings: dict[SweepCase, Standing] = {}
+        self._standings: dict[SweepCase, CaseProgress] = {}
         self._refresh_at = self._searching = 0.0
         self._room = engine.room()
 
@@ -114,7 +114,7 @@ class SweepRun(CaseRun[SweepCase]):
             self._searching = self._search_seconds()
             self._refresh_at = started + (time.monotonic() - started) / POLICY.planning_share
         self._standings = {
-            case: allot.standing(self._costs[case], case.pairs, rows)
+            case: allocation.standing(self._costs[case], case.pairs, rows)
             for case, rows in self._rows().items()
         }
         sides = max((case.sides for case in self._cases), key=len)
@@ -128,9 +128,11 @@ class SweepRun(CaseRun[SweepCase]):
         open_cases = [c for c in self._cases if c not in self._shown and c.running(self._room)]
         standings = [self._standings[case] for case in open_cases]
         if self._has_budget:
-            shares = allot.within(engine.time_left() - self._searching, standings, start, ready)
+            shares = allocation.within(
+                engine.time_left() - self._searching, standings, start, ready
+            )
         else:
-            shares = [allot.without_budget(each, len(self._cases)) for each in standings]
+            shares = [allocation.without_budget(each, len(self._cases)) for each in standings]
         # One turn records why the rows of a case that cannot run have no figures.
         pairs = {case: max(1, case.pairs) for case in self._cases}
         pairs.update(zip(open_cases, shares, strict=True))
@@ -179,7 +181,7 @@ class SweepRun(CaseRun[SweepCase]):
         """A job's points are started in order, since each one's forecast is from those before."""
         if not self._has_budget:
             return wanting[0]
-        best = min(wanting, key=lambda case: self._standings[case].reluctance(case.pairs))
+        best = min(wanting, key=lambda case: self._standings[case].rank(case.pairs))
         if best.pairs:
             return best
         return next(case for case in wanting if case.job is best.job and not case.pairs)

@@ -19,7 +19,7 @@ from threadbench._search.point import STOCK, Point
 from threadbench._search.policy import POLICY
 from threadbench._search.space import Space, space_for
 from threadbench._search.trials import CostModel, Outcome, OutcomePair
-from threadbench._settings.knob import Situation
+from threadbench._settings.knob import SearchContext
 from threadbench._settings.settings import Settings, copies, stored
 from threadbench._settings.values import spell_all
 from threadbench._stats.growth import excess_growth
@@ -127,7 +127,7 @@ class TrialRunner(ABC):
     def space(self, recorder: Recorder, info: JobInfo, thorough: bool) -> Space:
         """The knobs worth trying, once stock has run."""
         runner = self.engine.runner(survey.SEARCH_STOCK)
-        situation = Situation(
+        situation = SearchContext(
             recorder.machine,
             recorder.pools,
             info.knobs,

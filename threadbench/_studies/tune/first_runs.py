@@ -27,7 +27,7 @@ from threadbench._workloads.command import Command
 from threadbench._workloads.jobs import JobInfo
 
 
-class Beginning(NamedTuple):
+class BaselineRun(NamedTuple):
     """What a search starts from. If stock has failed, its outcome has the reason."""
 
     trials: TrialRunner
@@ -46,10 +46,10 @@ def _settled(trials: TrialRunner, first: Outcome, is_cold: bool) -> Outcome:
     return outcome
 
 
-def of_function(setup: TrialSetup) -> Beginning:
+def of_function(setup: TrialSetup) -> BaselineRun:
     trials = FunctionTrials(setup)
     first = trials.run(STOCK, "first run")
-    return Beginning(trials, _settled(trials, first, bool(setup.engine.backend)), setup.info)
+    return BaselineRun(trials, _settled(trials, first, bool(setup.engine.backend)), setup.info)
 
 
 def _with_models(
@@ -75,12 +75,12 @@ def _may_judge_steps(setup: TrialSetup, asked: Axes) -> bool:
     return is_plain and not (has_own_knobs or has_limits)
 
 
-def of_service(setup: TrialSetup, asked: Axes) -> Beginning:
+def of_service(setup: TrialSetup, asked: Axes) -> BaselineRun:
     """The knobs that capture graphs are searched only if named, as a capture stalls requests."""
     trials = ServiceTrials(setup)
     first = _settled(trials, trials.run(STOCK, "first run"), False)
     if first.status != "ok":
-        return Beginning(trials, first, setup.info)
+        return BaselineRun(trials, first, setup.info)
     run = trials.stock[0]
     assert run.service is not None
     if line := failed_requests(run):
@@ -90,17 +90,19 @@ def of_service(setup: TrialSetup, asked: Axes) -> Beginning:
         for name, own in run.service.offered.items()
         if name in asked.knobs or not capture_allowance({name: own[-1]})
     }
-    return Beginning(trials, first, _with_models(setup, offered, bool(run.service.offered), asked))
+    return BaselineRun(
+        trials, first, _with_models(setup, offered, bool(run.service.offered), asked)
+    )
 
 
 def of_command(
     setup: TrialSetup, asked: Axes, steps: int | None, budget: float | None
-) -> Beginning:
+) -> BaselineRun:
     by_steps = bool(steps) or _may_judge_steps(setup, asked)
     trials = CommandTrials(setup, first_order(steps, budget) if by_steps else None)
     first = trials.run(STOCK, "first run")
     if first.status != "ok":
-        return Beginning(trials, _settled(trials, first, False), setup.info)
+        return BaselineRun(trials, _settled(trials, first, False), setup.info)
     run = trials.stock[0]
     assert run.command is not None
     info = _with_models(
@@ -111,7 +113,7 @@ def of_command(
         if on_steps.is_live and run.command.steps.leader.facts.get("sets_threads"):
             # Under ``exec`` the program's own call would win.
             info = replace(info, unused=("intra_op",))
-        return Beginning(on_steps, on_steps.first_outcome(), info)
+        return BaselineRun(on_steps, on_steps.first_outcome(), info)
     if steps:
         raise InputError(
             f"--steps found none in {setup.engine.target.name}: it needs a program that calls a"
@@ -121,4 +123,4 @@ def of_command(
         trials = CommandTrials(setup)
         first = trials.run(STOCK, "first whole run")
     is_affordable = trials.time_left() > POLICY.trials * first.cost
-    return Beginning(trials, _settled(trials, first, is_affordable), info)
+    return BaselineRun(trials, _settled(trials, first, is_affordable), info)

@@ -8,17 +8,17 @@ from dataclasses import dataclass, field
 
 from threadbench._records.schema import Addition, KnobGain
 from threadbench._search.point import Point
-from threadbench._search.race import Match, Race
+from threadbench._search.race import Matchup, Race
 from threadbench._search.space import Space
 from threadbench._search.trials import Trials, seconds_for
 from threadbench._settings.catalogue import KNOBS, THREAD_KNOBS
 
 Knobs = tuple[str, ...]
 # For each group of a point's knobs, the match of a point that has them with one that has not.
-Matches = dict[Knobs, Match]
+Matchups = dict[Knobs, Matchup]
 
 
-def leaving_out(space: Space, trials: Trials, point: Point, seconds: float) -> Matches:
+def leaving_out(space: Space, trials: Trials, point: Point, seconds: float) -> Matchups:
     """The point against itself less one knob, the quickest match first.
 
     If a round of those would not fit in the time, the dearest knobs are left out together.
@@ -33,11 +33,11 @@ def leaving_out(space: Space, trials: Trials, point: Point, seconds: float) -> M
         arms = [point, *filter(None, map(arm, groups))]
         if len(groups) < 2 or seconds_for(trials, arms) <= seconds:
             # The confirmation measures a point against stock.
-            return {knobs: Match(point, arm(knobs)) for knobs in groups if arm(knobs)}
+            return {knobs: Matchup(point, arm(knobs)) for knobs in groups if arm(knobs)}
         groups[-2:] = [groups[-2] + groups[-1]]
 
 
-def adding_up(space: Space, point: Point) -> Matches:
+def adding_up(space: Space, point: Point) -> Matchups:
     """The way from stock to the point, one knob at a time, with its last step first.
 
     Thread counts come first and together. Start-up knobs come last, as each needs a new process.
@@ -48,41 +48,41 @@ def adding_up(space: Space, point: Point) -> Matches:
 
     threads = tuple(name for name in point if name in THREAD_KNOBS)
     others = [(name,) for name in sorted(point.without(threads), key=place)]
-    matches: Matches = {}
+    matches: Matchups = {}
     for knobs in reversed([threads, *others] if threads else others):
-        match = Match(space.point(point), space.point(point := point.without(knobs)))
+        match = Matchup(space.point(point), space.point(point := point.without(knobs)))
         matches |= {knobs: match} if match.arm != match.reference else {}
     return matches
 
 
 @dataclass
-class Weighing:
+class Ablation:
     """What is kept of a winner, and the last match that was run for each group of its knobs."""
 
     point: Point
-    matches: Matches = field(default_factory=dict)
+    matches: Matchups = field(default_factory=dict)
 
 
 def weigh(
     race: Race,
     space: Space,
     winner: Point,
-    matches_of: Callable[[Point], Matches],
+    matches_of: Callable[[Point], Matchups],
     spare: Callable[[int], float],
     spared: Collection[str] = (),
-) -> Weighing:
+) -> Ablation:
     """Drop the knobs that give too little, unless they are ``spared``.
 
     Two knobs that do one job each seem idle beside the other. So the point without all the idle
     ones has to hold its own against the winner, or else one is dropped and the rest are weighed
     again.
     """
-    weighing = Weighing(winner)
+    weighing = Ablation(winner)
 
-    def has_run(match: Match) -> bool:
+    def has_run(match: Matchup) -> bool:
         return bool(race.differences(match)) or match.arm in race.stopped
 
-    def is_idle(knobs: Knobs, match: Match) -> bool:
+    def is_idle(knobs: Knobs, match: Matchup) -> bool:
         """A knob that seldom wins has to gain more than its error too."""
         ours = (space.knobs[name] for name in knobs if name in space.knobs)
         is_likely = any(knob.likely == winner[knob.name] for knob in ours)
@@ -98,7 +98,7 @@ def weigh(
         weighing.matches |= {knobs: each for knobs, each in matches.items() if has_run(each)}
         idle = [knobs for knobs, match in matches.items() if is_idle(knobs, match)]
         lean = weighing.point.without([name for knobs in idle for name in knobs])
-        check = Match(point, space.point(lean))
+        check = Matchup(point, space.point(lean))
         if check.arm != point and check not in matches.values():
             race.run([check].copy, spare, "weighing the knobs")
         if (
@@ -115,7 +115,7 @@ def weigh(
         weighing.point = weighing.point.without(weakest)
 
 
-def gains(race: Race, weighing: Weighing) -> list[KnobGain]:
+def gains(race: Race, weighing: Ablation) -> list[KnobGain]:
     """What each knob that is kept gives with the others set. It has no figure if none has run."""
     groups = {name: knobs for knobs in weighing.matches for name in knobs}
     found = []
@@ -138,7 +138,7 @@ def gains(race: Race, weighing: Weighing) -> list[KnobGain]:
 
 
 def additions(
-    race: Race, way: Matches, weighing: Weighing, spared: Collection[str]
+    race: Race, way: Matchups, weighing: Ablation, spared: Collection[str]
 ) -> list[Addition]:
     """The steps of a ``way`` from stock. One that was dropped is joined to the next that is kept.
 
@@ -148,7 +148,7 @@ def additions(
     start: Point | None = None
     for knobs, step in reversed(way.items()):
         start = step.arm if start is None else start
-        match = Match(step.reference, start)
+        match = Matchup(step.reference, start)
         if not race.differences(match):
             return []
         if kept := {name: weighing.point[name] for name in knobs if name in weighing.point}:

@@ -10,7 +10,7 @@ from threadbench._records.schema import PRINTED, THROUGHPUT, Row
 from threadbench._search.policy import POLICY
 
 
-class Standing(NamedTuple):
+class CaseProgress(NamedTuple):
     """What a pair of a point costs, and how far its pairs have brought it."""
 
     cost: float
@@ -18,7 +18,7 @@ class Standing(NamedTuple):
     has_intervals: bool = False
     is_sure: bool = False  # every row has a verdict and a narrow interval
 
-    def reluctance(self, pair: int) -> float:
+    def rank(self, pair: int) -> float:
         """The lower this is for a pair, the sooner it is taken."""
         sure_after = self.pairs if self.is_sure else max(POLICY.fewest_pairs, self.pairs + 1)
         # One pair cannot show whether a point is as quiet as its neighbours.
@@ -26,7 +26,7 @@ class Standing(NamedTuple):
         return float(self.cost * weight * POLICY.pair_growth ** max(0, pair - POLICY.fewest_pairs))
 
 
-def standing(cost: float, pairs: int, rows: Sequence[Row]) -> Standing:
+def standing(cost: float, pairs: int, rows: Sequence[Row]) -> CaseProgress:
     """``rows`` are the point's own. A judged metric counts in place of their time."""
     names = (THROUGHPUT, PRINTED)
     rates = (row.metrics[name].speedup for row in rows for name in names if name in row.metrics)
@@ -34,10 +34,10 @@ def standing(cost: float, pairs: int, rows: Sequence[Row]) -> Standing:
     has_intervals = all((each.freedom or 0) >= POLICY.fewest_pairs - 1 for each in gains)
     has_verdicts = bool(pairs) and all(each.verdict != "unsure" for each in gains)
     are_narrow = all((each.high or math.inf) < POLICY.narrow * (each.low or 0) for each in gains)
-    return Standing(cost, pairs, has_intervals, has_verdicts and are_narrow)
+    return CaseProgress(cost, pairs, has_intervals, has_verdicts and are_narrow)
 
 
-def without_budget(point: Standing, points: int) -> int:
+def without_budget(point: CaseProgress, points: int) -> int:
     """The pairs for one of so many points. A long one gets a single pair if its neighbours' noise
     gives that an interval.
     """
@@ -55,7 +55,7 @@ def without_budget(point: Standing, points: int) -> int:
     return point.pairs + (point.pairs < most)
 
 
-def within(seconds: float, points: Sequence[Standing], start: float, started: int) -> list[int]:
+def within(seconds: float, points: Sequence[CaseProgress], start: float, started: int) -> list[int]:
     """The pairs that each point has once ``seconds`` are spent. Cheap ones are made sure first.
 
     The workers for the first ``started`` pairs are running; those for each further one cost
@@ -63,7 +63,7 @@ def within(seconds: float, points: Sequence[Standing], start: float, started: in
     """
     pairs = [point.pairs for point in points]
     steps = [
-        (point.reluctance(pair), pair, at)
+        (point.rank(pair), pair, at)
         for at, point in enumerate(points)
         for pair in range(point.pairs, POLICY.most_pairs)
     ]
