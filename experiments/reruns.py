@@ -16,7 +16,7 @@ import threadbench as tb
 from threadbench._builtin.registry import resolve
 from threadbench._measure.engine import Engine
 from threadbench._measure.messages import Task, Turn
-from threadbench._measure.turns import Pace, Side, measure_pair
+from threadbench._measure.turns import Side, TurnSchedule, measure_pair
 
 PAIRS = int(os.environ.get("PAIRS", "6"))
 LONGEST_CALL = 8.0
@@ -45,7 +45,7 @@ for pair in range(PAIRS):
         with Engine(resolve(workload), None, None) as engine:
             for place, sides in cases.items():
                 if place[0] == workload:
-                    measure_pair(engine, sides, pair, 1, Pace(Turn(0.3)))
+                    measure_pair(engine, sides, pair, 1, TurnSchedule(Turn(0.3)))
                     for side in sides:
                         side.seconds = side.measurements[-1].call_seconds
 

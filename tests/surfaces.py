@@ -277,10 +277,10 @@ class Steps(WholeRuns):
         return "ok", self.call * share, self.call * share, cost
 
 
-def recorded(name, seed, budget, stretch_share):
+def recorded(name, seed, budget, window_share):
     """Runs that cost what a recorded program's did, on a surface for 64 cores."""
     costs = RECORDED[name]
     if "step" not in costs:
         return WholeRuns(Surface(64, seed), budget, **costs)
-    stretch = min(20, max(3, budget * stretch_share))
+    stretch = min(20, max(3, budget * window_share))
     return Steps(EveryKnob(64, seed, busy=()), budget, stretch, **costs)

@@ -148,7 +148,7 @@ def test_a_call_is_stopped_before_memory_runs_out(monkeypatch):
 
 
 def test_an_idle_worker_counts_as_hung(monkeypatch):
-    monkeypatch.setattr("threadbench._measure.watch.LONGEST_IDLE", 1.0)
+    monkeypatch.setattr("threadbench._measure.watchdog.LONGEST_IDLE", 1.0)
     with engine_for("breaks") as engine, pytest.raises(MeasureError, match="used no CPU for 1 s"):
         engine.measure(0, Task({"n": 4}, "run"), Turn())
 

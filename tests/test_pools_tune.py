@@ -85,13 +85,13 @@ print(*set(loader), loader.num_workers)
 def test_a_loaders_workers_are_set_and_are_searched_unless_they_draw_random_numbers():
     from threadbench._measure.command.runner import CommandRunner
     from threadbench._measure.messages import Task, Turn
-    from threadbench._measure.watch import Patience
+    from threadbench._measure.watchdog import Deadlines
     from threadbench._settings.settings import Settings
     from threadbench._workloads.command import Command
 
     for kind in ("random", "plain"):
         runner = CommandRunner(
-            Command.of([sys.executable, script(LOADER), kind]), Patience(None, None)
+            Command.of([sys.executable, script(LOADER), kind]), Deadlines(None, None)
         )
         assert runner.measure(Task({}, ""), Turn()).command.printed == "3 3\n"
         assert PoolInfo("dataloader", "dataloader", 3) in runner.pools()

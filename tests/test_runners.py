@@ -109,7 +109,7 @@ def test_a_call_is_cut_off_and_leaves_no_process(engine):
 
 def test_the_budget_ends_a_call(engine):
     engine.measure(0, task("nap"), Turn())
-    engine.patience.deadline = time.monotonic() + 2
+    engine.deadlines.deadline = time.monotonic() + 2
     with pytest.raises(OutOfTime):
         engine.measure(0, task("hang"), Turn())
     engine.retire()

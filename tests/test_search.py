@@ -54,7 +54,7 @@ def test_of_two_knobs_that_do_one_job_one_stays():
 
 @pytest.mark.parametrize("name", RECORDED)
 def test_three_minutes_give_every_kept_knob_a_figure(name):
-    runs = recorded(name, 0, 180, POLICY.stretch_share)
+    runs = recorded(name, 0, 180, POLICY.window_share)
     found = tune(runs)
     assert found.ending is TuneEnding.FASTER and runs.left >= 0
     assert {gain.knob for gain in found.gains if gain.ratio} == set(found.candidate)

@@ -13,7 +13,7 @@ import pytest
 from conftest import TESTS, cli, needs_kernels, refused, script
 
 import threadbench as tb
-from threadbench._studies.trials.stretch import Stretch
+from threadbench._studies.trials.step_window import StepWindow
 
 ONLY_LINEAR = [
     word
@@ -159,15 +159,15 @@ def test_what_steps_and_model_knobs_cannot_do_is_refused():
 @pytest.mark.parametrize("count", [1, 2, 3, 4, 19, 500])
 @pytest.mark.parametrize("seconds", [0.001, 0.3, 5])
 def test_trials_and_turns_keep_within_the_stretch(count, seconds):
-    stretch = Stretch("call", [seconds * (at + 1) for at in range(count)], True, 1, 1, True)
+    window = StepWindow("call", [seconds * (at + 1) for at in range(count)], True, 1, 1, True)
     position = trials = 0
-    while steps := stretch.trial(position):
+    while steps := window.trial(position):
         warm, until = steps
         assert position <= warm < until <= count and (warm > 0 or count == 1)
         position = until
         trials += 1
     assert trials >= 1
-    assert stretch.turns() == sorted(set(stretch.turns())) and stretch.turns()[-1] == count
+    assert window.turns() == sorted(set(window.turns())) and window.turns()[-1] == count
 
 
 def test_the_doctor_says_where_a_torch_programs_time_goes():

@@ -16,7 +16,7 @@ from threadbench._builtin.registry import resolve
 from threadbench._isolation import cleanup
 from threadbench._isolation.scratch import scratch_folder
 from threadbench._measure.engine import Engine
-from threadbench._measure.group import Group
+from threadbench._measure.group import ProcessGroup
 from threadbench._measure.messages import Task, Turn
 
 TIDY = """
@@ -44,7 +44,7 @@ def leftovers():
 
 
 def started(*argv):
-    group = Group(argv, os.environ, stdout=subprocess.PIPE)
+    group = ProcessGroup(argv, os.environ, stdout=subprocess.PIPE)
     with group.process.stdout:
         group.process.stdout.readline()
     return group

@@ -12,11 +12,11 @@ import sys
 from itertools import pairwise
 from pathlib import Path
 
-from threadbench._launch.orders import Order
+from threadbench._launch.orders import StepCommand
 from threadbench._machine.identity import local_machine
 from threadbench._measure.command.runner import CommandRunner
 from threadbench._measure.messages import Task, Turn
-from threadbench._measure.watch import Patience
+from threadbench._measure.watchdog import Deadlines
 from threadbench._settings.settings import Settings
 from threadbench._workloads.command import Command
 
@@ -27,7 +27,7 @@ TRIAL_SECONDS = 0.8
 
 
 def runner_of(path: Path) -> CommandRunner:
-    return CommandRunner(Command.of([sys.executable, str(path)]), Patience(None, None))
+    return CommandRunner(Command.of([sys.executable, str(path)]), Deadlines(None, None))
 
 
 def trial_times(ends: list[float], steps: int) -> list[float]:
@@ -37,11 +37,11 @@ def trial_times(ends: list[float], steps: int) -> list[float]:
 
 def on_steps(name: str) -> dict[str, float]:
     runner = runner_of(EXPERIMENTS / "torch_programs" / f"{name}.py")
-    turn = Turn(has_steps=True, order=Order(3, seconds=6))
+    turn = Turn(has_steps=True, order=StepCommand(3, seconds=6))
     stock = [runner.measure(Task({}, ""), turn).command.steps for _ in range(2)]
     ends = [each.leader.ends[each.kind] for each in stock]
     step = statistics.median(after - before for before, after in pairwise(ends[1]))
-    turn = Turn(has_steps=True, order=Order(4, stock[0].kind))
+    turn = Turn(has_steps=True, order=StepCommand(4, stock[0].kind))
     tuned = runner.measure(Task({}, "", Settings(fuse=True)), turn).command.steps
     first, second = (trial_times(each, math.ceil(TRIAL_SECONDS / step)) for each in ends)
     logs = [math.log(a / b) for a, b in zip(first, second, strict=False)]

@@ -56,7 +56,7 @@ else:
 
     for name, _, value in (each.partition("=") for each in options.set):
         vars(POLICY)[name] = type(getattr(POLICY, name))(value)
-    STRETCH_SHARE = POLICY.stretch_share
+    STRETCH_SHARE = POLICY.window_share
 
     def profile(runs, seed, trials):
         found = tune(runs, seed, trials, sampler=options.search)

@@ -26,7 +26,7 @@ from threadbench._workloads.service import load_flags
 
 
 @dataclass(frozen=True)
-class Ending:
+class ExitOutcome:
     """How a measuring command came to its end."""
 
     dry_run: bool
@@ -38,7 +38,7 @@ class Ending:
         return 130 if self.interrupted else int(failed or self.lost)
 
 
-def run(study: Study, dry_run: bool, on: str | None, slurm: list[str] | None) -> Ending:
+def run(study: Study, dry_run: bool, on: str | None, slurm: list[str] | None) -> ExitOutcome:
     if on not in (None, "slurm"):
         raise unknown("place to run on", on, ["slurm"])
     if slurm and not on:
@@ -62,8 +62,8 @@ def run(study: Study, dry_run: bool, on: str | None, slurm: list[str] | None) ->
     if study.recorder.saved and not dry_run:
         study.recorder.save()
     if jobs:
-        return Ending(dry_run, interrupted, jobs.lost, jobs.running)
-    return Ending(dry_run, interrupted)
+        return ExitOutcome(dry_run, interrupted, jobs.lost, jobs.running)
+    return ExitOutcome(dry_run, interrupted)
 
 
 def _continuation(recorder: Recorder, changes: Mapping[str, str]) -> str:
@@ -112,7 +112,7 @@ def failed(document: Document) -> bool:
 
 def _closing(
     recorder: Recorder,
-    ending: Ending,
+    ending: ExitOutcome,
     beside: object,
     advice: str | None,
     further: Mapping[str, str] | None,
@@ -134,7 +134,7 @@ def _closing(
 
 def show(
     recorder: Recorder,
-    ending: Ending,
+    ending: ExitOutcome,
     as_json: bool,
     *,
     format: str | None = None,

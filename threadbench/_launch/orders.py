@@ -18,7 +18,7 @@ StepKind = Literal["optimizer", "call"]
 ENDLESS = 2**62
 
 
-class Order(NamedTuple):
+class StepCommand(NamedTuple):
     """Go on until the step of this number has ended, and wait."""
 
     until: int = ENDLESS

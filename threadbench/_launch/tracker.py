@@ -35,7 +35,7 @@ from .._settings.catalogue import MODEL_KNOBS
 from .._settings.settings import Settings
 from ..kernels import _kept
 from . import inside
-from .orders import BELL, LEADER, LOG, ORDERS, Order, StepKind
+from .orders import BELL, LEADER, LOG, ORDERS, StepCommand, StepKind
 
 _BEFORE_TRAINING = 5.0  # seconds of inference that a program with an optimizer may start with
 _EARLY_STEPS = 4
@@ -68,7 +68,7 @@ def _batch_size(inputs: Iterable[Any]) -> int:
     return first.size(0) if first is not None and first.dim() else 1
 
 
-class Tracker:
+class StepTracker:
     """Logs the end of each model call and optimizer step, on a clock that skips its own work."""
 
     def __init__(self, folder: str) -> None:
@@ -82,7 +82,7 @@ class Tracker:
     def _start_afresh(self) -> None:
         self._log: int | None = None
         self._orders: TextIO | None = None
-        self._order = Order()
+        self._order = StepCommand()
         self._zero = self._busy_zero = 0.0
         self._counts: Counter[StepKind] = Counter()
         self._samples = 0
@@ -149,7 +149,7 @@ class Tracker:
         line = self._orders.readline()
         if not line:  # whoever started this program is gone
             raise SystemExit(1)
-        self._order = Order(*json.loads(line))
+        self._order = StepCommand(*json.loads(line))
         self._is_due = False
         if self._order.kind is None:
             self._survey = Survey()

@@ -38,6 +38,6 @@ def _reach_models() -> None:
     if knobs := injected_knobs(MODELS_VARIABLE):
         engine.set_for_process(ModelKnobs(knobs))
     if folder := os.environ.get(STEPS_VARIABLE):
-        from .tracker import Tracker
+        from .tracker import StepTracker
 
-        Tracker(folder).install()
+        StepTracker(folder).install()

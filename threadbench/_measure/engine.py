@@ -14,17 +14,17 @@ from threadbench._machine.budget import cpu_budget
 from threadbench._measure import open_files
 from threadbench._measure.command.runner import CommandRunner
 from threadbench._measure.messages import (
-    DoesNotFit,
     Launch,
     MeasureError,
     Measurement,
+    OutOfMemory,
     OutOfTime,
     Task,
     Turn,
 )
 from threadbench._measure.runner import Runner
 from threadbench._measure.service.runner import ServiceRunner
-from threadbench._measure.watch import POLL_SECONDS, Patience
+from threadbench._measure.watchdog import POLL_SECONDS, Deadlines
 from threadbench._measure.worker.runner import FunctionRunner
 from threadbench._runtimes.catalogue import runtime_of
 from threadbench._runtimes.runtime import Sizing
@@ -70,7 +70,7 @@ class Engine:
         self._views = views
         self.target = target
         self.backend = backend
-        self.patience = Patience(budget, timeout)
+        self.deadlines = Deadlines(budget, timeout)
         self.starting_seconds = 0.0  # spent in ``start_together`` so far
         self._commands: dict[Target, CommandRunner] = {}
         self._workers: dict[_Key, Runner] = {}  # the one used longest ago comes first
@@ -84,7 +84,7 @@ class Engine:
         self.retire()
 
     def time_left(self) -> float:
-        return self.patience.deadline - time.monotonic()
+        return self.deadlines.deadline - time.monotonic()
 
     def retire(self) -> None:
         """End all workers."""
@@ -129,9 +129,9 @@ class Engine:
             return None
         if target not in self._commands:
             self._commands[target] = (
-                ServiceRunner(target, self.patience, self._views)
+                ServiceRunner(target, self.deadlines, self._views)
                 if isinstance(target, Service)
-                else CommandRunner(target, self.patience, self._views)
+                else CommandRunner(target, self.deadlines, self._views)
             )
         return self._commands[target]
 
@@ -155,7 +155,7 @@ class Engine:
             while self._workers and not open_files.make_room(copies(task.settings)):
                 self._workers.pop(next(iter(self._workers))).close()
             open_files.require(copies(task.settings))
-            runner = FunctionRunner(self.target_of(task), key.launch, self.patience)
+            runner = FunctionRunner(self.target_of(task), key.launch, self.deadlines)
             self._workers[key] = runner
         runner.select(self.target_of(task))
         return runner
@@ -179,7 +179,7 @@ class Engine:
         self._make_room(0, 0)
         for key, target in lacking.items():
             launch = replace(key.launch, preload=True)
-            self._workers[key] = FunctionRunner(target, launch, self.patience)
+            self._workers[key] = FunctionRunner(target, launch, self.deadlines)
             self._workers[key].begin()
         for key, target in lacking.items():
             with contextlib.suppress(MeasureError):  # the row that needs it will meet the same
@@ -189,14 +189,14 @@ class Engine:
     def room(self) -> int:
         """The bytes that one task could have, with every other worker gone."""
         held = sum(each.private_bytes() for each in self._workers.values() if each.alive)
-        return memory.available() + held - self.patience.headroom
+        return memory.available() + held - self.deadlines.headroom
 
     def _make_room(self, needed: float, own: int) -> None:
         self._has_room_until = time.monotonic() + POLL_SECONDS
         if needed and needed > self.room() + own:
             raise _too_large(needed, self.room() + own)
         while self._workers:
-            free = memory.available() - self.patience.headroom - _ROOM_FOR_A_WORKER
+            free = memory.available() - self.deadlines.headroom - _ROOM_FOR_A_WORKER
             # Workers that only wait for reuse may hold no more than they leave to other programs.
             idle = sum(each.private_bytes() for each in list(self._workers.values())[:-2])
             if len(self._workers) < MAX_WORKERS and max(idle, needed * 1.2 - own) <= free:
@@ -215,7 +215,7 @@ class Engine:
         self._on_gpus.add(own)
         try:
             return self.runner(slot, task).measure(self._sent(task), turn, seconds)
-        except DoesNotFit:
+        except OutOfMemory:
             # A suspended worker still holds its context, which takes some hundreds of megabytes.
             others = self._on_gpus.intersection(self._workers) - {own}
             if not others:

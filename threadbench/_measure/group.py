@@ -20,7 +20,7 @@ _RELIST_SECONDS = 1.0
 _SIGNAL_SECONDS = 1.0
 
 
-class Group:
+class ProcessGroup:
     """A process in a session of its own, which the guardian ends if we die.
 
     A descendant may leave the process group, and lose its parent. It is then known by a variable.

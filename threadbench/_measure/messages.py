@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from statistics import median
 from typing import Any, Literal, NamedTuple
 
-from threadbench._launch.orders import Order
+from threadbench._launch.orders import StepCommand
 from threadbench._measure.command.steps import Checked, StepLogs
 from threadbench._records.schema import Metric
 from threadbench._runtimes.reading import Reading
@@ -29,7 +29,7 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Membership:
+class ReplicaInfo:
     """A worker's place among copies that run at once."""
 
     rank: int
@@ -49,7 +49,7 @@ class Launch:
 
     startup: Settings
     backend: str | None = None
-    member: Membership | None = None
+    member: ReplicaInfo | None = None
     preload: bool = False  # a built-in workload imports torch at once, not when it is built
 
 
@@ -66,7 +66,7 @@ class Turn:
     most_bytes: float = math.inf  # or has grown past this
     checks: bool = False  # a model's answers are first compared with stock's
     has_steps: bool = False  # a command's torch program logs its steps
-    order: Order | None = None  # and is stopped once it has carried this out
+    order: StepCommand | None = None  # and is stopped once it has carried this out
     keeps_server: bool = False  # a service's server may serve several turns
 
 
@@ -149,11 +149,11 @@ class BadInput(MeasureError):
     """The workload refused a parameter or a setting."""
 
 
-class Died(MeasureError):
+class WorkerDied(MeasureError):
     """The worker's process ended."""
 
 
-class DoesNotFit(MeasureError):
+class OutOfMemory(MeasureError):
     """An allocation failed."""
 
 
@@ -161,7 +161,7 @@ class CutOff(MeasureError):
     """A call ran past its turn's ``cut_off``."""
 
 
-class Misread(MeasureError):
+class OutputMismatch(MeasureError):
     """What a command printed does not fit ``--metric``, ``--require`` or ``--check``."""
 
     def __init__(self, reason: str) -> None:

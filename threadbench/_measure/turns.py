@@ -59,7 +59,7 @@ def slot(pair: int, index: int, task: Task) -> Hashable:
 
 
 @dataclass(frozen=True)
-class Pace:
+class TurnSchedule:
     """How a pair's time is cut into turns."""
 
     turn: Turn = field(default_factory=lambda: Turn(TURN_SECONDS))
@@ -70,23 +70,27 @@ class Pace:
 
 
 def measure_pair(
-    engine: Engine, sides: Sequence[Side], pair: int, seed: int, pace: Pace | None = None
+    engine: Engine,
+    sides: Sequence[Side],
+    pair: int,
+    seed: int,
+    schedule: TurnSchedule | None = None,
 ) -> None:
     """Add a process's samples to every side that has had no error. The first is the baseline.
 
     If the run is interrupted, the unfinished pair is dropped whole.
     """
     running = [index for index, side in enumerate(sides) if side.error is None]
-    pace = pace or Pace()
+    schedule = schedule or TurnSchedule()
     # Every call of a command is a process of its own, and a side alone has none to wait for.
     once = len(running) == 1 or not all(engine.is_resident(side.task) for side in sides)
-    on_cpu = replace(pace.turn, seconds=pace.turn.seconds * (2 if once else 1))
+    on_cpu = replace(schedule.turn, seconds=schedule.turn.seconds * (2 if once else 1))
     engine.start_together((slot(pair, at, sides[at].task), sides[at].task) for at in running)
     measured: dict[int, Measurement] = {}
     calls = {index: sides[index].seconds or math.inf for index in running}
-    for made, position in enumerate(order(len(running), 1 if once else pace.turns, pair, seed)):
+    for made, position in enumerate(order(len(running), 1 if once else schedule.turns, pair, seed)):
         turns, ahead = divmod(made, len(running))
-        if turns and not ahead and turns >= pace.turns_for(max(calls.values())):
+        if turns and not ahead and turns >= schedule.turns_for(max(calls.values())):
             break
         index = running[position]
         side = sides[index]

@@ -61,9 +61,9 @@ class Policy:
 
     # A torch program's steps.
     fewest_steps: int = 3  # the first is cold, and two more show a steady state
-    shortest_stretch: float = 3.0  # less of stock's steps would be mostly noise
-    longest_stretch: float = 20.0  # more would only make every pair longer
-    stretch_share: float = 0.04  # of the budget, which then holds the pairs and some starts
+    shortest_window: float = 3.0  # less of stock's steps would be mostly noise
+    longest_window: float = 20.0  # more would only make every pair longer
+    window_share: float = 0.04  # of the budget, which then holds the pairs and some starts
     step_trial_seconds: float = 0.8  # of stock's steps, so that one run serves several trials
     step_turn_seconds: float = 0.25  # two runs change turns faster than the machine drifts
     long_step: float = 0.5  # a change of settings costs little beside such a step

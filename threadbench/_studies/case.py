@@ -14,7 +14,7 @@ from threadbench._measure.engine import Engine
 from threadbench._measure.messages import MeasureError, OutOfTime, Task
 from threadbench._measure.pairs import take_pairs
 from threadbench._measure.rows import call_seconds, rows_of
-from threadbench._measure.turns import Pace, Side, measure_pair
+from threadbench._measure.turns import Side, TurnSchedule, measure_pair
 from threadbench._records.schema import Missing, Row
 from threadbench._records.suite import REPEATS
 from threadbench._report.progress import Progress
@@ -53,9 +53,9 @@ class Case:
         words = (self.name, spell_all(self.sides[0].task.params), "/".join(self.info.phases))
         return " ".join(filter(None, words))
 
-    def take_pair(self, engine: Engine, number: int, seed: int, pace: Pace) -> None:
+    def take_pair(self, engine: Engine, number: int, seed: int, schedule: TurnSchedule) -> None:
         started = time.monotonic() - engine.starting_seconds
-        measure_pair(engine, self.sides, number, seed, pace)
+        measure_pair(engine, self.sides, number, seed, schedule)
         self.pair_seconds = time.monotonic() - engine.starting_seconds - started
         self.pairs += 1
         self.learn()

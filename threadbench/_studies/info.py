@@ -47,7 +47,7 @@ def with_installed(environment: Environment) -> tuple[Environment, list[int] | N
     from threadbench._builtin.libraries import PACKAGES
     from threadbench._builtin.registry import resolve
     from threadbench._measure.engine import Engine
-    from threadbench._measure.messages import Died, MeasureError, Measurement, Task, Turn
+    from threadbench._measure.messages import MeasureError, Measurement, Task, Turn, WorkerDied
     from threadbench._workloads.jobs import PLAIN_PHASE
 
     def load(*packages: str) -> Measurement:
@@ -58,7 +58,7 @@ def with_installed(environment: Environment) -> tuple[Environment, list[int] | N
         """A wheel that was built for a newer CPU kills the process that imports it."""
         try:
             load(package)
-        except Died as error:
+        except WorkerDied as error:
             warnings.warn(f"{package} is left out: on importing it, {error}", stacklevel=2)
             return False
         return True
@@ -67,7 +67,7 @@ def with_installed(environment: Environment) -> tuple[Environment, list[int] | N
         try:
             try:
                 measurement = load(*PACKAGES)
-            except Died:
+            except WorkerDied:
                 measurement = load(*filter(survives, PACKAGES))
             runtimes = engine.runner(0).pools()
             gpus = (

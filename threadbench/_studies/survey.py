@@ -41,7 +41,7 @@ def signature(engine: Engine, about: Task = STOCK_TASK) -> Signature:
         raise InputError(error.reason) from None
     except MeasureError as error:
         raise InputError(f"cannot load {engine.target_of(about).name}: {error.reason}") from None
-    engine.patience.start_seconds = time.monotonic() - started
+    engine.deadlines.start_seconds = time.monotonic() - started
     return declared
 
 
@@ -71,7 +71,7 @@ def job_infos(
                 raise InputError(caught.reason) from None
             error = error if error and params is not first else caught
         else:
-            engine.patience.start_seconds += time.monotonic() - started
+            engine.deadlines.start_seconds += time.monotonic() - started
             return params, _on_backend(engine, about, infos)
     assert error is not None
     raise error

@@ -11,14 +11,14 @@ import torch
 from torch import Tensor
 
 from threadbench._builtin.backends import agreement
-from threadbench._builtin.backends.served import Served
+from threadbench._builtin.backends.served import BackendJob
 from threadbench._errors import Unsupported
 from threadbench._records.schema import COMPILE, Metric
 from threadbench._runtimes.reading import PoolInfo, Reading
 from threadbench._workloads.model import Model
 
 
-class KerasJob(Served):
+class KerasJob(BackendJob):
     """A Model translated to Keras.
 
     The loss is torch code, so the gradient pass starts from the loss's gradient, found once.

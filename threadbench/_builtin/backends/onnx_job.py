@@ -6,14 +6,14 @@ import contextlib
 from collections.abc import Iterator
 
 from threadbench._builtin.backends.onnx_session import Exported
-from threadbench._builtin.backends.served import Served
+from threadbench._builtin.backends.served import BackendJob
 from threadbench._runtimes.reading import PoolInfo, Reading
 from threadbench._settings.settings import Settings
 from threadbench._workloads.device import Device
 from threadbench._workloads.model import Model
 
 
-class _OnnxJob(Served):
+class _OnnxJob(BackendJob):
     """One export, and a session for each choice of settings."""
 
     def __init__(self, model: Model) -> None:
@@ -38,5 +38,5 @@ class _OnnxJob(Served):
         return self._session.pools()
 
 
-def job(model: Model, training: bool) -> Served:
+def job(model: Model, training: bool) -> BackendJob:
     return _OnnxJob(model)

@@ -10,7 +10,7 @@ from threadbench._workloads.model import Model
 from threadbench._workloads.model_jobs import ModelJob
 
 
-class Served(Job):
+class BackendJob(Job):
     """A Model's job on an engine other than torch."""
 
     def __init__(self, model: Model, training: bool) -> None:

@@ -7,17 +7,17 @@ from concurrent import futures
 from dataclasses import replace
 from statistics import median
 
-from threadbench._launch.orders import Order
+from threadbench._launch.orders import StepCommand
 from threadbench._machine import numa
 from threadbench._measure.command.run import CommandRun
 from threadbench._measure.messages import Measurement
-from threadbench._measure.watch import Limits
+from threadbench._measure.watchdog import Limits
 from threadbench._workloads.jobs import PLAIN_PHASE
 
 _POLL_SECONDS = 0.05
 
 
-def go(runs: Sequence[CommandRun], order: Order | None, limits: Limits) -> None:
+def go(runs: Sequence[CommandRun], order: StepCommand | None, limits: Limits) -> None:
     """If one fails, the others are stopped."""
 
     def one(run: CommandRun) -> None:

@@ -20,14 +20,14 @@ from threadbench._isolation.scratch import scratch_folder
 from threadbench._isolation.start import NoView, Starter
 from threadbench._isolation.view import View, Views, is_views_fault
 from threadbench._launch import agent, inside, orders
-from threadbench._launch.orders import Order
+from threadbench._launch.orders import StepCommand
 from threadbench._launch.program import cannot_run
 from threadbench._machine import numa, procfs
 from threadbench._measure.command import reports
 from threadbench._measure.command.steps import StepLogs
-from threadbench._measure.group import Group, ending, last_words, tail
+from threadbench._measure.group import ProcessGroup, ending, last_words, tail
 from threadbench._measure.messages import MeasureError
-from threadbench._measure.watch import Limits, Watch
+from threadbench._measure.watchdog import Limits, Watchdog
 from threadbench._runtimes.catalogue import pool_in
 from threadbench._runtimes.census import Census
 from threadbench._runtimes.openmp import without_banner
@@ -73,7 +73,7 @@ class CommandRun:
             self._environ[agent.FOLDER_VARIABLE] = str(self.folder)
         self._bell = self._pipe(orders.BELL)
         self._orders: int | None = None
-        self._group: Group | None = None
+        self._group: ProcessGroup | None = None
         self._ended_at = 0.0
         self._running_seconds = 0.0
         self._starter_cpu_seconds = 0.0
@@ -107,7 +107,7 @@ class CommandRun:
             self._views.finish_removals()
         return time.perf_counter()
 
-    def _start(self) -> tuple[Group, float]:
+    def _start(self) -> tuple[ProcessGroup, float]:
         """The command's processes, and the time at which it began."""
         view = View(self._views) if self._views else None
         if view:  # a run that is stopped midway may leave half a file in a cache
@@ -115,7 +115,7 @@ class CommandRun:
         streams = {"stdin": subprocess.DEVNULL, "stdout": self._printed, "stderr": self._complaints}
         with contextlib.closing(Starter()) as starter, contextlib.ExitStack() as on_error:
             with numa.thread_pinned(self.cpus):
-                group = Group(starter.argv, os.environ, pass_fds=starter.pass_fds, **streams)
+                group = ProcessGroup(starter.argv, os.environ, pass_fds=starter.pass_fds, **streams)
             on_error.callback(group.close, grace=0)
             environ = self._environ | {group.mark: "1"}
             try:
@@ -149,20 +149,22 @@ class CommandRun:
     def _let_go(self) -> None:
         """A program that waits for an order could not act on the request to end."""
         if self._orders:
-            self._send(Order(kind="call", reports=False))
+            self._send(StepCommand(kind="call", reports=False))
 
-    def _send(self, order: Order) -> None:
+    def _send(self, order: StepCommand) -> None:
         self._orders = self._orders or self._pipe(orders.ORDERS)
         os.write(self._orders, json.dumps(order).encode() + b"\n")
 
-    def _look(self, group: Group) -> None:
+    def _look(self, group: ProcessGroup) -> None:
         self._looks_left -= 1
         for member in group.members(fresh=True):
             paths = (path for _, _, path in procfs.code_ranges(member.pid))
             self.mapped.update(filter(None, map(pool_in, paths)))
             self.census.count_work(member.pid)
 
-    def _wait(self, group: Group, watch: Watch, on_poll: Callable[[], None] | None) -> None:
+    def _wait(
+        self, group: ProcessGroup, watch: Watchdog, on_poll: Callable[[], None] | None
+    ) -> None:
         bell = select.poll()
         bell.register(self._bell, select.POLLIN)
         while True:
@@ -182,7 +184,7 @@ class CommandRun:
             if self._looks_left:
                 self._look(group)
 
-    def start(self) -> Group:
+    def start(self) -> ProcessGroup:
         """Its processes. If it has not started yet, it does so now, and runs until it is closed."""
         if self._group is None:
             self._is_midway = True
@@ -190,7 +192,7 @@ class CommandRun:
         return self._group
 
     def go(
-        self, order: Order | None, limits: Limits, on_poll: Callable[[], None] | None = None
+        self, order: StepCommand | None, limits: Limits, on_poll: Callable[[], None] | None = None
     ) -> None:
         """Let it run until it has carried out the order, or has ended. Failing is an error.
 
@@ -202,7 +204,7 @@ class CommandRun:
         group, started = (self._group, self._quiet_moment()) if self._group else self._start()
         self._group = group
         group.signal(signal.SIGCONT)
-        watch = Watch(group, limits)
+        watch = Watchdog(group, limits)
         self._wait(group, watch, on_poll)
         self._running_seconds += (self._ended_at or time.perf_counter()) - started
         self.was_paused |= watch.was_paused

@@ -19,10 +19,10 @@ from threadbench._measure import open_files
 from threadbench._measure.command import instances, reports
 from threadbench._measure.command.listening import ListeningCheck
 from threadbench._measure.command.run import CommandRun
-from threadbench._measure.messages import CommandFacts, Measurement, Misread, Task, Turn
+from threadbench._measure.messages import CommandFacts, Measurement, OutputMismatch, Task, Turn
 from threadbench._measure.runner import Runner
 from threadbench._measure.verify import own_code, verified
-from threadbench._measure.watch import Limits, Patience
+from threadbench._measure.watchdog import Deadlines, Limits
 from threadbench._records.schema import Metric
 from threadbench._runtimes.catalogue import RUNTIMES
 from threadbench._runtimes.injection import SURVEY_VARIABLE, with_injection
@@ -51,10 +51,10 @@ class CommandRunner(Runner):
     is_resident = False
     alive = True
 
-    def __init__(self, command: Command, patience: Patience, views: Views | None = None) -> None:
+    def __init__(self, command: Command, deadlines: Deadlines, views: Views | None = None) -> None:
         self._views = views
         self._command = command
-        self._patience = patience
+        self._patience = deadlines
         self._pools: list[PoolInfo] | None = None  # known once it has run
         self._idle: set[str] = set()
         self._inter_op: int | None = None
@@ -148,7 +148,7 @@ class CommandRunner(Runner):
         try:
             return self._command.readout.read(output, self._units, is_load)
         except UnreadableOutput as error:
-            raise Misread(str(error)) from None
+            raise OutputMismatch(str(error)) from None
 
     def _readings(self, run: CommandRun, said: list[Report], settings: Settings) -> list[Reading]:
         """What a run has read back. The first run also shows which pools the command has."""

@@ -26,7 +26,7 @@ from threadbench._measure.messages import (
 )
 from threadbench._measure.service.server import Server, answers
 from threadbench._measure.verify import verified
-from threadbench._measure.watch import Limits, Patience, Watch
+from threadbench._measure.watchdog import Deadlines, Limits, Watchdog
 from threadbench._records.schema import LOAD_CPUS, Metric
 from threadbench._runtimes.reading import Reading
 from threadbench._secrets import revealed
@@ -50,8 +50,8 @@ class ServiceRunner(CommandRunner):
     Any other turn starts a server just as ``exec`` would, and stops it afterwards.
     """
 
-    def __init__(self, service: Service, patience: Patience, views: Views | None = None) -> None:
-        super().__init__(service, patience, views)
+    def __init__(self, service: Service, deadlines: Deadlines, views: Views | None = None) -> None:
+        super().__init__(service, deadlines, views)
         self._service = service
         self._closing = contextlib.ExitStack()
         self._server: Server | None = None
@@ -96,7 +96,7 @@ class ServiceRunner(CommandRunner):
 
     def _run_load(self, server: Server, task: Task, limits: Limits) -> Measurement:
         """The measurement has the load's time and output, and the server's memory and CPU time."""
-        watch = Watch(server.group, replace(limits, seconds=math.inf, cut_off=math.inf))
+        watch = Watchdog(server.group, replace(limits, seconds=math.inf, cut_off=math.inf))
         argv = self._service.load_argv(revealed(task.params))
         load_cpus: set[int] = set()
         with CommandRun(argv, os.environ, allowed_cpus(), None, False, False, self._views) as load:

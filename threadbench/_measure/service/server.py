@@ -21,7 +21,7 @@ from threadbench._launch.agent import AgentRequest
 from threadbench._measure.command.run import CommandRun
 from threadbench._measure.group import ending, last_words
 from threadbench._measure.messages import MeasureError
-from threadbench._measure.watch import Limits, Watch
+from threadbench._measure.watchdog import Limits, Watchdog
 
 _POLL_SECONDS = 0.1
 _IDLE_SHARE = 0.15  # of one CPU
@@ -68,7 +68,7 @@ class Server:
             raise MeasureError("failed", f"the service {ending(self.group.status())}{words}")
 
     def _wait(self, limits: Limits, is_done: Callable[[], bool]) -> None:
-        watch = Watch(self.group, limits)
+        watch = Watchdog(self.group, limits)
         while not is_done():
             self.check_running()
             watch.check()

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from threadbench._errors import InputError, Unsupported
-from threadbench._measure.messages import BadInput, DoesNotFit, MeasureError
+from threadbench._measure.messages import BadInput, MeasureError, OutOfMemory
 
 _LONGEST_REASON = 400
 # As torch, CUDA, its libraries, ONNX Runtime and XLA say it.
@@ -43,7 +43,7 @@ def _explain(error: BaseException) -> MeasureError:
     text = _shortened(error)
     kind = type(error).__name__
     if isinstance(error, MemoryError) or _NO_MEMORY.search(f"{kind}: {error}"):
-        return DoesNotFit("skipped", f"out of memory: {text.partition('. ')[0] or kind}")
+        return OutOfMemory("skipped", f"out of memory: {text.partition('. ')[0] or kind}")
     frames = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)

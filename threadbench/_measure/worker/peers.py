@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 
 from threadbench._errors import Unsupported
-from threadbench._measure.messages import Membership
+from threadbench._measure.messages import ReplicaInfo
 from threadbench._runtimes.reading import Reading
 
 SLOT_BYTES = 16
@@ -42,7 +42,7 @@ class InstancePeers(Peers):
     Each writes the number of its meeting, with what it has to say, into a shared file.
     """
 
-    def __init__(self, member: Membership) -> None:
+    def __init__(self, member: ReplicaInfo) -> None:
         with open(member.meeting, "r+b") as file:
             self._words = memoryview(mmap.mmap(file.fileno(), 0)).cast("q")
         self._member = member
@@ -70,7 +70,7 @@ class InstancePeers(Peers):
 class RankPeers(Peers):
     """The processes of one data-parallel training, which meet through torch.distributed."""
 
-    def __init__(self, member: Membership) -> None:
+    def __init__(self, member: ReplicaInfo) -> None:
         from torch import distributed
 
         if member.count == member.beside:  # then nothing need listen on the network

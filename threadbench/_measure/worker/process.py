@@ -21,9 +21,9 @@ import psutil
 
 from threadbench._isolation.cleanup import GRACE_SECONDS
 from threadbench._machine.budget import allowed_cpus
-from threadbench._measure.group import Group, ending, last_words, tail
-from threadbench._measure.messages import Died, Launch, MeasureError, Measurement
-from threadbench._measure.watch import Limits, Watch
+from threadbench._measure.group import ProcessGroup, ending, last_words, tail
+from threadbench._measure.messages import Launch, MeasureError, Measurement, WorkerDied
+from threadbench._measure.watchdog import Limits, Watchdog
 from threadbench._measure.worker import srun
 from threadbench._runtimes.openmp import SHOW_BANNER
 from threadbench._scopes.rest import LONGEST_SPIN
@@ -64,7 +64,7 @@ class Worker:
         environ |= SHOW_BANNER if startup.wait else {}
         # The log has no name, so that nothing is left behind even after SIGKILL.
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        self.group = Group(
+        self.group = ProcessGroup(
             _python_command("threadbench._measure.worker.main", "serve", self._host),
             environ,
             stdin=subprocess.PIPE,
@@ -116,7 +116,7 @@ class Worker:
         if self._host:  # its use of the CPU cannot be seen from here
             limits = replace(limits, idle_seconds=math.inf)
         try:
-            reply = self._reply(Watch(self.group, limits))
+            reply = self._reply(Watchdog(self.group, limits))
             if isinstance(reply, MeasureError):
                 raise reply
             if self._host:  # no signal reaches it, so its threads are given time to stop spinning
@@ -128,11 +128,11 @@ class Worker:
             self.close()
             raise
 
-    def _reply(self, watch: Watch) -> Any:
+    def _reply(self, watch: Watchdog) -> Any:
         process = self.group.process
         while True:
             try:
-                reply = self._replies.get(timeout=watch.patience())
+                reply = self._replies.get(timeout=watch.deadlines())
             except queue.Empty:
                 watch.check()
                 if process.poll() is None:
@@ -150,7 +150,7 @@ class Worker:
                 process.wait(1)
             self.group.signal(signal.SIGKILL)
             words = last_words(tail(self._log, 1 << 16))
-            raise Died("failed", f"the worker {ending(self.group.status())}{words}")
+            raise WorkerDied("failed", f"the worker {ending(self.group.status())}{words}")
 
     def private_bytes(self) -> int:
         """What ending this worker would free. Its libraries' pages count as free already."""

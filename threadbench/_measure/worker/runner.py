@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from threadbench._machine.identity import Gpu
 from threadbench._measure.messages import Launch, Measurement, Task, Turn
 from threadbench._measure.runner import Runner
-from threadbench._measure.watch import Limits, Patience
+from threadbench._measure.watchdog import Deadlines, Limits
 from threadbench._measure.worker.process import Worker
 from threadbench._measure.worker.team import WorkerTeam
 from threadbench._measure.worker.timer import FunctionTimer
@@ -29,13 +29,13 @@ class FunctionRunner(Runner):
 
     is_resident = True
 
-    def __init__(self, target: Target, launch: Launch, patience: Patience) -> None:
+    def __init__(self, target: Target, launch: Launch, deadlines: Deadlines) -> None:
         kind = WorkerTeam if values(launch.startup, "scaling") else Worker
         self._workers = kind(target, launch)
         self._target = target
         self._is_started = False
         self._compiles = launch.backend is not None
-        self._patience = patience
+        self._patience = deadlines
 
     def _ask(self, method: Callable[..., T], *arguments: Any, limits: Limits | None = None) -> T:
         limits = limits or self._patience.limits()

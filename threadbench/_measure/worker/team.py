@@ -13,8 +13,8 @@ from typing import Any
 from msgspec import structs
 
 from threadbench._isolation.scratch import scratch_folder
-from threadbench._measure.messages import Died, Launch, MeasureError, Measurement, Membership
-from threadbench._measure.watch import Limits
+from threadbench._measure.messages import Launch, MeasureError, Measurement, ReplicaInfo, WorkerDied
+from threadbench._measure.watchdog import Limits
 from threadbench._measure.worker import srun
 from threadbench._measure.worker.peers import SLOT_BYTES
 from threadbench._measure.worker.process import Worker
@@ -73,7 +73,7 @@ class WorkerTeam:
         place = f"file://{meeting}" if launch.startup.ranks else str(meeting)
         hosts = [host for host in self._hosts for _ in range(beside)]
         self._members = [
-            Worker(target, replace(launch, member=Membership(rank, count, beside, place, host)))
+            Worker(target, replace(launch, member=ReplicaInfo(rank, count, beside, place, host)))
             for rank, host in enumerate(hosts)
         ]
 
@@ -100,8 +100,8 @@ class WorkerTeam:
                 if not errors:
                     return [each.result() for each in asked]
                 # The others only lost their peer. They may notice a death before we do.
-                at, error = next((e for e in errors if isinstance(e[1], Died)), errors[0])
-                if type(error) in (MeasureError, Died) and error.args[0] == "failed":
+                at, error = next((e for e in errors if isinstance(e[1], WorkerDied)), errors[0])
+                if type(error) in (MeasureError, WorkerDied) and error.args[0] == "failed":
                     raise MeasureError("failed", f"{self._word} {at}: {error}")
                 raise error
             except BaseException:

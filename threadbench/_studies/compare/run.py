@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from threadbench._measure.engine import Engine
 from threadbench._measure.messages import MeasureError, Measurement, Turn
 from threadbench._measure.rows import measurements_of
-from threadbench._measure.turns import TURN_SECONDS, Pace
+from threadbench._measure.turns import TURN_SECONDS, TurnSchedule
 from threadbench._records.schema import MEMORY, THROUGHPUT, Metric, Row
 from threadbench._records.verdicts import with_metric_speedup
 from threadbench._report import text
@@ -197,16 +197,16 @@ class CompareRun(CaseRun[Case]):
         ]
         return suspects or due
 
-    def _pace(self, case: Case, pair: int) -> Pace:
+    def _pace(self, case: Case, pair: int) -> TurnSchedule:
         """The shorter the turns, the more alike the machine is for both sides.
 
         Short turns would favour the settings whose threads wake fastest, so those get long ones.
         """
         seconds = max(_SHORTEST_TURN, _TURN_SECONDS_FOR_ALL / len(self._cases))
         if len({(side.task.settings, side.task.backend) for side in case.sides}) > 1:
-            return Pace(Turn(TURN_SECONDS, brief=True))
+            return TurnSchedule(Turn(TURN_SECONDS, brief=True))
         turns = _TURNS if len(self._cases) < _MANY_ROWS else _TURNS_FOR_MANY_ROWS
-        return Pace(Turn(seconds, brief=True, cpu=pair), turns)
+        return TurnSchedule(Turn(seconds, brief=True, cpu=pair), turns)
 
     def _end_round(self) -> None:
         self._round += 1

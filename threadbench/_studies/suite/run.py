@@ -7,13 +7,13 @@ from collections.abc import Sequence
 
 from threadbench._measure.engine import Engine
 from threadbench._measure.messages import Turn
-from threadbench._measure.turns import Pace, slot
+from threadbench._measure.turns import TurnSchedule, slot
 from threadbench._report.progress import Progress
 from threadbench._studies.case import Case, CaseRun
 from threadbench._studies.recorder import Recorder
 from threadbench._studies.survey import PoolSurvey
 
-_PACE = Pace(Turn(0.05), turns=2)
+_PACE = TurnSchedule(Turn(0.05), turns=2)
 
 
 class SuiteRun(CaseRun[Case]):

@@ -12,7 +12,7 @@ from threadbench._errors import InputError
 from threadbench._machine.identity import Gpu
 from threadbench._measure.engine import Engine
 from threadbench._measure.forecast import Cost, Forecast, Params, is_size
-from threadbench._measure.messages import MeasureError, Misread, Task, Turn
+from threadbench._measure.messages import MeasureError, OutputMismatch, Task, Turn
 from threadbench._measure.turns import LONG_CALL
 from threadbench._records.schema import Row
 from threadbench._report.progress import Progress
@@ -90,7 +90,7 @@ def _probe(engine: Engine, axes: Axes, job: JobPlan, cases: list[SweepCase]) -> 
                 survey.SEARCH_STOCK, Task(params, job.name, device=device), Turn()
             )
             pools = engine.runner(survey.SEARCH_STOCK).pools()
-        except Misread as error:
+        except OutputMismatch as error:
             raise InputError(error.reason) from None
         except MeasureError as error:
             survey.refuse_server(error)

@@ -10,7 +10,7 @@ from statistics import median
 from threadbench._measure.engine import Engine
 from threadbench._measure.forecast import Params
 from threadbench._measure.messages import MeasureError, Turn
-from threadbench._measure.turns import TURN_SECONDS, Pace, slot
+from threadbench._measure.turns import TURN_SECONDS, TurnSchedule, slot
 from threadbench._records.schema import Row
 from threadbench._report.progress import Progress
 from threadbench._search import allocation
@@ -119,7 +119,7 @@ class SweepRun(CaseRun[SweepCase]):
         }
         sides = max((case.sides for case in self._cases), key=len)
         further_sides = min(3, len(sides) - 1)  # which start together with the first
-        start = engine.patience.start_seconds * (1 + 0.3 * further_sides)
+        start = engine.deadlines.start_seconds * (1 + 0.3 * further_sides)
         first = sides[0].task
         lacking = (
             n for n in range(POLICY.most_pairs) if not engine.has_worker(slot(n, 0, first), first)
@@ -201,7 +201,10 @@ class SweepRun(CaseRun[SweepCase]):
     def take(self, case: SweepCase) -> None:
         self._refresh(case, self._engine.room())
         case.take_pair(
-            self._engine, case.pairs, self._seed, Pace(Turn(TURN_SECONDS, case.warm_params()))
+            self._engine,
+            case.pairs,
+            self._seed,
+            TurnSchedule(Turn(TURN_SECONDS, case.warm_params())),
         )
         if not any(side.error and side.error.status == "failed" for side in case.sides):
             overhead = case.pair_seconds - case.expected_seconds(self._engine, self._room)

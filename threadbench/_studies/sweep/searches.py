@@ -78,7 +78,7 @@ class JobSearches:
     def expected_seconds(self, params: Params, seconds: float) -> float:
         call = max(self._job.forecast.cost("stock", params).seconds, POLICY.turn_seconds)
         runs = POLICY.sweep_trials + POLICY.finalists * POLICY.rounds
-        starts = POLICY.finalists * self._engine.patience.start_seconds
+        starts = POLICY.finalists * self._engine.deadlines.start_seconds
         return min(seconds, 2 * call * runs + starts)  # each run has a warm-up
 
     def _first_points(self, space: Space, incumbent: Sequence[Point]) -> list[Point]:

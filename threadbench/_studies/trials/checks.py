@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from threadbench._launch.orders import Order
+from threadbench._launch.orders import StepCommand
 from threadbench._measure.command.steps import Checked
 from threadbench._measure.messages import Measurement, Task, Turn
 from threadbench._records.schema import Metric, error_metrics
 from threadbench._settings.catalogue import MODEL_KNOBS
 from threadbench._settings.settings import Settings, values
-from threadbench._studies.trials import conduct
+from threadbench._studies.trials import output_checks
 from threadbench._studies.trials.accuracy import UNCHECKED
 from threadbench._studies.trials.runner import Inspection, TrialSetup
 
@@ -67,7 +67,7 @@ class Checks:
     def run_if_due(self, task: Task, is_winner: bool, expected_seconds: float) -> None:
         """In a run of its own, as a check takes time and memory, and calls the model's hooks."""
         if self.is_due(task.settings, is_winner):
-            turn = Turn(has_steps=True, order=Order(_CHECKED_CALLS, "call", checks=True))
+            turn = Turn(has_steps=True, order=StepCommand(_CHECKED_CALLS, "call", checks=True))
             facts = self._setup.engine.measure(None, task, turn, expected_seconds).command
             assert facts is not None
             self.note(task.settings, facts.steps.leader.errors)
@@ -76,6 +76,6 @@ class Checks:
         """Raises MeasureError for a run that did less than stock's."""
         is_like = task.params == self._setup.params
         if not (is_like and task.settings == Settings()):
-            conduct.check(run, stock, is_like)
+            output_checks.check(run, stock, is_like)
         found = self._latest(task.settings)
         return Inspection(found.metrics, found.objection) if found else Inspection({})

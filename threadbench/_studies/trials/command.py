@@ -6,9 +6,9 @@ import time
 from collections.abc import Collection
 from dataclasses import replace
 
-from threadbench._launch.orders import Order
+from threadbench._launch.orders import StepCommand
 from threadbench._measure.messages import Measurement, Task, Turn
-from threadbench._measure.turns import Pace, Side
+from threadbench._measure.turns import Side, TurnSchedule
 from threadbench._search.point import Point
 from threadbench._studies.trials.checks import Checks
 from threadbench._studies.trials.runner import Inspection, TrialRunner, TrialSetup
@@ -17,10 +17,10 @@ from threadbench._studies.trials.runner import Inspection, TrialRunner, TrialSet
 class CommandTrials(TrialRunner):
     """``first_order`` may stop stock's first run early, to see whether it has steps."""
 
-    def __init__(self, setup: TrialSetup, first_order: Order | None = None) -> None:
+    def __init__(self, setup: TrialSetup, first_order: StepCommand | None = None) -> None:
         super().__init__(setup)
         self._checks = Checks(setup)
-        self._first_order = first_order or Order()
+        self._first_order = first_order or StepCommand()
         self._check_seconds = 0.0
 
     def seconds_before(self, points: Collection[Point]) -> float:
@@ -43,4 +43,6 @@ class CommandTrials(TrialRunner):
         self._checks.run_if_due(task, True, self._stock_seconds())
 
     def _take_pair(self, stock: Side, tuned: Side, pair: int) -> None:
-        self.confirmation.take_pair(self.engine, pair, self.setup.seed, Pace(Turn(has_steps=True)))
+        self.confirmation.take_pair(
+            self.engine, pair, self.setup.seed, TurnSchedule(Turn(has_steps=True))
+        )

@@ -6,7 +6,7 @@ from collections.abc import Collection, Hashable
 from dataclasses import replace
 
 from threadbench._measure.messages import Measurement, Task, Turn
-from threadbench._measure.turns import Pace, Side
+from threadbench._measure.turns import Side, TurnSchedule
 from threadbench._search.point import STOCK, Point
 from threadbench._search.policy import POLICY
 from threadbench._settings.catalogue import MODEL_KNOBS
@@ -20,7 +20,7 @@ class FunctionTrials(TrialRunner):
 
     def __init__(self, setup: TrialSetup) -> None:
         super().__init__(setup)
-        self.costs.start = self.engine.patience.start_seconds
+        self.costs.start = self.engine.deadlines.start_seconds
         self.costs.pair_starts = POLICY.pair_starts
         self._is_tail = self.goal.objective.name == "tail"
 
@@ -56,8 +56,8 @@ class FunctionTrials(TrialRunner):
             self.engine.measure(SEARCH_TRIALS, task, Turn(checks=True), self._stock_seconds())
 
     def _take_pair(self, stock: Side, tuned: Side, pair: int) -> None:
-        pace = Pace()
+        schedule = TurnSchedule()
         if self._is_tail:
-            pace = Pace(Turn(POLICY.tail_seconds / pace.turns, each_call=True))
+            schedule = TurnSchedule(Turn(POLICY.tail_seconds / schedule.turns, each_call=True))
         self.engine.retire()
-        self.confirmation.take_pair(self.engine, pair, self.setup.seed, pace)
+        self.confirmation.take_pair(self.engine, pair, self.setup.seed, schedule)

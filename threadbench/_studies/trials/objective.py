@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from statistics import fmean, median, quantiles
 
 from threadbench._errors import InputError, shown, unknown
-from threadbench._measure.messages import Measurement, Misread
+from threadbench._measure.messages import Measurement, OutputMismatch
 from threadbench._records.schema import PRINTED
 from threadbench._workloads import readout
 from threadbench._workloads.command import Command
@@ -75,10 +75,16 @@ class Check:
     def __call__(self, output: str) -> None:
         captured = [*map(readout.captured, self._regex.finditer(output))]
         if not any(captured):
-            raise Misread(f"--check {shown(self._regex.pattern)} matches nothing that it printed")
+            raise OutputMismatch(
+                f"--check {shown(self._regex.pattern)} matches nothing that it printed"
+            )
         self._expected = expected = self._expected or captured
         if len(captured) != len(expected):
-            raise Misread(f"--check matched {len(captured)} times, and {len(expected)} for stock")
+            raise OutputMismatch(
+                f"--check matched {len(captured)} times, and {len(expected)} for stock"
+            )
         for mine, stock in zip(captured, expected, strict=True):
             if not self._same(mine, stock):
-                raise Misread(f"--check captured {shown(mine)}, and {shown(stock)} for stock")
+                raise OutputMismatch(
+                    f"--check captured {shown(mine)}, and {shown(stock)} for stock"
+                )

@@ -12,7 +12,7 @@ from threadbench._measure.engine import Engine
 from threadbench._measure.forecast import Cost, Params
 from threadbench._measure.messages import CutOff, MeasureError, Measurement, Task, Turn
 from threadbench._measure.turns import Side
-from threadbench._measure.watch import over_limit
+from threadbench._measure.watchdog import over_limit
 from threadbench._records.schema import ERROR, Metric, PrintedRun, Trial
 from threadbench._report import text
 from threadbench._search.point import STOCK, Point

@@ -9,9 +9,9 @@ from dataclasses import replace
 from threadbench._errors import shown
 from threadbench._measure.messages import MeasureError, Measurement, Task, Turn
 from threadbench._measure.service.runner import ServiceRunner
-from threadbench._measure.turns import Pace, Side
+from threadbench._measure.turns import Side, TurnSchedule
 from threadbench._search.point import Point
-from threadbench._studies.trials import conduct
+from threadbench._studies.trials import output_checks
 from threadbench._studies.trials.checks import Checks
 from threadbench._studies.trials.runner import Inspection, TrialRunner, TrialSetup
 
@@ -66,7 +66,7 @@ class ServiceTrials(TrialRunner):
             if line and not any(map(failed_requests, stock)):
                 raise MeasureError("failed", f"its load reported {shown(line)}, unlike stock's")
             logs = [each.service.log if each.service else "" for each in (measurement, *stock)]
-            if reason := conduct.trouble(logs[0], logs[1:]):
+            if reason := output_checks.trouble(logs[0], logs[1:]):
                 raise MeasureError("failed", reason)
         return self._checks.inspect(measurement, self.task(point), stock)
 
@@ -75,4 +75,4 @@ class ServiceTrials(TrialRunner):
             self._run(task, Turn(), is_winner=True)
 
     def _take_pair(self, stock: Side, tuned: Side, pair: int) -> None:
-        self.confirmation.take_pair(self.engine, pair, self.setup.seed, Pace(Turn()))
+        self.confirmation.take_pair(self.engine, pair, self.setup.seed, TurnSchedule(Turn()))

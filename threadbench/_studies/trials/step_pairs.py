@@ -7,18 +7,18 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from threadbench._launch.orders import Order
+from threadbench._launch.orders import StepCommand
 from threadbench._machine import memory
 from threadbench._measure.command.run import CommandRun
 from threadbench._measure.command.runner import CommandRunner
 from threadbench._measure.command.steps import Checked
 from threadbench._measure.messages import MeasureError, Measurement, Turn
 from threadbench._measure.turns import Side
-from threadbench._measure.watch import Limits
+from threadbench._measure.watchdog import Limits
 from threadbench._records.schema import CAPTURE, STEP_NAMES, STEPS_PHASE, Metric
 from threadbench._search.policy import POLICY
-from threadbench._studies.trials.conduct import is_too_few
-from threadbench._studies.trials.stretch import Stretch, span
+from threadbench._studies.trials.output_checks import is_too_few
+from threadbench._studies.trials.step_window import StepWindow, span
 
 _ROOM_FOR_TWO = 3  # times stock's peak, since keeping freed memory takes more
 
@@ -31,26 +31,26 @@ class StepPairs:
     runs one copy after the other, and the later ones take turns only if both were computing.
     """
 
-    def __init__(self, runner: CommandRunner, stretch: Stretch, peak_bytes: int) -> None:
+    def __init__(self, runner: CommandRunner, window: StepWindow, peak_bytes: int) -> None:
         self._runner = runner
-        self._stretch = stretch
+        self._stretch = window
         has_room = _ROOM_FOR_TWO * peak_bytes < memory.available() - memory.headroom()
-        self.most_runs = 2 if stretch.is_alone and stretch.is_computing and has_room else 1
+        self.most_runs = 2 if window.is_alone and window.is_computing and has_room else 1
         self._seconds_alone: float | None = None  # of the slower side, in the first pair
 
     @property
     def _takes_turns(self) -> bool:
         return self.most_runs > 1 and self._seconds_alone is not None
 
-    def _orders(self, checks: bool) -> list[Order]:
+    def _orders(self, checks: bool) -> list[StepCommand]:
         """A check is in the last step, where what it warms up can no longer help."""
-        stretch = self._stretch
-        turns = stretch.turns() if self._takes_turns else stretch.turns()[-2 if checks else -1 :]
-        orders = [Order(step, stretch.kind, reports=False) for step in turns]
-        orders[-1] = orders[-1]._replace(checks=checks, reports=not stretch.is_whole)
-        return orders + [Order(kind=stretch.kind)] * stretch.is_whole
+        window = self._stretch
+        turns = window.turns() if self._takes_turns else window.turns()[-2 if checks else -1 :]
+        orders = [StepCommand(step, window.kind, reports=False) for step in turns]
+        orders[-1] = orders[-1]._replace(checks=checks, reports=not window.is_whole)
+        return orders + [StepCommand(kind=window.kind)] * window.is_whole
 
-    def _plan(self, pair: int, checks: bool) -> list[tuple[int, Order, bool]]:
+    def _plan(self, pair: int, checks: bool) -> list[tuple[int, StepCommand, bool]]:
         """Each turn's side and order, and whether it is that side's last. The second is checked."""
         orders = [self._orders(False), self._orders(checks)]
         ways = (0, 1), (1, 0)
@@ -61,8 +61,8 @@ class StepPairs:
         return [(at, orders[at][n], n + 1 == len(orders[at])) for at, n in turns]
 
     def _limits(self) -> Limits:
-        stretch = self._stretch
-        expected = stretch.start_seconds + stretch.ends[-1] + stretch.end_seconds
+        window = self._stretch
+        expected = window.start_seconds + window.ends[-1] + window.end_seconds
         # A copy that takes this long is taken to be waiting for the other.
         cut_off = POLICY.far_too_slow * (self._seconds_alone or 0) + POLICY.slack_seconds
         return self._runner.limits(Turn(cut_off=cut_off if self._takes_turns else None), expected)
@@ -91,31 +91,29 @@ class StepPairs:
 
     def _on_steps(self, measurement: Measurement, count: int) -> Measurement:
         assert measurement.command is not None
-        stretch = self._stretch
+        window = self._stretch
         logs = measurement.command.steps
-        ends = logs.leader.ends[stretch.kind]
+        ends = logs.leader.ends[window.kind]
         # Under ``exec`` a capture comes later or never, so this run's whole time would not be its.
-        is_like_exec = stretch.is_whole and len(ends) == stretch.count and not logs.capture_seconds
+        is_like_exec = window.is_whole and len(ends) == window.count and not logs.capture_seconds
         whole = measurement.samples if is_like_exec else {}
         capture = (
             {CAPTURE: Metric(logs.capture_seconds, "s", "lower")} if logs.capture_seconds else {}
         )
-        steps = {STEPS_PHASE: [span(ends, stretch.skipped, count)]}
-        resident = logs.leader.resident[stretch.kind][:count]
+        steps = {STEPS_PHASE: [span(ends, window.skipped, count)]}
+        resident = logs.leader.resident[window.kind][:count]
         return replace(measurement, samples=steps | whole, resident=resident, metrics=capture)
 
     def _attempt(self, sides: list[Side], pair: int, checks: bool) -> list[Checked]:
         with contextlib.ExitStack() as stack:
             runs = [stack.enter_context(self._runner.run_of(each.task, True)) for each in sides]
             self._run(sides, runs, pair, checks)
-        stretch = self._stretch
-        stock, tuned = (
-            min(stretch.count, len(run.steps.leader.ends[stretch.kind])) for run in runs
-        )
+        window = self._stretch
+        stock, tuned = (min(window.count, len(run.steps.leader.ends[window.kind])) for run in runs)
         if any(side.error for side in sides):
             return []
-        if min(stock, tuned) <= stretch.skipped or is_too_few(tuned, [stock, stretch.count]):
-            made = f"it made {tuned} {STEP_NAMES[stretch.kind]}s, and stock {stock}"
+        if min(stock, tuned) <= window.skipped or is_too_few(tuned, [stock, window.count]):
+            made = f"it made {tuned} {STEP_NAMES[window.kind]}s, and stock {stock}"
             sides[1].error = MeasureError("failed", made)
             return []
         for side in sides:

@@ -13,11 +13,11 @@ from collections.abc import Collection
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
-from threadbench._launch.orders import Order
+from threadbench._launch.orders import StepCommand
 from threadbench._measure.command.run import CommandRun
 from threadbench._measure.messages import MeasureError, Measurement, OutOfTime, Task, Turn
 from threadbench._measure.turns import Side
-from threadbench._measure.watch import Limits
+from threadbench._measure.watchdog import Limits
 from threadbench._records.schema import STEP_NAMES, STEPS_PHASE
 from threadbench._report import text
 from threadbench._search.point import Point
@@ -28,7 +28,7 @@ from threadbench._settings.settings import Settings, values
 from threadbench._studies.trials.checks import CHECK_STEPS, Checks, model_knobs
 from threadbench._studies.trials.runner import Inspection, TrialRunner, TrialSetup
 from threadbench._studies.trials.step_pairs import StepPairs
-from threadbench._studies.trials.stretch import Stretch, span
+from threadbench._studies.trials.step_window import StepWindow, span
 
 
 def _at_start(task: Task) -> Task:
@@ -42,40 +42,40 @@ def _capture_key(task: Task) -> str:
 class StepTrials(TrialRunner):
     """It goes on from stock's first run, which has shown the stretch."""
 
-    def __init__(self, setup: TrialSetup, first_run: Measurement, stretch: Stretch) -> None:
+    def __init__(self, setup: TrialSetup, first_run: Measurement, window: StepWindow) -> None:
         super().__init__(setup)
         self._checks = Checks(setup)
         assert first_run.command is not None
-        resident = first_run.command.steps.leader.resident[stretch.kind][: stretch.count]
+        resident = first_run.command.steps.leader.resident[window.kind][: window.count]
         self.stock = [
-            replace(first_run, samples={STEPS_PHASE: [stretch.seconds]}, resident=resident)
+            replace(first_run, samples={STEPS_PHASE: [window.seconds]}, resident=resident)
         ]
         self.phase = STEPS_PHASE
-        self.stretch = stretch
+        self.window = window
         # A limit on memory needs each trial's own peak.
-        self.is_live = stretch.is_alone and self.goal.most_bytes == math.inf
+        self.is_live = window.is_alone and self.goal.most_bytes == math.inf
         runner = self.engine.command_runner()
         assert runner is not None
         self._runner = runner
-        self._pairs = StepPairs(runner, stretch, self.stock[0].peak_bytes)
-        self.costs.start = stretch.start_seconds
-        self.costs.call = stretch.ends[-1] + stretch.end_seconds
+        self._pairs = StepPairs(runner, window, self.stock[0].peak_bytes)
+        self.costs.start = window.start_seconds
+        self.costs.call = window.ends[-1] + window.end_seconds
         self._waiting: list[tuple[Task, CommandRun]] = []  # the one used longest ago comes first
         self._captures: WeakKeyDictionary[CommandRun, set[str]] = WeakKeyDictionary()
         self._steps_seconds = 0.0  # of the last trial, with its warm-up
 
     @property
     def timed(self) -> str:
-        stretch = self.stretch
-        return text.plural(stretch.count - stretch.skipped, STEP_NAMES[stretch.kind])
+        window = self.window
+        return text.plural(window.count - window.skipped, STEP_NAMES[window.kind])
 
     def close(self) -> None:
         while self._waiting:
             self._waiting.pop()[1].close()
 
     def first_outcome(self) -> Outcome:
-        seconds = self.stretch.seconds
-        cost = span(self.stretch.ends, 0, (self.stretch.trial(0) or (0, 1))[1])
+        seconds = self.window.seconds
+        cost = span(self.window.ends, 0, (self.window.trial(0) or (0, 1))[1])
         return Outcome("ok", seconds, seconds, cost, None, self.stock[0].peak_bytes)
 
     def stock_runs(self) -> list[Measurement]:
@@ -83,7 +83,7 @@ class StepTrials(TrialRunner):
         return self.stock[:1] + self.confirmed_stock()
 
     def _position(self, run: CommandRun) -> int:
-        return len(run.steps.leader.ends[self.stretch.kind])
+        return len(run.steps.leader.ends[self.window.kind])
 
     def _waiting_for(self, task: Task) -> CommandRun | None:
         return next((run for own, run in self._waiting if own == _at_start(task)), None)
@@ -107,32 +107,32 @@ class StepTrials(TrialRunner):
     def inspect(self, measurement: Measurement, point: Point) -> Inspection:
         return self._checks.inspect(measurement, self.task(point), self.stock_runs())
 
-    def _limits(self, run: CommandRun, task: Task, order: Order, turn: Turn) -> Limits:
+    def _limits(self, run: CommandRun, task: Task, order: StepCommand, turn: Turn) -> Limits:
         position = self._position(run)
-        seconds = span(self.stretch.ends, position, order.until)
-        seconds += CHECK_STEPS * max(self.stretch.ends[0], seconds) if order.checks else 0
-        seconds += 0 if position else self.stretch.start_seconds
+        seconds = span(self.window.ends, position, order.until)
+        seconds += CHECK_STEPS * max(self.window.ends[0], seconds) if order.checks else 0
+        seconds += 0 if position else self.window.start_seconds
         slack = POLICY.slack_seconds + capture_allowance(values(task.settings))
         cut_off = None if task.settings.compile else (1 + POLICY.far_too_slow) * seconds + slack
         return self._runner.limits(replace(turn, cut_off=cut_off), seconds)
 
-    def _go(self, run: CommandRun, task: Task, order: Order, turn: Turn) -> None:
+    def _go(self, run: CommandRun, task: Task, order: StepCommand, turn: Turn) -> None:
         run.go(order, self._limits(run, task, order, turn))
         if run.usage:
-            made = f"{self._position(run)} {STEP_NAMES[self.stretch.kind]}s"
+            made = f"{self._position(run)} {STEP_NAMES[self.window.kind]}s"
             raise MeasureError("failed", f"it ended after {made}, where stock went on")
 
     def _timed(self, run: CommandRun, task: Task, turn: Turn, warm: int, until: int) -> Measurement:
-        kind = self.stretch.kind
+        kind = self.window.kind
         knobs = values(task.settings, "live") | model_knobs(task.settings) if self.is_live else None
         checks = self._checks.is_due(task.settings, is_winner=False)
         checked_before = len(run.steps.leader.errors)
         captured_before = run.steps.capture_seconds
         position = self._position(run)
         if warm > position:
-            self._go(run, task, Order(warm, kind, 0, knobs, checks, reports=False), turn)
+            self._go(run, task, StepCommand(warm, kind, 0, knobs, checks, reports=False), turn)
             knobs = None
-        self._go(run, task, Order(until, kind, 0, knobs, checks), turn)
+        self._go(run, task, StepCommand(until, kind, 0, knobs, checks), turn)
         measurement = self._runner.measurement(run, task.settings)
         self._captures.setdefault(run, set()).add(_capture_key(task))
         # A first start is cold, and a first capture finds nothing in the caches.
@@ -140,10 +140,8 @@ class StepTrials(TrialRunner):
         self.costs.capture = run.steps.capture_seconds - captured_before or self.costs.capture
         if checks:
             self._checks.note(task.settings, run.steps.leader.errors[checked_before:])
-        share = span(run.steps.leader.ends[kind], warm, until) / span(
-            self.stretch.ends, warm, until
-        )
-        samples = {STEPS_PHASE: [share * self.stretch.seconds]}
+        share = span(run.steps.leader.ends[kind], warm, until) / span(self.window.ends, warm, until)
+        samples = {STEPS_PHASE: [share * self.window.seconds]}
         peak = (
             0 if self.is_live else measurement.peak_bytes
         )  # a live run's is that of all its trials
@@ -161,7 +159,7 @@ class StepTrials(TrialRunner):
                 self._waiting.pop(0)[1].close()
             run = self._runner.run_of(_at_start(task), has_steps=True)
         self._waiting.append((_at_start(task), run))
-        steps = self.stretch.trial(self._position(run))
+        steps = self.window.trial(self._position(run))
         assert steps is not None
         try:
             measurement = self._timed(run, task, turn, *steps)
@@ -172,9 +170,9 @@ class StepTrials(TrialRunner):
                 raise
             self._pairs.most_runs = 1  # the other may hold a port or a lock
             return self._in_live_run(task, turn)
-        if not run.steps.is_only_computing(self.stretch.kind):
+        if not run.steps.is_only_computing(self.window.kind):
             self._pairs.most_runs = 1
-        if not self.stretch.trial(self._position(run)):
+        if not self.window.trial(self._position(run)):
             self._waiting.pop()[1].close()
         return measurement
 
@@ -187,7 +185,7 @@ class StepTrials(TrialRunner):
         else:
             self._checks.run_if_due(task, False, self._stock_seconds())
             with self._runner.run_of(task, has_steps=True) as run:
-                measurement = self._timed(run, task, turn, self.stretch.skipped, self.stretch.count)
+                measurement = self._timed(run, task, turn, self.window.skipped, self.window.count)
         return measurement, time.monotonic() - started - self._steps_seconds
 
     def _before_confirming(self, task: Task) -> None:

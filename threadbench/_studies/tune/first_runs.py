@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from threadbench._errors import InputError
 from threadbench._machine.budget import cpu_budget
-from threadbench._measure.messages import Misread
+from threadbench._measure.messages import OutputMismatch
 from threadbench._search.point import STOCK
 from threadbench._search.policy import POLICY
 from threadbench._search.trials import Outcome
@@ -21,8 +21,8 @@ from threadbench._studies.trials.command import CommandTrials
 from threadbench._studies.trials.function import FunctionTrials
 from threadbench._studies.trials.runner import TrialRunner, TrialSetup
 from threadbench._studies.trials.service import ServiceTrials, failed_requests
+from threadbench._studies.trials.step_window import StepWindow, first_order
 from threadbench._studies.trials.steps import StepTrials
-from threadbench._studies.trials.stretch import Stretch, first_order
 from threadbench._workloads.command import Command
 from threadbench._workloads.jobs import JobInfo
 
@@ -40,7 +40,7 @@ def _settled(trials: TrialRunner, first: Outcome, is_cold: bool) -> Outcome:
     is_repeated = first.status == "ok" and (is_cold or trials.goal.check)
     outcome = trials.run(STOCK, "second run") if is_repeated else first
     survey.refuse_server(trials.error)
-    if isinstance(trials.error, Misread):
+    if isinstance(trials.error, OutputMismatch):
         hint = ": stock differs from itself, so raise --rtol or capture less" if is_repeated else ""
         raise InputError(f"{outcome.reason}{hint}")
     return outcome
@@ -108,8 +108,8 @@ def of_command(
     info = _with_models(
         setup, run.command.steps.offered(), bool(run.command.steps.processes), asked
     )
-    if by_steps and (stretch := Stretch.of(run, steps, cpu_budget().count)):
-        on_steps = StepTrials(setup, run, stretch)
+    if by_steps and (window := StepWindow.of(run, steps, cpu_budget().count)):
+        on_steps = StepTrials(setup, run, window)
         if on_steps.is_live and run.command.steps.leader.facts.get("sets_threads"):
             # Under ``exec`` the program's own call would win.
             info = replace(info, unused=("intra_op",))

@@ -16,7 +16,7 @@ from threadbench._studies.benchmarks import one_device
 from threadbench._studies.trials.accuracy import CHECK_RTOL, Tolerance
 from threadbench._studies.trials.objective import Check, Objective
 from threadbench._studies.trials.runner import Goal
-from threadbench._studies.trials.stretch import MAX_STEPS
+from threadbench._studies.trials.step_window import MAX_STEPS
 from threadbench._workloads.service import CommandOptions
 from threadbench._workloads.target import Target
 

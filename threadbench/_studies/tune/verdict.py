@@ -150,8 +150,8 @@ def record(
         else None,
     )
     if isinstance(trials, StepTrials):
-        stretch = trials.stretch
-        tuning = replace(tuning, steps=stretch.count - stretch.skipped, step_kind=stretch.kind)
+        window = trials.window
+        tuning = replace(tuning, steps=window.count - window.skipped, step_kind=window.kind)
     recorder.put_tuning(
         tuning, lambda t: is_kept and (t.settings, t.params) == (settings, task.params)
     )

@@ -7,7 +7,7 @@ import time
 from dataclasses import dataclass, replace
 
 from threadbench._machine import memory
-from threadbench._measure.group import Group
+from threadbench._measure.group import ProcessGroup
 from threadbench._measure.messages import CutOff, MeasureError, OutOfTime
 
 LONGEST_CALL = 600.0  # a call is hung after this long, or 20 times its forecast if that is longer
@@ -29,7 +29,7 @@ class Limits:
     headroom: int = 0  # the call is stopped rather than leave the machine less memory than this
 
 
-class Patience:
+class Deadlines:
     """How long a run waits for its runners."""
 
     def __init__(self, budget: float | None, timeout: float | None) -> None:
@@ -56,10 +56,10 @@ def over_limit(resident: int) -> MeasureError:
     )
 
 
-class Watch:
+class Watchdog:
     """Holds one running call to its limits."""
 
-    def __init__(self, group: Group, limits: Limits) -> None:
+    def __init__(self, group: ProcessGroup, limits: Limits) -> None:
         self._group = group
         self._limits = limits
         self._started = self._progressed = self._awake = time.monotonic()

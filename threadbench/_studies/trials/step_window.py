@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from threadbench._launch.orders import Order, StepKind
+from threadbench._launch.orders import StepCommand, StepKind
 from threadbench._measure.messages import Measurement
 from threadbench._search.policy import POLICY
 
@@ -15,14 +15,14 @@ _SMALLEST_SHARE = 0.05  # of the whole run
 _LEAVING_SECONDS = 3.0  # what Python may take to exit
 
 
-def first_order(steps: int | None, budget: float | None) -> Order:
+def first_order(steps: int | None, budget: float | None) -> StepCommand:
     """That of stock's first run."""
     if steps:
-        return Order(steps)
-    seconds = POLICY.longest_stretch
+        return StepCommand(steps)
+    seconds = POLICY.longest_window
     if budget:
-        seconds = min(seconds, max(POLICY.shortest_stretch, budget * POLICY.stretch_share))
-    return Order(POLICY.fewest_steps, seconds=seconds)
+        seconds = min(seconds, max(POLICY.shortest_window, budget * POLICY.window_share))
+    return StepCommand(POLICY.fewest_steps, seconds=seconds)
 
 
 def span(ends: Sequence[float], after: int, until: int) -> float:
@@ -31,7 +31,7 @@ def span(ends: Sequence[float], after: int, until: int) -> float:
 
 
 @dataclass(frozen=True)
-class Stretch:
+class StepWindow:
     """When each step ended, and what the program does around them."""
 
     kind: StepKind
@@ -43,7 +43,7 @@ class Stretch:
     is_computing: bool = True  # see StepLogs.is_only_computing
 
     @classmethod
-    def of(cls, first_run: Measurement, steps: int | None, cpus: int) -> Stretch | None:
+    def of(cls, first_run: Measurement, steps: int | None, cpus: int) -> StepWindow | None:
         """None if whole runs would judge the program better, and ``steps`` is not given."""
         assert first_run.command is not None
         logs = first_run.command.steps
@@ -56,7 +56,7 @@ class Stretch:
         is_threaded = bool(logs.said("is_threaded"))
         is_alone = logs.processes == 1 and not is_threaded
         is_computing = logs.is_only_computing(logs.kind)
-        stretch = cls(logs.kind, ends[:steps], is_whole, start, end, is_alone, is_computing)
+        window = cls(logs.kind, ends[:steps], is_whole, start, end, is_alone, is_computing)
         is_in_step = logs.processes == 1 or None not in logs.said("rank")
         parallel_before = logs.leader.facts["pools_before"] / max(1, cpus - 1)
         is_the_work = (
@@ -65,7 +65,7 @@ class Stretch:
             and end < max(_LEAVING_SECONDS, ends[-1] / 2)
         )
         suits = len(ends) >= POLICY.fewest_steps and is_in_step and not is_threaded and is_the_work
-        return stretch if steps or suits else None
+        return window if steps or suits else None
 
     @property
     def count(self) -> int:
