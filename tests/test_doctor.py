@@ -13,7 +13,7 @@ import threadbench as tb
 from threadbench._doctor import diagnosis
 from threadbench._doctor.advice import Advice
 from threadbench._doctor.finding import Finding
-from threadbench._doctor.observer import Moment, Observation
+from threadbench._doctor.observer import Observation, SchedulerSample
 from threadbench._doctor.owners import OWN
 from threadbench._doctor.stack_samples import StackSamples
 from threadbench._launch import symptoms
@@ -76,7 +76,7 @@ def test_real_binding_is_found():
 
 
 def test_throttling_and_a_pool_over_its_quota():
-    moments = Counter({Moment(((("torch", 63), (OWN, 1)),), 64): 40})
+    moments = Counter({SchedulerSample(((("torch", 63), (OWN, 1)),), 64): 40})
     seen = Observation(
         Budget(4, "cgroup quota", ()),
         moments,
@@ -168,12 +168,14 @@ def on_64_cpus(moment, others=0.0, variables=(), native=4.0):
 
 def test_a_neighbour_is_named_only_if_it_takes_cpus_that_the_pool_needs():
     fix = "export OMP_NUM_THREADS=60 MKL_NUM_THREADS=60"
-    assert on_64_cpus(Moment(((("torch", 63), (OWN, 1)),), 64), 4.0) == [("busy-neighbour", fix)]
-    assert on_64_cpus(Moment(((("torch", 15), (OWN, 1)),), 64), 4.0) == []
+    assert on_64_cpus(SchedulerSample(((("torch", 63), (OWN, 1)),), 64), 4.0) == [
+        ("busy-neighbour", fix)
+    ]
+    assert on_64_cpus(SchedulerSample(((("torch", 15), (OWN, 1)),), 64), 4.0) == []
 
 
 def test_one_thread_in_each_rank_is_named_only_for_native_work_on_an_idle_machine():
-    ranks, one = Moment((((OWN, 1),),) * 4, 64), {"OMP_NUM_THREADS": "1"}
+    ranks, one = SchedulerSample((((OWN, 1),),) * 4, 64), {"OMP_NUM_THREADS": "1"}
     assert on_64_cpus(ranks, 0.0, one) == [("one-thread", "export OMP_NUM_THREADS=16")]
     assert on_64_cpus(ranks, 60.0, one) == on_64_cpus(ranks, 0.0, one, native=0.5) == []
 

@@ -40,7 +40,7 @@ SANITIZERS = ["-O1", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"
 @contextlib.contextmanager
 def in_this_process(variant, folder):
     loaded = library.load(variant)
-    if isinstance(loaded, library.Absence):
+    if isinstance(loaded, library.KernelsUnavailable):
         pytest.skip(loaded.reason)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(library, "loaded", lambda: loaded)
@@ -50,7 +50,7 @@ def in_this_process(variant, folder):
 def sanitized(variant, folder):
     """AVX2 on x86: the sanitizer cannot see into AVX-512's masked loads, which are most of them."""
     variant = "neon" if platform.machine() == "aarch64" else "avx2"
-    if isinstance(library.load(variant), library.Absence) or not shutil.which("gcc"):
+    if isinstance(library.load(variant), library.KernelsUnavailable) or not shutil.which("gcc"):
         pytest.skip(f"needs gcc and {variant}")
     return replaying.replayed(variant, [replaying.build("gcc", variant, SANITIZERS, folder)])
 

@@ -12,7 +12,7 @@ from typing import Any, Generic, Self, TypeVar
 from threadbench._launch import models
 from threadbench._launch.inside import unused_pools, working_pools
 from threadbench._runtimes import gpu, registry
-from threadbench._runtimes.census import idle_among
+from threadbench._runtimes.thread_owners import idle_among
 from threadbench._scopes.parallel import available_threads
 from threadbench._scopes.rest import LONGEST_SPIN, let_pools_rest
 from threadbench._scopes.scope import Scope

@@ -46,7 +46,7 @@ def _is_kept(name: str, wanted: str, found: str | None) -> bool:
     return found == wanted
 
 
-def _complaint(
+def _violation(
     argv: Sequence[str], found: Mapping[str, str], wanted: Mapping[str, str], carriers: Carriers
 ) -> str | None:
     """About one Python process, which has these arguments and variables."""
@@ -86,8 +86,8 @@ def _watch(command: int, wanted: Mapping[str, str], carriers: Carriers) -> None:
                 each.partition("=") for each in procfs.read(f"/proc/{pid}/environ").split("\0")
             )
             found = {name: value for name, _, value in pairs if name}
-            if found and (complaint := _complaint(argv, found, wanted, carriers)):
-                os.write(2, f"threadbench: {complaint}\n".encode())
+            if found and (violation := _violation(argv, found, wanted, carriers)):
+                os.write(2, f"threadbench: {violation}\n".encode())
                 return
         shortest, longest = _POLL_SECONDS
         if select.select([has_ended], [], [], min(longest, shortest + waited / 20))[0]:
@@ -121,7 +121,7 @@ def check(argv: Sequence[str], environ: Mapping[str, str], carriers: Carriers) -
     if not (carriers and program):
         return None
     if _is_python(argv):
-        return _complaint(argv, environ, environ, carriers)
+        return _violation(argv, environ, environ, carriers)
     if sys.platform == "linux" and not _is_python_script(program):
         command = os.getpid()
         with contextlib.suppress(OSError):

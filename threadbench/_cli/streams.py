@@ -8,7 +8,7 @@ import sys
 from typing import Any
 
 
-class _Forgiving(io.FileIO):
+class _IgnoreWriteErrors(io.FileIO):
     """Losing a remark is no reason to lose a run."""
 
     def write(self, data: Any, /) -> int:
@@ -26,7 +26,7 @@ def set_up() -> None:
     # A batch job's locale is often plain ASCII.
     text: dict[str, Any] = {"encoding": "utf-8", "errors": "backslashreplace"}
     sys.stdout.reconfigure(**text)  # type: ignore[union-attr]
-    remarks = io.BufferedWriter(_Forgiving(sys.stderr.fileno(), "w", closefd=False))
+    remarks = io.BufferedWriter(_IgnoreWriteErrors(sys.stderr.fileno(), "w", closefd=False))
     sys.__stderr__ = sys.__stderr__ or sys.stderr  # type: ignore[misc, assignment]
     sys.stderr = io.TextIOWrapper(remarks, line_buffering=True, **text)
 

@@ -8,12 +8,12 @@ from typing import Any
 from threadbench._doctor.finding import Finding
 from threadbench._doctor.findings import (
     binding,
-    crowding,
     data,
     free_cpus,
     kernels,
     locks,
     models,
+    oversubscription,
     page_faults,
     pools,
     throttling,
@@ -56,7 +56,7 @@ def _of_stacks(seen: Observation) -> list[Finding]:
 
 
 def of_program(seen: Observation) -> list[Finding]:
-    crowds = list(crowding.check(seen))
+    crowds = list(oversubscription.check(seen))
     return [
         *waiting.after_fork(seen),
         *crowds,

@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 
 from threadbench._doctor.blas_locks import BlasLocks
-from threadbench._doctor.owners import OWN, SAMPLER, UNKNOWN, Family, owner
+from threadbench._doctor.owners import OWN, SAMPLER, UNKNOWN, ProcessTree, owner
 from threadbench._doctor.stack_samples import StackSamples, TorchTime
 from threadbench._launch.foreground import Foreground
 from threadbench._launch.sampler import REGISTERED_SUFFIX
@@ -38,7 +38,7 @@ _TIME_FIELDS = slice(11, 13)
 
 
 @dataclass(frozen=True)
-class Moment:
+class SchedulerSample:
     """The threads that were running or waiting for a CPU."""
 
     processes: tuple[tuple[tuple[str, int], ...], ...]  # for each: (owner, threads) pairs
@@ -54,7 +54,7 @@ class Observation:
     """All that was seen of a program from its start to its end."""
 
     budget: Budget
-    moments: Counter[Moment] = field(default_factory=Counter)
+    moments: Counter[SchedulerSample] = field(default_factory=Counter)
     pools: dict[str, None] = field(default_factory=dict)  # those loaded, in order
     most_processes: int = 1
     seconds: float = 0.0
@@ -97,7 +97,7 @@ class _Sampler:
 
     def __init__(self, pid: int, seen: Observation, folder: Path) -> None:
         self._folder = folder
-        self._family = Family(pid)
+        self._family = ProcessTree(pid)
         self._seen = seen
         self._owners: dict[int, str] = {}
         self._libraries: dict[int, _Libraries] = {}
@@ -197,7 +197,7 @@ class _Sampler:
                 )
         self._libraries = {pid: self._libraries[pid] for pid in members}
         self._seen.most_processes = max(self._seen.most_processes, len(members))
-        self._seen.moments[Moment(tuple(sorted(processes)), len(cpus))] += 1
+        self._seen.moments[SchedulerSample(tuple(sorted(processes)), len(cpus))] += 1
         self._seen.locked_out.update(awaited)
         if spinners:
             self._seen.idle_spins[frozenset(spinners)] += 1

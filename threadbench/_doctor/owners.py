@@ -8,15 +8,15 @@ from threadbench._launch.sampler import THREAD_NAME
 from threadbench._machine import procfs
 from threadbench._machine.thread_starts import CodeMap
 from threadbench._runtimes.catalogue import pool_in, runtime_of
-from threadbench._runtimes.census import owner_in
 from threadbench._runtimes.openmp import OPENMP
+from threadbench._runtimes.thread_owners import owner_in
 
 OWN = "the program"  # the owner of a thread that no pool started
 SAMPLER = "the doctor"  # the owner of the thread that samples the Python stacks
 UNKNOWN = "unknown"  # that of a thread at which the system does not let a parent look
 
 
-class Family:
+class ProcessTree:
     """Finds a process's descendants, reading each process on the machine only once."""
 
     def __init__(self, root: int) -> None:

@@ -68,7 +68,7 @@ def unused_pools() -> list[str]:
 
 def working_pools() -> list[str] | None:
     """Those whose threads have had a share of this process's time, if that can be known."""
-    from .._runtimes.census import this_process
+    from .._runtimes.thread_owners import this_process
 
     registry.refresh()
     this_process.count_work(os.getpid())

@@ -39,7 +39,7 @@ def _commit() -> str | None:
 
 def _kernels() -> Kernels:
     chosen = library.chosen()
-    if isinstance(chosen, library.Absence):
+    if isinstance(chosen, library.KernelsUnavailable):
         return Kernels(reason=chosen.reason, remedy=chosen.remedy)
     return Kernels(chosen.variant.name)
 

@@ -59,7 +59,7 @@ class JoblibPool(SharedPool):
     def settle(self) -> None:
         self._variable.override(self.limit)
 
-    def complaint(self, wanted: int) -> str | None:
+    def violation(self, wanted: int) -> str | None:
         return None
 
     def is_unused(self) -> bool:

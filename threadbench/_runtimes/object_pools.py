@@ -57,5 +57,5 @@ class ObjectPools(SharedPool):
                 self.library,
             )
 
-    def complaint(self, wanted: int) -> str | None:
+    def violation(self, wanted: int) -> str | None:
         return None

@@ -61,7 +61,7 @@ class _PolarsPool(SharedPool):
             f" {limit}: run `export {_VARIABLE}={limit}` before Python starts"
         )
 
-    def complaint(self, wanted: int) -> str | None:
+    def violation(self, wanted: int) -> str | None:
         if self._size > wanted:
             return self._too_large(wanted)
         if type(wanted) is not AtMost and self._sized == wanted < self.stock:

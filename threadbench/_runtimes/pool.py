@@ -49,7 +49,7 @@ class Control(ABC):
     @abstractmethod
     def restore(self, saved: Any, owner: int) -> None: ...
 
-    def complaint(self, wanted: Any) -> str | None:
+    def violation(self, wanted: Any) -> str | None:
         """What the user must be told as a scope that wanted this value ends."""
         return None
 
@@ -92,7 +92,7 @@ class Pool(Control):
             f" remove {call}, or make its count {wanted}"
         )
 
-    def complaint(self, wanted: int) -> str | None:
+    def violation(self, wanted: int) -> str | None:
         count = self.get()
         return self.overruled(count, wanted, self.own_call) if count > wanted else None
 

@@ -65,7 +65,7 @@ class _RayonPool(SharedPool):
             f" `export {_SIZE}={limit}` before Python starts"
         )
 
-    def complaint(self, wanted: int) -> str | None:
+    def violation(self, wanted: int) -> str | None:
         if self.get() > wanted:
             return self._too_large(wanted)
         if type(wanted) is not AtMost and 1 < wanted < self.stock and self._started() == wanted:

@@ -82,7 +82,7 @@ class _SciPyPool(SharedPool):
 
     settle = remember
 
-    def complaint(self, wanted: int) -> str | None:
+    def violation(self, wanted: int) -> str | None:
         return None
 
     def is_unused(self) -> bool:

@@ -49,7 +49,7 @@ class _XgBoostPool(SharedPool):
     def is_unused(self) -> bool:
         return True  # OpenMP's own pool says whether it has worked
 
-    def complaint(self, wanted: int) -> str | None:
+    def violation(self, wanted: int) -> str | None:
         return None
 
 

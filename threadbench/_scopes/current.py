@@ -5,8 +5,8 @@ from __future__ import annotations
 import threading
 from typing import Any
 
-from .._runtimes.census import strays
 from .._runtimes.reading import Reading
+from .._runtimes.thread_owners import strays
 from .._settings.catalogue import read_back
 from . import stack
 

@@ -34,7 +34,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_executor.cache_clear)
 
 
-class Allowance(Scope):
+class WorkerLimits(Scope):
     """What one worker gets: these counts, and no scope inside it may go above ``threads``."""
 
     def __init__(self, counts: dict[str, int], threads: int) -> None:
@@ -53,11 +53,11 @@ def available_threads() -> int:
     return stack.innermost("threads") or whole(stack)
 
 
-def allowance(workers: int) -> Allowance:
+def allowance(workers: int) -> WorkerLimits:
     """An equal part of the available threads, and no more than an enclosing scope gives a pool."""
     each = max(1, available_threads() // workers)
     enclosing = {k: v for entry in own_stack().entries for k, v in entry.wanted.items()}
-    return Allowance({knob: min(each, enclosing.get(knob, each)) for knob in POOL_KNOBS}, each)
+    return WorkerLimits({knob: min(each, enclosing.get(knob, each)) for knob in POOL_KNOBS}, each)
 
 
 def fan_out(fn: Callable[[T], R], items: list[T], workers: int, scope: Scope) -> list[R]:

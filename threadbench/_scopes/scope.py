@@ -15,7 +15,7 @@ from .._runtimes.pool import AtMost, lock, warn_once
 from .._settings.catalogue import KNOBS, POOL_KNOBS
 from .._settings.values import MAX_THREADS, count
 from . import decorate
-from .outsiders import watch
+from .escaped_threads import watch
 from .stack import OpenScope, Stack, own_stack
 
 if TYPE_CHECKING:
@@ -143,7 +143,7 @@ def limit(
     openmp: int | None = None,
     numba: int | None = None,
     affinity: str | Iterable[int] | None = None,
-    **too_late: Any,
+    **knobs: Any,
 ) -> Scope:
     """Set thread counts inside a ``with`` block or a decorated function, and restore them after.
 
@@ -158,13 +158,13 @@ def limit(
         if type(threads) is not int or not 0 < threads <= MAX_THREADS:
             threads = count("threads", threads)
         counts = for_every_pool(threads)
-        if intra_op is blas is openmp is numba is None and affinity is None and not too_late:
+        if intra_op is blas is openmp is numba is None and affinity is None and not knobs:
             return Limit(counts, threads, None, True)
     for knob, value in ("intra_op", intra_op), ("blas", blas), ("openmp", openmp), ("numba", numba):
         if value is not None:
             counts = counts | {knob: count(knob, value)}
     others = {} if affinity is None else {"affinity": KNOBS["affinity"].parse(affinity)}
-    for knob, value in too_late.items():
+    for knob, value in knobs.items():
         if knob not in KNOBS:
             raise TypeError(str(unknown("knob", knob, KNOBS)))
         if value is None:

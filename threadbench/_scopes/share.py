@@ -12,7 +12,7 @@ from .._runtimes.injection import THREADS_VARIABLE
 from .._runtimes.pinning import SUPPORTED, pinning
 from .._runtimes.runtime import number_in
 from .._settings.values import count
-from . import outsiders
+from . import escaped_threads
 from .scope import Scope, for_every_pool
 from .stack import OpenScope, Stack
 
@@ -40,7 +40,7 @@ class Share(Scope):
             cores = topology.cores_within(topology.local_cores(), allowed)
             cpus = wanted["affinity"] = topology.portion(cores, self._workers, self._index)
             threads = min(threads, len(cpus))
-        outsiders.watch()
+        escaped_threads.watch()
         return OpenScope(wanted | for_every_pool(threads), threads, threads, cpus, is_watched=True)
 
 

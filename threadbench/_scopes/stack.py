@@ -43,8 +43,8 @@ class OpenScope:
 def check(entry: OpenScope) -> None:
     """Warn of each pool that is not as an innermost scope of the calling thread wanted it."""
     for control in tuple(entry.saved):
-        if complaint := control.complaint(entry.wanted[control.knob]):
-            warn_once(complaint, topic=control.library)
+        if violation := control.violation(entry.wanted[control.knob]):
+            warn_once(violation, topic=control.library)
 
 
 class Stack:

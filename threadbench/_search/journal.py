@@ -20,7 +20,7 @@ _RECORD_START = b'{"op_code"'
 _GRACE_SECONDS = {"alone": 3, "shared": 30}
 
 
-class _MendingLock(JournalFileOpenLock):
+class _RepairingLock(JournalFileOpenLock):
     """Removes a line that a killed writer left unfinished, which would spoil the next one."""
 
     def __init__(self, path: Path, is_shared: bool) -> None:
@@ -85,7 +85,7 @@ def _migrate(path: Path, parameters: Parameters) -> None:
 
 def opened(path: Path, parameters: Parameters, is_shared: bool) -> JournalStorage:
     """The storage of a study, which other processes write too if it ``is_shared``."""
-    lock = _MendingLock(path, is_shared)
+    lock = _RepairingLock(path, is_shared)
     backend = JournalFileBackend(str(path), lock)
     lock.acquire()
     try:

@@ -17,7 +17,7 @@ from threadbench._model_knobs.graphs import capture
 from threadbench._model_knobs.knobs import ModelKnobs
 from threadbench._model_knobs.replay import Errors, Replay
 from threadbench._runtimes.reading import Reading
-from threadbench._scopes.parallel import Allowance, fan_out
+from threadbench._scopes.parallel import WorkerLimits, fan_out
 from threadbench._settings.catalogue import MATH_KNOBS
 from threadbench._settings.settings import Settings, values
 from threadbench._workloads.model_parts import ModelParts
@@ -117,7 +117,7 @@ class Passes:
         # A thread count that is set is each worker's. Otherwise the workers share torch's.
         each = self.settings.intra_op or max(1, torch.get_num_threads() // len(parts))
         counts = {knob: getattr(self.settings, knob) or each for knob in MATH_KNOBS}
-        return fan_out(under_knobs, parts, len(parts), Allowance(counts, each))
+        return fan_out(under_knobs, parts, len(parts), WorkerLimits(counts, each))
 
     def _cut(self, part: slice) -> Any:
         def cut(tensor: Tensor) -> Tensor:

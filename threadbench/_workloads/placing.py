@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_map_only
 from threadbench._workloads.model import Model
 
 
-class _Bringing(TorchFunctionMode):
+class _ToDeviceMode(TorchFunctionMode):
     """Hands every torch call its CPU tensors as copies on a device."""
 
     def __init__(self, device: str) -> None:
@@ -53,7 +53,7 @@ class _PlacedLoss:
 
     def __init__(self, loss: Callable[[Any], Tensor], device: str) -> None:
         self._loss = loss
-        self._mode: _Bringing | None = _Bringing(device)
+        self._mode: _ToDeviceMode | None = _ToDeviceMode(device)
         self._has_moved = False
 
     def __call__(self, output: Any) -> Tensor:

@@ -13,7 +13,7 @@ from . import _algorithms, _choice, _shape, _tiled
 from ._algorithms import Algorithm
 from ._arrays import Array, arrays, like
 from ._shape import Shape
-from ._threads import Spread, last_run
+from ._threads import ThreadSplit, last_run
 
 A = TypeVar("A")
 PerAxis = int | Sequence[int]
@@ -25,7 +25,7 @@ def _call(
     step: str,
     shape: Shape,
     operands: tuple[Any, ...],
-    spread: Callable[[], Spread],
+    spread: Callable[[], ThreadSplit],
 ) -> Any:
     if algorithm.engine == "NumPy":
         return getattr(_tiled, step)(algorithm.passes, shape, *operands, spread())
@@ -42,7 +42,7 @@ def _run(
 ) -> Any:
     if algorithm not in ALGORITHMS:
         raise unknown("algorithm", algorithm, ALGORITHMS)
-    spread = partial(Spread.of, workers, blas, shape.multiply_adds)
+    spread = partial(ThreadSplit.of, workers, blas, shape.multiply_adds)
     if (workers, blas) != (None, None):
         spread()  # checks them
         if algorithm not in ("auto", "im2col"):

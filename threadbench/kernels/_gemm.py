@@ -13,7 +13,7 @@ from .._errors import InputError, unknown
 from .._scopes.scope import limit
 from . import _choice, _threads
 from ._arrays import Array, arrays, empty_aligned, is_tensor, like, tensor
-from ._threads import Spread
+from ._threads import ThreadSplit
 from ._tiled import even_cuts
 
 A = TypeVar("A")
@@ -34,7 +34,7 @@ def _scaled_product(a: Array, b: Array, out: Array, alpha: float, beta: float) -
 def _on_numpy(
     a: Array, b: Array, out: Array, alpha: float, beta: float, workers: int | None, blas: int | None
 ) -> None:
-    spread = Spread.of(workers, blas, out.size * a.shape[-1])
+    spread = ThreadSplit.of(workers, blas, out.size * a.shape[-1])
     # The longest batch axis is split or, where it is shorter than the workers are many, the rows.
     axis = max(range(out.ndim - 2), key=out.shape.__getitem__, default=0)
     by_rows = out.ndim == 2 or out.shape[axis] < spread.workers

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from .._scopes.parallel import Allowance, available_threads, fan_out
+from .._scopes.parallel import WorkerLimits, available_threads, fan_out
 from .._scopes.stack import own_stack
 from .._settings.values import count
 
@@ -33,7 +33,7 @@ def budget() -> int:
 
 
 @dataclass(frozen=True)
-class Spread:
+class ThreadSplit:
     """How many workers a kernel has, and how many BLAS threads each."""
 
     workers: int
@@ -41,7 +41,7 @@ class Spread:
     threads: int
 
     @classmethod
-    def of(cls, workers: int | None, blas: int | None, work: float) -> Spread:
+    def of(cls, workers: int | None, blas: int | None, work: float) -> ThreadSplit:
         """What the caller asked for, within any ``share``. The rest comes from the budget."""
         threads = budget()
         ceiling = own_stack().innermost("ceiling")
@@ -59,4 +59,4 @@ class Spread:
         workers = last_run.workers = max(1, min(self.workers, len(items)))
         spare = max(1, self.threads // workers)
         blas = self.blas or min(spare, enclosing("blas") or spare)
-        return fan_out(function, items, workers, Allowance({"blas": blas}, blas))
+        return fan_out(function, items, workers, WorkerLimits({"blas": blas}, blas))

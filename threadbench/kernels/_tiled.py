@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from ._arrays import Array
 from ._shape import Shape, Sizes
-from ._threads import Spread
+from ._threads import ThreadSplit
 
 Tile = tuple[slice, ...]  # of the batch and the spatial axes
 _ALL = slice(None)
@@ -113,12 +113,12 @@ def _input_patches(shape: Shape, x: Array, tile: Tile) -> Array:
     return _patches(shape, window, tile[1:])
 
 
-def _output_tiles(shape: Shape, itemsize: int, spread: Spread) -> list[Tile]:
+def _output_tiles(shape: Shape, itemsize: int, spread: ThreadSplit) -> list[Tile]:
     return _tiles(shape, (shape.output[0], *shape.output[2:]), itemsize, spread.workers)
 
 
 def forward(
-    method: Method, shape: Shape, x: Array, weight: Array, bias: Array | None, spread: Spread
+    method: Method, shape: Shape, x: Array, weight: Array, bias: Array | None, spread: ThreadSplit
 ) -> Array:
     groups = shape.geometry.groups
     result = np.empty(shape.output, x.dtype)
@@ -148,7 +148,7 @@ def _as_forward(shape: Shape, weight: Array) -> tuple[Shape, Array]:
 
 
 def backward_data(
-    method: Method, shape: Shape, gradient: Array, weight: Array, spread: Spread
+    method: Method, shape: Shape, gradient: Array, weight: Array, spread: ThreadSplit
 ) -> Array:
     """Tiles divide the input, so no two write to the same place. Their edges are computed twice."""
     # Copying patches is quicker than adding them back, unless there are many more of them.
@@ -194,7 +194,7 @@ def backward_data(
 
 
 def backward_filter(
-    method: Method, shape: Shape, gradient: Array, x: Array, spread: Spread
+    method: Method, shape: Shape, gradient: Array, x: Array, spread: ThreadSplit
 ) -> Array:
     """Each worker sums a fixed run of tiles, and the sums add in order, so every call agrees."""
     groups = shape.geometry.groups

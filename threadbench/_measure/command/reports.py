@@ -11,8 +11,8 @@ from typing import Any
 from threadbench._launch.inside import Report
 from threadbench._machine.budget import allowed_cpus
 from threadbench._runtimes.catalogue import runtime_of
-from threadbench._runtimes.census import idle_among
 from threadbench._runtimes.reading import PoolInfo, Reading
+from threadbench._runtimes.thread_owners import idle_among
 from threadbench._settings.catalogue import MODEL_KNOBS
 from threadbench._settings.knobs.model import NOT_REACHED
 

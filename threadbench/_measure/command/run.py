@@ -29,8 +29,8 @@ from threadbench._measure.group import ProcessGroup, ending, last_words, tail
 from threadbench._measure.messages import MeasureError
 from threadbench._measure.watchdog import Limits, Watchdog
 from threadbench._runtimes.catalogue import pool_in
-from threadbench._runtimes.census import Census
 from threadbench._runtimes.openmp import without_banner
+from threadbench._runtimes.thread_owners import ThreadOwners
 
 MAX_OUTPUT_BYTES = 8 << 20  # of each stream, the end is kept
 _FIRST_POLL = 0.05  # while its libraries are unknown, a program is looked at more often
@@ -64,7 +64,7 @@ class CommandRun:
         keep = self._closing.enter_context
         self.folder = keep(scratch_folder(views.folder if views else None))
         self._printed = keep(tempfile.TemporaryFile())  # noqa: SIM115
-        self._complaints = keep(tempfile.TemporaryFile())  # noqa: SIM115
+        self._stderr = keep(tempfile.TemporaryFile())  # noqa: SIM115
         (self.folder / "reports").mkdir()
         self._environ = {**environ, inside.REPORTS_VARIABLE: str(self.folder / "reports")}
         if has_steps:
@@ -84,7 +84,7 @@ class CommandRun:
         self.peak_bytes = 0
         self.resident: list[int] = []  # at even times while it ran
         self.mapped: set[str] = set()
-        self.census = Census()
+        self.census = ThreadOwners()
 
     def __enter__(self) -> Self:
         return self
@@ -112,7 +112,7 @@ class CommandRun:
         view = View(self._views) if self._views else None
         if view:  # a run that is stopped midway may leave half a file in a cache
             self._closing.callback(lambda: view.close(keeps_caches=not self._is_midway))
-        streams = {"stdin": subprocess.DEVNULL, "stdout": self._printed, "stderr": self._complaints}
+        streams = {"stdin": subprocess.DEVNULL, "stdout": self._printed, "stderr": self._stderr}
         with contextlib.closing(Starter()) as starter, contextlib.ExitStack() as on_error:
             with numa.thread_pinned(self.cpus):
                 group = ProcessGroup(starter.argv, os.environ, pass_fds=starter.pass_fds, **streams)
@@ -213,7 +213,7 @@ class CommandRun:
         self.resident += watch.resident
         self.steps.read_on()
         if self.usage and (status := group.status()):
-            last = last_words(self.complaints() or self.printed())
+            last = last_words(self.stderr() or self.printed())
             hint = _VIEW_HINT if self._views and is_views_fault(last) else ""
             raise MeasureError("failed", f"the command {ending(status)}{last}{hint}")
         self._is_midway = False
@@ -226,8 +226,8 @@ class CommandRun:
     def printed(self) -> str:
         return tail(self._printed, MAX_OUTPUT_BYTES)
 
-    def complaints(self) -> str:
-        return without_banner(tail(self._complaints, MAX_OUTPUT_BYTES))
+    def stderr(self) -> str:
+        return without_banner(tail(self._stderr, MAX_OUTPUT_BYTES))
 
     def reports(self) -> list[inside.Report]:
         return reports.read_all(self.folder / "reports")

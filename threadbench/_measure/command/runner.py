@@ -174,8 +174,8 @@ class CommandRunner(Runner):
         own = memory.peak_of(usage) if usage else 0
         own = own if own > memory.lifetime_peak() else 0
         printed = run.printed()
-        complaints = run.complaints()
-        output = f"{printed}\n{complaints}" if complaints else printed
+        stderr = run.stderr()
+        output = f"{printed}\n{stderr}" if stderr else printed
         return Measurement(
             {PLAIN_PHASE: [run.seconds(said)]},
             list(filter(None, [run.cpu_seconds()])),

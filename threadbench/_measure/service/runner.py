@@ -119,7 +119,7 @@ class ServiceRunner(CommandRunner):
             seconds = load.seconds([])
             used = max(1e-6, server.group.usage(fresh=True)[1] - before)
             load_used = (load.cpu_seconds() or 0.0) / seconds
-            output = "\n".join(filter(None, [load.printed(), load.complaints()]))
+            output = "\n".join(filter(None, [load.printed(), load.stderr()]))
         own_cpus = server.group.busiest_cpus()
         cpus = min(cpu_budget().count, len(own_cpus))
         competes = (
@@ -169,7 +169,7 @@ class ServiceRunner(CommandRunner):
                 server.ask(patient, knobs={}, reports=False)
                 self._can_switch = bool(surveyed)
             self._live = live
-        logged = len(server.run.complaints()), len(server.run.printed())
+        logged = len(server.run.stderr()), len(server.run.printed())
         measured = self._run_load(server, task, limits)
         replies = [each for each in server.ask(patient) if each]
         observed = self._readings(server.run, server.run.reports(), task.settings)
@@ -177,7 +177,7 @@ class ServiceRunner(CommandRunner):
             observed = [each for each in observed if each.knob != "intra_op"]
             observed += [Reading("torch", "intra_op", each["threads"]) for each in replies]
         facts = ServiceFacts(
-            server.run.complaints()[logged[0] :] + server.run.printed()[logged[1] :],
+            server.run.stderr()[logged[0] :] + server.run.printed()[logged[1] :],
             start_seconds,
             {knob: tuple(own) for each in surveyed for knob, own in each["offered"].items()},
             [errors for each in replies for errors in each["errors"]],

@@ -64,7 +64,7 @@ class Server:
 
     def check_running(self) -> None:
         if self.run.usage:
-            words = last_words(self.run.complaints() or self.run.printed())
+            words = last_words(self.run.stderr() or self.run.printed())
             raise MeasureError("failed", f"the service {ending(self.group.status())}{words}")
 
     def _wait(self, limits: Limits, is_done: Callable[[], bool]) -> None:

@@ -24,9 +24,9 @@ from threadbench._measure.verify import own_code, verified
 from threadbench._measure.worker import usage
 from threadbench._measure.worker.peers import InstancePeers, Peers, RankPeers
 from threadbench._records.environment import loaded_pools
-from threadbench._runtimes.census import idle_among
 from threadbench._runtimes.pinning import start_on
 from threadbench._runtimes.reading import PoolInfo, Reading
+from threadbench._runtimes.thread_owners import idle_among
 from threadbench._scopes import current
 from threadbench._scopes.live import live
 from threadbench._scopes.share import share

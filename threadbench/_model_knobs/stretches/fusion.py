@@ -40,7 +40,7 @@ class FusedJob:
     closed_epilogue: dict[str, Any] | None = None
 
 
-class _Fusing:
+class _JobBuilder:
     """Makes the jobs of one recording. It may add early operations to it."""
 
     def __init__(self, recording: Recording, readers: Readers) -> None:
@@ -229,7 +229,7 @@ def _joined(first: FusedJob, second: FusedJob) -> FusedJob | None:
 def fused(recording: Recording, outputs: Iterable[Buffer]) -> list[FusedJob]:
     """The jobs that compute these buffers."""
     readers = groups.readers_of_outputs(outputs)
-    fusing = _Fusing(recording, readers)
+    fusing = _JobBuilder(recording, readers)
     main = fusing.jobs_of(groups.needed(recording.operations, readers))
     return [*fusing.jobs_of(groups.needed(recording.early, readers)), *main]
 

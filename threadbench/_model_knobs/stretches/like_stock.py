@@ -18,7 +18,7 @@ from .strides import Sizes, dense_strides
 from .values import CannotLower, Value
 
 
-class _Miniature(NamedTuple):
+class _ProxyTensor(NamedTuple):
     """A tiny tensor that stands for a real one."""
 
     sizes: tuple[int, ...]
@@ -26,7 +26,7 @@ class _Miniature(NamedTuple):
     dtype: torch.dtype
 
 
-class Likeness(NamedTuple):
+class StockLayout(NamedTuple):
     """What a result is like, whatever its sizes."""
 
     dtype: torch.dtype
@@ -36,7 +36,7 @@ class Likeness(NamedTuple):
         return dense_strides(sizes, self.order)
 
 
-def _miniature(value: Value) -> _Miniature:
+def _miniature(value: Value) -> _ProxyTensor:
     real = value.stock.strides
     sizes = tuple(1 if size == 1 else 2 for size in value.sizes)
     strides = [0] * len(sizes)
@@ -51,7 +51,7 @@ def _miniature(value: Value) -> _Miniature:
         strides[axis] = small
         if sizes[axis] > 1:
             reach, small_reach = last * value.sizes[axis], 2 * small
-    return _Miniature(sizes, tuple(strides), value.dtype)
+    return _ProxyTensor(sizes, tuple(strides), value.dtype)
 
 
 def _described(given: Any) -> Any:
@@ -61,7 +61,7 @@ def _described(given: Any) -> Any:
 
 
 def _made(described: Any) -> Any:
-    if not isinstance(described, _Miniature):
+    if not isinstance(described, _ProxyTensor):
         return described(2) if described in (int, float) else described
     sizes, strides, dtype = described
     memory = torch.ones(1 + sum(strides), dtype=dtype, device="cpu")
@@ -69,17 +69,19 @@ def _made(described: Any) -> Any:
 
 
 @lru_cache(maxsize=4096)
-def _probed(function: Callable[..., Any], operands: Any, options: Any) -> Likeness | None:
+def _probed(function: Callable[..., Any], operands: Any, options: Any) -> StockLayout | None:
     try:
         with torch.no_grad(), state.using(None):
             result = function(*map(_made, operands), *options)
     except (RuntimeError, ValueError, IndexError):
         return None
     inner_first = sorted(range(result.dim()), key=lambda a: (result.stride(a), result.size(a), -a))
-    return Likeness(result.dtype, tuple(reversed(inner_first)))
+    return StockLayout(result.dtype, tuple(reversed(inner_first)))
 
 
-def like(function: Callable[..., Any], *operands: Any, options: tuple[Any, ...] = ()) -> Likeness:
+def like(
+    function: Callable[..., Any], *operands: Any, options: tuple[Any, ...] = ()
+) -> StockLayout:
     """For ``function(*operands, *options)``. Of a number, only the type counts."""
     likeness = _probed(function, tuple(map(_described, operands)), options)
     if likeness is None:  # torch refuses these operands, and is to say so in its own words

@@ -50,7 +50,7 @@ class Library:
 
 
 @dataclass(frozen=True)
-class Absence:
+class KernelsUnavailable:
     """Why no compiled kernels run, and what would change that, if anything would."""
 
     reason: str
@@ -73,35 +73,37 @@ def whereabouts() -> dict[str, str]:
     return {_FOLDER_VARIABLE: str(built.parent)} if built else {}
 
 
-def load(name: str) -> Library | Absence:
+def load(name: str) -> Library | KernelsUnavailable:
     """One variant, whatever the variable says."""
     if name not in _built():
-        return Absence(f"there is no {name} variant in this installation")
+        return KernelsUnavailable(f"there is no {name} variant in this installation")
     try:
         functions = ctypes.CDLL(str(_built()[name]))
     except OSError as error:
-        return Absence(f"they do not load: {error}", _REINSTALL)
+        return KernelsUnavailable(f"they do not load: {error}", _REINSTALL)
     if not functions.cpu_runs_this():
-        return Absence(f"this CPU does not have {name}")
+        return KernelsUnavailable(f"this CPU does not have {name}")
     return Library(name, functions)
 
 
 @cache
-def chosen() -> Library | Absence:
+def chosen() -> Library | KernelsUnavailable:
     """The variant that the variable names, or else the fastest. It holds for the process's life."""
     name = os.environ.get(VARIABLE, "").strip().lower()
     if name and name not in (*VARIANTS, OFF):
         raise unknown(f"{VARIABLE} value", name, (*VARIANTS, OFF))
     if name == OFF:
-        return Absence(f"{VARIABLE} is {OFF}", f"unset {VARIABLE}")
+        return KernelsUnavailable(f"{VARIABLE} is {OFF}", f"unset {VARIABLE}")
     if not _built() and platform.machine() not in _ARCHITECTURES:
-        return Absence(f"there are none for {platform.machine()}")
+        return KernelsUnavailable(f"there are none for {platform.machine()}")
     if not _built():
-        return Absence("they were not built when threadbench was installed", _REINSTALL)
+        return KernelsUnavailable("they were not built when threadbench was installed", _REINSTALL)
     if name:
         forced = load(name)
-        if isinstance(forced, Absence):
-            return Absence(f"{VARIABLE} is {name}, but {forced.reason}", f"unset {VARIABLE}")
+        if isinstance(forced, KernelsUnavailable):
+            return KernelsUnavailable(
+                f"{VARIABLE} is {name}, but {forced.reason}", f"unset {VARIABLE}"
+            )
         return forced
     outcomes = [load(name) for name in _built()]
     return next((each for each in outcomes if isinstance(each, Library)), outcomes[-1])
@@ -118,6 +120,6 @@ def what_ran(engines: Collection[str]) -> str:
 
 def loaded() -> Library:
     library = chosen()
-    if isinstance(library, Absence):
+    if isinstance(library, KernelsUnavailable):
         raise RuntimeError(f"the compiled kernels cannot run: {library.reason}")
     return library

@@ -39,7 +39,7 @@ def owner_in(code: CodeMap, thread: int) -> Owner | None:
     return Owner(None, files[-1]) if files and not any(map(_PYTHON.search, files)) else Owner()
 
 
-class Census:
+class ThreadOwners:
     """It looks up each thread only once."""
 
     def __init__(self) -> None:
@@ -88,7 +88,7 @@ def idle_among(pools: Collection[PoolInfo], working: Collection[str] | None) -> 
     }
 
 
-this_process = Census()
+this_process = ThreadOwners()
 
 
 def _running_now(pid: int, threads: Collection[int]) -> list[int]:

@@ -17,9 +17,9 @@ from collections.abc import Callable
 
 from .._machine import procfs
 from .._runtimes.catalogue import runtime_of
-from .._runtimes.census import this_process
 from .._runtimes.patching import intercept
 from .._runtimes.pool import in_process, warn_once
+from .._runtimes.thread_owners import this_process
 from .stack import OpenScope, Stack, all_stacks
 
 _FIRST_PAUSE = 0.1
@@ -39,7 +39,7 @@ def _count_in(stack: Stack | None, knob: str) -> float:
     return (stack and stack.count_of(knob)) or math.inf
 
 
-class _Lookout:
+class _EscapedThreadMonitor:
     """Compares the CPU time of each thread with what it had early in the scope."""
 
     def __init__(self) -> None:
@@ -125,7 +125,7 @@ class _Lookout:
                 _thread.start_new_thread(self._keep_watch, ())
 
 
-_lookout = _Lookout()
+_monitor = _EscapedThreadMonitor()
 _follows_new_threads = False
 
 
@@ -136,10 +136,10 @@ def _start(start: Callable[[threading.Thread], None], thread: threading.Thread) 
         def run_and_look() -> None:
             del thread.run
             run()
-            _lookout.look_as_a_thread_ends()
+            _monitor.look_as_a_thread_ends()
 
-        _lookout.is_ready_for(scope)
-        _lookout.go_on_duty()
+        _monitor.is_ready_for(scope)
+        _monitor.go_on_duty()
         thread.run = run_and_look  # type: ignore[method-assign]
     start(thread)
 
@@ -150,6 +150,6 @@ def watch() -> None:
     if not _follows_new_threads:
         _follows_new_threads = True
         intercept(threading.Thread, "start", _start)
-        os.register_at_fork(after_in_child=_lookout.reset)
-    if _thread._count() and not _lookout.is_on_duty:
-        _lookout.go_on_duty()
+        os.register_at_fork(after_in_child=_monitor.reset)
+    if _thread._count() and not _monitor.is_on_duty:
+        _monitor.go_on_duty()

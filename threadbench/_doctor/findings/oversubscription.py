@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from threadbench._doctor.finding import Finding, cap_line
-from threadbench._doctor.observer import Moment, Observation
+from threadbench._doctor.observer import Observation, SchedulerSample
 from threadbench._doctor.owners import OWN, UNKNOWN
 from threadbench._machine.budget import BINDING_VARIABLES
 from threadbench._runtimes.catalogue import runtime_of
@@ -17,11 +17,11 @@ _OVERLOAD = 1.2  # runnable threads for each CPU
 _OVERLOAD_OF_A_QUEUE = 2.5  # its threads do not spin, and a library may have two sets of them
 
 
-def _pools(moment: Moment) -> list[str]:
+def _pools(moment: SchedulerSample) -> list[str]:
     return [owner for process in moment.processes for owner, _ in process if owner != OWN]
 
 
-def _cause_of(moment: Moment, budget: int) -> str | None:
+def _cause_of(moment: SchedulerSample, budget: int) -> str | None:
     """Why more threads wanted a CPU than could have one, if they did."""
     if moment.runnable <= _OVERLOAD * min(budget, moment.cpus or budget):
         return None
@@ -42,10 +42,10 @@ def _cause_of(moment: Moment, budget: int) -> str | None:
     return "competing-pools" if len(pools) > 1 else "over-budget"
 
 
-class _Crowd:
+class _Oversubscription:
     """The moments that had one cause. Each method makes that cause's finding."""
 
-    def __init__(self, moments: Counter[Moment], seen: Observation) -> None:
+    def __init__(self, moments: Counter[SchedulerSample], seen: Observation) -> None:
         self._moments = moments
         self._seen = seen
         self._budget = seen.budget.count
@@ -136,20 +136,20 @@ class _Crowd:
 
 
 _FINDINGS = {
-    "pinned": _Crowd.pinned,
-    "too-many-workers": _Crowd.too_many_workers,
-    "pools-in-processes": _Crowd.pools_in_processes,
-    "pools-in-threads": _Crowd.pools_in_threads,
-    "competing-pools": _Crowd.competing_pools,
-    "over-budget": _Crowd.over_budget,
+    "pinned": _Oversubscription.pinned,
+    "too-many-workers": _Oversubscription.too_many_workers,
+    "pools-in-processes": _Oversubscription.pools_in_processes,
+    "pools-in-threads": _Oversubscription.pools_in_threads,
+    "competing-pools": _Oversubscription.competing_pools,
+    "over-budget": _Oversubscription.over_budget,
 }
 
 
 def check(seen: Observation) -> Iterator[Finding]:
-    causes: dict[str, Counter[Moment]] = {}
+    causes: dict[str, Counter[SchedulerSample]] = {}
     for moment, times in seen.moments.items():
         if cause := _cause_of(moment, seen.budget.count):
             causes.setdefault(cause, Counter())[moment] = times
     for cause, moments in sorted(causes.items(), key=lambda item: -item[1].total()):
         if seen.is_often(moments.total()):
-            yield _FINDINGS[cause](_Crowd(moments, seen))
+            yield _FINDINGS[cause](_Oversubscription(moments, seen))
