@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from threadbench._workloads.model import Model as Model
 del TYPE_CHECKING
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "Model": "_workloads.model",

@@ -10,7 +10,7 @@ from threadbench._search.guesses import guesses, program_guesses
 from threadbench._search.study import Search
 from threadbench._search.tuner import IN_STEPS, THOROUGH, Outcome, Tuner
 
-STRETCH_SHARE = 1 / 20
+WINDOW_SHARE = 1 / 20
 
 
 class Subject:

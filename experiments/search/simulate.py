@@ -48,7 +48,7 @@ parser.add_argument("--set", action="append", default=[], metavar="NUMBER=VALUE"
 options = parser.parse_args()
 
 if options.search == "released":
-    from released import STRETCH_SHARE, profile
+    from released import WINDOW_SHARE, profile
 else:
     from simulated import kept, tune
 
@@ -56,7 +56,7 @@ else:
 
     for name, _, value in (each.partition("=") for each in options.set):
         vars(POLICY)[name] = type(getattr(POLICY, name))(value)
-    STRETCH_SHARE = POLICY.window_share
+    WINDOW_SHARE = POLICY.window_share
 
     def profile(runs, seed, trials):
         found = tune(runs, seed, trials, sampler=options.search)
@@ -75,7 +75,7 @@ def under_budget(seed, minutes):
     """For each program, the log of the true speedup, the knobs kept, and those with a figure."""
     found = []
     for at, name in enumerate(RECORDED):
-        runs = recorded(name, seed + 1000 * at, 60 * minutes, STRETCH_SHARE)
+        runs = recorded(name, seed + 1000 * at, 60 * minutes, WINDOW_SHARE)
         point, measured = profile(runs, seed, 30)
         found.append(
             (math.log(runs.surface.true({}) / runs.surface.true(point)), len(point), measured)

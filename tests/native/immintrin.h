@@ -10,11 +10,11 @@ typedef int32_t __m512i __attribute__((vector_size(64)));
 typedef uint16_t __m256i __attribute__((vector_size(32)));
 typedef uint16_t __mmask16;
 
-#define LANEWISE(Type, name, parameters, lane)         \
-    static __attribute__((noinline, unused)) Type name parameters { \
-        Type result = {0};                             \
-        for (int i = 0; i < 16; i++) result[i] = lane; \
-        return result;                                 \
+#define LANEWISE(Type, name, parameters, lane)                                                     \
+    static __attribute__((noinline, unused)) Type name parameters {                                \
+        Type result = {0};                                                                         \
+        for (int i = 0; i < 16; i++) result[i] = lane;                                             \
+        return result;                                                                             \
     }
 
 typedef union {
@@ -40,7 +40,8 @@ LANEWISE(__m256i, _mm512_maskz_cvtps_ph, (__mmask16 k, __m512 a, int rounding),
 #define _mm512_setr_epi32(...) ((__m512i){__VA_ARGS__})
 #define _mm_sfence() __sync_synchronize()
 
-static __attribute__((noinline, unused)) void _mm512_mask_storeu_ps(float *p, __mmask16 k, __m512 a) {
+static
+    __attribute__((noinline, unused)) void _mm512_mask_storeu_ps(float *p, __mmask16 k, __m512 a) {
     for (int i = 0; i < 16; i++)
         if (k >> i & 1) p[i] = a[i];
 }

@@ -68,7 +68,7 @@ class Watchdog:
         self.resident: list[int] = []  # at each check
         self.was_paused = False
 
-    def patience(self) -> float:
+    def seconds_to_wait(self) -> float:
         """How long to wait before the next ``check``."""
         limits = self._limits
         now = time.monotonic()

@@ -24,7 +24,7 @@ from .stack import OpenScope, Stack, all_stacks
 
 _FIRST_PAUSE = 0.1
 _LONGEST_PAUSE = 5.0
-_PATIENCE = 2.0  # seconds without a scope, after which the lookout goes home
+_LINGER_SECONDS = 2.0  # the monitor thread exits after this long with no open scope
 _FREE_LOOKS = 20  # at the ends of threads
 _CALLER_SECONDS = 0.001
 _WORKER_SECONDS = 0.03  # more than an idle worker spins
@@ -78,18 +78,18 @@ class _EscapedThreadMonitor:
     def _look(self, scope: OpenScope) -> None:
         stacks = {stack.thread: stack for stack in all_stacks()}
         busy = [t for t in threading.enumerate() if self._used(t.native_id or 0) > _CALLER_SECONDS]
-        outsiders = [t for t in busy if t.ident not in stacks and t is not threading.main_thread()]
-        if not outsiders:
+        escaped = [t for t in busy if t.ident not in stacks and t is not threading.main_thread()]
+        if not escaped:
             return
         self._looks += 1
-        others = [stacks.get(thread.ident or 0) for thread in busy if thread not in outsiders]
+        others = [stacks.get(thread.ident or 0) for thread in busy if thread not in escaped]
         for pool, workers in self._workers().items():
             knob = runtime_of(pool).knob
             count = scope.wanted.get(knob)
             allowed = sum(_count_in(stack, knob) - 1 for stack in others)
-            if count and workers > allowed + (count - 1) * len(outsiders):
+            if count and workers > allowed + (count - 1) * len(escaped):
                 warn_once(
-                    f"the limit of {count} does not reach {pool} in the thread {outsiders[0].name}:"
+                    f"the limit of {count} does not reach {pool} in the thread {escaped[0].name}:"
                     f" call `tb.worker_init(threads={count})` in each such thread, or run the"
                     f" program under `threadbench exec --threads {count}`",
                     topic=f"outside the limit: {pool}",
@@ -111,7 +111,7 @@ class _EscapedThreadMonitor:
     def _keep_watch(self) -> None:
         last_needed = time.monotonic()
         try:
-            while time.monotonic() - last_needed < _PATIENCE:
+            while time.monotonic() - last_needed < _LINGER_SECONDS:
                 time.sleep(min(_LONGEST_PAUSE, _FIRST_PAUSE * (1 + self._looks / 4)))
                 last_needed = time.monotonic() if self.look() else last_needed
         finally:

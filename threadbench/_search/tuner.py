@@ -242,7 +242,7 @@ class Tuner:
             """Every knob gets a figure before the confirmation gets more pairs than it needs."""
             return self._spare(self._pairs_needed() + (number > 1))
 
-        def matches_of(point: Point) -> weighing.Matchups:
+        def matches_of(point: Point) -> ablation.Matchups:
             return ablation.leaving_out(space, self._trials, point, spare(0))
 
         kept = ablation.weigh(race, space, best, matches_of, spare)

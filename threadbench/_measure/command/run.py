@@ -84,7 +84,7 @@ class CommandRun:
         self.peak_bytes = 0
         self.resident: list[int] = []  # at even times while it ran
         self.mapped: set[str] = set()
-        self.census = ThreadOwners()
+        self.thread_owners = ThreadOwners()
 
     def __enter__(self) -> Self:
         return self
@@ -160,7 +160,7 @@ class CommandRun:
         for member in group.members(fresh=True):
             paths = (path for _, _, path in procfs.code_ranges(member.pid))
             self.mapped.update(filter(None, map(pool_in, paths)))
-            self.census.count_work(member.pid)
+            self.thread_owners.count_work(member.pid)
 
     def _wait(
         self, group: ProcessGroup, watch: Watchdog, on_poll: Callable[[], None] | None
@@ -168,7 +168,7 @@ class CommandRun:
         bell = select.poll()
         bell.register(self._bell, select.POLLIN)
         while True:
-            pause = watch.patience()
+            pause = watch.seconds_to_wait()
             if self._looks_left:
                 pause = min(pause, _FIRST_POLL * (1 + (_MOST_LOOKS - self._looks_left) / 10))
             if bell.poll(1000 * pause):

@@ -54,7 +54,7 @@ class CommandRunner(Runner):
     def __init__(self, command: Command, deadlines: Deadlines, views: Views | None = None) -> None:
         self._views = views
         self._command = command
-        self._patience = deadlines
+        self._deadlines = deadlines
         self._pools: list[PoolInfo] | None = None  # known once it has run
         self._idle: set[str] = set()
         self._inter_op: int | None = None
@@ -125,7 +125,7 @@ class CommandRunner(Runner):
         return next(self._runs_of(task, has_steps))
 
     def limits(self, turn: Turn, expected: float = 0.0) -> Limits:
-        limits = self._patience.limits(expected or None)  # a program may rightly wait for long
+        limits = self._deadlines.limits(expected or None)  # a program may rightly wait for long
         return replace(limits, most_bytes=turn.most_bytes, cut_off=turn.cut_off or math.inf)
 
     def measure(self, task: Task, turn: Turn, expected: float = 0.0) -> Measurement:
@@ -154,7 +154,7 @@ class CommandRunner(Runner):
         """What a run has read back. The first run also shows which pools the command has."""
         if self._pools is None:
             self._pools = reports.pools(said, run.mapped)
-            self._idle = reports.idle(said, self._pools, run.census.working())
+            self._idle = reports.idle(said, self._pools, run.thread_owners.working())
             self._inter_op = next((report.inter_op for report in said if report.inter_op), None)
         observed = reports.readings(said, run.steps.readings(), values(settings))
         if checkout := self._command.checkout:

@@ -132,7 +132,7 @@ class Worker:
         process = self.group.process
         while True:
             try:
-                reply = self._replies.get(timeout=watch.deadlines())
+                reply = self._replies.get(timeout=watch.seconds_to_wait())
             except queue.Empty:
                 watch.check()
                 if process.poll() is None:

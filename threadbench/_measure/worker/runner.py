@@ -35,10 +35,10 @@ class FunctionRunner(Runner):
         self._target = target
         self._is_started = False
         self._compiles = launch.backend is not None
-        self._patience = deadlines
+        self._deadlines = deadlines
 
     def _ask(self, method: Callable[..., T], *arguments: Any, limits: Limits | None = None) -> T:
-        limits = limits or self._patience.limits()
+        limits = limits or self._deadlines.limits()
         answer: T = self._workers.ask(method.__name__, *arguments, limits=limits)
         return answer
 
@@ -51,7 +51,7 @@ class FunctionRunner(Runner):
 
     def select(self, target: Target) -> None:
         if not self._is_started:
-            self._workers.start(self._patience.limits())
+            self._workers.start(self._deadlines.limits())
             self._is_started = True
         if target != self._target:
             self._target = target
@@ -64,10 +64,10 @@ class FunctionRunner(Runner):
         return self._ask(FunctionTimer.jobs, revealed(params))
 
     def measure(self, task: Task, turn: Turn, expected: float = 0.0) -> Measurement:
-        limits = replace(self._patience.limits(expected), most_bytes=turn.most_bytes)
+        limits = replace(self._deadlines.limits(expected), most_bytes=turn.most_bytes)
         if turn.cut_off is not None and not self._compiles:  # compiling may take any time
             # The request also covers the set-up and the warm-up.
-            allowed = 4 * turn.cut_off + turn.seconds + 2 * self._patience.start_seconds + 1
+            allowed = 4 * turn.cut_off + turn.seconds + 2 * self._deadlines.start_seconds + 1
             allowed += capture_allowance(values(task.settings))
             limits = replace(limits, cut_off=allowed * copies(task.settings))
         task = replace(task, params=revealed(task.params))

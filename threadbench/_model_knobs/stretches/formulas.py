@@ -20,7 +20,7 @@ def _operand(rows: Rows) -> dict[str, Any]:
     return {
         "data": address_of(rows.value),
         "type": jobs.TYPES[rows.value.dtype],
-        "column_step": rows.column_step,
+        "column_stride": rows.column_stride,
         "sizes": [size for size, _ in inner_first[:-1]],
         "steps": [step for _, step in inner_first],
     }

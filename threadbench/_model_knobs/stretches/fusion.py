@@ -82,7 +82,7 @@ class _JobBuilder:
             )
             return True
         is_alike = len(other.axes) < 2 and all(step == group.columns for _, step in other.axes)
-        if operation is Operation.ADD and is_alike and other.column_step == 1:
+        if operation is Operation.ADD and is_alike and other.column_stride == 1:
             finish["residual"] = other.value
             return True
         return False

@@ -27,22 +27,22 @@ class Rows(NamedTuple):
 
     value: Value
     axes: list[tuple[Size, Size]]
-    column_step: Size
+    column_stride: Size
 
     def is_all_of_its_buffer(self, rows: Size, columns: Size) -> bool:
-        """Whether it is, and in order. With a ``column_step`` of 0 each row has one element."""
-        width = 1 if self.column_step == 0 else columns
+        """Whether it is, and in order. With a ``column_stride`` of 0 each row has one element."""
+        width = 1 if self.column_stride == 0 else columns
         return bool(
             self.value.layout.offset == 0
             and self.value.buffer.count == rows * width
-            and (width == 1 or self.column_step == 1)
+            and (width == 1 or self.column_stride == 1)
             and (not self.axes or (len(self.axes) == 1 and self.axes[0][1] == width))
         )
 
     @property
     def is_one_row(self) -> bool:
         """Whether every row is the same contiguous vector."""
-        return all(step == 0 for _, step in self.axes) and bool(self.column_step == 1)
+        return all(step == 0 for _, step in self.axes) and bool(self.column_stride == 1)
 
 
 class Member(NamedTuple):

@@ -29,18 +29,18 @@ def _usable(r: Recording, x: Value) -> Value:
 def _images(x: Value) -> dict[str, Any]:
     """An axis with one element gets the step that it would have if there were no gaps."""
     count, channels, height, width = x.sizes
-    pixel_step = channels if width == 1 else x.strides[3]
-    row_step = width * pixel_step if height == 1 else x.strides[2]
-    image_step = height * row_step if count == 1 else x.strides[0]
+    pixel_stride = channels if width == 1 else x.strides[3]
+    row_stride = width * pixel_stride if height == 1 else x.strides[2]
+    image_stride = height * row_stride if count == 1 else x.strides[0]
     return {
         "data": address_of(x),
         "count": count,
         "channels": channels,
         "height": height,
         "width": width,
-        "image_step": image_step,
-        "row_step": row_step,
-        "pixel_step": pixel_step,
+        "image_stride": image_stride,
+        "row_stride": row_stride,
+        "pixel_stride": pixel_stride,
     }
 
 
@@ -104,7 +104,7 @@ def _conv2d(
         filters.sizes, filters.strides, dense_strides(filters.sizes, CHANNELS_LAST)
     )
     filters = r.in_order(filters, CHANNELS_LAST if is_last else None)
-    names = ("filter_step", "channel_step", "", "tap_step")
+    names = ("filter_stride", "channel_stride", "", "tap_stride")
     steps = {name: step for name, step in zip(names, filters.strides, strict=True) if name}
     fields = {
         "input": _images(x),
@@ -237,9 +237,11 @@ def _interpolate(
     require(len(x.sizes) == 4)
     (count, channels, height, width), times = x.sizes, int(scale_factor)
     images = r.in_order(x, CHANNELS_LAST)
-    image_step, channel_step, row_step, pixel_step = images.strides
+    image_stride, channel_stride, row_stride, pixel_stride = images.strides
     sizes = (count, height, times, width, times, channels)
-    copy = r.in_order(images.laid(sizes, (image_step, row_step, 0, pixel_step, 0, channel_step)))
+    copy = r.in_order(
+        images.laid(sizes, (image_stride, row_stride, 0, pixel_stride, 0, channel_stride))
+    )
     sizes = (count, channels, height * times, width * times)  # type: ignore[assignment]
     result = copy.laid(sizes, dense_strides(sizes, CHANNELS_LAST))
     return result.as_new(like(_doubled, x).strides(sizes))

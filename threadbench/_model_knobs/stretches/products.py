@@ -24,7 +24,7 @@ _TOKENS_BEFORE_HEADS = (0, 2, 1, 3)  # the order in which the next dense layer w
 
 
 def _matrices(value: Value, strides: Sizes) -> dict[str, Any]:
-    names = ("outer_step", "inner_step", "row_step", "column_step")
+    names = ("outer_stride", "inner_stride", "row_stride", "column_stride")
     steps = dict(zip(names, strides, strict=True))
     return {"data": address_of(value), "type": jobs.TYPES[value.dtype], **steps}
 
@@ -58,8 +58,8 @@ def _times_matrix(r: Recording, x: Value, matrix: Value, bias: Any = None) -> Va
     rows = count_of(x.sizes[:-1])
     _check(r, rows, x, matrix, *([] if bias is None else [bias]))
     x = x if is_one_axis(x, leading) else r.in_order(x)
-    row_step = (merged(zip(x.sizes[:-1], x.strides[:-1], strict=True)) or [(1, 0)])[0][1]
-    left = x.laid((1, 1, rows, x.sizes[-1]), (0, 0, row_step, x.strides[-1]))
+    row_stride = (merged(zip(x.sizes[:-1], x.strides[:-1], strict=True)) or [(1, 0)])[0][1]
+    left = x.laid((1, 1, rows, x.sizes[-1]), (0, 0, row_stride, x.strides[-1]))
     right = matrix.laid((1, 1, *matrix.sizes), (0, 0, *matrix.strides))
     sizes = (*x.sizes[:-1], matrix.sizes[1])
     result = _product(r, left, right, sizes)

@@ -15,7 +15,7 @@ from pathlib import Path
 from threadbench._errors import InputError, shown
 from threadbench._isolation import guardian
 from threadbench._isolation.scratch import is_abandoned, is_scratch, scratch_folder
-from threadbench._measure.group import Group, ending, last_words, tail
+from threadbench._measure.group import ProcessGroup, ending, last_words, tail
 from threadbench._workloads.checkout import Checkout
 from threadbench._workloads.target import Target
 
@@ -136,7 +136,7 @@ def _build(checkout: Checkout, command: str) -> None:
     with tempfile.TemporaryFile() as log:
         streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
         environ = checkout.environment(os.environ)
-        group = Group(["/bin/sh", "-c", command], environ, cwd=checkout.folder, **streams)
+        group = ProcessGroup(["/bin/sh", "-c", command], environ, cwd=checkout.folder, **streams)
         try:
             status = group.process.wait()
         finally:

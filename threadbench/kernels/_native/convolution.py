@@ -32,11 +32,11 @@ def _problem(shape: Shape, sizes: Sizes, channels: int, threads: int) -> plans.P
 def _filters(sizes: Sizes, layout: torch.memory_format, mirrored: bool = False) -> jobs.Filters:
     """Without their address. Mirrored ones have the roles of filters and channels swapped."""
     filters, channels, height, width = sizes
-    filter_step = channels * height * width
-    channel_step, tap_step = (1, channels) if layout is LAST else (height * width, 1)
+    filter_stride = channels * height * width
+    channel_stride, tap_stride = (1, channels) if layout is LAST else (height * width, 1)
     if mirrored:
-        return jobs.Filters(None, channels, channel_step, filter_step, tap_step, True)
-    return jobs.Filters(None, filters, filter_step, channel_step, tap_step, False)
+        return jobs.Filters(None, channels, channel_stride, filter_stride, tap_stride, True)
+    return jobs.Filters(None, filters, filter_stride, channel_stride, tap_stride, False)
 
 
 def _packable(weight: Tensor) -> tuple[Tensor, torch.memory_format]:
@@ -207,8 +207,8 @@ def _strided_data_gradient(
         padding = height - 1 - (y + above) // down, width - 1 - (x + left) // across
         filters = _filters(taps.shape, LAST, mirrored=True)
         filters.data = operands.dense(taps, taps.shape)
-        image_step, _, row_step, pixel_step = part.stride()
-        sizes, steps = (part.shape[3], part.shape[2]), (pixel_step, row_step, image_step)
+        image_stride, _, row_stride, pixel_stride = part.stride()
+        sizes, steps = (part.shape[3], part.shape[2]), (pixel_stride, row_stride, image_stride)
         target = jobs.Operand(operands.strided(part, part.shape), 0, 1, sizes, steps)
         window = jobs.Window(height, width, 1, 1, 1, 1, *padding, *part.shape[2:])
         job = jobs.Im2col(

@@ -10,9 +10,9 @@ from .jobs import Instruction, Operation
 NO_FINISH = jobs.Finish(low=-math.inf, high=math.inf)
 
 
-def rows_of(address: int | None, kind: int, step: int, column_step: int = 1) -> jobs.Operand:
+def rows_of(address: int | None, kind: int, step: int, column_stride: int = 1) -> jobs.Operand:
     """An operand whose rows are all ``step`` apart."""
-    return jobs.Operand(address, kind, column_step, steps=(step,))
+    return jobs.Operand(address, kind, column_stride, steps=(step,))
 
 
 def storing(

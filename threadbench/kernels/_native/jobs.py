@@ -61,7 +61,7 @@ class Images(Structure):
 
     _fields_ = (
         *_fields(c_void_p, "data gate"),
-        *_fields(c_int64, "count height width channels image_step row_step pixel_step"),
+        *_fields(c_int64, "count height width channels image_stride row_stride pixel_stride"),
     )
 
 
@@ -70,7 +70,7 @@ class Filters(Structure):
 
     _fields_ = (
         ("data", c_void_p),
-        *_fields(c_int64, "count filter_step channel_step tap_step mirrored"),
+        *_fields(c_int64, "count filter_stride channel_stride tap_stride mirrored"),
     )
 
 
@@ -99,7 +99,7 @@ class Operand(Structure):
 
     _fields_ = (
         ("data", c_void_p),
-        *_fields(c_int64, "type column_step"),
+        *_fields(c_int64, "type column_stride"),
         ("sizes", c_int64 * (MOST_ROW_AXES - 1)),
         ("steps", c_int64 * MOST_ROW_AXES),
     )
@@ -157,7 +157,7 @@ class Matrices(Structure):
 
     _fields_ = (
         ("data", c_void_p),
-        *_fields(c_int64, "type outer_step inner_step row_step column_step"),
+        *_fields(c_int64, "type outer_stride inner_stride row_stride column_stride"),
     )
 
 

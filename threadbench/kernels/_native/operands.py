@@ -83,11 +83,11 @@ def images(tensor: Tensor, sizes: Sizes, gate: Tensor | None = None) -> jobs.Ima
             dense(tensor, sizes), dense(gate, sizes), count, height, width, channels, *steps
         )
     start = strided(tensor, sizes)
-    image_step, channel_step, row_step, pixel_step = tensor.stride()
-    if channel_step != 1 and channels > 1:
+    image_stride, channel_stride, row_stride, pixel_stride = tensor.stride()
+    if channel_stride != 1 and channels > 1:
         raise _unusable(tensor)
     return jobs.Images(
-        start, None, count, height, width, channels, image_step, row_step, pixel_step
+        start, None, count, height, width, channels, image_stride, row_stride, pixel_stride
     )
 
 

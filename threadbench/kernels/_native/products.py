@@ -44,8 +44,8 @@ def address(array: Array) -> int:
 
 def _matrices(sizes: Sizes, strides: Sizes) -> jobs.Matrices:
     steps = [step // _FLOAT_BYTES for step in strides]
-    matrix_step = steps[0] if len(sizes) == 3 and sizes[0] > 1 else 0
-    return jobs.Matrices(None, 0, 0, matrix_step, *steps[-2:])
+    matrix_stride = steps[0] if len(sizes) == 3 and sizes[0] > 1 else 0
+    return jobs.Matrices(None, 0, 0, matrix_stride, *steps[-2:])
 
 
 @lru_cache(maxsize=1024)

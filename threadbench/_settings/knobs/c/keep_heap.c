@@ -22,7 +22,7 @@
 #define EXPORT __attribute__((visibility("default")))
 
 enum {
-    LARGE_BYTES = 128 << 10,  /* glibc's own first threshold for mapping a block */
+    LARGE_BYTES = 128 << 10, /* glibc's own first threshold for mapping a block */
     SPARE_BYTES = 128 << 20,
     SMALL_SPARE_BYTES = 64 << 20, /* that the heap of the small blocks may keep at its top */
     MOST_CACHED = 4096,
@@ -101,7 +101,8 @@ static bool empty_cache(void) {
     return had_blocks;
 }
 
-/* Count a block that glibc has just made. Its pages are not touched yet, so room is made in time. */
+/* Count a block that glibc has just made. Its pages are not touched yet, so room is made in time.
+ */
 static void *counted(void *block) {
     size_t size = malloc_usable_size(block);
     if (size >= LARGE_BYTES) {

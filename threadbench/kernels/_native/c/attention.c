@@ -19,7 +19,7 @@ enum {
 typedef struct {
     const Attention *job;
     i64 block, blocks;
-    i64 query_step, sums_step;
+    i64 query_stride, sums_stride;
     i64 keys_size, values_size;
 } Layout;
 
@@ -38,7 +38,8 @@ static void weigh(const Attention *job, float *scores, i64 keys, i64 visible, co
         Vector score = load(scores + c) * job->scale;
         if (mask && job->mask.type == BOOLEAN)
             score += choose((Integers)(load(mask + c) == splat(0)), hidden, splat(0));
-        else if (mask) score += load(mask + c);
+        else if (mask)
+            score += load(mask + c);
         if (c + LANES > visible) score = first_of(score, visible - c, -__builtin_inff());
         store(scores + c, score);
         largest = at_least(score, largest);
@@ -60,7 +61,7 @@ static void weigh(const Attention *job, float *scores, i64 keys, i64 visible, co
 
 INLINE void store_averages(const i64 type, void *to, const float *sums, float factor, i64 width) {
     for (i64 c = 0; c < width; c += LANES)
-        store_as(type, to, c, load(sums + c) * factor, smaller(LANES, width - c));
+        store_as(type, to, c, load(sums + c) * factor, min(LANES, width - c));
 }
 
 static void attend(const void *context, i64 piece, Worker *worker) {
@@ -71,91 +72,99 @@ static void attend(const void *context, i64 piece, Worker *worker) {
     Range queries = fixed_part(job->queries, l->block, piece % l->blocks);
     float *packed_keys = worker->scratch, *packed_values = packed_keys + l->keys_size;
     float *scores = packed_values + l->values_size, *mask_row = scores + ROWS * SCORES_STEP;
-    float *staged = mask_row + SCORES_STEP, *sums = staged + l->block * l->query_step;
+    float *staged = mask_row + SCORES_STEP, *sums = staged + l->block * l->query_stride;
     Running running[MOST_QUERIES];
     for (i64 row = 0; row < queries.count; row++) running[row] = (Running){-__builtin_inff(), 0};
-    memset(sums, 0, queries.count * l->sums_step * sizeof(float));
-    copy_rows(staged, l->query_step, matrix_at(query, sample, head, queries.first, 0), query->type,
-              query->row_step, 1, queries.count, job->width);
+    memset(sums, 0, queries.count * l->sums_stride * sizeof(float));
+    copy_rows(staged, l->query_stride, matrix_at(query, sample, head, queries.first, 0),
+              query->type, query->row_stride, 1, queries.count, job->width);
 
     bool packs = job->queries > VERY_FEW;
-    i64 end = job->is_causal ? smaller(job->keys, queries.first + queries.count) : job->keys;
-    i64 tiles = parts_of(job->keys, KEYS_IN_A_TILE);
+    i64 end = job->is_causal ? min(job->keys, queries.first + queries.count) : job->keys;
+    i64 tiles = ceil_div(job->keys, KEYS_IN_A_TILE);
     for (i64 tile = 0; tile * KEYS_IN_A_TILE < end; tile++) {
         Range keys = fixed_part(job->keys, KEYS_IN_A_TILE, tile);
         const void *own_keys = matrix_at(key, sample, head / job->group, keys.first, 0);
         const void *own_values = matrix_at(value, sample, head / job->group, keys.first, 0);
         i64 name = (sample * job->heads + head / job->group) * tiles + tile;
         if (packs && worker->holds != name) {
-            copy_rows(packed_values, l->sums_step, own_values, value->type, value->row_step, 1,
+            copy_rows(packed_values, l->sums_stride, own_values, value->type, value->row_stride, 1,
                       keys.count, job->value_width);
-            pack_panels(packed_keys, own_keys, key->type, 1, key->row_step, job->width, keys.count);
+            pack_panels(packed_keys, own_keys, key->type, 1, key->row_stride, job->width,
+                        keys.count);
         }
         worker->holds = name;
         for (i64 done = 0; done < queries.count; done += ROWS) {
-            i64 rows = smaller(ROWS, queries.count - done), first = queries.first + done;
-            i64 count =
-                job->is_causal ? smaller(keys.count, first + rows - keys.first) : keys.count;
-            float *own_sums = sums + done * l->sums_step;
+            i64 rows = min(ROWS, queries.count - done), first = queries.first + done;
+            i64 count = job->is_causal ? min(keys.count, first + rows - keys.first) : keys.count;
+            float *own_sums = sums + done * l->sums_stride;
             if (packs)
                 multiply_strip(&(Strip){
-                    .left = staged + done * l->query_step,
-                    .row_step = l->query_step,
-                    .depth_step = 1,
+                    .left = staged + done * l->query_stride,
+                    .row_stride = l->query_stride,
+                    .depth_stride = 1,
                     .right = packed_keys,
                     .rows = rows,
                     .depth = job->width,
-                    .columns = smaller(keys.count, rounded_up(count, PANEL)),
+                    .columns = min(keys.count, rounded_up(count, PANEL)),
                     .output = scores,
-                    .output_step = SCORES_STEP,
+                    .output_stride = SCORES_STEP,
                 });
             for (i64 row = 0; row < rows; row++) {
                 float *own = scores + row * SCORES_STEP;
                 if (!packs)
-                    dot_rows(own, staged + row * l->query_step, own_keys, key->type, key->row_step,
-                             count, job->width);
-                if (mask->data && (!row || mask->row_step))
+                    dot_rows(own, staged + row * l->query_stride, own_keys, key->type,
+                             key->row_stride, count, job->width);
+                if (mask->data && (!row || mask->row_stride))
                     copy_rows(mask_row, 0, matrix_at(mask, sample, head, first + row, keys.first),
-                              mask->type, 0, mask->column_step, 1, count);
-                i64 visible = job->is_causal ? smaller(count, first + row + 1 - keys.first) : count;
+                              mask->type, 0, mask->column_stride, 1, count);
+                i64 visible = job->is_causal ? min(count, first + row + 1 - keys.first) : count;
                 weigh(job, own, count, visible, mask->data ? mask_row : NULL, &running[done + row],
-                      own_sums + row * l->sums_step);
+                      own_sums + row * l->sums_stride);
                 if (!packs)
-                    add_rows(own_sums + row * l->sums_step, own, own_values, value->type,
-                             value->row_step, count, job->value_width);
+                    add_rows(own_sums + row * l->sums_stride, own, own_values, value->type,
+                             value->row_stride, count, job->value_width);
             }
             if (packs)
                 multiply_strip(&(Strip){
-                    .left = scores, .row_step = SCORES_STEP, .depth_step = 1,
-                    .right = packed_values, .right_step = l->sums_step,
-                    .rows = rows, .columns = job->value_width, .depth = count,
-                    .earlier = tile ? own_sums : NULL, .earlier_step = l->sums_step,
-                    .output = own_sums, .output_step = l->sums_step,
+                    .left = scores,
+                    .row_stride = SCORES_STEP,
+                    .depth_stride = 1,
+                    .right = packed_values,
+                    .right_stride = l->sums_stride,
+                    .rows = rows,
+                    .columns = job->value_width,
+                    .depth = count,
+                    .earlier = tile ? own_sums : NULL,
+                    .earlier_stride = l->sums_stride,
+                    .output = own_sums,
+                    .output_stride = l->sums_stride,
                 });
         }
     }
     for (i64 row = 0; row < queries.count; row++) {
         void *to = matrix_at(&job->output, sample, head, queries.first + row, 0);
-        const float *own = sums + row * l->sums_step;
+        const float *own = sums + row * l->sums_stride;
         float factor = running[row].total == 0 ? job->when_all_masked : 1 / running[row].total;
         if (job->output.type == FLOAT32)
             store_averages(FLOAT32, to, own, factor, job->value_width);
-        else store_averages(job->output.type, to, own, factor, job->value_width);
+        else
+            store_averages(job->output.type, to, own, factor, job->value_width);
     }
 }
 
 bool attention(const Attention *job, Team *team) {
     i64 heads = job->samples * job->heads;
     Layout l = {.job = job, .block = MOST_QUERIES};
-    while (l.block > 16 && heads * parts_of(job->queries, l.block) < 4 * team->threads)
+    while (l.block > 16 && heads * ceil_div(job->queries, l.block) < 4 * team->threads)
         l.block /= 2;
-    l.blocks = parts_of(job->queries, l.block);
-    l.query_step = odd_lines(job->width);
-    l.sums_step = odd_lines(job->value_width);
-    i64 tile = rounded_up(smaller(job->keys, KEYS_IN_A_TILE), PANEL);
+    l.blocks = ceil_div(job->queries, l.block);
+    l.query_stride = odd_lines(job->width);
+    l.sums_stride = odd_lines(job->value_width);
+    i64 tile = rounded_up(min(job->keys, KEYS_IN_A_TILE), PANEL);
     l.keys_size = tile * job->width;
-    l.values_size = tile * l.sums_step;
-    i64 rows = (ROWS + 1) * SCORES_STEP + l.block * (l.query_step + l.sums_step);
+    l.values_size = tile * l.sums_stride;
+    i64 rows = (ROWS + 1) * SCORES_STEP + l.block * (l.query_stride + l.sums_stride);
     if (!reserve(team, 0, l.keys_size + l.values_size + rows)) return false;
     run_pieces(team, heads * l.blocks, attend, &l);
     return true;

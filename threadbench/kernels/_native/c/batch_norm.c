@@ -23,7 +23,7 @@ typedef struct {
 
 static bool lay_out(Layout *l, Team *team) {
     l->width = rounded_up(l->channels, LINE);
-    l->runs = parts_of(l->pixels, PIXELS_IN_A_RUN);
+    l->runs = ceil_div(l->pixels, PIXELS_IN_A_RUN);
     l->pieces = pieces_for(team, l->pixels * l->channels * WORK_FOR_A_VALUE, l->runs);
     l->lines = l->width / LINE;
     l->line_pieces = pieces_for(team, l->runs * l->width * 4 * WORK_FOR_A_VALUE, l->lines);
@@ -39,18 +39,18 @@ INLINE Range pixels_in(const Layout *l, i64 run) {
 
 /* Calls `body` with each run of a piece, each pixel's offset, each vector's channel and its lanes.
  */
-#define EACH_VECTOR(l, piece, start_run, body)                                              \
-    const i64 channels = (l)->channels;                                                     \
-    Range runs = even_part((l)->runs, (l)->pieces, piece);                                  \
-    for (i64 run = runs.first; run < runs.first + runs.count; run++) {                      \
-        Range pixels = pixels_in(l, run);                                                   \
-        start_run;                                                                          \
-        i64 end = (pixels.first + pixels.count) * channels;                                 \
-        for (i64 offset = pixels.first * channels; offset < end; offset += channels) {      \
-            i64 c = 0;                                                                      \
-            for (const i64 lanes = LANES; c + LANES <= channels; c += LANES) body;          \
-            for (const i64 lanes = channels - c; c < channels; c += LANES) body;            \
-        }                                                                                   \
+#define EACH_VECTOR(l, piece, start_run, body)                                                     \
+    const i64 channels = (l)->channels;                                                            \
+    Range runs = even_part((l)->runs, (l)->pieces, piece);                                         \
+    for (i64 run = runs.first; run < runs.first + runs.count; run++) {                             \
+        Range pixels = pixels_in(l, run);                                                          \
+        start_run;                                                                                 \
+        i64 end = (pixels.first + pixels.count) * channels;                                        \
+        for (i64 offset = pixels.first * channels; offset < end; offset += channels) {             \
+            i64 c = 0;                                                                             \
+            for (const i64 lanes = LANES; c + LANES <= channels; c += LANES) body;                 \
+            for (const i64 lanes = channels - c; c < channels; c += LANES) body;                   \
+        }                                                                                          \
     }
 
 /* A second pass starts where the first has ended, since that part may still be in the cache. */
@@ -85,10 +85,9 @@ INLINE float *centred_sums(const Layout *l, const float *input, i64 run) {
     float *sums = cleared_sums(l, run);
     for (i64 c = 0; c < l->channels; c += LANES) {
         Vector three[3];
-        UNROLLED for (int i = 0; i < 3; i++)
-            three[i] =
-                load_some(input + (pixels.first + i * (pixels.count - 1) / 2) * l->channels + c,
-                      smaller(LANES, l->channels - c));
+        UNROLLED for (int i = 0; i < 3; i++) three[i] =
+            load_some(input + (pixels.first + i * (pixels.count - 1) / 2) * l->channels + c,
+                      min(LANES, l->channels - c));
         Vector low = at_most(three[0], three[1]), high = at_least(three[0], three[1]);
         store(sums + 2 * l->width + c, at_least(low, at_most(high, three[2])));
     }

@@ -25,7 +25,7 @@ static void hash_piece(const void *context, i64 piece, Worker *worker) {
             states[i] = mixed(states[i], load(data + at + i * LANES));
         }
     for (; at < values.count; at += LANES)
-        states[0] = mixed(states[0], load_some(data + at, smaller(LANES, values.count - at)));
+        states[0] = mixed(states[0], load_some(data + at, min(LANES, values.count - at)));
     uint64_t hash = 0;
     for (int i = 0; i < STREAMS; i++)
         for (int lane = 0; lane < LANES; lane++) {

@@ -16,7 +16,7 @@ typedef struct {
 INLINE void add_pixels(const Layout *l, float *sums, const float *const *rows, i64 start,
                        const float *gradient, i64 lanes, const i64 pixels) {
     const Window *w = &l->job->window;
-    const i64 step = w->stride_x * l->ring.pixel_step, channels = l->job->input.channels;
+    const i64 step = w->stride_x * l->ring.pixel_stride, channels = l->job->input.channels;
     Vector factors[MOST_PIXELS];
     UNROLLED for (int p = 0; p < pixels; p++) {
         prefetch(gradient, (p + w->output_width) * channels * sizeof(float));
@@ -24,11 +24,11 @@ INLINE void add_pixels(const Layout *l, float *sums, const float *const *rows, i
     }
     for (i64 y = 0; y < w->height; y++)
         for (i64 x = 0; x < w->width && rows[y]; x++) {
-            const float *from = rows[y] + start + x * w->dilation_x * l->ring.pixel_step;
+            const float *from = rows[y] + start + x * w->dilation_x * l->ring.pixel_stride;
             float *to = sums + (y * w->width + x) * l->block;
             Vector halves[2] = {0};
-            UNROLLED for (int p = 0; p < pixels; p++)
-                halves[p % 2] += factors[p] * load(from + p * step);
+            UNROLLED for (int p = 0; p < pixels; p++) halves[p % 2] +=
+                factors[p] * load(from + p * step);
             store(to, load(to) + (halves[0] + halves[1]));
         }
 }
@@ -59,10 +59,12 @@ static void sum_image(const void *context, i64 piece, Worker *worker) {
             for (i64 c = 0; c < channels.count; c += LANES) {
                 const float *gradient =
                     job->gradient + pixel * job->input.channels + channels.first + c;
-                i64 start = x * w->stride_x * ring.pixel_step + c;
-                i64 lanes = smaller(LANES, channels.count - c);
-                if (pixels == 7) add_pixels(l, sums + c, rows, start, gradient, lanes, 7);
-                else add_pixels(l, sums + c, rows, start, gradient, lanes, 1);
+                i64 start = x * w->stride_x * ring.pixel_stride + c;
+                i64 lanes = min(LANES, channels.count - c);
+                if (pixels == 7)
+                    add_pixels(l, sums + c, rows, start, gradient, lanes, 7);
+                else
+                    add_pixels(l, sums + c, rows, start, gradient, lanes, 1);
             }
         }
     }
@@ -80,18 +82,18 @@ static void add_images(const void *context, i64 block, Worker *worker) {
             Vector sum = splat(0);
             for (i64 image = 0; image < l->job->input.count; image++)
                 sum += load(l->partial + (image * l->taps + tap) * l->width + c);
-            for (i64 lane = 0; lane < smaller(LANES, channels.first + channels.count - c); lane++)
+            for (i64 lane = 0; lane < min(LANES, channels.first + channels.count - c); lane++)
                 l->job->weight[(c + lane) * l->taps + tap] = sum[lane];
         }
 }
 
 bool depthwise_gradient(const DepthwiseGradient *job, Team *team) {
     i64 channels = job->input.channels, images = job->input.count, most = CHANNELS_IN_A_BLOCK;
-    while (most > LINE && images * parts_of(channels, most) < 4 * team->threads) most /= 2;
+    while (most > LINE && images * ceil_div(channels, most) < 4 * team->threads) most /= 2;
     Layout l = {
         .job = job, .taps = job->window.height * job->window.width, .partial = team->shared};
-    l.block = rounded_up(parts_of(channels, parts_of(channels, most)), LINE);
-    l.blocks = parts_of(channels, l.block);
+    l.block = rounded_up(ceil_div(channels, ceil_div(channels, most)), LINE);
+    l.blocks = ceil_div(channels, l.block);
     l.width = l.blocks * l.block;
     l.ring = new_ring(&job->input, &job->window, 1, 1, l.block);
     if (!reserve(team, images * l.taps * l.width, l.taps * l.block + ring_size(&l.ring)))

@@ -10,8 +10,8 @@ INLINE void *element(const void *data, i64 type, i64 index) {
 }
 
 INLINE void *matrix_at(const Matrices *m, i64 outer, i64 inner, i64 row, i64 column) {
-    i64 start = outer * m->outer_step + inner * m->inner_step;
-    return element(m->data, m->type, start + row * m->row_step + column * m->column_step);
+    i64 start = outer * m->outer_stride + inner * m->inner_stride;
+    return element(m->data, m->type, start + row * m->row_stride + column * m->column_stride);
 }
 
 /* The nearest bfloat16, with ties to even, in the upper half of each lane. */
@@ -27,8 +27,10 @@ INLINE Vector load_as(const i64 type, const void *data, i64 index, i64 lanes) {
     if (type == FLOAT32) return lanes == LANES ? load(from) : load_some(from, lanes);
     if (type == BOOLEAN) {
         Bytes bytes = {0};
-        if (lanes == LANES) memcpy(&bytes, from, LANES);
-        else memcpy(&bytes, from, lanes);
+        if (lanes == LANES)
+            memcpy(&bytes, from, LANES);
+        else
+            memcpy(&bytes, from, lanes);
         return __builtin_convertvector(widened(__builtin_convertvector(bytes, Shorts)), Vector);
     }
     Shorts bits;
@@ -55,6 +57,8 @@ INLINE void store_as(const i64 type, void *data, i64 index, Vector value, i64 la
     }
     Shorts bits = type == FLOAT16 ? to_float16(value)
                                   : __builtin_convertvector(bfloat16_bits(value) >> 16, Shorts);
-    if (lanes == LANES) memcpy(to, &bits, sizeof bits);
-    else memcpy(to, &bits, lanes * sizeof(uint16_t));
+    if (lanes == LANES)
+        memcpy(to, &bits, sizeof bits);
+    else
+        memcpy(to, &bits, lanes * sizeof(uint16_t));
 }

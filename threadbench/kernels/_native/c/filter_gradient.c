@@ -3,7 +3,7 @@
  * Winograd's sums stay transformed until a piece has seen all its tiles. Patches are the same with
  * one cell, whose channels are (tap, channel) pairs. The parts' sums are added in a fixed order.
  */
-#include "multiply.h"
+#include "gemm_ukernel.h"
 #include "team.h"
 #include "uneven.h"
 
@@ -18,7 +18,7 @@ typedef struct {
     i64 filter_ranges, channel_ranges, panels;
     Cells gradient, sums; /* their steps; the data is each worker's */
     i64 input_size;       /* of one panel of one cell */
-    i64 patch_step;
+    i64 patch_stride;
     i64 part_size; /* a weight and then a bias */
     float *parts;
 } Layout;
@@ -36,36 +36,36 @@ static Range channels_in(const Share *s, i64 panel) {
 
 static Cells input_of(const Layout *l, const Share *s, i64 panel) {
     i64 width = rounded_up(channels_in(s, panel).count, LANES);
-    return (Cells){s->input + panel * l->input_size, l->gradient.cell_step, width};
+    return (Cells){s->input + panel * l->input_size, l->gradient.cell_stride, width};
 }
 
 static Cells sums_of(const Layout *l, const Share *s, i64 panel) {
     Cells sums = l->sums;
-    sums.data = s->sums + panel * l->cells * sums.cell_step;
+    sums.data = s->sums + panel * l->cells * sums.cell_stride;
     return sums;
 }
 
 static void load_patches(const Layout *l, const Share *s, Range pixels) {
-    pack_patches(s->patches, l->patch_step, &l->job->input, &l->job->window, pixels);
+    pack_patches(s->patches, l->patch_stride, &l->job->input, &l->job->window, pixels);
     for (i64 panel = 0; panel < l->panels; panel++) {
         Range channels = channels_in(s, panel);
         Cells to = input_of(l, s, panel);
         for (i64 c = 0; c < channels.count; c += LANES)
-            pack_vectors(to.data + c, to.tile_step, s->patches + channels.first + c, l->patch_step,
-                         1, smaller(LANES, channels.count - c), pixels.count);
+            pack_vectors(to.data + c, to.tile_stride, s->patches + channels.first + c,
+                         l->patch_stride, 1, min(LANES, channels.count - c), pixels.count);
     }
 }
 
 static void load_gradient(const Layout *l, const Share *s, Range pixels) {
     const Images gradient = l->job->gradient;
     const Range filters = s->filters;
-    const i64 step = l->gradient.tile_step;
+    const i64 step = l->gradient.tile_stride;
     Place at = place_of(pixels.first, gradient.height, gradient.width);
     for (i64 pixel = 0; pixel < pixels.count; pixel++) {
         i64 offset = offset_of(&gradient, at.image, at.y, at.x) + filters.first;
         for (i64 k = 0; k < filters.count; k += LANES)
             store(s->gradient + pixel * step + k,
-                  load_gated(&gradient, offset + k, smaller(LANES, filters.count - k)));
+                  load_gated(&gradient, offset + k, min(LANES, filters.count - k)));
         at = next_place(at, gradient.height, gradient.width);
     }
     for (i64 k = 0; k < filters.count; k += LANES) {
@@ -86,10 +86,10 @@ static void load_tiles(const Layout *l, const Share *s, Range tiles, Mixing *mix
     const FilterGradient *job = l->job;
     float *gradient_masses = s->masses;
     Mass *masses = memset(s->masses + job->block, 0, tiles.count * sizeof(Mass));
-    for (i64 panel = 0; panel < parts_of(s->channels.count, PANEL); panel++)
+    for (i64 panel = 0; panel < ceil_div(s->channels.count, PANEL); panel++)
         transform_input(input_of(l, s, panel), masses, &job->input, &job->window, job->tile, tiles,
                         channels_in(s, panel));
-    Cells gradient = {s->gradient, l->gradient.cell_step, l->gradient.tile_step};
+    Cells gradient = {s->gradient, l->gradient.cell_stride, l->gradient.tile_stride};
     transform_gradient(gradient, s->totals, gradient_masses, &job->gradient, job->tile, tiles,
                        s->filters);
     for (i64 tile = 0; tile < tiles.count; tile++) {
@@ -115,50 +115,56 @@ static Lines lines_of(const Layout *l, const Share *s, Range tiles) {
         add_lines(&lines, job->gradient.data, offset, tiles.count, s->filters.count, plane_of(job));
         return lines;
     }
-    Grid inputs = input_grid(&job->window, larger(1, job->tile));
-    Grid outputs = output_grid(&job->window, larger(1, job->tile));
+    Grid inputs = input_grid(&job->window, max(1, job->tile));
+    Grid outputs = output_grid(&job->window, max(1, job->tile));
     if (job->tile) add_tile_lines(&lines, &job->input, inputs, tiles, s->channels);
     add_tile_lines(&lines, &job->gradient, outputs, tiles, s->filters);
     return lines;
 }
 
 static void add_products(const Layout *l, const Share *s, Range tiles, bool add, Lines *lines) {
-    i64 panels = parts_of(s->channels.count, PANEL);
-    i64 fetches = fetches_of(s->filters.count, l->sums.tile_step, tiles.count);
+    i64 panels = ceil_div(s->channels.count, PANEL);
+    i64 fetches = fetches_of(s->filters.count, l->sums.tile_stride, tiles.count);
     pace_lines(lines, l->cells * panels * fetches);
     Product product = {
-        .row_step = 1, .depth_step = l->gradient.tile_step, .output_step = l->sums.tile_step,
-        .rows = s->filters.count, .depth = tiles.count, .add = add, .lines = lines,
+        .row_stride = 1,
+        .depth_stride = l->gradient.tile_stride,
+        .output_stride = l->sums.tile_stride,
+        .rows = s->filters.count,
+        .depth = tiles.count,
+        .add = add,
+        .lines = lines,
     };
     for (i64 cell = 0; cell < l->cells; cell++)
         for (i64 panel = 0; panel < panels; panel++) {
-            product.left = s->gradient + cell * l->gradient.cell_step;
-            product.panel = input_of(l, s, panel).data + cell * l->gradient.cell_step;
-            product.output = sums_of(l, s, panel).data + cell * l->sums.cell_step;
+            product.left = s->gradient + cell * l->gradient.cell_stride;
+            product.panel = input_of(l, s, panel).data + cell * l->gradient.cell_stride;
+            product.output = sums_of(l, s, panel).data + cell * l->sums.cell_stride;
             product.columns = channels_in(s, panel).count;
-            Range share = even_part(l->gradient.cell_step, panels, panel);
-            product.ahead[0] = (Stretch){product.output + l->sums.cell_step, l->sums.cell_step};
+            Range share = even_part(l->gradient.cell_stride, panels, panel);
+            product.ahead[0] = (Stretch){product.output + l->sums.cell_stride, l->sums.cell_stride};
             product.ahead[1] =
-                (Stretch){product.left + l->gradient.cell_step + share.first, share.count};
+                (Stretch){product.left + l->gradient.cell_stride + share.first, share.count};
             if (l->job->planar) {
                 i64 offset = planar_offset(l->job, tiles.first, s->filters.first);
                 product.left = l->job->gradient.data + offset;
-                product.row_step = plane_of(l->job);
-                product.depth_step = 1;
+                product.row_stride = plane_of(l->job);
+                product.depth_stride = 1;
             }
-            multiply(&product);
+            gemm_ukernel(&product);
         }
 }
 
 static void store_sums(const Layout *l, const Share *s, float *weight) {
-    for (i64 panel = 0; panel < parts_of(s->channels.count, PANEL); panel++) {
+    for (i64 panel = 0; panel < ceil_div(s->channels.count, PANEL); panel++) {
         Range channels = channels_in(s, panel);
         Cells sums = sums_of(l, s, panel);
         for (i64 k = 0; k < s->filters.count; k++) {
             float *to = weight + (s->filters.first + k) * l->filter_size + channels.first;
             if (l->job->tile)
                 transform_to_taps(to, l->channels, sums, l->job->tile, k, channels.count);
-            else memcpy(to, sums.data + k * sums.tile_step, sizeof(float) * channels.count);
+            else
+                memcpy(to, sums.data + k * sums.tile_stride, sizeof(float) * channels.count);
         }
     }
 }
@@ -166,8 +172,8 @@ static void store_sums(const Layout *l, const Share *s, float *weight) {
 /* What is left is cut evenly. A block of a planar gradient ends where its image does. */
 static Range next_block(const Layout *l, Range tiles, i64 first) {
     i64 left = tiles.first + tiles.count - first;
-    if (l->job->planar) left = smaller(left, plane_of(l->job) - first % plane_of(l->job));
-    return (Range){first, left ? parts_of(left, parts_of(left, l->job->block)) : 0};
+    if (l->job->planar) left = min(left, plane_of(l->job) - first % plane_of(l->job));
+    return (Range){first, left ? ceil_div(left, ceil_div(left, l->job->block)) : 0};
 }
 
 static void sum_piece(const void *context, i64 piece, Worker *worker) {
@@ -180,18 +186,20 @@ static void sum_piece(const void *context, i64 piece, Worker *worker) {
         fixed_part(job->gradient.channels, job->filter_range, piece % ranges / l->channel_ranges);
     s.channels = fixed_part(l->channels, l->channel_range, piece % l->channel_ranges);
     s.gradient = s.lines + LINES_SIZE;
-    s.input = s.gradient + job->block * l->gradient.tile_step;
-    s.sums = s.gradient + l->cells * l->gradient.cell_step;
-    s.totals = s.sums + l->panels * l->cells * l->sums.cell_step;
-    s.patches = s.totals + l->gradient.tile_step;
-    s.masses = s.patches + job->block * l->patch_step;
-    memset(s.totals, 0, sizeof(float) * l->gradient.tile_step);
+    s.input = s.gradient + job->block * l->gradient.tile_stride;
+    s.sums = s.gradient + l->cells * l->gradient.cell_stride;
+    s.totals = s.sums + l->panels * l->cells * l->sums.cell_stride;
+    s.patches = s.totals + l->gradient.tile_stride;
+    s.masses = s.patches + job->block * l->patch_stride;
+    memset(s.totals, 0, sizeof(float) * l->gradient.tile_stride);
 
     Range tiles = even_part(l->tiles, job->parts, part);
     Mixing mixing = {0, 0};
     for (Range block = next_block(l, tiles, tiles.first), next; block.count; block = next) {
-        if (job->tile) load_tiles(l, &s, block, &mixing);
-        else load_patches(l, &s, block);
+        if (job->tile)
+            load_tiles(l, &s, block, &mixing);
+        else
+            load_patches(l, &s, block);
         if (!job->tile && !job->planar) load_gradient(l, &s, block);
         next = next_block(l, tiles, block.first + block.count);
         Lines lines = lines_of(l, &s, next);
@@ -232,26 +240,26 @@ bool filter_gradient(const FilterGradient *job, Team *team) {
     l.filter_size = window->height * window->width * job->input.channels;
     l.channels = job->tile ? job->input.channels : l.filter_size;
     l.channel_range = job->tile ? job->channel_range : l.channels;
-    l.filter_ranges = parts_of(filters, job->filter_range);
-    l.channel_ranges = parts_of(l.channels, l.channel_range);
-    l.panels = parts_of(l.channel_range, PANEL);
-    i64 width = smaller(PANEL, rounded_up(l.channel_range, LANES));
+    l.filter_ranges = ceil_div(filters, job->filter_range);
+    l.channel_ranges = ceil_div(l.channels, l.channel_range);
+    l.panels = ceil_div(l.channel_range, PANEL);
+    i64 width = min(PANEL, rounded_up(l.channel_range, LANES));
     i64 gradient_row = odd_lines(job->filter_range);
     l.input_size = rounded_up(job->block * width, LINE);
     i64 operands = job->block * gradient_row + l.panels * l.input_size;
     l.gradient = (Cells){NULL, odd_lines(operands), gradient_row};
     l.sums = (Cells){NULL, odd_lines(job->filter_range * width), width};
-    l.patch_step = job->tile ? 0 : odd_lines(l.channels + LANES);
+    l.patch_stride = job->tile ? 0 : odd_lines(l.channels + LANES);
     l.part_size = rounded_up(filters * (l.filter_size + 1), LINE);
 
     i64 shared = (job->parts - 1) * l.part_size;
-    i64 cell = l.panels * l.sums.cell_step + l.gradient.cell_step;
-    i64 each = LINES_SIZE + l.cells * cell + gradient_row + job->block * l.patch_step +
+    i64 cell = l.panels * l.sums.cell_stride + l.gradient.cell_stride;
+    i64 each = LINES_SIZE + l.cells * cell + gradient_row + job->block * l.patch_stride +
                rounded_up(job->block * (1 + MASS_FLOATS), LINE);
     i64 pieces = job->parts * l.filter_ranges * l.channel_ranges;
     if (!reserve(team, shared, each)) return false;
     run_pieces(team, pieces, sum_piece, &l);
-    i64 additions = parts_of(filters * l.filter_size, VALUES_ADDED_AT_ONCE);
+    i64 additions = ceil_div(filters * l.filter_size, VALUES_ADDED_AT_ONCE);
     if (job->parts > 1) run_pieces(team, additions, add_piece, &l);
     return true;
 }

@@ -42,6 +42,8 @@ INLINE void store_largest(const Finish *f, Channels c, const Vector values[4], f
     if (f->low > -__builtin_inff())
         winner = choose((Integers)(best <= splat(f->low)), splat(4), winner);
     Bytes codes = __builtin_convertvector(__builtin_convertvector(winner, Integers), Bytes);
-    if (c.lanes == LANES) memcpy(f->winners + offset, &codes, LANES);
-    else memcpy(f->winners + offset, &codes, c.lanes);
+    if (c.lanes == LANES)
+        memcpy(f->winners + offset, &codes, LANES);
+    else
+        memcpy(f->winners + offset, &codes, c.lanes);
 }

@@ -6,7 +6,7 @@
 typedef struct {
     Range rows, columns; /* as the operands number them */
     float *sums;         /* the kernel's own results for the block, in whole vectors */
-    i64 sums_step;
+    i64 sums_stride;
 } Block;
 
 /* The floats of scratch memory that blocks with so many columns need. */

@@ -4,7 +4,7 @@
 
 #include "vector.h"
 
-#define POLYNOMIAL(x, ...) \
+#define POLYNOMIAL(x, ...)                                                                         \
     polynomial(x, (const float[]){__VA_ARGS__}, sizeof((float[]){__VA_ARGS__}) / sizeof(float))
 
 /* The highest power's coefficient comes first. */
@@ -61,9 +61,9 @@ INLINE Vector tanh_of(Vector x) {
 /* The chance that a standard normal value exceeds `size`, which is not negative, to within 1e-7.
  * It is 0 from 6 on. The first polynomial is its logarithm to base 2. */
 INLINE Vector normal_tail(Vector size) {
-    Vector logarithm = POLYNOMIAL(at_most(splat(6), size), 2.93792939e-06f, -6.27679448e-06f,
-                                  -0.000573393309f, 0.00761499158f, -0.0528492264f, -0.459106884f,
-                                  -1.15111448f, -1);
+    Vector logarithm =
+        POLYNOMIAL(at_most(splat(6), size), 2.93792939e-06f, -6.27679448e-06f, -0.000573393309f,
+                   0.00761499158f, -0.0528492264f, -0.459106884f, -1.15111448f, -1);
     Vector shifted = logarithm + ROUNDING;
     Vector fraction = POLYNOMIAL(logarithm - (shifted - ROUNDING), 0.00132647423f, 0.00967151798f,
                                  0.0555073376f, 0.24022242f, 0.693146978f, 1);

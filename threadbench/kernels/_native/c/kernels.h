@@ -37,13 +37,13 @@ typedef struct {
     const float *data;
     const float *gate; /* optional, with the same steps: where it is 0 or less, data counts as 0 */
     i64 count, height, width, channels;
-    i64 image_step, row_step, pixel_step;
+    i64 image_stride, row_stride, pixel_stride;
 } Images;
 
 typedef struct {
     const float *data;
     i64 count;
-    i64 filter_step, channel_step, tap_step;
+    i64 filter_stride, channel_stride, tap_stride;
     i64 mirrored; /* whether the taps are read from last to first */
 } Filters;
 
@@ -67,22 +67,39 @@ typedef struct {
  * digits, of which the lowest counts to sizes[0]. The first size that is 0 has no limit. */
 typedef struct {
     void *data;
-    i64 type, column_step;
+    i64 type, column_stride;
     i64 sizes[3], steps[4];
 } Operand;
 
 enum {
     /* `second` is an operand's number. A STORE to -1 overwrites the kernel's own sums. */
-    LOAD, STORE,
+    LOAD,
+    STORE,
     SUMS,     /* the result of the kernel that the formula belongs to */
     CONSTANT, /* x */
-    ADD, SUBTRACT, MULTIPLY, DIVIDE,
-    SELECT, /* second where first is not 0, and otherwise third */
-    CLAMP,  /* to x and y */
+    ADD,
+    SUBTRACT,
+    MULTIPLY,
+    DIVIDE,
+    SELECT,     /* second where first is not 0, and otherwise third */
+    CLAMP,      /* to x and y */
     LEAKY_RELU, /* with the slope x */
-    TO_BFLOAT16, TO_FLOAT16, ABS, SQRT, EXP, TANH, ERF, SIGMOID, SILU, GELU, GELU_TANH,
+    TO_BFLOAT16,
+    TO_FLOAT16,
+    ABS,
+    SQRT,
+    EXP,
+    TANH,
+    ERF,
+    SIGMOID,
+    SILU,
+    GELU,
+    GELU_TANH,
     /* These take whole rows. NORMALIZE gives mean 0 and variance 1, with the epsilon x. */
-    SUM, MEAN, NORMALIZE, SOFTMAX,
+    SUM,
+    MEAN,
+    NORMALIZE,
+    SOFTMAX,
 };
 
 /* `to`, `first`, `second` and `third` are registers, each of which holds a block of rows. */
@@ -112,12 +129,12 @@ typedef struct {
     Window window;
     Finish finish;
     float *output;
-    i64 tile;          /* Winograd's output side: 2, 4 or 6 */
-    i64 blocks;        /* how many blocks the tiles are cut into */
-    i64 panel;         /* filters multiplied at once: whole vectors, within the register block */
-    i64 depth;         /* channels multiplied at once, in whole vectors */
-    i64 packing;       /* one of the four below */
-    float *packed;     /* for the last two: packed_size floats, aligned to 64 bytes */
+    i64 tile;      /* Winograd's output side: 2, 4 or 6 */
+    i64 blocks;    /* how many blocks the tiles are cut into */
+    i64 panel;     /* filters multiplied at once: whole vectors, within the register block */
+    i64 depth;     /* channels multiplied at once, in whole vectors */
+    i64 packing;   /* one of the four below */
+    float *packed; /* for the last two: packed_size floats, aligned to 64 bytes */
 } Winograd;
 
 /* When the filters are packed: by each piece as it goes, all first, now for later calls and nothing
@@ -129,10 +146,10 @@ enum { PACK_EACH, PACK_FIRST, PACK_ONLY, PACK_NEVER };
 typedef struct {
     Images input, gradient;
     Window window;
-    float *weight; /* shaped (filter, tap, channel) */
-    float *bias;   /* optional */
+    float *weight;  /* shaped (filter, tap, channel) */
+    float *bias;    /* optional */
     i64 *is_uneven; /* set to 1 if Winograd's result must not be trusted. See uneven.h */
-    i64 planar;    /* the gradient is (image, filter, pixel). For patches, with no bias or gate */
+    i64 planar;     /* the gradient is (image, filter, pixel). For patches, with no bias or gate */
     i64 tile;
     i64 parts, block; /* how many parts the tiles are cut into, and how many are done at once */
     i64 filter_range, channel_range; /* in whole vectors. Patches have all channels in one range */
@@ -142,7 +159,7 @@ typedef struct {
 typedef struct {
     void *data;
     i64 type;
-    i64 outer_step, inner_step, row_step, column_step;
+    i64 outer_stride, inner_stride, row_stride, column_stride;
 } Matrices;
 
 /* left @ right, then the finish, then the formula. A formula stores its own results, and numbers
@@ -267,13 +284,13 @@ typedef struct {
 } Checksum;
 
 /* Every kernel and the type of its job, in the order of jobs.py's KERNELS. */
-#define EACH_KERNEL(apply)                                                                      \
-    apply(winograd, Winograd) apply(im2col, Im2col) apply(filter_gradient, FilterGradient)      \
-    apply(grouped, Grouped) apply(depthwise_gradient, DepthwiseGradient) apply(gemm, Gemm)      \
-    apply(attention, Attention) apply(rowwise, Rowwise) apply(pooling, Pooling)                 \
-    apply(finishing, Finishing) apply(unpooling, Unpooling) apply(interleaving, Interleaving)   \
-    apply(batch_norm, BatchNorm) apply(batch_norm_gradient, BatchNormGradient)                  \
-    apply(checksum, Checksum)
+#define EACH_KERNEL(apply)                                                                         \
+    apply(winograd, Winograd) apply(im2col, Im2col) apply(filter_gradient, FilterGradient)         \
+        apply(grouped, Grouped) apply(depthwise_gradient, DepthwiseGradient) apply(gemm, Gemm)     \
+            apply(attention, Attention) apply(rowwise, Rowwise) apply(pooling, Pooling)            \
+                apply(finishing, Finishing) apply(unpooling, Unpooling)                            \
+                    apply(interleaving, Interleaving) apply(batch_norm, BatchNorm)                 \
+                        apply(batch_norm_gradient, BatchNormGradient) apply(checksum, Checksum)
 
 #define DECLARE_KERNEL(name, Job) bool name(const Job *job, Team *team);
 EACH_KERNEL(DECLARE_KERNEL)

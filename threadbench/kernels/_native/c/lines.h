@@ -20,18 +20,17 @@ INLINE float square(const int m, const int pair) { return point(m, pair) * point
 INLINE float coefficient(const int m, const int except, const int power) {
     float terms[4] = {1, 0, 0, 0};
     UNROLLED for (int pair = 0; pair < m / 2; pair++)
-        UNROLLED for (int i = 3; i >= 0; i--)
-            if (pair != except) terms[i] = (i ? terms[i - 1] : 0) - square(m, pair) * terms[i];
+        UNROLLED for (int i = 3; i >= 0; i--) if (pair != except) terms[i] =
+            (i ? terms[i - 1] : 0) - square(m, pair) * terms[i];
     return terms[power];
 }
 
 /* What the cells of a pair weigh in output `at`, but for the sign of the second. */
 INLINE float weight(const int m, const int pair, const int at) {
     double result = 0.5 / square(m, pair);
-    UNROLLED for (int other = 0; other < m / 2; other++)
-        if (other != pair) result /= square(m, pair) - square(m, other);
-    UNROLLED for (int i = 0; i < m; i++)
-        if (i < at) result *= point(m, pair);
+    UNROLLED for (int other = 0; other < m / 2; other++) if (other != pair) result /=
+        square(m, pair) - square(m, other);
+    UNROLLED for (int i = 0; i < m; i++) if (i < at) result *= point(m, pair);
     return (float)result;
 }
 
@@ -41,8 +40,8 @@ INLINE float weight_of_zero(const int m) { return 1 / coefficient(m, -1, 0); }
 INLINE Vector alternate_sum(const Vector *values, const int m, const int except) {
     const int degree = m / 2 - (except >= 0);
     Vector sum = values[2 * degree];
-    UNROLLED for (int power = 0; power < 3; power++)
-        if (power < degree) sum += coefficient(m, except, power) * values[2 * power];
+    UNROLLED for (int power = 0; power < 3; power++) if (power < degree) sum +=
+        coefficient(m, except, power) * values[2 * power];
     return sum;
 }
 

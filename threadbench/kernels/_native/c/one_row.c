@@ -21,15 +21,14 @@ INLINE void dot_some(const i64 type, float *to, const float *x, const void *matr
             Vector factor = load(x + at + v * LANES);
             UNROLLED for (int row = 0; row < rows; row++) {
                 i64 index = row * step + at + v * LANES;
-                if (v * LANES * bytes % 64 == 0) 
+                if (v * LANES * bytes % 64 == 0)
                     prefetch(matrix, distance + (at + v * LANES) * pace + row * spacing);
                 sums[row][v % 2] += factor * load_as(type, matrix, index, LANES);
             }
         }
     for (; at < columns; at += LANES)
-        UNROLLED for (int row = 0; row < rows; row++)
-            sums[row][0] +=
-                load(x + at) * load_as(type, matrix, row * step + at, smaller(LANES, columns - at));
+        UNROLLED for (int row = 0; row < rows; row++) sums[row][0] +=
+            load(x + at) * load_as(type, matrix, row * step + at, min(LANES, columns - at));
     UNROLLED for (int row = 0; row < rows; row++) to[row] = sum_of(sums[row][0] + sums[row][1]);
 }
 
@@ -44,9 +43,12 @@ INLINE void dot_all(const i64 type, float *to, const float *x, const void *matri
 
 void dot_rows(float *to, const float *x, const void *matrix, i64 type, i64 step, i64 rows,
               i64 columns) {
-    if (type == FLOAT32) dot_all(FLOAT32, to, x, matrix, step, rows, columns);
-    else if (type == BFLOAT16) dot_all(BFLOAT16, to, x, matrix, step, rows, columns);
-    else dot_all(FLOAT16, to, x, matrix, step, rows, columns);
+    if (type == FLOAT32)
+        dot_all(FLOAT32, to, x, matrix, step, rows, columns);
+    else if (type == BFLOAT16)
+        dot_all(BFLOAT16, to, x, matrix, step, rows, columns);
+    else
+        dot_all(FLOAT16, to, x, matrix, step, rows, columns);
 }
 
 INLINE void add_vector(const i64 type, float *to, const Vector *factors, const void *matrix,
@@ -80,7 +82,10 @@ INLINE void add_all(const i64 type, float *to, const float *x, const void *matri
 
 void add_rows(float *to, const float *x, const void *matrix, i64 type, i64 step, i64 rows,
               i64 columns) {
-    if (type == FLOAT32) add_all(FLOAT32, to, x, matrix, step, rows, columns);
-    else if (type == BFLOAT16) add_all(BFLOAT16, to, x, matrix, step, rows, columns);
-    else add_all(FLOAT16, to, x, matrix, step, rows, columns);
+    if (type == FLOAT32)
+        add_all(FLOAT32, to, x, matrix, step, rows, columns);
+    else if (type == BFLOAT16)
+        add_all(BFLOAT16, to, x, matrix, step, rows, columns);
+    else
+        add_all(FLOAT16, to, x, matrix, step, rows, columns);
 }

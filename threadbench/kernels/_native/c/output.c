@@ -6,8 +6,8 @@
 /* One vector of channels of the part of a tile that lies within the output. */
 typedef struct {
     i64 height, width;
-    i64 offset, row_step, pixel_step; /* in the output, if it were not pooled */
-    i64 pooled_offset, pooled_row_step;
+    i64 offset, row_stride, pixel_stride; /* in the output, if it were not pooled */
+    i64 pooled_offset, pooled_row_stride;
 } Target;
 
 INLINE Target target_of(const Winograd *job, Place at, i64 channel, const int m) {
@@ -16,21 +16,19 @@ INLINE Target target_of(const Winograd *job, Place at, i64 channel, const int m)
     i64 y = at.y * m, x = at.x * m;
     i64 pooled_pixel = (at.image * (height / 2) + y / 2) * (width / 2) + x / 2;
     return (Target){
-        .height = smaller(m, height - y),
-        .width = smaller(m, width - x),
+        .height = min(m, height - y),
+        .width = min(m, width - x),
         .offset = ((at.image * height + y) * width + x) * filters + channel,
-        .row_step = width * filters,
-        .pixel_step = filters,
+        .row_stride = width * filters,
+        .pixel_stride = filters,
         .pooled_offset = pooled_pixel * filters + channel,
-        .pooled_row_step = width / 2 * filters,
+        .pooled_row_stride = width / 2 * filters,
     };
 }
 
-INLINE void store_tile(const Winograd *job, Target t, Channels c, const Vector *sums,
-                       const int m) {
-    for (i64 y = 0; y < t.height; y++)
-        UNROLLED for (int x = 0; x < m; x++) {
-            i64 offset = t.offset + y * t.row_step + x * t.pixel_step;
+INLINE void store_tile(const Winograd *job, Target t, Channels c, const Vector *sums, const int m) {
+    for (i64 y = 0; y < t.height; y++) UNROLLED for (int x = 0; x < m; x++) {
+            i64 offset = t.offset + y * t.row_stride + x * t.pixel_stride;
             if (x >= t.width) continue;
             Vector value = finished(&job->finish, c, sums[y * m + x], offset);
             store_some(job->output + offset, value, c.lanes);
@@ -44,10 +42,10 @@ INLINE void store_pooled(const Winograd *job, Target t, Channels c, const Vector
             Vector values[4];
             UNROLLED for (int i = 0; i < 4; i++) {
                 i64 down = 2 * y + i / 2, across = 2 * x + i % 2;
-                i64 offset = t.offset + down * t.row_step + across * t.pixel_step;
+                i64 offset = t.offset + down * t.row_stride + across * t.pixel_stride;
                 values[i] = finished(&job->finish, c, sums[down * m + across], offset);
             }
-            i64 offset = t.pooled_offset + y * t.pooled_row_step + x * t.pixel_step;
+            i64 offset = t.pooled_offset + y * t.pooled_row_stride + x * t.pixel_stride;
             store_largest(&job->finish, c, values, job->output, offset);
         }
 }
@@ -55,9 +53,11 @@ INLINE void store_pooled(const Winograd *job, Target t, Channels c, const Vector
 INLINE void store_sums(const Winograd *job, Place at, Range panel, i64 k, const Vector *sums,
                        const int m) {
     Target t = target_of(job, at, panel.first + k, m);
-    Channels c = channels_at(&job->finish, panel.first + k, smaller(LANES, panel.count - k));
-    if (job->finish.pool) store_pooled(job, t, c, sums, m);
-    else store_tile(job, t, c, sums, m);
+    Channels c = channels_at(&job->finish, panel.first + k, min(LANES, panel.count - k));
+    if (job->finish.pool)
+        store_pooled(job, t, c, sums, m);
+    else
+        store_tile(job, t, c, sums, m);
 }
 
 INLINE void output_tiles(Cells from, const Winograd job, Range tiles, Range panel, const int m) {

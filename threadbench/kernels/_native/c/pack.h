@@ -3,33 +3,33 @@
 
 #include "elements.h"
 
-/* `count` vectors, of which vector i has from[i * step + lane * lane_step] in its first `lanes`. */
-void pack_vectors(float *to, i64 to_step, const float *from, i64 step, i64 lane_step, i64 lanes,
+/* `count` vectors, of which vector i has from[i * step + lane * lane_stride] in its first `lanes`.
+ */
+void pack_vectors(float *to, i64 to_stride, const float *from, i64 step, i64 lane_stride, i64 lanes,
                   i64 count);
 
 /* The same from elements of any type. */
-void pack_elements(float *to, i64 to_step, const void *from, i64 type, i64 step, i64 lane_step,
+void pack_elements(float *to, i64 to_stride, const void *from, i64 type, i64 step, i64 lane_stride,
                    i64 lanes, i64 count);
 
 /* Rows of any type and steps as rows of floats, each padded with zeros to whole vectors. */
-void copy_rows(float *to, i64 to_step, const void *from, i64 type, i64 row_step, i64 column_step,
-               i64 rows, i64 columns);
+void copy_rows(float *to, i64 to_stride, const void *from, i64 type, i64 row_stride,
+               i64 column_stride, i64 rows, i64 columns);
 
 /* A matrix as panels of PANEL columns, one after the other. The last has whole vectors. */
-void pack_panels(float *to, const void *from, i64 type, i64 row_step, i64 column_step, i64 rows,
+void pack_panels(float *to, const void *from, i64 type, i64 row_stride, i64 column_stride, i64 rows,
                  i64 columns);
 
 /* One vector, across the filters from `filter` on, for each tap of each of these channels. */
-void pack_taps(float *to, i64 to_channel_step, i64 to_tap_step, const Filters *filters, i64 filter,
-               Range channels, i64 taps);
+void pack_taps(float *to, i64 to_channel_stride, i64 to_tap_stride, const Filters *filters,
+               i64 filter, Range channels, i64 taps);
 
 /* A row of (tap, channel) values for each of these output pixels. It may write a vector more. */
-void pack_patches(float *to, i64 to_step, const Images *input, const Window *window, Range pixels);
+void pack_patches(float *to, i64 to_stride, const Images *input, const Window *window,
+                  Range pixels);
 
 /* One panel of filters: one cell of one chunk of channels. */
-INLINE i64 packed_panel_size(const Winograd *job) {
-    return odd_lines(job->depth * job->panel);
-}
+INLINE i64 packed_panel_size(const Winograd *job) { return odd_lines(job->depth * job->panel); }
 
 INLINE Vector load_gated(const Images *images, i64 offset, i64 lanes) {
     Vector value = load_some(images->data + offset, lanes);
@@ -52,5 +52,5 @@ INLINE Place next_place(Place at, i64 down, i64 across) {
 }
 
 INLINE i64 offset_of(const Images *images, i64 image, i64 y, i64 x) {
-    return image * images->image_step + y * images->row_step + x * images->pixel_step;
+    return image * images->image_stride + y * images->row_stride + x * images->pixel_stride;
 }

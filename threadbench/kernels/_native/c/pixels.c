@@ -5,10 +5,10 @@
 enum { VALUES_IN_A_PIECE = 1 << 15, MOST_CHANNELS = 256 };
 
 /* With many channels, as when a layout is changed back, a piece has a range of them. */
-static i64 channels_in_a_piece(i64 channels) { return smaller(channels, MOST_CHANNELS); }
+static i64 channels_in_a_piece(i64 channels) { return min(channels, MOST_CHANNELS); }
 
 static i64 pixels_in_a_piece(i64 channels) {
-    return rounded_up(parts_of(VALUES_IN_A_PIECE, channels_in_a_piece(channels)), LINE);
+    return rounded_up(ceil_div(VALUES_IN_A_PIECE, channels_in_a_piece(channels)), LINE);
 }
 
 INLINE Vector finished_pixel(const Finishing *job, Channels c, i64 pixel, i64 channel) {
@@ -25,7 +25,7 @@ static void finish_row(const void *context, i64 row, Worker *worker) {
     i64 first = (row / height * job.height + row % height * shrink) * job.width;
     for (i64 x = 0; x < width; x++)
         for (i64 channel = 0; channel < job.channels; channel += LANES) {
-            Channels c = channels_at(&job.finish, channel, smaller(LANES, job.channels - channel));
+            Channels c = channels_at(&job.finish, channel, min(LANES, job.channels - channel));
             i64 offset = (row * width + x) * job.channels + channel;
             if (!job.finish.pool) {
                 Vector value = finished_pixel(&job, c, first + x, channel);
@@ -34,8 +34,8 @@ static void finish_row(const void *context, i64 row, Worker *worker) {
             }
             Vector values[4];
             i64 corner = first + 2 * x;
-            UNROLLED for (int i = 0; i < 4; i++)
-                values[i] = finished_pixel(&job, c, corner + i / 2 * job.width + i % 2, channel);
+            UNROLLED for (int i = 0; i < 4; i++) values[i] =
+                finished_pixel(&job, c, corner + i / 2 * job.width + i % 2, channel);
             store_largest(&job.finish, c, values, job.output, offset);
         }
 }
@@ -56,10 +56,12 @@ static void unpool_row(const void *context, i64 piece, Worker *worker) {
     for (i64 x = 0; x < across; x++)
         for (i64 c = 0; c < job.channels; c += LANES) {
             i64 offset = ((image * (job.height / 2) + y / 2) * across + x) * job.channels + c;
-            i64 lanes = smaller(LANES, job.channels - c);
+            i64 lanes = min(LANES, job.channels - c);
             Bytes codes = {0};
-            if (lanes == LANES) memcpy(&codes, job.winners + offset, LANES);
-            else memcpy(&codes, job.winners + offset, lanes);
+            if (lanes == LANES)
+                memcpy(&codes, job.winners + offset, LANES);
+            else
+                memcpy(&codes, job.winners + offset, lanes);
             Integers winner = __builtin_convertvector(codes, Integers);
             Vector value = load_some(job.gradient + offset, lanes);
             UNROLLED for (int i = 0; i < 2; i++)
@@ -75,21 +77,21 @@ bool unpooling(const Unpooling *job, Team *team) {
     return true;
 }
 
-INLINE void transpose_square(float *to, i64 to_step, const float *from, i64 from_step, i64 rows,
+INLINE void transpose_square(float *to, i64 to_stride, const float *from, i64 from_stride, i64 rows,
                              i64 columns) {
     Vector square[LANES];
-    UNROLLED for (int i = 0; i < LANES; i++)
-        square[i] = i < rows ? load_some(from + i * from_step, columns) : splat(0);
+    UNROLLED for (int i = 0; i < LANES; i++) square[i] =
+        i < rows ? load_some(from + i * from_stride, columns) : splat(0);
     transpose(square);
-    UNROLLED for (int i = 0; i < LANES; i++)
-        if (i < columns) store_some(to + i * to_step, square[i], rows);
+    UNROLLED for (int i = 0; i < LANES; i++) if (i < columns)
+        store_some(to + i * to_stride, square[i], rows);
 }
 
 static void interleave_piece(const void *context, i64 piece, Worker *worker) {
     (void)worker;
     const Interleaving job = *(const Interleaving *)context;
-    i64 length = pixels_in_a_piece(job.channels), ranges = parts_of(job.channels, MOST_CHANNELS);
-    i64 pieces = parts_of(job.pixels, length);
+    i64 length = pixels_in_a_piece(job.channels), ranges = ceil_div(job.channels, MOST_CHANNELS);
+    i64 pieces = ceil_div(job.pixels, length);
     i64 start = piece / ranges / pieces * job.channels * job.pixels;
     Range pixels = fixed_part(job.pixels, length, piece / ranges % pieces);
     Range channels = fixed_part(job.channels, MOST_CHANNELS, piece % ranges);
@@ -98,12 +100,12 @@ static void interleave_piece(const void *context, i64 piece, Worker *worker) {
             i64 pixel = pixels.first + done;
             transpose_square(job.output + start + pixel * job.channels + c, job.channels,
                              job.input + start + c * job.pixels + pixel, job.pixels,
-                             smaller(LANES, job.channels - c), smaller(LANES, pixels.count - done));
+                             min(LANES, job.channels - c), min(LANES, pixels.count - done));
         }
 }
 
 bool interleaving(const Interleaving *job, Team *team) {
-    i64 pieces = job->count * parts_of(job->pixels, pixels_in_a_piece(job->channels));
-    run_pieces(team, pieces * parts_of(job->channels, MOST_CHANNELS), interleave_piece, job);
+    i64 pieces = job->count * ceil_div(job->pixels, pixels_in_a_piece(job->channels));
+    run_pieces(team, pieces * ceil_div(job->channels, MOST_CHANNELS), interleave_piece, job);
     return true;
 }

@@ -12,23 +12,23 @@ typedef struct {
 
 /* The window's part that lies in the image, along one axis. */
 INLINE Range inside(i64 at, i64 stride, i64 padding, i64 length, i64 size) {
-    i64 first = larger(0, at * stride - padding);
-    return (Range){first, smaller(size, at * stride - padding + length) - first};
+    i64 first = max(0, at * stride - padding);
+    return (Range){first, min(size, at * stride - padding + length) - first};
 }
 
 /* As in torch, a NaN is the largest. Each row is summed by itself, which rounds less. */
 INLINE void pool(const Pooling *job, float *to, const float *from, i64 rows, i64 columns,
                  i64 channels, const int vectors, const bool is_largest) {
     Vector results[VECTORS];
-    UNROLLED for (int v = 0; v < vectors; v++)
-        results[v] = splat(is_largest ? -__builtin_inff() : 0);
-    for (i64 y = 0; y < rows; y++, from += job->input.row_step) {
+    UNROLLED for (int v = 0; v < vectors; v++) results[v] =
+        splat(is_largest ? -__builtin_inff() : 0);
+    for (i64 y = 0; y < rows; y++, from += job->input.row_stride) {
         Vector sums[VECTORS] = {0};
-        for (i64 x = 0; x < columns; x++)
-            UNROLLED for (int v = 0; v < vectors; v++) {
-                Vector value = load_some(from + x * job->input.pixel_step + v * LANES,
+        for (i64 x = 0; x < columns; x++) UNROLLED for (int v = 0; v < vectors; v++) {
+                Vector value = load_some(from + x * job->input.pixel_stride + v * LANES,
                                          vectors == 1 ? channels : LANES);
-                if (!is_largest) sums[v] += value;
+                if (!is_largest)
+                    sums[v] += value;
                 else
                     results[v] =
                         choose((Integers)(value != value), value, at_least(value, results[v]));
@@ -60,10 +60,11 @@ static void pool_piece(const void *context, i64 piece, Worker *worker) {
         if (channels.count < CHANNELS)
             for (i64 c = 0; c < channels.count; c += LANES)
                 pool(job, to + c, from + c, rows.count, columns.count,
-                     smaller(LANES, channels.count - c), 1, job->kind == LARGEST);
+                     min(LANES, channels.count - c), 1, job->kind == LARGEST);
         else if (job->kind == LARGEST)
             pool(job, to, from, rows.count, columns.count, 0, VECTORS, true);
-        else pool(job, to, from, rows.count, columns.count, 0, VECTORS, false);
+        else
+            pool(job, to, from, rows.count, columns.count, 0, VECTORS, false);
         if (++range < l->ranges) continue;
         range = 0;
         pixel++;
@@ -73,7 +74,7 @@ static void pool_piece(const void *context, i64 piece, Worker *worker) {
 
 bool pooling(const Pooling *job, Team *team) {
     const Window *w = &job->window;
-    Layout l = {.job = job, .ranges = parts_of(job->input.channels, CHANNELS)};
+    Layout l = {.job = job, .ranges = ceil_div(job->input.channels, CHANNELS)};
     l.count = job->input.count * w->output_height * w->output_width * l.ranges;
     l.pieces =
         pieces_for(team, l.count * CHANNELS * w->height * w->width * WORK_FOR_A_VALUE, l.count);

@@ -31,9 +31,9 @@ INLINE Lines no_lines(float *scratch) { return (Lines){.addresses = (Address *)s
 INLINE void add_lines(Lines *list, const float *data, i64 offset, i64 size, i64 rows, i64 step) {
     for (i64 row = 0; row < rows && size > 0 && list->count < MOST_LINES; row++) {
         uintptr_t start = (uintptr_t)data + (offset + row * step) * sizeof(float);
-        i64 lines = parts_of(start % 64 / sizeof(float) + size, LINE);
+        i64 lines = ceil_div(start % 64 / sizeof(float) + size, LINE);
         Address *addresses = list->addresses + list->count;
-        lines = smaller(lines, MOST_LINES - list->count);
+        lines = min(lines, MOST_LINES - list->count);
         for (i64 line = 0; line < lines; line++) addresses[line] = start + 64 * line;
         list->count += lines;
     }
@@ -41,5 +41,5 @@ INLINE void add_lines(Lines *list, const float *data, i64 offset, i64 size, i64 
 
 /* Spreads the list over this many fetches. If they are too few, its end is left out. */
 INLINE void pace_lines(Lines *list, i64 fetches) {
-    list->pace = smaller((list->count << FRACTION_BITS) / larger(1, fetches), 1 << FRACTION_BITS);
+    list->pace = min((list->count << FRACTION_BITS) / max(1, fetches), 1 << FRACTION_BITS);
 }

@@ -16,9 +16,9 @@ INLINE Vector add_product(Vector sum, Vector factor, Vector other) {
 }
 
 /* Each row gets a register, so that one index serves them all and no address needs working out. */
-INLINE void find_rows(const float *starts[], const float *left, i64 row_step, const int rows) {
+INLINE void find_rows(const float *starts[], const float *left, i64 row_stride, const int rows) {
     UNROLLED for (int r = 0; r < rows; r++) {
-        starts[r] = left + r * row_step;
+        starts[r] = left + r * row_stride;
         OPAQUE(starts[r]);
     }
 }
@@ -30,13 +30,13 @@ INLINE void add_step(Vector sums[][PANEL_VECTORS], const float *const starts[], 
     UNROLLED for (int v = 0; v < vectors; v++) right[v] = load(panel + v * LANES);
     UNROLLED for (int r = 0; r < rows; r++) {
         Vector factor = splat(starts[r][index]);
-        UNROLLED for (int v = 0; v < vectors; v++)
-            sums[r][v] = add_product(sums[r][v], factor, right[v]);
+        UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] =
+            add_product(sums[r][v], factor, right[v]);
     }
 }
 
 /* Each size of block needs a function of its own, or its sums would not stay in registers. */
-#define EACH_HEIGHT(apply, v) \
+#define EACH_HEIGHT(apply, v)                                                                      \
     apply(1, v) apply(2, v) apply(3, v) apply(4, v) apply(5, v) apply(6, v) apply(7, v) apply(8, v)
-#define EACH_SIZE(apply) \
+#define EACH_SIZE(apply)                                                                           \
     EACH_HEIGHT(apply, 1) EACH_HEIGHT(apply, 2) EACH_HEIGHT(apply, 3) EACH_HEIGHT(apply, 4)

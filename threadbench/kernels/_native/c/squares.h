@@ -5,16 +5,19 @@
 #include "transforms.h"
 
 /* Calls an inline function with the tile's side as its last argument, known at compile time. */
-#define FOR_TILE(tile, function, ...)                   \
-    do {                                                \
-        if ((tile) == 2) function(__VA_ARGS__, 2);      \
-        else if ((tile) == 4) function(__VA_ARGS__, 4); \
-        else function(__VA_ARGS__, 6);                  \
+#define FOR_TILE(tile, function, ...)                                                              \
+    do {                                                                                           \
+        if ((tile) == 2)                                                                           \
+            function(__VA_ARGS__, 2);                                                              \
+        else if ((tile) == 4)                                                                      \
+            function(__VA_ARGS__, 4);                                                              \
+        else                                                                                       \
+            function(__VA_ARGS__, 6);                                                              \
     } while (0)
 
 typedef struct {
     float *data;
-    i64 row_step, column_step;
+    i64 row_stride, column_stride;
     i64 ahead; /* how far on the square lies that is fetched meanwhile, or 0 */
 } Square;
 
@@ -23,8 +26,8 @@ INLINE Square local_square(Vector *vectors, i64 side) {
 }
 
 INLINE Square cells_at(Cells cells, i64 tile, i64 channel, const int m) {
-    float *first = cells.data + tile * cells.tile_step + channel;
-    return (Square){first, (m + 2) * cells.cell_step, cells.cell_step, 2 * LINE};
+    float *first = cells.data + tile * cells.tile_stride + channel;
+    return (Square){first, (m + 2) * cells.cell_stride, cells.cell_stride, 2 * LINE};
 }
 
 INLINE void fetch_near(const float *data, i64 offset) {
@@ -43,31 +46,31 @@ INLINE void weigh(Vector *mass, const Vector *values, const int count) {
 }
 
 /* Applies `line`, which takes `inputs` values to `outputs`, down the columns and along the rows. */
-#define BOTH_AXES(line, to, outputs, from, inputs, m) \
+#define BOTH_AXES(line, to, outputs, from, inputs, m)                                              \
     WEIGHING_BOTH_AXES(line, to, outputs, from, inputs, m, NULL)
 
 /* The same, and the magnitudes of all that it reads are added to `*mass`. */
-#define WEIGHING_BOTH_AXES(line, to, outputs, from, inputs, m, mass)            \
-    do {                                                                        \
-        Vector half[MOST_SIDE][MOST_SIDE], before[MOST_SIDE], after[MOST_SIDE]; \
-        UNROLLED for (int x = 0; x < (inputs); x++) {                           \
-            const float *source = (from).data + x * (from).column_step;         \
-            OPAQUE(source);                                                     \
-            UNROLLED for (int y = 0; y < (inputs); y++) {                       \
-                before[y] = load(source + y * (from).row_step);                 \
-                fetch_ahead(from, source + y * (from).row_step);                \
-            }                                                                   \
-            weigh(mass, before, inputs);                                        \
-            line(after, before, m);                                             \
-            UNROLLED for (int y = 0; y < (outputs); y++) half[y][x] = after[y]; \
-        }                                                                       \
-        UNROLLED for (int y = 0; y < (outputs); y++) {                          \
-            float *target = (to).data + y * (to).row_step;                      \
-            OPAQUE(target);                                                     \
-            line(after, half[y], m);                                            \
-            UNROLLED for (int x = 0; x < (outputs); x++) {                      \
-                store(target + x * (to).column_step, after[x]);                 \
-                fetch_ahead(to, target + x * (to).column_step);                 \
-            }                                                                   \
-        }                                                                       \
+#define WEIGHING_BOTH_AXES(line, to, outputs, from, inputs, m, mass)                               \
+    do {                                                                                           \
+        Vector half[MOST_SIDE][MOST_SIDE], before[MOST_SIDE], after[MOST_SIDE];                    \
+        UNROLLED for (int x = 0; x < (inputs); x++) {                                              \
+            const float *source = (from).data + x * (from).column_stride;                          \
+            OPAQUE(source);                                                                        \
+            UNROLLED for (int y = 0; y < (inputs); y++) {                                          \
+                before[y] = load(source + y * (from).row_stride);                                  \
+                fetch_ahead(from, source + y * (from).row_stride);                                 \
+            }                                                                                      \
+            weigh(mass, before, inputs);                                                           \
+            line(after, before, m);                                                                \
+            UNROLLED for (int y = 0; y < (outputs); y++) half[y][x] = after[y];                    \
+        }                                                                                          \
+        UNROLLED for (int y = 0; y < (outputs); y++) {                                             \
+            float *target = (to).data + y * (to).row_stride;                                       \
+            OPAQUE(target);                                                                        \
+            line(after, half[y], m);                                                               \
+            UNROLLED for (int x = 0; x < (outputs); x++) {                                         \
+                store(target + x * (to).column_stride, after[x]);                                  \
+                fetch_ahead(to, target + x * (to).column_stride);                                  \
+            }                                                                                      \
+        }                                                                                          \
     } while (0)

@@ -3,7 +3,7 @@
 
 const i64 BLOCK_SIZES[3] = {LANES, PANEL, ROWS};
 
-#define ADAPTER(name, Job) \
+#define ADAPTER(name, Job)                                                                         \
     static bool run_##name(const void *job, Team *team) { return name(job, team); }
 #define ENTRY(name, Job) {run_##name, sizeof(Job)},
 
@@ -24,7 +24,7 @@ static void lead(Team *team, void *context) {
     const i64 threads = team->threads;
     for (i64 number = 0; number < steps->count; number++) {
         if (number == team->step) {
-            team->threads = step->threads ? smaller(step->threads, threads) : threads;
+            team->threads = step->threads ? min(step->threads, threads) : threads;
             bool has_run = KERNELS[step->kernel].run(step + 1, team);
             team->threads = threads;
             if (!has_run) return;

@@ -15,30 +15,29 @@ enum { STEPS_FOR_A_FETCH = 4 };
 
 /* To be fetched during so many register blocks of this depth, as far as that is possible. */
 INLINE Upcoming upcoming(uintptr_t start, i64 rows, i64 step, i64 size, i64 depth, i64 blocks) {
-    i64 fetches = larger(1, depth / STEPS_FOR_A_FETCH);
-    if (step != size)
-        return (Upcoming){start, rows, step, size, smaller(64, size / fetches + 1), 0};
-    i64 pace = smaller(64, rows * size / (2 * blocks * fetches) + 1);
+    i64 fetches = max(1, depth / STEPS_FOR_A_FETCH);
+    if (step != size) return (Upcoming){start, rows, step, size, min(64, size / fetches + 1), 0};
+    i64 pace = min(64, rows * size / (2 * blocks * fetches) + 1);
     return (Upcoming){start, rows > 0, 0, rows * size, pace, 0};
 }
 
 /* sums = left @ right + earlier. Steps count floats. */
 typedef struct {
     const float *left;
-    i64 row_step, depth_step;
+    i64 row_stride, depth_stride;
     const float *right; /* whole vectors of it are read */
-    i64 right_step;     /* from one row to the next, or 0 if pack_panels has packed it */
+    i64 right_stride;   /* from one row to the next, or 0 if pack_panels has packed it */
     i64 rows, columns, depth;
     const float *earlier; /* optional, in whole vectors */
-    i64 earlier_step;
+    i64 earlier_stride;
     float *output; /* it gets whole vectors, unless `is_exact` */
-    i64 output_step;
+    i64 output_stride;
     bool is_exact;
     bool is_uncached;     /* needs whole, aligned vectors */
     const Finish *finish; /* optional, with `column` the first column's place in its vectors */
     i64 column;
     const float *residual; /* in place of the finish's own */
-    i64 residual_step;
+    i64 residual_stride;
     Upcoming near, far; /* the second is fetched once the first is done */
 } Strip;
 

@@ -86,7 +86,7 @@ static void enter(i64 index, i64 end, void *region) {
 }
 
 void with_region(Team *team, void (*lead)(Team *, void *), void *context) {
-    team->threads = smaller(team->threads, MOST_THREADS);
+    team->threads = min(team->threads, MOST_THREADS);
     team->region = NULL;
     if (team->threads == 1 || team->log) {
         lead(team, context);
@@ -115,7 +115,7 @@ static void note(Team *team, i64 number) {
 }
 
 static void run_logged(Team *team, i64 pieces, Piece piece, const void *context) {
-    i64 workers = smaller(team->threads, pieces);
+    i64 workers = min(team->threads, pieces);
     note(team, team->step);
     note(team, workers);
     note(team, pieces);
@@ -132,7 +132,7 @@ static void run_logged(Team *team, i64 pieces, Piece piece, const void *context)
 
 void run_pieces(Team *team, i64 pieces, Piece piece, const void *context) {
     Region *r = team->region;
-    i64 workers = smaller(team->threads, pieces);
+    i64 workers = min(team->threads, pieces);
     Worker worker = new_worker(team, 0);
     if (team->log) {
         run_logged(team, pieces, piece, context);

@@ -23,10 +23,9 @@ enum { LEAST_WORK = 1 << 16 };
 /* How many pieces to cut evenly divisible work into. Several for each thread let a quick thread
  * relieve a slow one. */
 INLINE i64 pieces_for(const Team *team, i64 work, i64 most) {
-    i64 worthwhile = larger(1, smaller(most, work / LEAST_WORK));
-    if (worthwhile <= team->threads || team->threads == 1)
-        return smaller(worthwhile, team->threads);
-    i64 each = smaller(8, larger(1, smaller(most, worthwhile / 4) / team->threads));
+    i64 worthwhile = max(1, min(most, work / LEAST_WORK));
+    if (worthwhile <= team->threads || team->threads == 1) return min(worthwhile, team->threads);
+    i64 each = min(8, max(1, min(most, worthwhile / 4) / team->threads));
     return each * team->threads;
 }
 

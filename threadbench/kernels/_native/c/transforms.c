@@ -6,19 +6,19 @@
 INLINE Square pixels_at(const Images *images, Place corner, Range channels, i64 done, Vector *spare,
                         const int side, const int step) {
     i64 offset = offset_of(images, corner.image, corner.y, corner.x) + channels.first + done;
-    i64 lanes = smaller(LANES, channels.count - done);
-    i64 to_next_tile = step * images->pixel_step - done / LINE * LINE;
+    i64 lanes = min(LANES, channels.count - done);
+    i64 to_next_tile = step * images->pixel_stride - done / LINE * LINE;
     i64 ahead = done + LINE < channels.count ? LINE : to_next_tile;
     bool inside = corner.y >= 0 && corner.y + side <= images->height && corner.x >= 0 &&
                   corner.x + side <= images->width;
     if (inside && lanes == LANES && !images->gate) {
         float *first = (float *)images->data + offset;
-        return (Square){first, images->row_step, images->pixel_step, ahead};
+        return (Square){first, images->row_stride, images->pixel_stride, ahead};
     }
-    for (i64 y = 0; y < side; y++, offset += images->row_step) {
+    for (i64 y = 0; y < side; y++, offset += images->row_stride) {
         bool row_inside = (uint64_t)(corner.y + y) < (uint64_t)images->height;
         UNROLLED for (int x = 0; x < side; x++) {
-            i64 at = offset + x * images->pixel_step;
+            i64 at = offset + x * images->pixel_stride;
             bool exists = row_inside && (uint64_t)(corner.x + x) < (uint64_t)images->width;
             spare[y * side + x] = exists ? load_gated(images, at, lanes) : splat(0);
             fetch_near(images->data, at + ahead);
@@ -31,12 +31,12 @@ INLINE Square pixels_at(const Images *images, Place corner, Range channels, i64 
 /* Each window has the third or the sixth row of the tile. One that lies in the padding is replaced
  * by the nearest row of the image, which the same windows have. */
 INLINE i64 probe_line(int which, i64 corner, i64 size, const int m) {
-    return larger(0, smaller(which ? smaller(5, m + 1) : 2, size - 1 - corner));
+    return max(0, min(which ? min(5, m + 1) : 2, size - 1 - corner));
 }
 
 INLINE void input_tiles(Cells to, Mass *masses, const Images input, const Window w, Range tiles,
                         Range channels, const int m) {
-    i64 down = parts_of(w.output_height, m), across = parts_of(w.output_width, m);
+    i64 down = ceil_div(w.output_height, m), across = ceil_div(w.output_width, m);
     Place at = place_of(tiles.first, down, across);
     for (i64 tile = 0; tile < tiles.count; tile++, at = next_place(at, down, across)) {
         Place corner = {at.image, at.y * m - w.padding_y, at.x * m - w.padding_x};
@@ -50,7 +50,7 @@ INLINE void input_tiles(Cells to, Mass *masses, const Images input, const Window
                 i64 y = probe_line(i / 2, corner.y, input.height, m);
                 i64 x = probe_line(i % 2, corner.x, input.width, m);
                 probes[i] +=
-                    magnitude(load(pixels.data + y * pixels.row_step + x * pixels.column_step));
+                    magnitude(load(pixels.data + y * pixels.row_stride + x * pixels.column_stride));
             }
         }
         masses[tile].total += sum_of(total);
@@ -63,7 +63,7 @@ void transform_input(Cells to, Mass *masses, const Images *input, const Window *
     FOR_TILE(tile, input_tiles, to, masses, *input, *window, tiles, channels);
 }
 
-INLINE void filter_row(float *to, i64 cell_step, Taps taps, i64 row, bool uncached, const int m) {
+INLINE void filter_row(float *to, i64 cell_stride, Taps taps, i64 row, bool uncached, const int m) {
     const float p = row && row <= m ? point(m, (int)(row - 1) / 2) * (row % 2 ? 1 : -1) : 0;
     const float *first = taps.data + (row == m + 1 ? 6 * taps.step : 0);
     for (i64 i = 0; i < taps.size; i += LANES) {
@@ -76,20 +76,22 @@ INLINE void filter_row(float *to, i64 cell_step, Taps taps, i64 row, bool uncach
         }
         filter_line(cells, mixed, m);
         UNROLLED for (int x = 0; x < m + 2; x++) {
-            if (uncached) store_uncached(to + x * cell_step + i, cells[x]);
-            else store(to + x * cell_step + i, cells[x]);
+            if (uncached)
+                store_uncached(to + x * cell_stride + i, cells[x]);
+            else
+                store(to + x * cell_stride + i, cells[x]);
         }
     }
     if (uncached) finish_uncached();
 }
 
-void transform_filters(float *to, i64 cell_step, Taps taps, i64 tile, i64 row, bool uncached) {
-    FOR_TILE(tile, filter_row, to, cell_step, taps, row, uncached);
+void transform_filters(float *to, i64 cell_stride, Taps taps, i64 tile, i64 row, bool uncached) {
+    FOR_TILE(tile, filter_row, to, cell_stride, taps, row, uncached);
 }
 
 INLINE void gradient_tiles(Cells to, float *totals, float *masses, const Images gradient,
                            Range tiles, Range channels, const int m) {
-    i64 down = parts_of(gradient.height, m), across = parts_of(gradient.width, m);
+    i64 down = ceil_div(gradient.height, m), across = ceil_div(gradient.width, m);
     Place at = place_of(tiles.first, down, across);
     for (i64 tile = 0; tile < tiles.count; tile++, at = next_place(at, down, across)) {
         Place corner = {at.image, at.y * m, at.x * m};
@@ -99,8 +101,8 @@ INLINE void gradient_tiles(Cells to, float *totals, float *masses, const Images 
             Square pixels = pixels_at(&gradient, corner, channels, c, spare, m, m);
             for (int y = 0; y < m; y++) {
                 Vector sum = splat(0);
-                UNROLLED for (int x = 0; x < m; x++)
-                    sum += load(pixels.data + y * pixels.row_step + x * pixels.column_step);
+                UNROLLED for (int x = 0; x < m; x++) sum +=
+                    load(pixels.data + y * pixels.row_stride + x * pixels.column_stride);
                 total += sum;
             }
             store(totals + c, load(totals + c) + total);
@@ -116,37 +118,37 @@ void transform_gradient(Cells to, float *totals, float *masses, const Images *gr
     FOR_TILE(tile, gradient_tiles, to, totals, masses, *gradient, tiles, channels);
 }
 
-INLINE void filter_taps(float *to, i64 tap_step, Cells from, i64 filter, i64 count, const int m) {
+INLINE void filter_taps(float *to, i64 tap_stride, Cells from, i64 filter, i64 count, const int m) {
     for (i64 c = 0; c < count; c += LANES) {
         Vector sums[TAPS];
         Square cells = cells_at(from, filter, c, m);
         Square taps = local_square(sums, 3);
         BOTH_AXES(taps_line, taps, 3, cells, m + 2, m);
         for (int tap = 0; tap < TAPS; tap++)
-            store_some(to + tap * tap_step + c, sums[tap], smaller(LANES, count - c));
+            store_some(to + tap * tap_stride + c, sums[tap], min(LANES, count - c));
     }
 }
 
-void transform_to_taps(float *to, i64 tap_step, Cells from, i64 tile, i64 filter, i64 count) {
-    FOR_TILE(tile, filter_taps, to, tap_step, from, filter, count);
+void transform_to_taps(float *to, i64 tap_stride, Cells from, i64 tile, i64 filter, i64 count) {
+    FOR_TILE(tile, filter_taps, to, tap_stride, from, filter, count);
 }
 
 void add_tile_lines(Lines *list, const Images *images, Grid grid, Range tiles, Range channels) {
     for (i64 done = 0, count; done < tiles.count; done += count) {
         Place at = place_of(tiles.first + done, grid.down, grid.across);
-        count = smaller(tiles.count - done, grid.across - at.x);
+        count = min(tiles.count - done, grid.across - at.x);
         i64 y = at.y * grid.side, x = at.x * grid.side;
         i64 top = y ? y + grid.overhang : 0;
-        i64 height = smaller(images->height, y + grid.side + grid.overhang) - top;
-        i64 width = smaller(images->width, x + count * grid.side + grid.overhang) - x;
-        bool one_stretch = channels.count == images->pixel_step;
+        i64 height = min(images->height, y + grid.side + grid.overhang) - top;
+        i64 width = min(images->width, x + count * grid.side + grid.overhang) - x;
+        bool one_stretch = channels.count == images->pixel_stride;
         i64 size = one_stretch ? width * channels.count : channels.count;
         for (i64 row = 0; row < height; row++) {
             i64 offset = offset_of(images, at.image, top + row, x) + channels.first;
             i64 stretches = one_stretch ? 1 : width;
-            add_lines(list, images->data, offset, size, stretches, images->pixel_step);
+            add_lines(list, images->data, offset, size, stretches, images->pixel_stride);
             if (images->gate)
-                add_lines(list, images->gate, offset, size, stretches, images->pixel_step);
+                add_lines(list, images->gate, offset, size, stretches, images->pixel_stride);
         }
     }
 }

@@ -15,7 +15,7 @@ INLINE i64 cells_of(i64 tile) { return (tile + 2) * (tile + 2); }
 /* Transformed tiles: a matrix for each cell, with a row of channels for each tile. */
 typedef struct {
     float *data;
-    i64 cell_step, tile_step;
+    i64 cell_stride, tile_stride;
 } Cells;
 
 /* Packed filters: for each tap, `size` floats that hold a row of filters for each channel. */
@@ -38,8 +38,8 @@ typedef struct {
 } Grid;
 
 INLINE Grid output_grid(const Window *window, i64 tile) {
-    i64 down = parts_of(window->output_height, tile);
-    return (Grid){down, parts_of(window->output_width, tile), tile, 0};
+    i64 down = ceil_div(window->output_height, tile);
+    return (Grid){down, ceil_div(window->output_width, tile), tile, 0};
 }
 
 INLINE Grid input_grid(const Window *window, i64 tile) {
@@ -49,8 +49,8 @@ INLINE Grid input_grid(const Window *window, i64 tile) {
 }
 
 INLINE i64 tiles_of(const Images *input, const Window *window, i64 tile) {
-    return input->count * parts_of(window->output_height, tile) *
-           parts_of(window->output_width, tile);
+    return input->count * ceil_div(window->output_height, tile) *
+           ceil_div(window->output_width, tile);
 }
 
 /* It also adds these channels to each tile's mass. */
@@ -58,7 +58,7 @@ void transform_input(Cells to, Mass *masses, const Images *input, const Window *
                      Range tiles, Range channels);
 
 /* One row of cells. Each gets `taps.size` floats, in the order that the taps have. */
-void transform_filters(float *to, i64 cell_step, Taps taps, i64 tile, i64 row, bool uncached);
+void transform_filters(float *to, i64 cell_stride, Taps taps, i64 tile, i64 row, bool uncached);
 
 /* Transforms one panel of sums back, finishes them, and stores them in the job's output. */
 void transform_output(Cells from, const Winograd *job, Range tiles, Range panel);
@@ -69,7 +69,7 @@ void transform_gradient(Cells to, float *totals, float *masses, const Images *gr
                         Range tiles, Range channels);
 
 /* The transpose of the filters' transform, for `count` channels of one filter. */
-void transform_to_taps(float *to, i64 tap_step, Cells from, i64 tile, i64 filter, i64 count);
+void transform_to_taps(float *to, i64 tap_stride, Cells from, i64 tile, i64 filter, i64 count);
 
 /* Lists the pixels of these tiles, except those that the row of tiles above has read. */
 void add_tile_lines(Lines *list, const Images *images, Grid grid, Range tiles, Range channels);

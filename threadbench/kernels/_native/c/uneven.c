@@ -1,6 +1,6 @@
 #include "uneven.h"
 
-#include "multiply.h"
+#include "gemm_ukernel.h"
 
 static const float LARGEST_MASS = 1e30f; /* the transforms may overflow a larger one */
 
@@ -21,7 +21,7 @@ static i64 input_offset(const Winograd *job, i64 image, i64 y, i64 x) {
 static float pixel_mass(const Images *input, i64 offset) {
     Vector sum = splat(0);
     for (i64 c = 0; c < input->channels && offset >= 0; c += LANES)
-        sum += magnitude(load_gated(input, offset + c, smaller(LANES, input->channels - c)));
+        sum += magnitude(load_gated(input, offset + c, min(LANES, input->channels - c)));
     return sum_of(sum);
 }
 
@@ -39,26 +39,29 @@ Repairs repairs_of(const Winograd *job, i64 tile, const Mass *mass) {
             i64 offset = input_offset(job, corner.image, corner.y + y, corner.x + x);
             total += pixels[y][x] = pixel_mass(&job->input, offset);
         }
-    for (i64 y = 0; y < smaller(m, job->window.output_height - corner.y); y++)
-        for (i64 x = 0; x < smaller(m, job->window.output_width - corner.x); x++) {
+    for (i64 y = 0; y < min(m, job->window.output_height - corner.y); y++)
+        for (i64 x = 0; x < min(m, job->window.output_width - corner.x); x++) {
             float window = 0;
             for (int tap = 0; tap < TAPS; tap++) window += pixels[y + tap / 3][x + tap % 3];
             uint64_t bit = (uint64_t)1 << (y * m + x);
-            if (window == 0) repairs.zero |= bit;
-            else if (!(total < LARGEST_MASS && total <= MOST_RATIO * window)) repairs.direct |= bit;
+            if (window == 0)
+                repairs.zero |= bit;
+            else if (!(total < LARGEST_MASS && total <= MOST_RATIO * window))
+                repairs.direct |= bit;
         }
     return repairs;
 }
 
 /* One tap's pixel of each of these outputs, as a row of channels. */
-static void gather(float *to, i64 row_step, const Winograd *job, Place corner, uint64_t outputs,
+static void gather(float *to, i64 row_stride, const Winograd *job, Place corner, uint64_t outputs,
                    int tap, Range channels) {
-    for (; outputs; outputs &= outputs - 1, to += row_step) {
+    for (; outputs; outputs &= outputs - 1, to += row_stride) {
         i64 output = __builtin_ctzll(outputs);
-        i64 y = corner.y + output / job->tile + tap / 3, x = corner.x + output % job->tile + tap % 3;
+        i64 y = corner.y + output / job->tile + tap / 3,
+            x = corner.x + output % job->tile + tap % 3;
         i64 offset = input_offset(job, corner.image, y, x);
         for (i64 c = 0; c < channels.count; c += LANES) {
-            i64 lanes = smaller(LANES, channels.count - c), at = offset + channels.first + c;
+            i64 lanes = min(LANES, channels.count - c), at = offset + channels.first + c;
             store(to + c, offset < 0 ? splat(0) : load_gated(&job->input, at, lanes));
         }
     }
@@ -66,23 +69,30 @@ static void gather(float *to, i64 row_step, const Winograd *job, Place corner, u
 
 const float *sum_directly(const Winograd *job, i64 tile, uint64_t outputs, Range filters,
                           float *scratch) {
-    const i64 row_step = odd_lines(MOST_PACKED), tap_step = odd_lines(MOST_PACKED * job->panel);
+    const i64 row_stride = odd_lines(MOST_PACKED), tap_stride = odd_lines(MOST_PACKED * job->panel);
     const i64 width = rounded_up(filters.count, LANES);
-    float *taps = scratch, *rows = taps + TAPS * tap_step, *sums = rows + MOST_OUTPUTS * row_step;
+    float *taps = scratch, *rows = taps + TAPS * tap_stride,
+          *sums = rows + MOST_OUTPUTS * row_stride;
     Product product = {
-        .left = rows, .row_step = row_step, .depth_step = 1, .output = sums,
-        .output_step = job->panel, .rows = __builtin_popcountll(outputs), .columns = filters.count,
+        .left = rows,
+        .row_stride = row_stride,
+        .depth_stride = 1,
+        .output = sums,
+        .output_stride = job->panel,
+        .rows = __builtin_popcountll(outputs),
+        .columns = filters.count,
     };
-    for (i64 part = 0; part < parts_of(job->input.channels, MOST_PACKED); part++) {
+    for (i64 part = 0; part < ceil_div(job->input.channels, MOST_PACKED); part++) {
         Range channels = fixed_part(job->input.channels, MOST_PACKED, part);
         for (i64 k = 0; k < width; k += LANES)
-            pack_taps(taps + k, width, tap_step, &job->filters, filters.first + k, channels, TAPS);
+            pack_taps(taps + k, width, tap_stride, &job->filters, filters.first + k, channels,
+                      TAPS);
         for (int tap = 0; tap < TAPS; tap++) {
-            gather(rows, row_step, job, corner_of(job, tile), outputs, tap, channels);
-            product.panel = taps + tap * tap_step;
+            gather(rows, row_stride, job, corner_of(job, tile), outputs, tap, channels);
+            product.panel = taps + tap * tap_stride;
             product.depth = channels.count;
             product.add = part || tap;
-            multiply(&product);
+            gemm_ukernel(&product);
         }
     }
     return sums;

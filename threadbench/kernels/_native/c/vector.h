@@ -85,13 +85,13 @@ INLINE float largest_of(Vector value) {
     return left > right ? left : right;
 }
 
-INLINE i64 smaller(i64 a, i64 b) { return a < b ? a : b; }
-INLINE i64 larger(i64 a, i64 b) { return a > b ? a : b; }
-INLINE i64 parts_of(i64 size, i64 part) { return (size + part - 1) / part; }
-INLINE i64 rounded_up(i64 size, i64 unit) { return parts_of(size, unit) * unit; }
+INLINE i64 min(i64 a, i64 b) { return a < b ? a : b; }
+INLINE i64 max(i64 a, i64 b) { return a > b ? a : b; }
+INLINE i64 ceil_div(i64 size, i64 part) { return (size + part - 1) / part; }
+INLINE i64 rounded_up(i64 size, i64 unit) { return ceil_div(size, unit) * unit; }
 
 /* An odd number of cache lines, so that rows this far apart do not compete for one cache set. */
-INLINE i64 odd_lines(i64 size) { return (parts_of(size, LINE) | 1) * LINE; }
+INLINE i64 odd_lines(i64 size) { return (ceil_div(size, LINE) | 1) * LINE; }
 
 typedef struct {
     i64 first, count;
@@ -101,10 +101,10 @@ typedef struct {
 INLINE Range even_part(i64 size, i64 parts, i64 part) {
     i64 each = size / parts;
     i64 longer = size % parts;
-    return (Range){part * each + smaller(part, longer), each + (part < longer)};
+    return (Range){part * each + min(part, longer), each + (part < longer)};
 }
 
 /* One of the ranges of `length` that cover `size`. The last may be shorter. */
 INLINE Range fixed_part(i64 size, i64 length, i64 part) {
-    return (Range){part * length, smaller(length, size - part * length)};
+    return (Range){part * length, min(length, size - part * length)};
 }

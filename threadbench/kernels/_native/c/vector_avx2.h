@@ -22,8 +22,10 @@ INLINE Vector load_some(const float *from, i64 lanes) {
 }
 
 INLINE void store_some(float *to, Vector value, i64 lanes) {
-    if (lanes == LANES) _mm256_storeu_ps(to, value);
-    else _mm256_maskstore_ps(to, first_lanes(lanes), value);
+    if (lanes == LANES)
+        _mm256_storeu_ps(to, value);
+    else
+        _mm256_maskstore_ps(to, first_lanes(lanes), value);
 }
 
 INLINE void store_uncached(float *to, Vector value) { _mm256_stream_ps(to, value); }
@@ -41,11 +43,10 @@ INLINE Shorts to_float16(Vector value) { return (Shorts)_mm256_cvtps_ph(value, 0
 INLINE void transpose(Vector rows[LANES]) {
     UNROLLED for (int round = 0; round < 2; round++) { /* within each 4 x 4 quarter */
         Vector zipped[LANES];
-        UNROLLED for (int half = 0; half < LANES; half += 4)
-            UNROLLED for (int i = 0; i < 2; i++) {
-                zipped[half + 2 * i] = _mm256_unpacklo_ps(rows[half + i], rows[half + i + 2]);
-                zipped[half + 2 * i + 1] = _mm256_unpackhi_ps(rows[half + i], rows[half + i + 2]);
-            }
+        UNROLLED for (int half = 0; half < LANES; half += 4) UNROLLED for (int i = 0; i < 2; i++) {
+            zipped[half + 2 * i] = _mm256_unpacklo_ps(rows[half + i], rows[half + i + 2]);
+            zipped[half + 2 * i + 1] = _mm256_unpackhi_ps(rows[half + i], rows[half + i + 2]);
+        }
         UNROLLED for (int i = 0; i < LANES; i++) rows[i] = zipped[i];
     }
     UNROLLED for (int i = 0; i < 4; i++) {

@@ -18,8 +18,10 @@ INLINE Vector load_some(const float *from, i64 lanes) {
 }
 
 INLINE void store_some(float *to, Vector value, i64 lanes) {
-    if (lanes == LANES) vst1q_f32(to, value);
-    else UNROLLED for (int i = 0; i < LANES - 1; i++) if (i < lanes) to[i] = value[i];
+    if (lanes == LANES)
+        vst1q_f32(to, value);
+    else
+        UNROLLED for (int i = 0; i < LANES - 1; i++) if (i < lanes) to[i] = value[i];
 }
 
 /* Arm's cores notice by themselves when whole lines are being overwritten. */

@@ -6,7 +6,7 @@
  * and then never leave the cache. With fewer blocks than workers, the tiles are transformed first
  * and shared. Tiles whose pixels differ too widely are repaired, as uneven.h describes.
  */
-#include "multiply.h"
+#include "gemm_ukernel.h"
 #include "team.h"
 #include "uneven.h"
 
@@ -22,8 +22,8 @@ typedef struct {
     const Winograd *job;
     i64 side, cells, tiles, panels, chunks;
     Cells input, sums;
-    i64 filters_step, taps_step; /* from cell to cell, and from tap to tap */
-    i64 block, block_size;       /* its most tiles; its transformed tiles and their masses */
+    i64 filters_stride, taps_stride; /* from cell to cell, and from tap to tap */
+    i64 block, block_size;           /* its most tiles; its transformed tiles and their masses */
     float *shared_filters, *shared_tiles;
     bool uncached;
 } Layout;
@@ -37,17 +37,18 @@ static Range channels_in(const Layout *l, i64 chunk) {
 }
 
 static float *shared_chunk(const Layout *l, i64 panel, i64 chunk) {
-    return l->shared_filters + (panel * l->chunks + chunk) * l->cells * l->filters_step;
+    return l->shared_filters + (panel * l->chunks + chunk) * l->cells * l->filters_stride;
 }
 
 static Taps packed_taps(const Layout *l, float *to, Range filters, Range channels) {
     i64 width = rounded_up(filters.count, LANES);
     for (i64 k = 0; k < width; k += LANES)
-        pack_taps(to + k, width, l->taps_step, &l->job->filters, filters.first + k, channels, TAPS);
-    return (Taps){to, l->taps_step, width * channels.count};
+        pack_taps(to + k, width, l->taps_stride, &l->job->filters, filters.first + k, channels,
+                  TAPS);
+    return (Taps){to, l->taps_stride, width * channels.count};
 }
 
-static i64 packing_parts(const Winograd *job) { return parts_of(job->depth, SHARED_AT_ONCE); }
+static i64 packing_parts(const Winograd *job) { return ceil_div(job->depth, SHARED_AT_ONCE); }
 
 /* A piece is a few channels of one chunk of one panel. */
 static void share_filters(const void *context, i64 piece, Worker *worker) {
@@ -61,20 +62,20 @@ static void share_filters(const void *context, i64 piece, Worker *worker) {
     some.first += channels.first;
     Taps taps = packed_taps(l, worker->scratch, filters, some);
     for (i64 row = 0; row < l->side; row++)
-        transform_filters(to + row * l->side * l->filters_step, l->filters_step, taps, l->job->tile,
-                          row, l->uncached);
+        transform_filters(to + row * l->side * l->filters_stride, l->filters_stride, taps,
+                          l->job->tile, row, l->uncached);
 }
 
 /* They lie after a block's transformed tiles: for each chunk, one for each tile. */
 static Mass *masses_of(const Layout *l, float *inputs, i64 chunk) {
-    return (Mass *)(inputs + l->chunks * l->cells * l->input.cell_step) + chunk * l->block;
+    return (Mass *)(inputs + l->chunks * l->cells * l->input.cell_stride) + chunk * l->block;
 }
 
 /* Some of a block's tiles, for one chunk of channels. `rows` counts from the block's start. */
 static void transform_chunk(const Layout *l, float *to, i64 block, Range rows, i64 chunk) {
     const Winograd *job = l->job;
     Cells cells = l->input;
-    cells.data = to + chunk * l->cells * cells.cell_step + rows.first * cells.tile_step;
+    cells.data = to + chunk * l->cells * cells.cell_stride + rows.first * cells.tile_stride;
     Range tiles = {even_part(l->tiles, job->blocks, block).first + rows.first, rows.count};
     Mass *masses = memset(masses_of(l, to, chunk) + rows.first, 0, rows.count * sizeof(Mass));
     transform_input(cells, masses, &job->input, &job->window, job->tile, tiles,
@@ -82,7 +83,7 @@ static void transform_chunk(const Layout *l, float *to, i64 block, Range rows, i
 }
 
 static i64 shares_of_a_block(const Layout *l) {
-    return parts_of(parts_of(l->tiles, l->job->blocks), TILES_IN_A_SHARE);
+    return ceil_div(ceil_div(l->tiles, l->job->blocks), TILES_IN_A_SHARE);
 }
 
 static void share_tiles(const void *context, i64 piece, Worker *worker) {
@@ -96,23 +97,25 @@ static void share_tiles(const void *context, i64 piece, Worker *worker) {
 }
 
 static void add_weight_lines(Lines *lines, const Filters *f, Range filters, Range channels) {
-    i64 offset = filters.first * f->filter_step + channels.first * f->channel_step;
-    bool by_filter = f->filter_step > f->channel_step;
+    i64 offset = filters.first * f->filter_stride + channels.first * f->channel_stride;
+    bool by_filter = f->filter_stride > f->channel_stride;
     i64 outer = by_filter ? filters.count : channels.count;
     i64 inner = by_filter ? channels.count : filters.count;
-    i64 outer_step = by_filter ? f->filter_step : f->channel_step;
-    if (f->tap_step == 1) add_lines(lines, f->data, offset, inner * TAPS, outer, outer_step);
-    else add_lines(lines, f->data, offset, inner, outer * TAPS, f->tap_step);
+    i64 outer_stride = by_filter ? f->filter_stride : f->channel_stride;
+    if (f->tap_stride == 1)
+        add_lines(lines, f->data, offset, inner * TAPS, outer, outer_stride);
+    else
+        add_lines(lines, f->data, offset, inner, outer * TAPS, f->tap_stride);
 }
 
 static void add_output_lines(Lines *lines, const Winograd *job, Range tiles, Range filters) {
     i64 shrink = job->finish.pool ? 2 : 1;
-    Images output = {.data = job->output, .pixel_step = job->filters.count};
+    Images output = {.data = job->output, .pixel_stride = job->filters.count};
     output.gate = job->finish.pool ? NULL : job->finish.residual; /* to be fetched alike */
     output.height = job->window.output_height / shrink;
     output.width = job->window.output_width / shrink;
-    output.row_step = output.width * output.pixel_step;
-    output.image_step = output.height * output.row_step;
+    output.row_stride = output.width * output.pixel_stride;
+    output.image_stride = output.height * output.row_stride;
     Grid grid = output_grid(&job->window, job->tile);
     grid.side /= shrink;
     add_tile_lines(lines, &output, grid, tiles, filters);
@@ -147,7 +150,7 @@ static void fetch_next_filters(Product *product, i64 size) {
 /* The largest tile magnifies rounding the most. So each run of channels is summed by itself and
  * then added, which halves the error of a long sum. */
 static void multiply_in_runs(Product whole, bool add) {
-    i64 runs = parts_of(whole.depth, RUN);
+    i64 runs = ceil_div(whole.depth, RUN);
     i64 width = rounded_up(whole.columns, LANES);
     Product part = whole;
     part.resume = false;
@@ -162,7 +165,7 @@ static void multiply_in_runs(Product whole, bool add) {
             part.ahead[i].start = (const float *)whole.ahead[i].start + first;
             part.ahead[i].size = whole.ahead[i].size * channels.count / whole.depth;
         }
-        multiply(&part);
+        gemm_ukernel(&part);
     }
 }
 
@@ -192,11 +195,12 @@ static void convolve_piece(const void *context, i64 piece, Worker *worker) {
     Range filters = filters_in(l, panel);
     Cells input = l->input, sums = l->sums;
     sums.data = worker->scratch + LINES_SIZE;
-    float *own_row = sums.data + l->cells * sums.cell_step;
-    float *own_taps = own_row + l->side * l->filters_step;
-    float *for_repairs = own_taps + TAPS * l->taps_step;
+    float *own_row = sums.data + l->cells * sums.cell_stride;
+    float *own_taps = own_row + l->side * l->filters_stride;
+    float *for_repairs = own_taps + TAPS * l->taps_stride;
     float *inputs = for_repairs + rounded_up(direct_scratch_size(job), LINE);
-    if (l->shared_tiles) inputs = l->shared_tiles + block * l->block_size;
+    if (l->shared_tiles)
+        inputs = l->shared_tiles + block * l->block_size;
     else if (worker->holds != block)
         for (i64 chunk = 0; chunk < l->chunks; chunk++)
             transform_chunk(l, inputs, block, (Range){0, tiles.count}, chunk);
@@ -209,26 +213,33 @@ static void convolve_piece(const void *context, i64 piece, Worker *worker) {
         Lines lines = lines_after(l, worker->scratch, block, panel, chunk);
         pace_lines(&lines, l->cells * fetches_of(tiles.count, filters.count, channels.count));
         Product product = {
-            .row_step = input.tile_step, .depth_step = 1, .output_step = sums.tile_step,
-            .rows = tiles.count, .columns = filters.count, .depth = channels.count,
-            .resume = chunk > 0, .lines = &lines,
+            .row_stride = input.tile_stride,
+            .depth_stride = 1,
+            .output_stride = sums.tile_stride,
+            .rows = tiles.count,
+            .columns = filters.count,
+            .depth = channels.count,
+            .resume = chunk > 0,
+            .lines = &lines,
         };
         for (i64 cell = 0; cell < l->cells; cell++) {
-            product.left = inputs + (chunk * l->cells + cell) * input.cell_step;
-            product.output = sums.data + cell * sums.cell_step;
-            product.ahead[1] = (Stretch){product.left + input.cell_step, input.cell_step};
+            product.left = inputs + (chunk * l->cells + cell) * input.cell_stride;
+            product.output = sums.data + cell * sums.cell_stride;
+            product.ahead[1] = (Stretch){product.left + input.cell_stride, input.cell_stride};
             if (job->packing != PACK_EACH) {
-                product.panel = shared_chunk(l, panel, chunk) + cell * l->filters_step;
-                fetch_next_filters(&product, l->filters_step);
+                product.panel = shared_chunk(l, panel, chunk) + cell * l->filters_stride;
+                fetch_next_filters(&product, l->filters_stride);
             } else {
                 i64 row = cell / l->side, column = cell % l->side;
                 if (column == 0)
-                    transform_filters(own_row, l->filters_step, taps, job->tile, row, false);
-                product.panel = own_row + column * l->filters_step;
-                product.ahead[0] = (Stretch){product.output + sums.cell_step, sums.cell_step};
+                    transform_filters(own_row, l->filters_stride, taps, job->tile, row, false);
+                product.panel = own_row + column * l->filters_stride;
+                product.ahead[0] = (Stretch){product.output + sums.cell_stride, sums.cell_stride};
             }
-            if (job->tile == 6) multiply_in_runs(product, chunk > 0);
-            else multiply(&product);
+            if (job->tile == 6)
+                multiply_in_runs(product, chunk > 0);
+            else
+                gemm_ukernel(&product);
         }
     }
     transform_output(sums, job, tiles, filters);
@@ -239,21 +250,23 @@ bool winograd(const Winograd *job, Team *team) {
     Layout l = {.job = job, .side = job->tile + 2};
     l.cells = cells_of(job->tile);
     l.tiles = tiles_of(&job->input, &job->window, job->tile);
-    l.panels = parts_of(job->filters.count, job->panel);
-    l.chunks = parts_of(job->input.channels, job->depth);
-    i64 block = l.block = parts_of(l.tiles, job->blocks);
+    l.panels = ceil_div(job->filters.count, job->panel);
+    l.chunks = ceil_div(job->input.channels, job->depth);
+    i64 block = l.block = ceil_div(l.tiles, job->blocks);
     l.input = (Cells){NULL, odd_lines(block * job->depth), job->depth};
     l.sums = (Cells){NULL, odd_lines(block * job->panel), job->panel};
-    l.filters_step = packed_panel_size(job);
-    l.taps_step = job->packing == PACK_EACH ? l.filters_step : odd_lines(MOST_PACKED * job->panel);
-    l.block_size = rounded_up(l.chunks * (l.cells * l.input.cell_step + block * MASS_FLOATS), LINE);
+    l.filters_stride = packed_panel_size(job);
+    l.taps_stride =
+        job->packing == PACK_EACH ? l.filters_stride : odd_lines(MOST_PACKED * job->panel);
+    l.block_size =
+        rounded_up(l.chunks * (l.cells * l.input.cell_stride + block * MASS_FLOATS), LINE);
 
     i64 pieces = job->blocks * l.panels;
     i64 filters_size = job->packing == PACK_FIRST ? packed_size(job) : 0;
-    i64 tiles_size = job->blocks < smaller(team->threads, pieces) ? job->blocks * l.block_size : 0;
+    i64 tiles_size = job->blocks < min(team->threads, pieces) ? job->blocks * l.block_size : 0;
     i64 shared = filters_size + tiles_size;
-    i64 each = LINES_SIZE + l.cells * l.sums.cell_step + l.side * l.filters_step +
-               TAPS * l.taps_step + rounded_up(direct_scratch_size(job), LINE) +
+    i64 each = LINES_SIZE + l.cells * l.sums.cell_stride + l.side * l.filters_stride +
+               TAPS * l.taps_stride + rounded_up(direct_scratch_size(job), LINE) +
                (tiles_size ? 0 : l.block_size);
     if (!reserve(team, shared, each)) return false;
 

@@ -5,10 +5,10 @@
 
 typedef struct {
     const float *left;
-    i64 row_step, depth_step;
+    i64 row_stride, depth_stride;
     const float *panel; /* `depth` rows, each of `columns` rounded up to whole vectors */
     float *output;
-    i64 output_step;
+    i64 output_stride;
     i64 rows, columns, depth;
     bool add;         /* the sums to what the output holds, which rounds less */
     bool resume;      /* start from that, which gives the bits of one longer product */
@@ -16,9 +16,9 @@ typedef struct {
     Lines *lines;     /* optional */
 } Product;
 
-void multiply(const Product *product);
+void gemm_ukernel(const Product *product);
 
 /* How many times the micro-kernel fetches ahead during a product of this size. */
 INLINE i64 fetches_of(i64 rows, i64 columns, i64 depth) {
-    return parts_of(rows, MOST_ROWS(parts_of(columns, LANES))) * (depth / 2);
+    return ceil_div(rows, MOST_ROWS(ceil_div(columns, LANES))) * (depth / 2);
 }
