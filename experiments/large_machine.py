@@ -42,10 +42,7 @@ FOLDER.mkdir(exist_ok=True)
 cpus = tb.info()["machine"]["cpu_budget"]
 counts = ",".join(map(str, sorted({1, max(1, cpus // 16), max(1, cpus // 4), cpus})))
 run("machine", 20, *THREADBENCH, "info")
-tests = [
-    REPOSITORY / "tests" / name
-    for name in ("test_cuda.py", "test_sweep.py", "test_models.py", "test_operators.py")
-]
+tests = ["-m", "", REPOSITORY / "tests"]
 run("cuda-tests", 90, sys.executable, "-m", "pytest", "-rs", "-k", "cuda or gpu", *tests)
 run("main-job", 200, *THREADBENCH, "sweep", "vgg19", "--batch", "1..256", "--budget", "3m")
 for name, knobs in {"stock": [], "kernels": ["--fuse", "on", "--heap", "keep"]}.items():

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 from conftest import python, wait_for
-from test_scopes import STOCK, counts
+from thread_counts import STOCK, counts
 
 import threadbench as tb
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 from conftest import COMMAND, TESTS, cli, python, refused, script
-from test_scopes import STOCK, counts
+from thread_counts import STOCK, counts
 
 import threadbench as tb
 from threadbench._apply import matching

@@ -34,11 +34,8 @@ NARROWING = """
 def findings(program, name):
     done = cli("doctor", "--json", "--", sys.executable, program, name, "watch")
     assert done.returncode == 0, done.stderr
-    return [
-        each
-        for each in json.loads(done.stdout)["findings"]
-        if each["cause"] not in ("page-faults", "busy-neighbour")
-    ]
+    of_the_machine = ("page-faults", "busy-neighbour")  # the other tests are neighbours
+    return [e for e in json.loads(done.stdout)["findings"] if e["cause"] not in of_the_machine]
 
 
 def threads_after(fix, program, name):

@@ -81,7 +81,9 @@ def test_trials_share_a_run_and_a_precision_wins_only_within_its_tolerance():
 
 
 def test_the_whole_run_is_reported_where_it_was_seen_to_end():
-    printed, result = tuned(*ONLY_LINEAR, "--", sys.executable, script(TRAINING), "12")
+    printed, result = tuned(
+        *ONLY_LINEAR, "--steps", "20", "--", sys.executable, script(TRAINING), "12"
+    )
     assert "in 12 optimizer steps" in printed and "With its start-up it is" in printed
     stock, winner = result["rows"]
     assert stock["metrics"]["whole_run"]["value"] > stock["seconds"]

@@ -4,7 +4,7 @@ import logging
 import random
 
 import pytest
-from test_scopes import counts
+from thread_counts import counts
 
 import threadbench as tb
 from threadbench._apply import autotune

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import random
-import re
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -11,9 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import scipy.linalg  # noqa: F401
-import threadpoolctl
 import torch
 from conftest import NATIVE, needs_cpus, python
+from thread_counts import CONTROLLER, STOCK, blas, counts
 
 import threadbench as tb
 from threadbench._machine.budget import cpu_budget
@@ -28,26 +27,9 @@ def restored():
     assert counts() == before
 
 
-def blas():
-    """Read through threadpoolctl, so that threadbench is not its own witness."""
-    found = [each["num_threads"] for each in CONTROLLER.select(internal_api="openblas").info()]
-    assert len(found) == 2 and found[0] == found[1]
-    return found[0]
-
-
-def counts():
-    mkl = re.search(r"mkl_get_max_threads\(\) : (\d+)", torch.__config__.parallel_info())
-    assert not mkl or int(mkl[1]) == torch.get_num_threads()
-    return torch.get_num_threads(), blas()
-
-
 def in_thread(function):
     with ThreadPoolExecutor(1) as executor:
         return executor.submit(function).result()
-
-
-CONTROLLER = threadpoolctl.ThreadpoolController()
-STOCK = counts()
 
 
 def test_one_switch_and_one_by_one():

@@ -15,7 +15,7 @@ from threadbench._builtin.suites import SUITES
 from threadbench._cli.app import app
 from threadbench._records.cluster import KEYS
 
-PINNED = Path(__file__).with_name("public_surface.txt")
+PINNED = Path(__file__).parents[1] / "public_surface.txt"
 
 
 def parameters(name, function):

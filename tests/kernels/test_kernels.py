@@ -8,7 +8,7 @@ import torch
 from conftest import python
 from hypothesis import assume, given
 from hypothesis import strategies as st
-from test_scopes import STOCK, blas, counts
+from thread_counts import STOCK, blas, counts
 
 import threadbench as tb
 from threadbench.kernels import (
