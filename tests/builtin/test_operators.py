@@ -79,7 +79,7 @@ def test_dropout_along_an_axis_drops_whole_slices():
 
 
 def test_two_knobs_make_a_heat_map_of_verified_settings(monkeypatch):
-    monkeypatch.setattr(allocation, "without_budget", lambda *_: 1)
+    monkeypatch.setattr("threadbench._search.allocation.without_budget", lambda *_: 1)
     result = tb.sweep(
         "conv",
         batch=2,

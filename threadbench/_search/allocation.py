@@ -26,7 +26,7 @@ class CaseProgress(NamedTuple):
         return float(self.cost * weight * POLICY.pair_growth ** max(0, pair - POLICY.fewest_pairs))
 
 
-def standing(cost: float, pairs: int, rows: Sequence[Row]) -> CaseProgress:
+def progress_of(cost: float, pairs: int, rows: Sequence[Row]) -> CaseProgress:
     """``rows`` are the point's own. A judged metric counts in place of their time."""
     names = (THROUGHPUT, PRINTED)
     rates = (row.metrics[name].speedup for row in rows for name in names if name in row.metrics)

@@ -114,7 +114,7 @@ class SweepRun(CaseRun[SweepCase]):
             self._searching = self._search_seconds()
             self._refresh_at = started + (time.monotonic() - started) / POLICY.planning_share
         self._standings = {
-            case: allocation.standing(self._costs[case], case.pairs, rows)
+            case: allocation.progress_of(self._costs[case], case.pairs, rows)
             for case, rows in self._rows().items()
         }
         sides = max((case.sides for case in self._cases), key=len)
