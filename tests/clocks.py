@@ -52,7 +52,7 @@ def believe_commands(set_attribute=setattr):
     real_seconds, real_now, passed = CommandRun.seconds, time.monotonic, [0.0]
 
     def seconds(run, said):
-        spent = re.findall(r"^spent (\S+)$", run.complaints(), re.MULTILINE)
+        spent = re.findall(r"^spent (\S+)$", run.stderr(), re.MULTILINE)
         passed[0] += float(spent[-1]) if spent else 0
         return float(spent[-1]) if spent else real_seconds(run, said)
 

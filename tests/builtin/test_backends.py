@@ -103,7 +103,7 @@ def test_every_translated_layer_gives_torchs_gradients(backend):
         module = nn.Sequential(
             *residual._conv(3, 8, 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1),
             residual._Sum([*residual._conv(8, 8, 3, groups=8), nn.ReLU6()], []),
-            inception._Beside(nn.AvgPool2d(3, 1, 1), nn.Conv2d(8, 4, (1, 3), padding=(0, 1))),
+            inception._ParallelBranches(nn.AvgPool2d(3, 1, 1), nn.Conv2d(8, 4, (1, 3), padding=(0, 1))),
             nn.MaxPool2d((1, 2), 2, ceil_mode=True), nn.AdaptiveAvgPool2d(3), nn.Flatten(),
             nn.Dropout(0), nn.Linear(108, 5),
         )
