@@ -40,7 +40,7 @@ STOCK_TASK = Task({}, "")
 
 
 class _Key(NamedTuple):
-    """Tasks with the same key are served by the same process."""
+    """Identifies a worker: tasks with the same key are served by the same process."""
 
     slot: Hashable
     family: Hashable
@@ -54,9 +54,10 @@ def _too_large(needed: float, room: float) -> MeasureError:
 
 
 class Engine:
-    """Keeps suspended workers for reuse: one for each slot, family and choice of start-up knobs.
+    """Runs tasks, and keeps their workers suspended between turns for reuse.
 
-    With ``views``, each run of a command sees a private copy of the files.
+    There is one worker for each slot, target family and choice of start-up knobs. With ``views``,
+    each run of a command sees a private copy of the files.
     """
 
     def __init__(
@@ -100,7 +101,10 @@ class Engine:
         return task.backend or self.backend
 
     def _sent(self, task: Task) -> Task:
-        """A task as its worker gets it. A share does not reach a backend's own pool by itself."""
+        """Return the task in the form that is sent to its worker.
+
+        An instance's share of the CPUs does not size a backend's own pool, so ``intra_op`` is set.
+        """
         settings = task.settings
         if self.backend_of(task) and settings.instances and not settings.intra_op:
             settings = replace(settings, intra_op=max(1, cpu_budget().count // settings.instances))
@@ -119,11 +123,14 @@ class Engine:
         return worker is not None and worker.alive
 
     def is_resident(self, task: Task = STOCK_TASK) -> bool:
-        """See ``Runner``."""
+        """Whether the task's process waits between calls, as a function's worker does."""
         return self.command_runner(task) is None
 
     def command_runner(self, task: Task = STOCK_TASK) -> CommandRunner | None:
-        """The runner for a command. One serves every slot, and keeps what it has learnt."""
+        """Return the runner for a command or a service, or None for a function.
+
+        One runner serves every slot, and keeps what it has learnt about the command.
+        """
         target = self.target_of(task)
         if not isinstance(target, Command):
             return None
@@ -136,7 +143,7 @@ class Engine:
         return self._commands[target]
 
     def runner(self, slot: Hashable, task: Task = STOCK_TASK, needed: float = 0.0) -> Runner:
-        """What would run a task, with room for the ``needed`` bytes."""
+        """Return the runner for a task, starting one if need be, with room for ``needed`` bytes."""
         if for_command := self.command_runner(task):
             return for_command
         if self.time_left() <= 0:
@@ -161,7 +168,7 @@ class Engine:
         return runner
 
     def lacking(self, wanted: Iterable[tuple[Hashable, Task]]) -> dict[_Key, Target]:
-        """The workers that would have to be started for these slots and tasks."""
+        """Return the workers that would have to be started for these slots and tasks."""
         return {
             self._key(slot, task): self.target_of(task)
             for slot, task in wanted
@@ -182,12 +189,12 @@ class Engine:
             self._workers[key] = FunctionRunner(target, launch, self.deadlines)
             self._workers[key].begin()
         for key, target in lacking.items():
-            with contextlib.suppress(MeasureError):  # the row that needs it will meet the same
+            with contextlib.suppress(MeasureError):  # the error recurs for the row that needs it
                 self._workers[key].select(target)
         self.starting_seconds += time.monotonic() - started
 
     def room(self) -> int:
-        """The bytes that one task could have, with every other worker gone."""
+        """Return the bytes that one task could use if every other worker were ended."""
         held = sum(each.private_bytes() for each in self._workers.values() if each.alive)
         return memory.available() + held - self.deadlines.headroom
 
@@ -206,7 +213,10 @@ class Engine:
     def measure(
         self, slot: Hashable, task: Task, turn: Turn, seconds: float = 0.0, needed: float = 0.0
     ) -> Measurement:
-        """One turn of a task, whose call is forecast to take ``seconds`` and ``needed`` bytes."""
+        """Measure one turn of a task.
+
+        ``seconds`` and ``needed`` forecast a call's time and bytes.
+        """
         if self.time_left() <= 0:
             raise OutOfTime
         if task.device == "cpu":

@@ -15,7 +15,7 @@ _PEAK_NOISE = 4e6  # bytes by which the peaks of two equal processes may differ
 
 @dataclass(frozen=True)
 class Cost:
-    """What one call takes."""
+    """The time and peak memory of one call."""
 
     seconds: float
     peak_bytes: float
@@ -23,7 +23,7 @@ class Cost:
 
 @dataclass(frozen=True)
 class _KnownCost:
-    """A cost that has been measured, and where."""
+    """A measured cost, with the parameters at which it was measured."""
 
     params: Params
     at_once: int  # samples processed at a time
@@ -35,7 +35,10 @@ def is_size(value: object) -> TypeGuard[float]:
 
 
 def distance(first: Params, second: Params) -> float:
-    """In doublings. A difference in anything but a size counts as a large one."""
+    """Return the distance between two sets of parameters, in doublings of their sizes.
+
+    A difference in anything but a size counts as a large distance.
+    """
     total = 0.0
     for name, value in first.items():
         other = second.get(name)
@@ -45,7 +48,10 @@ def distance(first: Params, second: Params) -> float:
 
 
 def curve(points: Sequence[tuple[float, float]], size: float) -> float:
-    """Extend measured (size, cost) points: a line through two, a power law on top of three."""
+    """Estimate the cost at ``size`` from measured (size, cost) points.
+
+    Two points give a line. With three or more, growth beyond the last may follow a power law.
+    """
     points = sorted(dict(points).items())
     above = next((at for at, point in enumerate(points) if point[0] >= size), len(points) - 1)
     (x1, y1), (x2, y2) = points[max(1, above) - 1 : max(1, above) + 1]
@@ -62,7 +68,7 @@ def _at_once(params: Params, micro_batch: int | None) -> int:
 
 
 class Forecast:
-    """Learns one job's costs, apart for each series of settings (stock, tuned and so on)."""
+    """Forecasts one job's costs, separately for each series of settings, such as stock or tuned."""
 
     def __init__(self, info: JobInfo) -> None:
         self._info = info
@@ -76,7 +82,10 @@ class Forecast:
         return series in self._seen
 
     def cost(self, series: Hashable, params: Params, micro_batch: int | None = None) -> Cost:
-        """A series that has not been measured is taken to be like the first that was."""
+        """Forecast the cost of one call in a series, from the nearest call that was measured.
+
+        A series that has not been measured is assumed to be like the first that was.
+        """
         known = self._seen.get(series) or next(iter(self._seen.values()), None)
         if not known:
             return Cost(0.0, 0.0)
@@ -117,7 +126,10 @@ class Forecast:
     def _growth(
         seen: list[_KnownCost], name: str, old: float, new: float, part: Callable[[Cost], float]
     ) -> float | None:
-        """By what factor a cost changes along one parameter, from the longest line measured."""
+        """Return the factor by which a cost changes as one parameter goes from ``old`` to ``new``.
+
+        It comes from the longest line of measured points that differ only in that parameter.
+        """
         lines: dict[str, list[tuple[float, float]]] = {}
         for each in seen:
             if is_size(each.params.get(name)):

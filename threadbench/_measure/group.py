@@ -1,4 +1,4 @@
-"""A process with all that it starts, which can be suspended and never outlives us."""
+"""A process and its descendants, which can be suspended and never outlive threadbench."""
 
 from __future__ import annotations
 
@@ -21,9 +21,10 @@ _SIGNAL_SECONDS = 1.0
 
 
 class ProcessGroup:
-    """A process in a session of its own, which the guardian ends if we die.
+    """A process and its descendants, which the guardian ends if threadbench dies.
 
-    A descendant may leave the process group, and lose its parent. It is then known by a variable.
+    The process has a session of its own. A descendant that leaves the process group and loses its
+    parent is recognised by an environment variable, ``mark``.
     """
 
     def __init__(self, argv: Sequence[str], environ: Mapping[str, str], **options: Any) -> None:
@@ -65,12 +66,12 @@ class ProcessGroup:
         return self._members
 
     def suspend(self) -> None:
-        """Along with any that have lost their parents."""
+        """Suspend every process of the group, including any that have lost their parents."""
         self._members = list(dict.fromkeys([*self.members(fresh=True), *self._marked()]))
         self.signal(signal.SIGSTOP)
 
     def usage(self, fresh: bool = False) -> tuple[int, float]:
-        """The group's resident bytes and CPU seconds."""
+        """Return the group's resident bytes and CPU seconds."""
         resident = 0
         seconds = 0.0
         for member in self.members(fresh):
@@ -93,14 +94,14 @@ class ProcessGroup:
         return any(each.status == psutil.CONN_ESTABLISHED for each in self._connections())
 
     def busiest_cpus(self) -> set[int]:
-        """The CPUs on which the process that has worked most may run."""
+        """Return the CPU affinity of the process that has used the most CPU time."""
         with contextlib.suppress(psutil.Error, ValueError):
             busiest = max(self.members(fresh=True), key=lambda each: sum(each.cpu_times()[:2]))
             return set(busiest.cpu_affinity())
         return set()
 
     def status(self) -> int:
-        """The exit status, once it has ended."""
+        """Wait for the first process to end, and return its exit status."""
         if self.process.wait() == -signal.SIGTERM:
             # A scheduler signals each process of a job. If ours is coming, the row has not failed.
             time.sleep(_SIGNAL_SECONDS)
@@ -112,7 +113,7 @@ class ProcessGroup:
         cleanup.end_processes(self.mark, self.process.pid, known, grace)
 
     def close(self, grace: float = cleanup.GRACE_SECONDS) -> None:
-        """Stop it, and collect its exit status."""
+        """Stop every process of the group, and collect the first one's exit status."""
         try:
             self.stop(grace)
         finally:
@@ -121,7 +122,7 @@ class ProcessGroup:
 
 
 def ending(status: int) -> str:
-    """A process's exit status in words."""
+    """Describe a process's exit status in words."""
     if status >= 0:
         return f"exited with status {status}"
     try:
@@ -137,6 +138,6 @@ def tail(log: IO[bytes], most_bytes: int) -> str:
 
 
 def last_words(text: str) -> str:
-    """The end of a process's output, for a one-line reason."""
+    """Return the last line of a process's output, with secrets masked, to append to a reason."""
     lines = [line.strip() for line in without_banner(text).splitlines() if line.strip()]
     return f": {hidden(lines[-1])[:300]}" if lines else ""

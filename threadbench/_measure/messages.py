@@ -1,4 +1,4 @@
-"""What the engine and its workers say to each other."""
+"""The requests, replies and errors that pass between the engine and its workers."""
 
 from __future__ import annotations
 
@@ -18,14 +18,14 @@ from threadbench._workloads.target import Target
 
 @dataclass(frozen=True)
 class Task:
-    """One side of a comparison."""
+    """A job to measure, with its parameters, settings and device."""
 
     params: dict[str, Any]
     job: str
     settings: Settings = field(default_factory=Settings)
     device: str = "cpu"
     target: Target | None = None  # by default the engine's
-    backend: str | None = None  # the same; and then eager torch
+    backend: str | None = None  # by default the engine's, or else eager torch
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,8 @@ class ReplicaInfo:
 
     rank: int
     count: int
-    beside: int  # how many of them are on its machine
-    meeting: str  # where they find each other
+    beside: int  # how many of the copies are on this worker's machine
+    meeting: str  # the file through which the copies find each other
     host: str | None = None  # the Slurm node that it runs on, if it is started through srun
 
     @property
@@ -45,7 +45,7 @@ class ReplicaInfo:
 
 @dataclass(frozen=True)
 class Launch:
-    """What is fixed for a worker's life."""
+    """The start-up choices of a worker process, which cannot change while it lives."""
 
     startup: Settings
     backend: str | None = None
@@ -55,7 +55,7 @@ class Launch:
 
 @dataclass(frozen=True)
 class Turn:
-    """How to make one stretch of calls of a task."""
+    """Instructions for one turn: a stretch of timed calls of a task."""
 
     seconds: float = 0.0  # keep calling for this long, and once at least
     warm_params: dict[str, Any] | None = None  # warm up at this smaller size
@@ -63,15 +63,15 @@ class Turn:
     brief: bool = False  # the turn's one sample is the median call
     cpu: int | None = None  # where work that uses one thread starts
     cut_off: float | None = None  # give up once a call has taken this long
-    most_bytes: float = math.inf  # or has grown past this
+    most_bytes: float = math.inf  # give up once the process has grown past this size
     checks: bool = False  # a model's answers are first compared with stock's
     has_steps: bool = False  # a command's torch program logs its steps
-    order: StepCommand | None = None  # and is stopped once it has carried this out
+    order: StepCommand | None = None  # the program is stopped once it has carried this out
     keeps_server: bool = False  # a service's server may serve several turns
 
 
 class CommandFacts(NamedTuple):
-    """What only a command's run has."""
+    """The extra results of a command's run: its output, its step logs and whether it ended."""
 
     printed: str  # on standard output
     steps: StepLogs
@@ -79,7 +79,7 @@ class CommandFacts(NamedTuple):
 
 
 class ServiceFacts(NamedTuple):
-    """What only a service's run has."""
+    """The extra results of a service's run, such as the server's log and start-up time."""
 
     log: str  # what the server printed while the load ran
     start_seconds: float  # 0 if the server was running already
@@ -89,7 +89,7 @@ class ServiceFacts(NamedTuple):
 
 @dataclass(frozen=True)
 class Measurement:
-    """What one or more turns of a task in one process gave."""
+    """The times, memory and readings from one or more turns of a task in one process."""
 
     samples: dict[str, list[float]]  # phase -> seconds a call
     cpu_seconds: list[float]  # for a call, one figure a turn
@@ -102,10 +102,10 @@ class Measurement:
     rates: dict[str, list[float]] = field(default_factory=dict)  # calls a second, of all copies
     command: CommandFacts | None = None
     service: ServiceFacts | None = None
-    resident: list[int] = field(default_factory=list)  # its size in bytes as the work went on
+    resident: list[int] = field(default_factory=list)  # the process's size in bytes over time
 
     def throughput(self, phase: str) -> float:
-        """Items a second, or calls where the job counts no items."""
+        """Return the items a second, or the calls a second if the job counts no items."""
         calls = median(self.rates[phase]) if self.rates else 1 / median(self.samples[phase])
         return calls * (next(iter(self.work.get(phase, ())), None) or 1)
 
@@ -130,7 +130,7 @@ class Measurement:
 
 
 class MeasureError(Exception):
-    """Why a task gave no measurement. It costs that task's row and nothing else."""
+    """A task gave no measurement. Its row is failed or skipped, and the study goes on."""
 
     def __init__(self, status: Literal["skipped", "failed"], reason: str) -> None:
         super().__init__(status, reason)
@@ -138,7 +138,7 @@ class MeasureError(Exception):
 
     @property
     def reason(self) -> str:
-        """It may quote the program, which may have repeated a secret."""
+        """The reason for the error, with secrets masked, since it may quote the program."""
         return hidden(self.args[1])
 
     def __str__(self) -> str:

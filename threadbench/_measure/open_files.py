@@ -1,4 +1,4 @@
-"""How many more files this process may open. Each process that it measures takes a few."""
+"""Staying within the limit on open files. Each measured process takes a few descriptors."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import psutil
 from threadbench._measure.messages import MeasureError
 
 _FOR_A_PROCESS = 7
-_IN_HAND = 12  # for starting one, and for saving the result
+_IN_HAND = 12  # spare, for starting a process and for saving the result
 
 
 def _needed(processes: int) -> int:
@@ -18,7 +18,7 @@ def _needed(processes: int) -> int:
 
 
 def make_room(processes: int) -> bool:
-    """Whether so many more can be started, once the soft limit has been raised as it may be."""
+    """Raise the soft limit on open files if need be, and return whether ``processes`` more fit."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     needed = _needed(processes)
     if soft == resource.RLIM_INFINITY or needed <= soft:

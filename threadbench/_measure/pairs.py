@@ -1,4 +1,4 @@
-"""The one loop that takes pairs until a rule is satisfied. It starts no process itself."""
+"""The loop that measures pairs until a stopping rule is met. It starts no process itself."""
 
 from __future__ import annotations
 
@@ -9,14 +9,17 @@ T = TypeVar("T")
 
 
 def take_pairs(due: Callable[[], Sequence[T]], take: Callable[[T], None]) -> None:
-    """``due`` is the rule: it names what gets a further pair in the next round, or nothing."""
+    """Call ``take`` on each item that ``due`` returns, in rounds, until it returns none.
+
+    ``due`` is the stopping rule: it names what needs a further pair in the next round.
+    """
     while one_round := due():
         for each in one_round:
             take(each)
 
 
 def pairs_until(is_enough: Callable[[list[T]], bool], take: Callable[[int], T]) -> list[T]:
-    """The pairs of one comparison. ``take`` is given each one's number."""
+    """Take pairs until ``is_enough`` holds, and return them. ``take`` gets each pair's number."""
     taken: list[T] = []
     take_pairs(lambda: [] if is_enough(taken) else [len(taken)], lambda n: taken.append(take(n)))
     return taken

@@ -33,7 +33,7 @@ _DERIVED = {MEMORY, CPU_SECONDS, EFFICIENCY, *(name for name, _, _ in _RATES)}
 
 
 def call_seconds(side: Side) -> float:
-    """The median time of a whole call, whichever of its phases that is."""
+    """Return a side's median time for a whole call, which is its longest phase."""
     phases = side.measurements[0].samples
     return max(
         median(s for measurement in side.measurements for s in measurement.samples[p])
@@ -59,12 +59,12 @@ def _metrics(side: Side, phase: str, seconds: float, unit: str) -> dict[str, Met
 
 
 def _rates(side: Side, phase: str) -> list[float]:
-    """For each process or team, the items that all its copies get through in a second."""
+    """Return the total items a second of each process, or of each team of copies."""
     return [measurement.throughput(phase) for measurement in side.measurements]
 
 
 def _with_totals(rows: list[Row], sides: Sequence[Side], phase: str) -> list[Row]:
-    """Where sides have several copies, the rates are their totals, and throughput is judged."""
+    """Return the rows with their rates summed over each side's copies, and throughput judged."""
     totalled = []
     first = sides[0]
     for row, side in zip(rows, sides, strict=True):
@@ -104,7 +104,10 @@ def _with_printed(rows: list[Row], sides: Sequence[Side]) -> list[Row]:
 
 
 def _with_efficiencies(rows: list[Row]) -> list[Row]:
-    """Each row is set against the one with the fewest threads, among those alike in all else."""
+    """Add each row's parallel efficiency to its metrics.
+
+    The baseline is the row with the fewest threads, among those that are alike in all else.
+    """
     given = {k: {row.settings[k] for row in rows if k in row.settings} for k in SCALED_KNOBS}
     varied = [name for name, counts in given.items() if len(counts) > 1]
 
@@ -130,7 +133,10 @@ def _with_efficiencies(rows: list[Row]) -> list[Row]:
 
 
 def _cpu_seconds(side: Side, phase: str) -> dict[str, Metric]:
-    """CPU time is read around whole calls, so only a job's last phase has it."""
+    """Return the CPU-time metric of a side that is labelled with its thread counts.
+
+    CPU time is read around whole calls, so only a job's last phase has it.
+    """
     used = [each for measurement in side.measurements for each in measurement.cpu_seconds]
     is_whole_call = phase == list(side.measurements[0].samples)[-1]
     has_counts = values(side.task.settings).keys() & set(SCALED_KNOBS)
@@ -149,7 +155,7 @@ def rows_of(
     info: JobInfo,
     row_id: Callable[[int], str],
 ) -> list[Row]:
-    """A row for each side that has samples or an error. The first side is the baseline."""
+    """Return a row for each side with samples or an error. The first side is the baseline."""
     rows: list[Row] = []
     baseline: list[float] = []
     for index, side in enumerate(sides):
@@ -204,7 +210,7 @@ def rows_of(
 
 
 def measurements_of(rows: Sequence[Row]) -> list[Measurement]:
-    """The measurements behind the rows that one side has for the phases of one job."""
+    """Rebuild one side's measurements from its rows, one row for each phase of a job."""
     first = rows[0]
     processes = range(len(rows[0].samples))
     many = copies(from_mapping(first.settings))

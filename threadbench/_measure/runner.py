@@ -1,4 +1,4 @@
-"""What the engine asks of whatever runs a target."""
+"""The ``Runner`` protocol: the interface between the engine and whatever runs a target."""
 
 from __future__ import annotations
 
@@ -26,26 +26,26 @@ class Runner(Protocol):
     def alive(self) -> bool: ...
 
     def begin(self) -> None:
-        """Start loading its target, without waiting for that."""
+        """Start loading the target, without waiting for it to finish."""
 
     def select(self, target: Target) -> None:
-        """Be ready for a target of its family."""
+        """Get ready to run ``target``, which must be of this runner's family."""
 
     def signature(self) -> Signature: ...
 
     def jobs(self, params: dict[str, Any]) -> dict[str, JobInfo]: ...
 
     def measure(self, task: Task, turn: Turn, expected: float = 0.0) -> Measurement:
-        """One turn of a task, whose call is forecast to take ``expected`` seconds."""
+        """Measure one turn of a task whose call is forecast to take ``expected`` seconds."""
 
     def pools(self) -> list[PoolInfo]:
-        """Those that the target has loaded so far."""
+        """Return the thread pools that the target has loaded so far."""
 
     def idle_pools(self) -> set[str]:
-        """The names of those among them that the calls so far have not used."""
+        """Return the names of the loaded pools that the calls so far have not used."""
 
     def inter_op(self) -> int | None:
-        """The stock count of inter-op threads, if the calls so far show that it can matter."""
+        """Return the stock count of inter-op threads, if the calls so far show it can matter."""
 
     def gpus(self) -> tuple[Gpu, ...]: ...
 
@@ -53,6 +53,6 @@ class Runner(Protocol):
         """Give back the last task's memory."""
 
     def private_bytes(self) -> int:
-        """What closing it would free."""
+        """Return the bytes of memory that closing this runner would free."""
 
     def close(self) -> None: ...

@@ -11,7 +11,8 @@ from threadbench._measure.engine import Engine
 from threadbench._measure.messages import MeasureError, Measurement, Task, Turn
 
 TURN_SECONDS = 0.1
-LONG_CALL = 1.5  # from here on, warming up at full size would double the run for little
+# For a call longer than these seconds, warming up at full size would double the run for little.
+LONG_CALL = 1.5
 _MOST_TURNS = 4
 _SHARED_SLOTS = 3  # a grid's many settings share this many workers for each pair
 
@@ -29,12 +30,12 @@ class Side:
 
 
 def turns_for(longest_call: float) -> int:
-    """How many turns each side gets in one pair of processes."""
+    """Return how many turns each side gets in one pair of processes."""
     return _MOST_TURNS if longest_call < 0.15 else 2 if longest_call < 0.6 else 1
 
 
 def pair_seconds(calls: Sequence[float], warm_small: bool) -> float:
-    """What one pair costs, once its workers run, for sides whose calls take this long."""
+    """Estimate the seconds that one pair takes once its workers run, from each side's call time."""
     turns = turns_for(max(calls, default=0)) if len(calls) > 1 else 1
     warm_ups = turns if len(calls) > _SHARED_SLOTS + 1 else 1
     warm = 0.0 if warm_small else warm_ups * sum(max(call, 0.1) for call in calls)
@@ -42,9 +43,10 @@ def pair_seconds(calls: Sequence[float], warm_small: bool) -> float:
 
 
 def order(sides: int, turns: int, pair: int, seed: int) -> list[int]:
-    """A random order that is then run backwards, so that steady drift favours no side.
+    """Return the order in which the sides take their turns.
 
-    With one turn each, it is the next pair that runs backwards.
+    A random order alternates with its reverse, so that steady drift favours no side. With one turn
+    each, it is the next pair that runs in reverse.
     """
     shuffled = random.Random(f"{seed} {pair // 2}").sample(range(sides), sides)
     ways = (shuffled, shuffled[::-1])
@@ -52,7 +54,10 @@ def order(sides: int, turns: int, pair: int, seed: int) -> list[int]:
 
 
 def slot(pair: int, index: int, task: Task) -> Hashable:
-    """The baseline never shares a process, nor do the CPU and a GPU."""
+    """Return the slot that decides which worker process runs a side in a pair.
+
+    The baseline never shares a process, nor do the CPU and a GPU.
+    """
     if task.device != "cpu":
         return pair, task.device, bool(index)
     return pair, index and 1 + (index - 1) % _SHARED_SLOTS
@@ -76,9 +81,9 @@ def measure_pair(
     seed: int,
     schedule: TurnSchedule | None = None,
 ) -> None:
-    """Add a process's samples to every side that has had no error. The first is the baseline.
+    """Measure one pair, adding a Measurement to every side that has had no error.
 
-    If the run is interrupted, the unfinished pair is dropped whole.
+    The first side is the baseline. If the run is interrupted, the unfinished pair is dropped whole.
     """
     running = [index for index, side in enumerate(sides) if side.error is None]
     schedule = schedule or TurnSchedule()

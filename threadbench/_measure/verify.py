@@ -1,4 +1,4 @@
-"""Holding what was read back against what was asked for."""
+"""Checking that the settings and the code that ran are the ones that were asked for."""
 
 from __future__ import annotations
 
@@ -15,9 +15,10 @@ _MOST_FILES = 20
 def verified(
     settings: Settings, observed: list[Reading], pinned: tuple[int, ...] | None = None
 ) -> list[Reading]:
-    """``observed``, with a null for each knob that nothing reports on. A mismatch is an error.
+    """Check the readings against the settings, and raise MeasureError on a mismatch.
 
-    ``pinned`` is the CPUs that a named placement came to.
+    Return ``observed``, plus a null reading for each knob that no library reports. ``pinned`` is
+    the CPUs that a named affinity, such as ``compact``, resolved to.
     """
     unreported = []
     for knob, asked in values(settings).items():
@@ -35,7 +36,10 @@ def verified(
 
 
 def own_code(checkout: Checkout, origins: list[tuple[str, str]]) -> Reading:
-    """The revision's files among the loaded modules. One from elsewhere is an error."""
+    """Return a reading of the git revision's files among the loaded modules.
+
+    Raise MeasureError if one of the revision's modules was imported from elsewhere.
+    """
     if stray := checkout.first_stray(origins):
         raise MeasureError(
             "failed", f"it imported {stray[0]} from {stray[1]}, not from {checkout.name}"

@@ -19,7 +19,7 @@ _IDLE_SHARE = 0.01  # of one CPU: below this a process is waiting, not working
 
 @dataclass(frozen=True)
 class Limits:
-    """The points at which a running call is stopped."""
+    """The limits of time and memory at which a running call is stopped."""
 
     deadline: float = math.inf  # the end of the budget, on the monotonic clock
     seconds: float = math.inf
@@ -30,7 +30,7 @@ class Limits:
 
 
 class Deadlines:
-    """How long a run waits for its runners."""
+    """A study's deadline and timeouts, from which each call's ``Limits`` are made."""
 
     def __init__(self, budget: float | None, timeout: float | None) -> None:
         self.deadline = math.inf if budget is None else time.monotonic() + budget
@@ -40,7 +40,10 @@ class Deadlines:
         self._idle = min(LONGEST_IDLE, max(3.0, (budget or math.inf) / 5))
 
     def limits(self, expected: float | None = 0.0) -> Limits:
-        """For a call that is forecast to take so long. With None it may run or wait for ever."""
+        """Return the limits for a call that is forecast to take ``expected`` seconds.
+
+        With None, the call is never taken for hung, unless the user gave a timeout.
+        """
         limits = Limits(self.deadline, headroom=self.headroom)
         if self._timeout is not None:
             return replace(limits, seconds=self._timeout)
@@ -57,7 +60,7 @@ def over_limit(resident: int) -> MeasureError:
 
 
 class Watchdog:
-    """Holds one running call to its limits."""
+    """Checks one running call against its ``Limits``, and raises an error if one is exceeded."""
 
     def __init__(self, group: ProcessGroup, limits: Limits) -> None:
         self._group = group
@@ -65,7 +68,7 @@ class Watchdog:
         self._started = self._progressed = self._awake = time.monotonic()
         self._cpu_seconds = 0.0
         self.peak_bytes = 0
-        self.resident: list[int] = []  # at each check
+        self.resident: list[int] = []  # the resident bytes at each check
         self.was_paused = False
 
     def seconds_to_wait(self) -> float:
@@ -77,7 +80,7 @@ class Watchdog:
         )
 
     def notice_pause(self) -> None:
-        """Time for which this process was suspended, as by Ctrl-Z, is not held against the call."""
+        """Discount any time for which threadbench itself was suspended, as by Ctrl-Z."""
         now = time.monotonic()
         if (absence := now - self._awake) > _PAUSE_SECONDS:
             self.was_paused = True

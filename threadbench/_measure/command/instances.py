@@ -18,7 +18,7 @@ _POLL_SECONDS = 0.05
 
 
 def go(runs: Sequence[CommandRun], order: StepCommand | None, limits: Limits) -> None:
-    """If one fails, the others are stopped."""
+    """Run the copies of a command at once. If one fails, the others are stopped."""
 
     def one(run: CommandRun) -> None:
         numa.prefer_node_of(run.cpus)
@@ -39,7 +39,10 @@ def go(runs: Sequence[CommandRun], order: StepCommand | None, limits: Limits) ->
 
 
 def merged(measurements: Sequence[Measurement]) -> Measurement:
-    """The last copy to end has had the machine to itself for a while, so its time sets the rate."""
+    """Combine the measurements of copies that ran at once.
+
+    The last copy to end has had the machine to itself for a while, so its time sets the rate.
+    """
     seconds = [each.samples[PLAIN_PHASE][0] for each in measurements]
     return replace(
         measurements[0],

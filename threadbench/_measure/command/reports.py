@@ -1,4 +1,4 @@
-"""What a command's Python processes said of themselves, put together."""
+"""Combining the reports that a command's Python processes write about themselves."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from threadbench._settings.knobs.model import NOT_REACHED
 
 
 def read_all(folder: Path) -> list[Report]:
-    """In the order that the processes started."""
+    """Read every report in a folder, in the order that the processes started."""
     reports = []
     for path in folder.iterdir():
         with contextlib.suppress(EOFError, ValueError):  # it was killed as it wrote
@@ -27,12 +27,15 @@ def read_all(folder: Path) -> list[Report]:
 
 
 def _settable(libraries: Collection[str]) -> list[str]:
-    """The pools that variables can size. The others follow one of these."""
+    """Return the libraries whose pools variables can size. Each other one follows one of these."""
     return [each for each in libraries if runtime_of(each).is_apart_from(libraries)]
 
 
 def pools(reports: Sequence[Report], mapped: Collection[str]) -> list[PoolInfo]:
-    """A pool that was only seen from outside is taken to have its usual count."""
+    """Return a run's settable pools, from its reports and the libraries that it ``mapped``.
+
+    A pool that was only seen from outside the process is assumed to have its default count.
+    """
     by_name: dict[str, PoolInfo] = {}
     for pool in (PoolInfo(*each) for report in reports for each in report.pools):
         by_name.setdefault(pool.library, pool)
@@ -44,7 +47,10 @@ def pools(reports: Sequence[Report], mapped: Collection[str]) -> list[PoolInfo]:
 
 
 def idle(reports: Sequence[Report], loaded: Sequence[PoolInfo], seen: set[str] | None) -> set[str]:
-    """``seen`` has the pools that were seen at work from outside."""
+    """Return the names of the loaded pools that did no work in a run.
+
+    ``seen`` has the pools that were seen at work from outside the processes.
+    """
     accounts = [
         each for each in (seen, *(report.working for report in reports)) if each is not None
     ]
@@ -57,9 +63,10 @@ def idle(reports: Sequence[Report], loaded: Sequence[PoolInfo], seen: set[str] |
 def readings(
     reports: Sequence[Report], logged: Sequence[Reading], asked: Collection[str]
 ) -> list[Reading]:
-    """Where several processes have a library, the first speaks for it.
+    """Merge the readings of a run's processes into one for each library and knob.
 
-    A model knob has taken effect if it has in any process, and has not if none had a model.
+    Where several processes have a library, the first one's value is used. A model knob has taken
+    effect if it has in any process, and has not if no process had a model.
     """
     values: dict[tuple[str | None, str], Any] = {}
     reported = (each for report in reports for each in report.readings)

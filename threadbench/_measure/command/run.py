@@ -39,9 +39,10 @@ _VIEW_HINT = " (the private view of your files may be the cause, and --in-place 
 
 
 class CommandRun:
-    """It starts at the first ``go``. With ``looks``, its pools and their work are noted.
+    """One run of a command, which starts at the first call of ``go`` or ``start``.
 
-    With ``views``, it sees a private copy of the files.
+    With ``looks``, the run records which pools are loaded and which of them work. With ``views``,
+    the command sees a private copy of the files.
     """
 
     def __init__(
@@ -77,12 +78,12 @@ class CommandRun:
         self._ended_at = 0.0
         self._running_seconds = 0.0
         self._starter_cpu_seconds = 0.0
-        self._is_midway = False  # it was stopped at no point of its own choosing, or has failed
+        self._is_midway = False  # the run was stopped in the middle of its work, or has failed
         self.steps = StepLogs(self.folder)
-        self.usage: resource.struct_rusage | None = None  # once it has ended
-        self.was_paused = False  # we were, and so may have noticed its end late
+        self.usage: resource.struct_rusage | None = None  # set once the command has ended
+        self.was_paused = False  # threadbench was suspended, and may have noticed the end late
         self.peak_bytes = 0
-        self.resident: list[int] = []  # at even times while it ran
+        self.resident: list[int] = []  # the resident bytes, at regular intervals
         self.mapped: set[str] = set()
         self.thread_owners = ThreadOwners()
 
@@ -102,13 +103,13 @@ class CommandRun:
         return pipe
 
     def _quiet_moment(self) -> float:
-        """The time, once nothing of ours is at work in the background."""
+        """Wait for threadbench's own background work to finish, and return the time."""
         if self._views:
             self._views.finish_removals()
         return time.perf_counter()
 
     def _start(self) -> tuple[ProcessGroup, float]:
-        """The command's processes, and the time at which it began."""
+        """Start the command, and return its processes and the time at which it began."""
         view = View(self._views) if self._views else None
         if view:  # a run that is stopped midway may leave half a file in a cache
             self._closing.callback(lambda: view.close(keeps_caches=not self._is_midway))
@@ -147,7 +148,7 @@ class CommandRun:
         return group, started
 
     def _let_go(self) -> None:
-        """A program that waits for an order could not act on the request to end."""
+        """Release a program that is waiting for a ``StepCommand``, so that it is able to exit."""
         if self._orders:
             self._send(StepCommand(kind="call", reports=False))
 
@@ -185,7 +186,7 @@ class CommandRun:
                 self._look(group)
 
     def start(self) -> ProcessGroup:
-        """Its processes. If it has not started yet, it does so now, and runs until it is closed."""
+        """Return the command's processes, first starting it if need be. It runs until closed."""
         if self._group is None:
             self._is_midway = True
             self._group = self._start()[0]
@@ -194,9 +195,10 @@ class CommandRun:
     def go(
         self, order: StepCommand | None, limits: Limits, on_poll: Callable[[], None] | None = None
     ) -> None:
-        """Let it run until it has carried out the order, or has ended. Failing is an error.
+        """Run the command until it has carried out ``order`` or has ended.
 
-        ``on_poll`` is called a few times a second meanwhile, and may raise to stop it.
+        Raise MeasureError if the command fails. ``on_poll`` is called a few times a second
+        meanwhile, and may raise to stop the run.
         """
         if order:
             self._send(order)
@@ -219,7 +221,7 @@ class CommandRun:
         self._is_midway = False
 
     def interrupt(self) -> None:
-        """From another thread, end it."""
+        """Stop the command from another thread."""
         if self._group:
             self._group.stop()
 
@@ -233,13 +235,16 @@ class CommandRun:
         return reports.read_all(self.folder / "reports")
 
     def cpu_seconds(self) -> float | None:
-        """What it and its children have used, once it has ended."""
+        """Return the CPU time of the command and its children, or None until it has ended."""
         if self.usage is None:
             return None
         return max(1e-6, self.usage.ru_utime + self.usage.ru_stime - self._starter_cpu_seconds)
 
     def seconds(self, said: Sequence[inside.Report]) -> float:
-        """Its own time so far: not suspended, and not working for us."""
+        """Return the command's running time so far, less its checks and reports for threadbench.
+
+        The time for which it was suspended does not count.
+        """
         pid = self._group and self.usage and self._group.process.pid
         reporting = sum(report.seconds for report in said if report.pid == pid)
         return self._running_seconds - reporting - self.steps.leader.aside

@@ -40,13 +40,13 @@ from threadbench._workloads.signature import Parameter, Signature
 from threadbench._workloads.target import Target
 from threadbench.kernels._native import library
 
-# Their workers and sessions may be gone by the end of a run.
+# Packages to watch during a run, since their workers and sessions may be gone by its end.
 _SURVEYED = [each.package for each in RUNTIMES if each.is_outer or each.sizing is Sizing.PER_OBJECT]
-_ATTEMPTS = 3  # at a run during which we are not suspended
+_ATTEMPTS = 3  # a run is repeated if threadbench was suspended during it
 
 
 class CommandRunner(Runner):
-    """Each call is one whole run of the command, under variables for the settings."""
+    """Runs a command. Each call is one whole run, with the settings in its environment."""
 
     is_resident = False
     alive = True
@@ -55,7 +55,7 @@ class CommandRunner(Runner):
         self._views = views
         self._command = command
         self._deadlines = deadlines
-        self._pools: list[PoolInfo] | None = None  # known once it has run
+        self._pools: list[PoolInfo] | None = None  # known after the first run
         self._idle: set[str] = set()
         self._inter_op: int | None = None
         self._units: dict[str, str] = {}  # see Readout.read
@@ -69,7 +69,7 @@ class CommandRunner(Runner):
         """Do nothing: each run has ended by the time that it is measured."""
 
     def select(self, target: Target) -> None:
-        """A command is a family of one."""
+        """Do nothing: a command's runner only ever has one target."""
 
     def signature(self) -> Signature:
         command = self._command
@@ -77,7 +77,10 @@ class CommandRunner(Runner):
         return Signature({name: Parameter(is_secret=each) for name, each in secret.items()})
 
     def jobs(self, params: dict[str, Any]) -> dict[str, JobInfo]:
-        """Only ``tune`` checks a program's outputs, so only it takes ``precision``."""
+        """Return the command's one job, which takes every model knob except ``precision``.
+
+        Only ``tune`` checks a program's outputs, so only ``tune`` may change the precision.
+        """
         named = tuple(name for name in MODEL_KNOBS if name != "precision")
         return {PLAIN_PHASE: JobInfo((PLAIN_PHASE,), takes=named)}
 
@@ -121,7 +124,10 @@ class CommandRunner(Runner):
             )
 
     def run_of(self, task: Task, has_steps: bool) -> CommandRun:
-        """With ``has_steps``, a torch program logs its steps and takes orders."""
+        """Return a run of the command for a task, not yet started.
+
+        With ``has_steps``, a torch program logs its steps and obeys each ``StepCommand``.
+        """
         return next(self._runs_of(task, has_steps))
 
     def limits(self, turn: Turn, expected: float = 0.0) -> Limits:
@@ -151,7 +157,7 @@ class CommandRunner(Runner):
             raise OutputMismatch(str(error)) from None
 
     def _readings(self, run: CommandRun, said: list[Report], settings: Settings) -> list[Reading]:
-        """What a run has read back. The first run also shows which pools the command has."""
+        """Return the knob values that a run read back. The first run also records its pools."""
         if self._pools is None:
             self._pools = reports.pools(said, run.mapped)
             self._idle = reports.idle(said, self._pools, run.thread_owners.working())
@@ -166,7 +172,7 @@ class CommandRunner(Runner):
         return observed
 
     def measurement(self, run: CommandRun, settings: Settings) -> Measurement:
-        """The measurement of a run so far, which is to have these settings by now."""
+        """Return the measurement of a run so far, after checking that ``settings`` took effect."""
         said = run.reports()
         observed = self._readings(run, said, settings)
         usage = run.usage

@@ -1,4 +1,4 @@
-"""What a command's processes have logged of their steps."""
+"""Reading the logs in which a command's processes record their steps."""
 
 from __future__ import annotations
 
@@ -29,12 +29,12 @@ class ProcessLog:
 
     # For each kind of step, when each one ended. The first starts at 0.
     ends: dict[str, list[float]] = field(default_factory=_for_each_kind)
-    # By then, how long its thread had been computing, and the process's size in bytes.
+    # At the end of each step, the thread's computing time so far and the process's size in bytes.
     busy: dict[str, list[float]] = field(default_factory=_for_each_kind)
     resident: dict[str, list[int]] = field(default_factory=_for_each_kind)
     errors: list[Checked] = field(default_factory=list)
     aside: float = 0.0  # seconds that went on checking and reporting
-    facts: dict[str, Any] = field(default_factory=dict)  # the latest of each other thing it said
+    facts: dict[str, Any] = field(default_factory=dict)  # the latest value of every other entry
     read_bytes: int = 0
 
     def read_on(self, path: Path) -> None:
@@ -58,7 +58,7 @@ class ProcessLog:
 
 
 class StepLogs:
-    """Those of one run."""
+    """The step logs of all the processes in one run of a command."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -89,7 +89,7 @@ class StepLogs:
 
     @property
     def start_seconds(self) -> float:
-        """From the making of the run to its first step."""
+        """The seconds from the creation of the run to its first step."""
         return max(0.0, float(self.leader.facts["began"]) - self._made)
 
     def is_only_computing(self, kind: str) -> bool:
@@ -111,15 +111,15 @@ class StepLogs:
         return float(self.leader.facts.get("capture_seconds", 0.0))
 
     def total(self, kind: str) -> int:
-        """The steps of all processes."""
+        """Return the number of steps of one kind, summed over all processes."""
         return sum(len(log.ends[kind]) for log in self._logs.values())
 
     def samples(self) -> int:
-        """The sum of the batch sizes of all model calls."""
+        """Return the sum of the batch sizes of all model calls."""
         return sum(self.said("samples"))
 
     def offered(self) -> dict[str, tuple[Any, ...]]:
-        """The values of the model knobs that could act on the program."""
+        """Return the candidate values of each model knob that could act on the program."""
         return {knob: tuple(own) for knob, own in self.leader.facts.get("offered", {}).items()}
 
     def readings(self) -> list[Reading]:

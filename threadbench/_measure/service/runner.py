@@ -35,7 +35,8 @@ from threadbench._settings.settings import values
 from threadbench._workloads.jobs import PLAIN_PHASE
 from threadbench._workloads.service import Service
 
-_WARM_UP_SECONDS = 2.0  # at least, and a quarter of the load's time
+# A warm-up lasts this long, or a quarter of the load's time if that is longer.
+_WARM_UP_SECONDS = 2.0
 _STARTING_IDLE_SECONDS = 0.6
 _DRAINING_IDLE_SECONDS = 0.2
 # A load competes if it uses this share of the service's CPUs, while the two keep them this busy.
@@ -44,10 +45,11 @@ _BUSY_SHARE = 0.7
 
 
 class ServiceRunner(CommandRunner):
-    """Runs the load against a warm server, of which there is one at a time, as it has a port.
+    """Runs a service's load against a warm server.
 
-    A turn that ``keeps_server`` may use the last turn's server, and changes in it what it can.
-    Any other turn starts a server just as ``exec`` would, and stops it afterwards.
+    There is one server at a time, since it holds a port. A turn that ``keeps_server`` may reuse the
+    last turn's server, and change its live knobs. Any other turn starts a server just as ``exec``
+    would, and stops it afterwards.
     """
 
     def __init__(self, service: Service, deadlines: Deadlines, views: Views | None = None) -> None:
@@ -74,7 +76,7 @@ class ServiceRunner(CommandRunner):
         )
 
     def start_key(self, task: Task) -> Hashable:
-        """Tasks with the same key can share a server."""
+        """Return a key for how a task's server starts. Tasks with equal keys can share a server."""
         argv = placeholders.filled(self._service.argv, task.params)
         return tuple(argv), self._at_start(task).settings
 
@@ -95,7 +97,7 @@ class ServiceRunner(CommandRunner):
         return server
 
     def _run_load(self, server: Server, task: Task, limits: Limits) -> Measurement:
-        """The measurement has the load's time and output, and the server's memory and CPU time."""
+        """Run the load once, and measure its time and output and the server's memory and CPU."""
         watch = Watchdog(server.group, replace(limits, seconds=math.inf, cut_off=math.inf))
         argv = self._service.load_argv(revealed(task.params))
         load_cpus: set[int] = set()
@@ -138,7 +140,10 @@ class ServiceRunner(CommandRunner):
         )
 
     def _warm_up(self, server: Server, task: Task, limits: Limits) -> None:
-        """The first run of the load goes to its end, and later ones are stopped early."""
+        """Warm the server up with the load.
+
+        The first warm-up runs the whole load, and later ones are stopped early.
+        """
         seconds = max(_WARM_UP_SECONDS, self._load_seconds / 4) if self._load_seconds else math.inf
         with contextlib.suppress(CutOff):
             whole = self._run_load(server, task, replace(limits, cut_off=seconds))

@@ -75,7 +75,7 @@ class Server:
             time.sleep(_POLL_SECONDS)
 
     def wait_until_ready(self, address: str | None, limits: Limits) -> None:
-        """With no address, it is ready once it listens on a port."""
+        """Wait until the server answers at ``address``, or listens on any port if that is None."""
         deaf_since = time.monotonic()
         used = 0.0
 
@@ -97,7 +97,7 @@ class Server:
         self.check_running()
 
     def settle(self, limits: Limits, idle_seconds: float) -> None:
-        """Wait until it has been idle for some time.
+        """Wait until the server has been idle for ``idle_seconds``, or its size is steady.
 
         A server may answer while its other workers are still loading, and may still be at work on
         the requests of a load that was stopped.
@@ -125,7 +125,7 @@ class Server:
         folder = self.run.folder
         asked = []
         for member in self.group.members(fresh=True):
-            with contextlib.suppress(OSError):  # it is no Python, or it has ended
+            with contextlib.suppress(OSError):  # the process is not Python, or has ended
                 pipe = os.open(folder / f"{member.pid}{agent.PIPE}", os.O_WRONLY | os.O_NONBLOCK)
                 with open(pipe, "wb") as file:
                     file.write(json.dumps(request).encode() + b"\n")

@@ -16,7 +16,7 @@ from threadbench._errors import InputError, Unsupported
 from threadbench._measure.messages import BadInput, MeasureError, OutOfMemory
 
 _LONGEST_REASON = 400
-# As torch, CUDA, its libraries, ONNX Runtime and XLA say it.
+# The out-of-memory messages of torch, CUDA and its libraries, ONNX Runtime and XLA.
 _NO_MEMORY = re.compile(
     r"^OutOfMemoryError|can't allocate memory|(CUDA|cuda|HIP)\b.*out of memory"
     r"|CU[A-Z]+_(STATUS_)?(\w+_)?ALLOC(ATION)?_FAILED|cudaErrorMemoryAllocation"
@@ -27,13 +27,16 @@ _PACKAGE = str(Path(__file__).parents[2])
 
 
 def _shortened(error: BaseException) -> str:
-    """Cut between words, since a part of a secret could no longer be recognised and masked."""
+    """Return an error's text, shortened between words.
+
+    A secret that was cut in two could not be recognised and masked.
+    """
     text = str(error)[: 100 * _LONGEST_REASON]
     return textwrap.shorten(text, _LONGEST_REASON, placeholder=" ...", break_on_hyphens=False)
 
 
 def _explain(error: BaseException) -> MeasureError:
-    """An exception as the reason for a row: one line, with the place in the user's code."""
+    """Turn an exception into a one-line MeasureError that names the place in the user's code."""
     if isinstance(error, MeasureError):
         return error
     if isinstance(error, InputError):

@@ -16,18 +16,18 @@ _POLL_SECONDS = 0.001
 
 
 class Peers:
-    """The other copies that run beside a worker. As it stands there are none."""
+    """A worker's link to the copies that run beside it. This base class is for a lone worker."""
 
     def agreed(self, number: int) -> int:
         """Wait for all the copies, and return the largest of their numbers."""
         return number
 
     def in_step(self, number: int) -> int:
-        """The same, where the copies must make the same calls. Otherwise its own number."""
+        """Return ``agreed(number)`` if the copies must make the same calls, or else ``number``."""
         return number
 
     def linger(self, call: Callable[[], object]) -> None:
-        """Keep the machine as busy as it was, until every copy has taken its last time."""
+        """Repeat ``call`` until every copy has finished timing, to keep the machine's load even."""
 
     def device(self, name: str) -> str:
         return name
@@ -37,9 +37,9 @@ class Peers:
 
 
 class InstancePeers(Peers):
-    """Independent copies that start and stop their turns together.
+    """Synchronises independent copies, so that they start and stop their turns together.
 
-    Each writes the number of its meeting, with what it has to say, into a shared file.
+    At each barrier, a copy writes the barrier's count and its own number into a shared file.
     """
 
     def __init__(self, member: ReplicaInfo) -> None:
@@ -68,7 +68,7 @@ class InstancePeers(Peers):
 
 
 class RankPeers(Peers):
-    """The processes of one data-parallel training, which meet through torch.distributed."""
+    """Synchronises the ranks of one data-parallel training through torch.distributed."""
 
     def __init__(self, member: ReplicaInfo) -> None:
         from torch import distributed

@@ -1,4 +1,4 @@
-"""The engine's end of one worker process. It is suspended except while it answers a request."""
+"""The engine's handle on one worker process, which is suspended between requests."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ _DIED = object()
 
 
 def _python_command(module: str, function: str, host: str | None = None) -> list[str]:
-    """Runs one of this package's functions in a fresh interpreter."""
+    """Return the command that runs one of this package's functions in a fresh interpreter."""
     path = [os.path.abspath(entry) for entry in sys.path]
     code = _BOOTSTRAP.format(module=module, function=function)
     before, cpus = (srun.on_host(host), ()) if host else ([], allowed_cpus())
@@ -88,14 +88,14 @@ class Worker:
         self._replies.put(_DIED)
 
     def begin(self) -> None:
-        """Have it load the target, without waiting for that."""
+        """Tell the worker to load the target, without waiting for it to finish."""
         if self._first is not None:
             first = self._first
             self._first = None
             self._send("start", first)
 
     def start(self, limits: Limits) -> None:
-        """Wait until it has loaded the target."""
+        """Wait until the worker has loaded the target."""
         self.begin()
         self._answer(limits)
 
@@ -153,7 +153,10 @@ class Worker:
             raise WorkerDied("failed", f"the worker {ending(self.group.status())}{words}")
 
     def private_bytes(self) -> int:
-        """What ending this worker would free. Its libraries' pages count as free already."""
+        """Return the bytes that ending this worker would free.
+
+        Shared library pages are left out, since they count as free already.
+        """
         try:
             sizes = self.group.members()[0].memory_info()
         except (psutil.Error, IndexError):
@@ -161,7 +164,7 @@ class Worker:
         return int(sizes.rss - getattr(sizes, "shared", 0))
 
     def interrupt(self) -> None:
-        """From another thread, end the request that it is on."""
+        """Kill the worker from another thread, which ends its current request."""
         if self.alive:
             self.group.signal(signal.SIGTERM if self._host else signal.SIGKILL)
 

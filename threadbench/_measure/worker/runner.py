@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 
 class FunctionRunner(Runner):
-    """Puts each question to a worker's FunctionTimer, or to those of a team."""
+    """Runs a function by forwarding each request to the FunctionTimer of a worker or a team."""
 
     is_resident = True
 

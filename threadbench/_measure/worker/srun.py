@@ -1,4 +1,4 @@
-"""Asking Slurm, and starting a worker on another node of this allocation."""
+"""Running Slurm's commands, and starting a worker on another node of this allocation."""
 
 from __future__ import annotations
 
@@ -30,11 +30,11 @@ def ask_slurm(*argv: str, given: str = "") -> str:
 
 
 def hosts() -> list[str]:
-    """The nodes of the allocation that this process is in."""
+    """Return the nodes of the Slurm allocation that this process is in."""
     listed = os.environ.get("SLURM_JOB_NODELIST")
     return ask_slurm("scontrol", "show", "hostnames", listed).split() if listed else []
 
 
 def on_host(host: str) -> list[str]:
-    """What to put before a command so that it runs on a node of this allocation."""
+    """Return the ``srun`` prefix that runs a command on one node of this allocation."""
     return ["srun", "--nodes=1", "--ntasks=1", f"--nodelist={host}", "--overlap", "--cpu-bind=none"]

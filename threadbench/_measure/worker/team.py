@@ -22,7 +22,8 @@ from threadbench._runtimes.reading import Reading
 from threadbench._settings.settings import copies
 from threadbench._workloads.target import Target
 
-_GRACE_SECONDS = 1.5  # for the copy that caused a failure to be heard, among those that saw it
+# After a copy fails, the time to wait for the error of the copy that caused it.
+_GRACE_SECONDS = 1.5
 
 
 def _merged(measurements: Sequence[Measurement]) -> Measurement:
@@ -82,7 +83,10 @@ class WorkerTeam:
         return all(each.alive for each in self._members)
 
     def _all(self, call: Callable[[Worker], Any]) -> list[Any]:
-        """Each member's answer. If one fails, the others are killed: they would wait for it."""
+        """Apply ``call`` to every worker at once, and return their answers.
+
+        If one fails, the others are killed, since they would wait for it.
+        """
         errors: list[tuple[int, Exception]] = []  # in the order that they came
 
         def answer(at: int) -> Any:

@@ -53,7 +53,7 @@ _PADDING_BITS = range(10, 17)  # up to the size from which malloc maps a block o
 
 
 def _random_blocks() -> list[bytearray]:
-    """Blocks of random sizes, which move all that is allocated after them.
+    """Allocate blocks of random sizes, which shift the addresses of later allocations.
 
     Fresh processes of one side would otherwise lay their heaps out alike. A lucky alignment can be
     worth 20%, and would be taken for a difference between the sides.
@@ -63,7 +63,10 @@ def _random_blocks() -> list[bytearray]:
 
 
 class FunctionTimer:
-    """Holds one task ready at a time. Its methods are the requests that a worker answers."""
+    """Builds, warms up and times one task at a time, inside a worker.
+
+    Its public methods are the requests that a worker answers.
+    """
 
     def __init__(self, wanted: Function, launch: Launch) -> None:
         startup = launch.startup
@@ -86,7 +89,7 @@ class FunctionTimer:
         self._open = contextlib.ExitStack()
         self._device = device.Device()
         self._readings: list[Reading] | None = None
-        self._proof: tuple[int, list[Reading]] = 0, []  # and how many modules it covers
+        self._proof: tuple[int, list[Reading]] = 0, []  # the modules checked, and their readings
         self.select(wanted)
         self._loaded_bytes = self._collected_bytes = usage.resident()
         self._carried_bytes = 0
@@ -94,7 +97,7 @@ class FunctionTimer:
         self._padding: list[bytearray] = []
 
     def select(self, wanted: Function) -> None:
-        """Turn to another target of the same family."""
+        """Load another target of the same family in place of the current one."""
         self.release()
         self._built: tuple[object, dict[str, Job]] | None = None
         self._served: tuple[Job, Job] | None = None  # a job, and the same on the backend
@@ -128,7 +131,11 @@ class FunctionTimer:
         return [each for each in self._own_pools if each.knob != "inter_op"] or loaded_pools()
 
     def idle_pools(self) -> set[str]:
-        """What child processes do cannot be seen from here."""
+        """Return the names of the loaded pools that the calls so far have not used.
+
+        Work in child processes cannot be seen from here, so once a child has run, the threads'
+        activity is not used as evidence.
+        """
         if self._own_pools:
             return set()
         working = None if usage.children().cpu_seconds else inside.working_pools()
@@ -197,7 +204,10 @@ class FunctionTimer:
             calls -= 1
 
     def _collect_for_set_up(self) -> None:
-        """The collection that a set-up has made due would hit the same call in every process."""
+        """Run the garbage collection that the set-up has made due, before timing starts.
+
+        It would otherwise hit the same timed call in every process.
+        """
         if sys.getallocatedblocks() > _MORE_BLOCKS * self._collected_blocks:
             gc.collect()
             self._collected_blocks = sys.getallocatedblocks()
@@ -285,7 +295,7 @@ class FunctionTimer:
         self._own_pools = self._job.pools()
         # Beside a backend with pools of its own, torch is loaded only to check it.
         theirs = {each.knob for each in own} if self._own_pools else set()
-        theirs |= {each.library for each in self._own_pools}  # its knob for other programs
+        theirs |= {each.library for each in self._own_pools}  # a backend's name is a knob too
         readings = [each for each in current.readings() + self._readings if each.knob not in theirs]
         has_own_precision = any(each.knob == "tf32" for each in own)
         readings += own + ([] if has_own_precision else self._device.observe())

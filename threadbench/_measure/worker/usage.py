@@ -11,14 +11,14 @@ import psutil
 
 
 class Children(NamedTuple):
-    """What this process's children use."""
+    """The CPU time and memory that this process's children use."""
 
-    cpu_seconds: float  # of all so far
-    resident: int  # of those still alive
+    cpu_seconds: float  # of all children so far, living or not
+    resident: int  # the bytes of the children that are still alive
 
 
 class Paging(NamedTuple):
-    """This process's size, and what it has spent in the kernel, as page faults do."""
+    """A snapshot of this process's resident size, page faults and time in the kernel."""
 
     resident: int
     faults: int
@@ -30,7 +30,10 @@ class Paging(NamedTuple):
         return cls(resident(), used.ru_minflt, used.ru_stime)
 
     def seconds_growing(self, before: Paging) -> float:
-        """At most this much went into memory that has stayed. Other faults will come again."""
+        """Return an upper bound on the kernel time spent growing the process since ``before``.
+
+        Faults on memory that was freed again are left out, since later calls repeat them.
+        """
         grown = max(0, self.resident - before.resident)
         faulted = (self.faults - before.faults) * resource.getpagesize()
         return (self.system_seconds - before.system_seconds) * grown / max(1, grown, faulted)
