@@ -12,7 +12,7 @@ import platformdirs
 
 
 def folder(name: str = "") -> Path:
-    """A folder that can be written: in the user's cache, or else among the temporary files."""
+    """Return a writable cache folder: in the user's cache, or else among the temporary files."""
     with contextlib.suppress(OSError):
         usual = platformdirs.user_cache_path("threadbench") / name
         usual.mkdir(parents=True, exist_ok=True)

@@ -8,7 +8,7 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
 def as_text(value: object) -> object:
-    """Text that neither a spreadsheet takes for a formula, nor a terminal for a command."""
+    """Escape a cell so that a spreadsheet sees no formula, and a terminal no control code."""
     if not isinstance(value, str):
         return value
     is_formula = value.lstrip().startswith(tuple("=+-@")) or value[:1] in ("\t", "\r")

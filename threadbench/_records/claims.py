@@ -1,4 +1,7 @@
-"""Keeping two runs from saving to one file. It gets replaced, so the lock is on one beside it."""
+"""Locks that keep two runs from saving to one file.
+
+Saving replaces the file, so the lock is held on another file beside it.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,10 @@ _held: dict[int, tuple[Path, int]] = {}  # for each owner, its lock's path and d
 
 
 def claim(path: Path, owner: int) -> None:
-    """Until ``release``, or the end of the process."""
+    """Lock ``path`` for ``owner`` until ``release``, or until the process ends.
+
+    Raise InputError if another run holds the lock.
+    """
     real = Path(os.path.realpath(path))
     lock = real.with_name(f".{real.name[:200]}.lock")
     while owner not in _held:

@@ -22,7 +22,11 @@ def _word(key: str, text: str) -> str:
 
 
 def _minutes(key: str, text: str) -> int:
-    """``2h`` as elsewhere, or as Slurm has it: minutes, or ``[DAYS-]HOURS:MINUTES:SECONDS``."""
+    """Parse a time limit into minutes.
+
+    It may be a duration such as ``2h``, or in Slurm's forms: minutes, or
+    ``[DAYS-]HOURS:MINUTES:SECONDS``.
+    """
     if clock := re.fullmatch(r"(?:([0-9]{1,4})-)?([0-9]{1,4}):([0-9]{2}):([0-9]{2})", text):
         days, hours, minutes, seconds = (int(part or 0) for part in clock.groups())
         text = f"{24 * days + hours}h{minutes}m{seconds}s"
@@ -30,7 +34,7 @@ def _minutes(key: str, text: str) -> int:
 
 
 def _megabytes(key: str, text: str) -> int:
-    """Slurm's own ``64G`` counts in powers of 1024, and a bare number is MiB."""
+    """Parse a memory size into MiB. As in Slurm, ``64G`` is binary and a bare number is MiB."""
     text = f"{text}M" if text.isdecimal() else text
     return math.ceil((size(key, re.sub(r"(?i)([KMGT])$", r"\1iB", text)) or 0) / 2**20)
 

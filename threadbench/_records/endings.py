@@ -1,4 +1,4 @@
-"""How a tune ended, for a result of any release."""
+"""Deciding how a tune ended, from a result written by any release."""
 
 from __future__ import annotations
 
@@ -11,7 +11,10 @@ RULED_OUT = 1.1  # an interval that ends below this shows that there is no gain
 
 
 def of(document: Document) -> tuple[TuneEnding, Shortfall | None]:
-    """The ending, and why it is inconclusive. An older result has only the figures behind them."""
+    """Return how a tune ended and, if it was inconclusive, why.
+
+    An older result does not store these, so they are derived from its figures.
+    """
     tuning = document.tuning
     if tuning is None or not document.complete:
         return TuneEnding.INCONCLUSIVE, Shortfall.BUDGET

@@ -49,7 +49,10 @@ def loaded_pools() -> list[PoolInfo]:
 
 
 def local_environment() -> Environment:
-    """Everything but the runtimes and GPUs, which only a process that has loaded them can give."""
+    """Describe this machine and its software, without the runtimes and the GPUs.
+
+    Only a process that has loaded those can describe them.
+    """
     return Environment(
         host=os.environ.get("SLURMD_NODENAME") or platform.node(),
         commit=_commit(),

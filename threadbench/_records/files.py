@@ -1,4 +1,4 @@
-"""Reading users' files with limits, and writing ours so that no reader sees half of one."""
+"""Reading users' files with a limit on their size, and writing files atomically."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ FORMAT = 1  # of results, profiles and suites
 
 
 def read_text(path: StrPath, what: str, most: int) -> str:
-    """A file's text: UTF-8, or what its byte-order mark says, as with PowerShell's ``>``."""
+    """Return a file's text, of at most ``most`` bytes.
+
+    The encoding is UTF-8 unless a byte-order mark says otherwise, as after PowerShell's ``>``.
+    """
     try:
         with open(path, "rb") as file:
             data = file.read(most + 1)
@@ -41,7 +44,7 @@ def check_format(path: StrPath, number: object, what: str) -> None:
 
 
 def storable(value: object) -> object:
-    """With U+FFFD for each byte of an argument or a file's name that was not UTF-8."""
+    """Return ``value`` with U+FFFD for each byte of an argument or file name that was not UTF-8."""
     try:
         msgspec.json.encode(value)
     except UnicodeEncodeError:
@@ -55,7 +58,7 @@ def _scratch(path: Path) -> Path:
 
 
 def check_writable(path: StrPath) -> None:
-    """Fail now, not after the measuring, if ``write`` would."""
+    """Raise InputError if ``write`` would fail, so that a run can stop before it measures."""
     real = Path(os.path.realpath(path))
     try:
         if real.exists() and not real.is_file():
@@ -73,7 +76,7 @@ def check_writable(path: StrPath) -> None:
 
 
 def write(path: StrPath, data: bytes) -> None:
-    """Replace a file in one step."""
+    """Write a file atomically, so that no reader sees half of it."""
     real = Path(os.path.realpath(path))
     if real.exists() and not real.is_file():
         check_writable(path)
@@ -96,7 +99,10 @@ def numbered(path: Path, number: int) -> Path:
 
 
 def unused(path: Path, *companions: str) -> Path:
-    """``path``, or the first of name-2, name-3... that is free with the other suffixes too."""
+    """Return the first of ``path``, name-2, name-3 and so on that does not exist.
+
+    The name must also be free with each of the suffixes in ``companions``.
+    """
     names = (numbered(path, number) for number in count(1))
     suffixes = (path.suffix, *companions)
     return next(n for n in names if not any(os.path.lexists(n.with_suffix(s)) for s in suffixes))

@@ -23,7 +23,7 @@ def _json_files(folder: Path) -> list[Path]:
 
 
 def read(folder: Path) -> tuple[dict[str, Document], list[str]]:
-    """The results by their paths, and what is wrong with each file that is none."""
+    """Return a folder's results by path, and an error for each JSON file that is not a result."""
     results = {}
     problems = []
     for path in _json_files(folder):

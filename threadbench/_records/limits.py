@@ -55,6 +55,6 @@ class PrintedLimit:
 
 
 def label_of(pattern: str) -> str:
-    """A short name for what a regular expression reads, made of its plain words."""
+    """Return a short name for what a regular expression reads, made of its plain words."""
     words = re.sub(r"\([^)]*\)|\[[^\]]*\]|\{[^}]*\}|\\[a-zA-Z]|[*+?^$|:=()]", " ", pattern)
     return " ".join(words.replace("\\", "").split()).removesuffix(" in") or pattern

@@ -20,7 +20,7 @@ from threadbench._records.files import FORMAT
 from threadbench._secrets import is_stand_in
 from threadbench._settings.settings import from_mapping, stored
 
-if TYPE_CHECKING:  # what loads here delays every `exec`
+if TYPE_CHECKING:  # importing these would delay every `exec`
     from threadbench._records.schema import Document, Row
     from threadbench._stats.ratios import Speedup
 
@@ -75,7 +75,7 @@ def _check_keys(tree: dict[str, Any]) -> None:
 
 
 def _check_text(profile: Profile) -> None:
-    """Text from a profile becomes arguments and variables, which end at a NUL."""
+    """Refuse a NUL in a profile's text, which would cut short an argument or a variable."""
     texts = {f"params.{name}": f"{name}{value}" for name, value in profile.params.items()}
     texts["evidence"] = "".join(
         [profile.evidence.target or "", *(profile.evidence.libraries or ())]
@@ -107,7 +107,7 @@ def read(path: files.StrPath) -> Profile:
 
 
 def judged(row: Row, objective: str) -> Speedup | None:
-    """A row's speedup in the objective that was tuned."""
+    """Return a row's speedup in the objective that was tuned."""
     return row.metrics[objective].speedup if objective in row.metrics else row.speedup
 
 
@@ -147,7 +147,10 @@ def of(document: Document) -> Profile:
 
 
 def default_path(document: Document) -> Path:
-    """Where a tune's profile goes. A resumed tune replaces the empty one that it wrote itself."""
+    """Return the default path for a tune's profile.
+
+    A resumed tune replaces the empty profile that it wrote itself.
+    """
     numbered = (files.numbered(DEFAULT_PATH, number) for number in count(1))
     for path in takewhile(Path.exists, numbered):
         with contextlib.suppress(InputError):
@@ -160,7 +163,7 @@ def default_path(document: Document) -> Path:
 
 
 def check_replaceable(path: files.StrPath) -> None:
-    """A profile may replace an older profile, and no other file."""
+    """Raise InputError unless ``path`` is writable, and is new, empty or an older profile."""
     files.check_writable(path)
     if Path(path).exists() and Path(path).stat().st_size:
         try:

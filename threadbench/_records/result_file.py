@@ -1,4 +1,4 @@
-"""A result as JSON."""
+"""Reading and writing a result's JSON file."""
 
 from __future__ import annotations
 

@@ -46,7 +46,7 @@ def error_metrics(outputs: float, gradients: float | None) -> dict[str, Metric]:
 
 
 class Row(Struct, frozen=True, kw_only=True):
-    """One side of one phase at one point: its samples, or why it has none."""
+    """The samples of one side for one phase at one point, or the reason that it has none."""
 
     id: str
     environment: str
@@ -73,7 +73,10 @@ class Row(Struct, frozen=True, kw_only=True):
 
 
 class Trial(Struct, frozen=True, kw_only=True):
-    """One point that a search tried. Its ratio picked the winner, so it is no evidence for it."""
+    """One point that a search tried.
+
+    Its ratio helped to pick the winner, so it is not evidence of the winner's gain.
+    """
 
     params: dict[str, Scalar]
     phase: str
@@ -100,7 +103,7 @@ class KnobGain(Struct, frozen=True, kw_only=True):
 
 
 class Addition(Struct, frozen=True, kw_only=True):
-    """What some settings gain when they are added to those before them."""
+    """One step of a ``Breakdown``: the gain from adding some settings to the earlier ones."""
 
     settings: dict[str, Any]
     ratio: Positive
@@ -110,7 +113,7 @@ class Addition(Struct, frozen=True, kw_only=True):
 
 
 class Breakdown(Struct, frozen=True, kw_only=True):
-    """A sweep's way from stock to the winner of one of its searches."""
+    """The steps from stock to the winner of one of a sweep's searches, with the gain of each."""
 
     params: dict[str, Scalar]
     phase: str
@@ -131,13 +134,13 @@ class Shortfall(StrEnum):
     """Why a tune is inconclusive."""
 
     BUDGET = "budget"
-    TRIALS = "trials"  # the limit on them
+    TRIALS = "trials"  # the limit on trials was reached
     NOISE = "noise"
-    FAILURE = "failure"  # of the winner, in a fresh run
+    FAILURE = "failure"  # the winner failed in a fresh run
 
 
 class Candidate(Struct, frozen=True, kw_only=True):
-    """The best point of a tune that kept none, with its speedup over stock."""
+    """The best point of a tune that kept no settings, with its speedup over stock."""
 
     settings: dict[str, Any]  # its knobs and parameters
     speedup: Speedup | None = None
@@ -170,8 +173,8 @@ class Tuning(Struct, frozen=True, kw_only=True):
     candidate: Candidate | None = None
     runs: list[PrintedRun] = []
     profile: str | None = None  # the file that the profile was written to
-    folder: str | None = None  # in which the tune ran
-    program_folders: list[str] = []  # those of threadbench and of the command, for a PATH
+    folder: str | None = None  # the folder in which the tune ran
+    program_folders: list[str] = []  # where threadbench and the command are, for a PATH
 
 
 class Missing(Struct, frozen=True):

@@ -49,7 +49,7 @@ class Benchmark:
 
     @contextlib.contextmanager
     def at(self, key: str = "name") -> Iterator[None]:
-        """Say where in the file any bad input that is met inside comes from."""
+        """Prefix any InputError raised inside the block with the file and line of ``key``."""
         try:
             yield
         except InputError as error:
@@ -66,7 +66,7 @@ class Suite:
     slurm: dict[str, str]  # for --on slurm
 
     def as_data(self) -> dict[str, Any]:
-        """With defaults and overrides filled in, as a file that would give the same suite."""
+        """Return the suite as the data of a suite file, with defaults and overrides filled in."""
         resolved = [
             {key: _typed(value) for key in _KEYS if (value := getattr(each, key))}
             | {"name": each.name, "target": each.target}
@@ -82,7 +82,7 @@ class Suite:
 
 
 def _typed(value: Any) -> Any:
-    """Text as the number or truth value that is written the same way, to spare it the quotes."""
+    """Convert text to the number or boolean that is spelled the same, so YAML needs no quotes."""
     if isinstance(value, dict):
         return {key: _typed(each) for key, each in value.items()}
     if isinstance(value, list):
@@ -185,7 +185,10 @@ def _with(node: Node, path: Sequence[str], value: Node) -> Node:
 
 
 def _overridden(entries: list[Node], assignment: str) -> list[Node]:
-    """``NAME.key=value`` changes one benchmark, and ``key=value`` all of them."""
+    """Return the benchmark entries with one ``--set`` assignment applied.
+
+    ``NAME.key=value`` changes one benchmark, and ``key=value`` changes all of them.
+    """
     path, equals, text = (part.strip() for part in assignment.partition("="))
     place = f"--set {shown(assignment)}"
     if not (path and equals and text):
@@ -222,7 +225,7 @@ def _selected(benchmarks: list[Benchmark], filters: Sequence[str]) -> list[Bench
 
 
 def read(path: Path, name: str, overrides: Sequence[str], filters: Sequence[str]) -> Suite:
-    """``name`` is the file as the user called it."""
+    """Read a suite file. ``name`` is the file as the user spelled it, for messages."""
     text = files.read_text(path, _WHAT, MAX_SUITE_BYTES)
     return parse(text, name, path.parent, overrides, filters)
 

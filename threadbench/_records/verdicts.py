@@ -1,4 +1,4 @@
-"""Judging a result's rows together."""
+"""Judging a result's rows together, with pooled noise and corrections for many comparisons."""
 
 from __future__ import annotations
 
@@ -25,25 +25,25 @@ def time_logs(baseline: Row, row: Row) -> list[float]:
 
 
 def metric_logs(name: str, baseline: Row, row: Row) -> list[float]:
-    """For each pair, the log of how much better the row is in a metric."""
+    """Return, for each pair, the log of how much better the row is in a metric."""
     before, after = (each.metrics[name].samples or [] for each in (baseline, row))
     is_rate = row.metrics[name].better == "higher"
     return ratios.logs_of(after, before) if is_rate else ratios.logs_of(before, after)
 
 
 def _series(row: Row) -> Hashable:
-    """Rows that are taken to be about equally noisy: those of one search, or of one grid."""
+    """Return a key for rows that are assumed equally noisy: those of one search or one grid."""
     is_searched = row.label in ("tuned", "threads")
     return row.environment, row.workload, row.device, row.backend, is_searched and row.label
 
 
 def _call(row: Row) -> Hashable:
-    """One call of a model gives both its backward row and its step's."""
+    """Return a key for the call that a row timed. A model's backward and step rows share one."""
     return row.label, repr(row.params), "step" if row.phase == "backward" else row.phase
 
 
 def _judged(rows: Sequence[Row], speedups: dict[int, Speedup], logs_of: _Logs) -> list[Speedup]:
-    """The speedups of the rows at these places, with shared noise and corrected verdicts."""
+    """Recompute ``speedups``, keyed by row index, with pooled noise and corrected verdicts."""
     by_id = {row.id: row for row in rows}
     logs = {
         at: own
@@ -66,7 +66,10 @@ def _judged(rows: Sequence[Row], speedups: dict[int, Speedup], logs_of: _Logs) -
 
 
 def judged_together(rows: Sequence[Row]) -> list[Row]:
-    """Times are judged among times, and each metric among its own kind."""
+    """Return the rows with pooled noise, and with verdicts corrected for many comparisons.
+
+    Times are judged among times, and each metric among its own kind.
+    """
     judged = list(rows)
     times = {at: row.speedup for at, row in enumerate(rows) if row.speedup}
     for at, speedup in zip(times, _judged(rows, times, time_logs), strict=True):

@@ -1,4 +1,7 @@
-"""What has won on this machine before. It only orders a search, so losing it loses nothing."""
+"""A cache of the settings that won earlier searches on this machine.
+
+It only decides what a search tries first, so it is safe to lose.
+"""
 
 from __future__ import annotations
 
@@ -25,7 +28,7 @@ def _path(machine: Machine, target: str, phase: str) -> Path:
 
 
 def of(machine: Machine, target: str, phase: str) -> list[dict[str, Any]]:
-    """The last winner, if there is one."""
+    """Return the last winning settings for a target and phase, as a list of one or none."""
     try:
         text = files.read_text(_path(machine, target, phase), "a winner", _MOST_BYTES)
         found = msgspec.json.decode(text, type=dict[str, bool | int | float | str | list[int]])

@@ -18,7 +18,7 @@ class BreakdownLine(NamedTuple):
 
     name: str
     adds: str
-    before: float  # the speedup over stock without it
+    before: float  # the speedup over stock before this line's settings are added
     after: float
 
 
@@ -29,7 +29,7 @@ def _adds(addition: Addition) -> str:
 
 
 def _stock_threads(document: Document, breakdown: Breakdown) -> str:
-    """For a winner that leaves the thread counts as they were."""
+    """Describe the best trial of thread counts alone, for a winner that leaves them stock."""
     tried = [
         trial
         for trial in document.trials
@@ -44,7 +44,7 @@ def _stock_threads(document: Document, breakdown: Breakdown) -> str:
 
 
 def rungs(document: Document, breakdown: Breakdown) -> list[BreakdownLine]:
-    """Thread counts always have the first."""
+    """Return the lines of a breakdown. The first is always for the thread counts."""
     found = []
     if not any(only_threads(each.settings) for each in breakdown.additions):
         found.append(BreakdownLine(_THREADS, _stock_threads(document, breakdown), 1.0, 1.0))
@@ -58,7 +58,7 @@ def rungs(document: Document, breakdown: Breakdown) -> list[BreakdownLine]:
 
 
 def with_gains(document: Document) -> list[Breakdown]:
-    """Those that the sweep's own rows do not contradict."""
+    """Return the breakdowns whose gain the sweep's own rows do not contradict."""
     gained = {
         row.phase
         for row in document.rows

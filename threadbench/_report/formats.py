@@ -29,7 +29,7 @@ def _written(page: Page, name: str, as_comment: bool = False) -> str:
 
 
 def on_screen(document: Document, screen: Screen) -> str:
-    """What a run ends with: its conclusion, and no more than a sweep's table or a screenful."""
+    """Return a run's final text: its conclusion, and a sweep's table or one screenful."""
     parts = []
     for kind, own in machine.apart(document).items():
         is_sweep = own.kind == "sweep"
@@ -50,7 +50,7 @@ def in_notebook(document: Document) -> str:
 
 
 def report(results: Mapping[str, Document], name: str) -> str:
-    """One result, or several after each other."""
+    """Return the report of one result, or of several in turn, in the format ``name``."""
     if checked(name) == "csv":
         return spreadsheet.write(results)
     results = {

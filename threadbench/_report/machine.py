@@ -1,4 +1,4 @@
-"""A machine in words."""
+"""Describing a machine and its software in words."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ def _two_lines(environment: Environment) -> list[str]:
 
 
 def apart(document: Document) -> dict[str, Document]:
-    """The result, cut into one for each kind of machine, since unlike ones are never pooled."""
+    """Split a result into one for each kind of machine, since unlike ones are never pooled."""
     kinds: dict[str, dict[str, Environment]] = {}
     for key, each in document.environments.items():
         kinds.setdefault(name(each.machine), {})[key] = each
@@ -81,7 +81,7 @@ def name(machine: Machine) -> str:
 
 
 def of(document: Document) -> list[str]:
-    """Two lines for each machine that a result was measured on."""
+    """Return two lines that describe each machine that a result was measured on."""
     distinct = dict.fromkeys(tuple(_two_lines(each)) for each in document.environments.values())
     hosts = sorted({each.host or "" for each in document.environments.values()})
     nodes = [f"Measured on {', '.join(hosts)}."] if document.request.get("on") and hosts else []

@@ -18,7 +18,7 @@ class Table:
     left: Collection[int] = ()  # the columns of words; the others hold numbers
 
     def trimmed(self) -> Table:
-        """Without the columns that are empty."""
+        """Return the table without its empty columns."""
         kept = [at for at in range(len(self.heading)) if any(row[at] for row in self.rows)]
         return Table(
             [self.heading[at] for at in kept],
@@ -29,7 +29,7 @@ class Table:
 
 @dataclass(frozen=True)
 class Code:
-    """Lines to paste."""
+    """A block of lines for the reader to paste, such as shell commands."""
 
     lines: Lines
 
@@ -54,7 +54,7 @@ class Chart:
     y_name: str
     lines: dict[str, list[Dot]]
     x_scale: str = "linear"  # or "log", "date" (seconds since 1970) or "words"
-    words: Lines = field(default_factory=list)  # for that scale, x being an index into them
+    words: Lines = field(default_factory=list)  # the "words" scale's labels, indexed by x
     marks: list[tuple[float, str]] = field(default_factory=list)  # upright lines, with their names
     unjoined: tuple[str, ...] = ()  # the lines whose dots stand alone
 
@@ -71,7 +71,7 @@ class Heat:
 
 @dataclass(frozen=True)
 class Drawing:
-    """Lines for a terminal as they are, colours included. Other formats leave it out."""
+    """Lines that a terminal shows as they are, colours included. Other formats omit them."""
 
     lines: Lines
 
@@ -98,7 +98,7 @@ class Page:
 
 
 class Screen(NamedTuple):
-    """What a terminal can show."""
+    """A terminal's width, and whether it shows colour."""
 
     width: int = 100
     colour: bool = False

@@ -102,7 +102,10 @@ class Progress:
     def plan(
         self, document: Document, pairs: Mapping[tuple[str, str], int], seconds: float, room: float
     ) -> None:
-        """``pairs`` has the pairs of processes planned for each point and phase that is missing."""
+        """Print the plan: the forecast time and memory of each point that is still to measure.
+
+        ``pairs`` has the number of pairs planned for each point and phase.
+        """
         names = tables.varying(document)
         phases = list(dict.fromkeys(each.phase for each in document.missing))
         if "step" in phases and "backward" in phases:
@@ -142,7 +145,7 @@ class Progress:
         )
 
     def rows(self, rows: Sequence[Row]) -> None:
-        """Without their intervals, which later rows still bear on."""
+        """Print finished rows without their intervals, which later rows may still change."""
         for phase in tables.phases(rows):
             own = [row for row in rows if row.phase == phase]
             cells = [

@@ -70,7 +70,10 @@ def table(rows: Sequence[Row]) -> Table:
 
 
 def charts(rows: Sequence[Row]) -> list[Chart]:
-    """For each phase, a line for each point of the parameters, along the number of copies."""
+    """Return a chart of throughput against latency for each phase.
+
+    Each line is one choice of parameters, and each of its dots is a number of copies.
+    """
     panels: dict[str, dict[str, list[Dot]]] = {}
     for row in rated(rows):
         rest = {k: v for k, v in row.settings.items() if k not in _KNOBS}

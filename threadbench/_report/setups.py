@@ -33,7 +33,7 @@ def applies(document: Document) -> bool:
 
 
 def of(document: Document) -> list[Setup]:
-    """A tune's set-ups come from all of its runs, and a sweep's from its rows."""
+    """Return the set-ups that were measured: from all runs of a tune, or the rows of a sweep."""
     if not document.tuning:
         names = tables.varying(document)
         return [
@@ -63,7 +63,7 @@ def of(document: Document) -> list[Setup]:
 
 
 def _bound(limit: PrintedLimit, unit: str) -> float:
-    """A limit's bound in the unit of its figure."""
+    """Return a limit's bound, converted to ``unit`` if both have a unit of time."""
     scale = UNIT_SECONDS[limit.unit] / UNIT_SECONDS[unit] if limit.unit and unit else 1.0
     return limit.bound * scale
 
@@ -77,7 +77,7 @@ def keeps_limits(document: Document, figures: dict[str, Metric]) -> bool:
 
 
 def _columns(document: Document, setups: list[Setup]) -> dict[str, str]:
-    """The heading for each metric, that of ``--metric`` first."""
+    """Return the column heading for each metric, that of ``--metric`` first."""
     patterns = {PRINTED: document.request.get("metric") or ""}
     patterns |= {each.pattern: each.pattern for each in limits(document)}
     patterns |= {TAIL_LATENCY: TAIL_LATENCY}
@@ -108,7 +108,7 @@ def table(document: Document) -> Table:
 
 
 def chart(document: Document) -> Chart | None:
-    """The metric against the first limited number, which for a service is its tail latency."""
+    """Return a chart of the metric against the first limited number, such as tail latency."""
     setups = of(document) if applies(document) else []
     columns = _columns(document, setups) if setups else {}
     if len(columns) < 2 or PRINTED not in columns:

@@ -15,14 +15,14 @@ from threadbench._stats.ratios import Speedup
 
 
 def varying(document: Document) -> list[str]:
-    """The parameters that tell rows apart, and the batch in any case."""
+    """Return the parameters that differ between rows, and ``batch`` even if it does not."""
     points = [each.params for each in (*document.rows, *document.missing)]  # type: ignore[attr-defined]
     names = dict.fromkeys(name for point in points for name in point)
     return [n for n in names if n == "batch" or len({point.get(n) for point in points}) > 1]
 
 
 def _by_point(rows: Sequence[Row], phase: str) -> list[dict[str, Row]]:
-    """One phase's rows, by label, for each combination of parameters."""
+    """Return one phase's rows by label, for each combination of parameters."""
     points: dict[str, dict[str, Row]] = {}
     for row in rows:
         if row.phase == phase:
@@ -35,7 +35,10 @@ def phases(rows: Sequence[Row]) -> list[str]:
 
 
 def typical_seconds(row: Row) -> float:
-    """The geometric mean of its processes' medians. A speedup is the ratio of two of these."""
+    """Return the geometric mean of the median times of a row's processes.
+
+    A speedup is the ratio of two of these means.
+    """
     medians = [median(each) for each in row.samples if each and min(each) > 0]
     return geometric_mean(medians) if medians else row.seconds or 0.0
 
@@ -47,7 +50,7 @@ def time(row: Row | None) -> str:
 
 
 def precision(row: Row) -> str:
-    """Whether a GPU was allowed to round float32 products to TF32's 10 bits."""
+    """Return a label that says whether a GPU could round float32 products to TF32's 10 bits."""
     states = [each.value for each in row.observed if each.knob == "tf32"]
     return "" if not states else "TF32" if any(states) else "no TF32"
 
@@ -70,7 +73,7 @@ def _unit(rows: Sequence[Row]) -> str:
 
 
 def _own_metrics(rows: Sequence[Row]) -> list[str]:
-    """Those that only some workloads and backends have."""
+    """Return the names of the rows' metrics that only some workloads and backends have."""
     usual = {"throughput", "gflops", "bandwidth", EFFICIENCY, CPU_SECONDS, MEMORY}
     return list(dict.fromkeys(name for row in rows for name in row.metrics if name not in usual))
 
@@ -84,7 +87,7 @@ def judgement(speedup: Speedup | None) -> list[str]:
 
 
 def _telling(rows: Sequence[Row]) -> dict[str, set[str]]:
-    """For each workload, the parameters that tell its rows apart."""
+    """Return, for each workload, the parameters that differ between its rows."""
     firsts: dict[str, Row] = {}
     telling: dict[str, set[str]] = {}
     for row in rows:
@@ -100,7 +103,7 @@ def _point(row: Row, telling: dict[str, set[str]]) -> str:
 
 
 def titles(rows: Sequence[Row]) -> list[str]:
-    """A name for each row that leaves out what all the rows of its workload have in common."""
+    """Return a name for each row, leaving out what all the rows of its workload share."""
     telling = _telling(rows)
 
     def title(row: Row) -> str:

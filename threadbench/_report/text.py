@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from threadbench._records.schema import Metric
     from threadbench._stats.ratios import Speedup
 
-_WIDEST = 100  # between the ends of an interval that holds 1 and is still worth printing
+_WIDEST = 100  # an interval around 1 is not printed if the ratio of its ends is above this
 
 
 def figures(value: float, digits: int = 3) -> str:
@@ -30,7 +30,7 @@ def seconds(value: float, digits: int = 3) -> str:
 
 
 def span(value: float) -> str:
-    """A rough length of time."""
+    """Format a number of seconds roughly, in seconds, minutes or hours."""
     if value < 90:
         return f"{max(1, round(value))} s"
     return f"{round(value / 60)} min" if value < 5400 else f"{value / 3600:.1f} h"
@@ -57,7 +57,7 @@ def ratio(speedup: Speedup) -> str:
 
 
 def with_interval(speedup: Speedup) -> str:
-    """The interval is rounded outwards, so that it never looks tighter than it is."""
+    """Format a speedup with its interval, rounded outwards so that it never looks tighter."""
     if speedup.low is None or speedup.high is None:
         return ratio(speedup)
     if speedup.high > _WIDEST * speedup.low and speedup.low < 1 < speedup.high:
@@ -79,7 +79,7 @@ def plural(number: int, noun: str) -> str:
 
 
 def printable(text: str) -> str:
-    """Users' text without the control characters that a terminal would obey."""
+    """Escape the control characters in users' text, which a terminal would otherwise obey."""
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
 
 
@@ -88,7 +88,7 @@ def one_line(text: str) -> str:
 
 
 def where(points: Iterable[dict[str, Any]], every: Sequence[dict[str, Any]] = ()) -> str:
-    """Some of a sweep's points in few words, such as ``batch 1..8``."""
+    """Describe some of a sweep's points in few words, such as ``batch 1..8``."""
     points = list({repr(point): point for point in points}.values())
     parts = []
     for name in points[0] if points else ():
@@ -107,7 +107,10 @@ def where(points: Iterable[dict[str, Any]], every: Sequence[dict[str, Any]] = ()
 
 
 def table(rows: Sequence[Sequence[str]], left: Collection[int] = ()) -> list[str]:
-    """Lines with aligned columns, the first row being the heading. An empty column is left out."""
+    """Return rows as lines with aligned columns.
+
+    The first row is the heading. An empty column is left out.
+    """
     columns = [(column, max(map(len, column))) for column in zip(*rows, strict=True)]
     cells = [
         [(cell.ljust if at in left else cell.rjust)(width) for cell in column]

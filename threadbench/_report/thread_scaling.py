@@ -21,7 +21,7 @@ _MOST_CURVES = 24
 
 
 class ScalingPoint(NamedTuple):
-    """One count of a curve. Its speedup is over the curve's fewest threads."""
+    """One thread count of a scaling curve. Its speedup is over the curve's fewest threads."""
 
     threads: int
     row: Row
@@ -56,7 +56,11 @@ class ScalingCurve:
 
     @property
     def serial_fraction(self) -> amdahl.SerialFraction | None:
-        """Amdahl's law knows no contention and no shared cores, so the fit ends before those."""
+        """The serial fraction from a fit of Amdahl's law, or None with too few points.
+
+        The law models neither contention nor shared cores, so the fit leaves out the counts beyond
+        the fastest one and beyond the number of cores.
+        """
         within = [each for each in self.points if each.threads <= self.machine.usable_cores]
         if len(within) < 2:
             return None
@@ -79,7 +83,7 @@ def _curve(title: str, knob: str, rows: list[Row], machine: Machine) -> ScalingC
 
 
 def curves(document: Document) -> list[ScalingCurve]:
-    """One for each thread knob that was varied, at each value of everything else."""
+    """Return a scaling curve for each thread knob that was varied, at each value of all else."""
     rows = [
         row
         for row in document.rows
@@ -112,7 +116,10 @@ def curves(document: Document) -> list[ScalingCurve]:
 
 
 def bounds(curve: ScalingCurve) -> list[tuple[float, str]]:
-    """The machine's counts within the curve's range, beyond which threads share something more."""
+    """Return the machine's thresholds that lie within a curve's range, with their names.
+
+    They are one socket's cores, all cores and the CPU budget. Beyond each, threads share more.
+    """
     machine = curve.machine
     several = machine.cores and machine.sockets and machine.sockets > 1
     counts = {

@@ -19,7 +19,10 @@ def _counts(row: Row) -> str:
 
 
 def _fastest(rows: list[Row], on_gpu: Row | None) -> list[str]:
-    """The gain is over the benchmark's first row, which has the fewest threads."""
+    """Return the table line for a benchmark's fastest split.
+
+    The gain is over the benchmark's first row, which has the fewest threads.
+    """
     best = min(rows[1:], key=tables.typical_seconds)
     is_sure = best.speedup and best.speedup.verdict == "faster"
     return [
@@ -33,7 +36,7 @@ def _fastest(rows: list[Row], on_gpu: Row | None) -> list[str]:
 
 
 def _fitting(rows: list[Row], cpus: int) -> list[Row]:
-    """The rows whose threads do not outnumber the CPUs, if at least two of them are left."""
+    """Return the rows whose threads fit the CPUs, or all rows if fewer than two do."""
     fitting = [
         row
         for row in rows
@@ -44,7 +47,11 @@ def _fitting(rows: list[Row], cpus: int) -> list[Row]:
 
 
 def _gain_of_limiting(rows: list[Row]) -> list[str] | None:
-    """With the most workers: each with all the threads, against each with its share of them."""
+    """Return the table line for what limiting each worker's threads gains, or None.
+
+    At the largest number of workers, it compares giving each all the threads with giving each its
+    share.
+    """
     most = max(row.settings.get("workers", 1) for row in rows)
     own = [row for row in rows if row.settings.get("workers") == most > 1]
     knob = next((k for k in _INNER_KNOBS if own and all(k in row.settings for row in own)), None)
@@ -58,7 +65,10 @@ def _gain_of_limiting(rows: list[Row]) -> list[str] | None:
 
 
 def blocks(document: Document) -> list[Block]:
-    """Nothing, unless some benchmark compares several workers with and without a limit."""
+    """Return the tables of the fastest splits and of what limiting the threads gains.
+
+    There are none unless some benchmark compares several workers with and without a limit.
+    """
     groups: dict[tuple[str, str, str], list[Row]] = {}
     for row in document.rows:
         if row.seconds:

@@ -76,7 +76,7 @@ def _heat(grid: heat_map.HeatMaps, name: str) -> Iterator[Heat]:
 
 
 def of_rows(document: Document) -> list[Block]:
-    """For each workload, heat maps if it is a grid of two knobs, and otherwise curves."""
+    """Return each workload's charts: heat maps for a grid of two knobs, and otherwise curves."""
     workloads: dict[str, Document] = {}
     for row in document.rows:
         if row.workload not in workloads:
@@ -97,7 +97,7 @@ def of_rows(document: Document) -> list[Block]:
 
 
 def of_breakdowns(document: Document) -> list[Block]:
-    """For each, a dot for the speedup so far after each knob."""
+    """Return a chart for each breakdown, with a dot for the speedup so far after each knob."""
     drawn: list[Block] = []
     for each in breakdown.with_gains(document):
         rungs = breakdown.rungs(document, each)
@@ -109,7 +109,7 @@ def of_breakdowns(document: Document) -> list[Block]:
 
 
 def of_trials(document: Document) -> list[Block]:
-    """For each search, what every trial gave and the best so far."""
+    """Return a chart for each search, with every trial's speedup and the best so far."""
     searches: dict[str, list[Trial]] = {}
     for trial in document.trials:
         where = "" if document.tuning else spell_all(trial.params)

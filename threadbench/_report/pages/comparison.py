@@ -29,7 +29,7 @@ def _memory(row: Row) -> Speedup | None:
 
 
 def _throughput(row: Row) -> str:
-    """Its gain in total throughput, which is judged where a side has several copies."""
+    """Format a row's gain in total throughput, which is judged where a side has several copies."""
     gain = row.metrics[THROUGHPUT].speedup if THROUGHPUT in row.metrics else None
     return f"{text.with_interval(gain)} {gain.verdict}" if gain else ""
 
@@ -48,7 +48,7 @@ def _inverted(speedup: Speedup) -> Speedup:
 
 
 def _times(speedup: Speedup) -> str:
-    """The ratio the way round that is above 1, for a sentence that says which way that is."""
+    """Format a speedup as a ratio of at least 1, for a sentence that gives the direction."""
     return text.with_interval(speedup if speedup.ratio >= 1 else _inverted(speedup))
 
 
@@ -112,7 +112,7 @@ def _table(document: Document, pairs: Sequence[Pair], names: dict[str, str]) -> 
 
 
 def _proof(document: Document) -> list[str]:
-    """For git revisions, what each side was seen to import."""
+    """Return a line for each git revision that names the files it was seen to import."""
     files: dict[tuple[str, str], set[str]] = {}
     for row in document.rows:
         for each in row.observed:

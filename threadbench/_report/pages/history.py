@@ -39,7 +39,7 @@ def _when(document: Document) -> datetime | None:
 
 
 def _own_rows(document: Document) -> Iterator[Row]:
-    """The rows that say something new: not those of an old revision or of other results."""
+    """Yield the measured rows, except those of an old revision or copied from other results."""
     request = document.request
     for row in () if request.get("saved") else document.rows:
         is_old = request.get("commits") and row.label == sides(document)[0]
@@ -48,7 +48,7 @@ def _own_rows(document: Document) -> Iterator[Row]:
 
 
 def _variant(document: Document, row: Row) -> str:
-    """What a row ran under, in words that are the same whichever command measured it."""
+    """Describe a row's settings, in the same words whichever command measured it."""
     if row.label in ("tuned", "threads"):
         return row.label
     is_second = row.label == sides(document)[1]

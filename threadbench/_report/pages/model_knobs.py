@@ -1,4 +1,4 @@
-"""What a tune has to say of the model knobs: how far they reached, and what they changed."""
+"""A tune's report on the model knobs: the layers they reached, and their effect on outputs."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def _errors(tuned: Row) -> list[str]:
 
 
 def _capture(tuned: Row) -> list[Block]:
-    """How long a run must be for the gain that was confirmed."""
+    """Return a note on how long a run must be to repay the time spent capturing its graphs."""
     if CAPTURE not in tuned.metrics or not (tuned.speedup and tuned.speedup.ratio > 1):
         return []
     seconds = tuned.metrics[CAPTURE].value
@@ -48,7 +48,7 @@ def _capture(tuned: Row) -> list[Block]:
 
 
 def _precisions(document: Document, tolerance: float) -> list[Block]:
-    """Each one's fastest trial, of those within the tolerance if there are any."""
+    """Return a table of each precision's fastest trial, preferring those within the tolerance."""
     checked = [
         each
         for each in document.trials
@@ -58,7 +58,7 @@ def _precisions(document: Document, tolerance: float) -> list[Block]:
     best = {trial.settings.get("precision"): trial for trial in checked}
     confirmed = document.rows[-1].speedup
     fastest = max((each.ratio or 1 for each in checked if each.status == "ok"), default=1.0)
-    scale = min(1.0, confirmed.ratio / fastest) if confirmed else 1.0  # trials lean high
+    scale = min(1.0, confirmed.ratio / fastest) if confirmed else 1.0  # trials overestimate
     lines = [
         [
             precision or "float32",

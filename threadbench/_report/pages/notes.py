@@ -9,7 +9,7 @@ _MOST_LINES = 12
 
 
 def _without_figures(document: Document) -> list[str]:
-    """Rows without figures, those with the same reason on one line."""
+    """Return notes on the failed and skipped rows, with one line for each reason."""
     groups: dict[tuple[str, str, str, str], list[Row]] = {}
     points: dict[str, list[dict[str, object]]] = {}
     for row in document.rows:
@@ -43,7 +43,7 @@ def _gaps(missing: list[Missing], rows: list[Row]) -> str:
 
 
 def _missing_kernels(document: Document) -> list[str]:
-    """Only where they could have been used."""
+    """Return a note that the compiled kernels are missing, if some row could have used them."""
     places = {
         row.environment for row in document.rows if row.backend == "torch" or "conv" in row.settings
     }

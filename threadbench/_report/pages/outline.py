@@ -1,4 +1,4 @@
-"""Any result as a page."""
+"""Laying out any result as a report's ``Page``."""
 
 from __future__ import annotations
 

@@ -20,7 +20,10 @@ from threadbench._stats.ratios import THRESHOLD
 
 
 def variables(settings: Settings, libraries: Collection[str] | None = None) -> dict[str, str]:
-    """The start-up variables and, for a whole program that loads ``libraries``, the counts too."""
+    """Return the environment variables for the start-up knobs.
+
+    For a whole program that loads ``libraries``, those for the thread counts are included too.
+    """
     at_start = startup_variables(settings, {})
     return at_start if libraries is None else thread_variables(settings, {}, libraries) | at_start
 
@@ -30,19 +33,19 @@ def _keywords(settings: Settings, *kinds: Kind) -> str:
 
 
 def first_lines(settings: Settings, backend: str | None) -> list[str]:
-    """What Python must do before any other work."""
+    """Return the lines of Python that must run before any other work."""
     for_torch = backend is None or backend.startswith("torch")
     lines = [inter_op_line(settings.inter_op)] if settings.inter_op and for_torch else []
     return lines + ([loader_line(settings.dataloader)] if settings.dataloader else [])
 
 
 def use_line(settings: Settings) -> str:
-    """The scope that applies the live knobs and the model knobs to a program's own models."""
+    """Return the ``tb.use`` line that applies the live and model knobs to a program's models."""
     return f"with tb.use(tb.Settings({_keywords(settings, 'live', 'workload')})): ..."
 
 
 def python_line(settings: Settings, phase: str, backend: str | None) -> str | None:
-    """The call that applies the live, workload and scaling knobs."""
+    """Return the line of Python that applies the live, workload and scaling knobs, if any."""
     live = _keywords(settings, "live")
     own = _keywords(settings, "workload")
     if backend == "onnxruntime":
@@ -72,13 +75,13 @@ def _gained(row: Row) -> bool:
 
 
 def model_line(calls: Collection[str]) -> str:
-    """The line that makes the ``tb.Model`` whose methods these lines call."""
+    """Return the line that makes the ``tb.Model`` whose methods ``calls`` use."""
     is_split = any("workers=" in call or "micro_batch=" in call for call in calls)
     return f"model = tb.Model(module, inputs, loss{', independent_samples=True' * is_split})"
 
 
 def sweep_lines(document: Document) -> list[str]:
-    """Each distinct winner, grouped under the shell line that it needs."""
+    """Return the lines that apply each of a sweep's winners, grouped by the shell line needed."""
     groups: dict[str, dict[str, list[Row]]] = {}
     libraries = (
         [each.library for place in document.environments.values() for each in place.runtimes]

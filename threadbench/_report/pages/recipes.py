@@ -44,7 +44,7 @@ class _Start(NamedTuple):
 
 
 def _plain_variables(settings: Settings, libraries: Sequence[str]) -> dict[str, str] | None:
-    """The variables that apply every knob on any machine, or None if there are no such."""
+    """Return the variables that apply every knob on any machine, or None if variables cannot."""
     variables = paste.variables(settings, libraries)
     needs_exec = (
         settings.affinity
@@ -71,13 +71,16 @@ def _dockerfile(start: _Start, profile: str) -> list[str]:
 
 
 def _unit_word(word: str) -> str:
-    """A word of a systemd unit, which reads ``%`` as a specifier."""
+    """Quote a word for a systemd unit, which reads ``%`` as a specifier."""
     is_plain = re.fullmatch(r"[\w@%+=:,./{}-]+", word)
     return (word if is_plain else json.dumps(word, ensure_ascii=False)).replace("%", "%%")
 
 
 def _unit(start: _Start, profile: str, tuning: Tuning) -> list[str]:
-    """systemd has neither the user's folder nor their PATH, so the unit states both."""
+    """Return a systemd unit's lines.
+
+    They set the folder and PATH, which systemd does not inherit.
+    """
     path = os.pathsep.join(dict.fromkeys([*tuning.program_folders, *_SYSTEM_PATH]))
     pairs = (f"{name}={value}" for name, value in {"PATH": path, **(start.variables or {})}.items())
     words = (_unit_word(word).replace("$", "$$") for word in start.words(profile))
@@ -109,7 +112,7 @@ def _python(document: Document, settings: Settings, needs_model: bool) -> list[s
 
 
 def _needs_model(document: Document, settings: Settings) -> bool:
-    """Whether a knob is one of a ``tb.Model``, a backend or a function, and so beyond ``exec``."""
+    """Whether a knob is one that ``exec`` cannot set: a ``tb.Model``'s, backend's or function's."""
     if document.request.get("command"):
         return False
     stock, tuned = document.rows[0], document.rows[-1]
@@ -120,7 +123,7 @@ def _needs_model(document: Document, settings: Settings) -> bool:
 
 
 def lines(document: Document, tuning: Tuning) -> list[str]:
-    """A heading, and then each recipe under its name."""
+    """Return the recipes that apply a tune's settings: a heading, then each under its name."""
     if not tuning.gains:
         return []
     settings = from_mapping(tuning.settings)

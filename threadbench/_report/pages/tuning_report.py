@@ -28,7 +28,7 @@ from threadbench._report.page import Block, Table
 from threadbench._settings.values import spell, spell_all
 from threadbench._stats.ratios import THRESHOLD, Speedup
 
-_ERRATIC = 2.0  # between the slowest and the fastest run of stock
+_ERRATIC = 2.0  # stock is erratic if its slowest run takes this many times its fastest
 _OBJECTIVES = {
     "time": "faster",
     "tail": "better in tail latency",
@@ -39,7 +39,7 @@ _OBJECTIVES = {
 
 
 def _most_runs(trials: int) -> int:
-    return 2 * trials + 30  # with the race and the confirmation
+    return 2 * trials + 30  # including the runs that pick and confirm the winner
 
 
 def warning(command: str, trials: int, dry_run: bool, is_in_place: bool) -> str:
@@ -78,7 +78,7 @@ def _steps(tuning: Tuning) -> str:
 
 
 def budget_wanted(tuning: Tuning | None) -> str | None:
-    """A budget that would do, where the tune's own did not."""
+    """Return a budget that would be long enough, such as ``5m``, if the tune's was too short."""
     return f"{math.ceil(tuning.seconds_wanted / 60)}m" if tuning and tuning.seconds_wanted else None
 
 
@@ -104,7 +104,7 @@ def _faster(tuning: Tuning, tuned: Row, speedup: Speedup, trials: str) -> str:
 
 
 def _best_so_far(document: Document, tuning: Tuning) -> str:
-    """What the best settings gave, where they were not kept."""
+    """Return a sentence on the speedup of the best settings, for a tune that did not keep them."""
     row = document.rows[-1]
     candidate = tuning.candidate or Candidate(
         settings=row.settings, speedup=judged(row, tuning.objective)

@@ -17,7 +17,7 @@ _COLOURS = {"faster": "#0072b2", "slower": "#d55e00"}
 
 
 def chosen(document: Document, metric: str) -> list[tuple[str, Row]]:
-    """The rows to draw, with their names. Of many speedups, those furthest from 1."""
+    """Return the rows to draw, with their names. Speedups furthest from 1 come first."""
     rows = [row for row in document.rows if (row.speedup if metric == "speedup" else row.seconds)]
     if not rows:
         raise InputError(f"there is nothing to draw: no row of the result has a {metric}")

@@ -22,7 +22,7 @@ from threadbench._report.plots import setups as setup_dots
 FORMATS = ("png", "svg", "pdf")
 _MOST_PANELS = 6
 _MOST_BREAKDOWNS = 3
-_WIDEST_BAND = 2.0  # between its ends; a wider one would hide the curves
+_WIDEST_BAND = 2.0  # the ratio of an interval's ends; a wider band would hide the curves
 _FIXED_COLOURS = {"stock": "#6b6b6b", "tuned": "#0072b2", "threads": "#e69f00", "cuda": "#009e73"}
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#332288", "#882255")
 _MARKERS = "osD^vP"
@@ -42,7 +42,7 @@ def _encoded(figure: Figure, kind: str) -> bytes:
 
 
 def _literal(words: str) -> str:
-    """Users' text, kept from being read as mathematics or as a hidden legend entry."""
+    """Escape users' text, so that matplotlib sees neither mathematics nor a hidden legend entry."""
     words = text.printable(words if len(words) < 90 else words[:87] + "...")
     return (" " if words.startswith("_") else "") + words.replace("$", r"\$")
 
@@ -118,7 +118,7 @@ def _panel(axes: Axes, curves: series.Curves, phase: str, names: list[str]) -> N
 
 
 def _heat_maps(grid: heat_map.HeatMaps, metric: str | None) -> Figure:
-    """The colour is always the speedup. A ``metric`` chooses the figure that is written in."""
+    """Draw heat maps whose colour is the speedup. ``metric`` chooses the number in each cell."""
     xs = grid.axis(0)
     ys = grid.axis(1)
     phases = len({phase for _, phase in grid.maps})
@@ -185,7 +185,7 @@ def draw(document: Document, metric: str | None = None) -> Figure:
 def _thread_curves(
     document: Document, metric: str | None
 ) -> dict[str, thread_scaling.ScalingCurve]:
-    """The curves by their labels, if a thread count is the only number that varies."""
+    """Return the scaling curves by label, if a thread count is the only number that varies."""
     rows = [row for row in document.rows if row.status == "ok"]
     if metric not in (None, *thread_curves.PANELS) or len(series.numeric_axes(rows)) != 1:
         return {}
@@ -205,7 +205,7 @@ def _against_threads(curves: dict[str, thread_scaling.ScalingCurve], metrics: li
 
 
 def draw_on(axes: Axes, document: Document, metric: str | None = None) -> None:
-    """One metric on the caller's axes, by default the speedup, with all phases together."""
+    """Draw one metric, by default the speedup, on the caller's axes, with all phases together."""
     has_speedups = any(row.speedup for row in document.rows)
     metric = metric or ("speedup" if has_speedups else "time")
     series.y_name([], metric)  # refuses an unknown one
@@ -314,7 +314,7 @@ def _curves(document: Document, metric: str | None) -> Figure:
 
 
 def _check_path(path: files.StrPath) -> str:
-    """The picture format that a file's name asks for."""
+    """Return the picture format that a file's name asks for, and check that it is writable."""
     kind = Path(path).suffix.lower().lstrip(".")
     if kind not in FORMATS:
         raise InputError(f"cannot draw to {path}: its name must end in .png, .svg or .pdf")

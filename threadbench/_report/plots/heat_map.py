@@ -28,7 +28,7 @@ class HeatMaps:
 
 
 def find(document: Document) -> HeatMaps | None:
-    """The maps, where the numbers that vary are two knobs."""
+    """Return a result's heat maps, or None unless the only numbers that vary are two knobs."""
     rows = [row for row in document.rows if row.status == "ok" and row.device == "cpu"]
     numeric = series.numeric_axes(rows)
     names = [name for name in KNOBS if name in numeric]
@@ -51,7 +51,7 @@ def find(document: Document) -> HeatMaps | None:
 
 
 def speedup_text(row: Row) -> str:
-    """A question mark means that the verdict is unsure."""
+    """Format a row's speedup for a cell, with a question mark if the verdict is unsure."""
     if row.speedup is None:
         return "base"
     return text.ratio(row.speedup) + ("?" if row.speedup.verdict == "unsure" else "")
@@ -62,7 +62,7 @@ def log_speedup(row: Row | None) -> float:
 
 
 def lines(grid: HeatMaps, width: int) -> list[str]:
-    """The maps side by side, as far as they fit."""
+    """Return the heat maps as lines of text, with as many side by side as fit in ``width``."""
     xs = grid.axis(0)
     ys = grid.axis(1)
     tables = []

@@ -14,7 +14,10 @@ _MARGIN_INCHES = 0.3
 
 
 def add_below(picture: Figure, part: FigureBase, panels: Iterable[Axes], title: str = "") -> None:
-    """``part`` is the picture itself, or the subfigure that holds the panels."""
+    """Add one legend below the panels, and enlarge the picture to fit it.
+
+    ``part`` is the picture itself, or the subfigure that holds the panels.
+    """
     entries = {
         label: handle
         for axes in panels

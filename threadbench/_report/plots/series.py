@@ -45,12 +45,15 @@ class Curves:
 
 
 def _values(row: Row) -> dict[str, Any]:
-    """What can lie along an axis: parameters, and knobs that were asked for, not searched."""
+    """Return the values that can be an axis: a row's parameters, and knobs not searched."""
     return row.params | (row.settings if row.label.endswith(spell_all(row.settings)) else {})
 
 
 def numeric_axes(rows: list[Row]) -> list[str]:
-    """The names with several numeric values, the one with the most values first."""
+    """Return the parameters and knobs that take several numeric values.
+
+    ``batch`` comes first, and then the names with the most values.
+    """
     seen: dict[str, set[Any]] = {}
     for row in rows:
         for name, value in _values(row).items():
@@ -62,7 +65,10 @@ def numeric_axes(rows: list[Row]) -> list[str]:
 def figure_of(
     row: Row, metric: str, baselines: set[str]
 ) -> tuple[float, float | None, float | None] | None:
-    """A row's value and 95% interval. For a time that is over its processes."""
+    """Return a row's value in a metric, with the ends of its 95% interval.
+
+    The interval of a time or a rate comes from the spread between the row's processes.
+    """
     if row.seconds is None:
         return None
     if metric == EFFICIENCY:

@@ -13,7 +13,7 @@ _MOST_NAMED = 30
 
 
 def draw(axes: Axes, chart: Chart, literal: Callable[[str], str]) -> None:
-    """``literal`` keeps users' text from being read as mathematics."""
+    """Draw each set-up as a numbered dot. ``literal`` escapes users' text for matplotlib."""
     dots = [(dot, kind) for kind, own in chart.lines.items() for dot in own]
     dots.sort(key=lambda each: int(each[0].note.partition(":")[0]))
     for at, (dot, kind) in enumerate(dots):

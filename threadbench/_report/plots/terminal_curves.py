@@ -54,7 +54,11 @@ def _panel(
 
 
 def curves(document: Document, width: int, colour: bool) -> list[str]:
-    """Two phases side by side, maps for a grid of two knobs, or nothing if no number varies."""
+    """Draw a result for the terminal, and return the lines.
+
+    They hold the curves of up to two phases side by side, or heat maps for a grid of two knobs.
+    There are none if no number varies.
+    """
     if maps := heat_map.find(document):
         return [text.printable(line) for line in heat_map.lines(maps, width)]
     times = series.curves(document, "time")

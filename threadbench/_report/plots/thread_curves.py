@@ -15,7 +15,7 @@ _MOST_TICKS = 9
 
 
 def _figure_of(point: ScalingPoint, metric: str) -> tuple[float, float, float] | None:
-    """A point's value with the ends of its interval."""
+    """Return a point's value in a metric, with the ends of its interval."""
     if metric == "cpu":
         seconds = point.cpu_seconds
         return (seconds, seconds, seconds) if seconds else None
@@ -43,7 +43,7 @@ def _draw_curve(axes: Axes, curve: ScalingCurve, label: str, metric: str, colour
 
 
 def draw(axes: Axes, curves: Mapping[str, ScalingCurve], metric: str, colours: list[str]) -> None:
-    """``curves`` are by their labels, and all over one knob."""
+    """Draw one metric against a thread count. ``curves`` maps labels to curves of one knob."""
     for at, (label, curve) in enumerate(curves.items()):
         _draw_curve(axes, curve, label, metric, colours[at % len(colours)])
     longest = max(curves.values(), key=lambda curve: len(curve.points))

@@ -17,7 +17,7 @@ _MARKUP = re.compile(
 
 
 def escaped(words: str) -> str:
-    """Text that is neither markup, nor a link, nor a mention that would notify someone."""
+    """Escape text, so that GitHub sees no markup, link or mention that would notify someone."""
     safe = _MARKUP.sub(r"\\\g<0>", html.escape(text.one_line(words).strip(), quote=False))
     return re.sub(r"@(?=\w)|#(?=\d)", r"\g<0><!-- -->", safe)
 
@@ -56,7 +56,11 @@ def _section(section: Section, room: float, fold: bool) -> str:
 
 
 def write(page: Page, as_comment: bool = False) -> str:
-    """A comment folds whatever has a title, and is cut to the length that GitHub takes."""
+    """Return a page as Markdown.
+
+    With ``as_comment``, every titled section is folded, and tables are cut to the length that
+    GitHub allows in a comment.
+    """
     parts = [f"**{escaped(page.conclusion)}**"]
     for section in page.sections:
         room = COMMENT_CHARACTERS - sum(map(len, parts)) if as_comment else math.inf

@@ -28,7 +28,7 @@ def _lines(block: Block, whole: bool) -> list[str]:
 
 
 def write(page: Page, whole: bool = True) -> str:
-    """Unless ``whole``, it keeps to about a screen."""
+    """Return a page as plain text. Unless ``whole`` is set, it keeps to about one screen."""
     parts = ["\n".join(map(text.one_line, [page.conclusion, *page.byline]))]
     for section in page.sections:
         lines = [line for block in section.blocks for line in _lines(block, whole)]

@@ -47,7 +47,7 @@ def _fields(row: Row) -> Iterator[tuple[str, object]]:
 
 
 def records(results: Mapping[str, Document]) -> tuple[list[str], list[dict[str, object]]]:
-    """The names of all the columns, and a flat record for each row."""
+    """Return the names of all the columns, and a flat record for each row."""
     lines = []
     for name, document in results.items():
         for row in document.rows:

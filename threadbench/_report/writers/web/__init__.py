@@ -23,7 +23,10 @@ def _kind(block: Block) -> str:
 
 
 def _printable(value: Any) -> Any:
-    """Through lists and dicts too. Markup, which is ours, stays as it is."""
+    """Escape the control characters in a value's strings, inside lists and dicts too.
+
+    ``Markup`` comes from threadbench itself, and stays as it is.
+    """
     if isinstance(value, dict):
         return {_printable(key): _printable(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
@@ -53,5 +56,5 @@ def write(page: Page) -> str:
 
 
 def for_notebook(page: Page) -> str:
-    """A page's text and tables, with no script and no style sheet to disturb the notebook's."""
+    """Return a page's text and tables as HTML, with no script or style to disturb a notebook."""
     return _template("notebook.html").render(page=page)
