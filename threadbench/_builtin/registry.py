@@ -38,7 +38,10 @@ BUILT_IN = {
 
 
 def resolve(target: GivenTarget, folder: Path = Path()) -> Target:
-    """Check what the user named, without importing or running it. A file is in ``folder``."""
+    """Turn what the user named into a ``Target``, without importing or running it.
+
+    A relative file name is taken from ``folder``.
+    """
     if isinstance(target, str):
         if target in BUILT_IN:
             return Function(target, BUILT_IN[target], is_built_in=True)

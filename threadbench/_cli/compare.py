@@ -17,7 +17,7 @@ _SIDE = "knobs or parameters, or a profile's file. May be repeated."
 
 
 def _subject(word: str) -> str | list[str]:
-    """A word that is no target, suite or result is a command in quotes."""
+    """Return an argument as it is if it names a target, suite or result, or else as an argv."""
     from threadbench._builtin.registry import BUILT_IN
     from threadbench._builtin.suites import is_suite
 

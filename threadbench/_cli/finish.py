@@ -67,7 +67,7 @@ def run(study: Study, dry_run: bool, on: str | None, slurm: list[str] | None) ->
 
 
 def _continuation(recorder: Recorder, changes: Mapping[str, str]) -> str:
-    """The command line that was given, made to go on from its result with some flags changed."""
+    """Return the user's command line, made to resume from its result with some flags changed."""
     given = masked(sys.argv[1:])
     at = given.index("--") if "--" in given else len(given)
     ours = [
@@ -83,7 +83,10 @@ def _continuation(recorder: Recorder, changes: Mapping[str, str]) -> str:
 
 
 def path_beside(recorder: Recorder, suffix: str) -> Path:
-    """Where a saved result's picture or page goes. Only the run's own earlier one is replaced."""
+    """Return the path for a picture or page beside a saved result.
+
+    An existing file is replaced only if the same run wrote it before it was resumed.
+    """
     path = recorder.destination().with_suffix(suffix)
     began = datetime.fromisoformat(recorder.document.created).timestamp()
     is_ours = (
@@ -117,7 +120,7 @@ def _closing(
     advice: str | None,
     further: Mapping[str, str] | None,
 ) -> list[str]:
-    """Where the result is, and how to go on."""
+    """Return the closing lines, which say where the result is and how to continue."""
     document = recorder.document
     lines = []
     if recorder.saved and not ending.dry_run:
@@ -142,10 +145,11 @@ def show(
     advice: str | None = None,
     further: Mapping[str, str] | None = None,
 ) -> None:
-    """Standard output has nothing but the result, unless that is for a person to read.
+    """Print a run's result and its closing lines.
 
-    ``beside`` is what was saved with the result. With ``further``, the run is worth continuing
-    even if it is complete, with these flags.
+    The closing lines go to standard error, unless the result is for a person to read. ``beside`` is
+    what was saved with the result. With ``further``, the run is worth continuing even if it is
+    complete, with these flags.
     """
     document = recorder.document
     if as_json:

@@ -26,7 +26,7 @@ def _run() -> int:
     from threadbench._cli import app
     from threadbench._secrets import masked
 
-    masked(sys.argv[1:])  # from here on they are known, and masked in every message
+    masked(sys.argv[1:])  # registers the arguments' secrets, so that every message masks them
 
     gc.freeze()
     gc.enable()

@@ -1,4 +1,4 @@
-"""Standard streams that are closed or full."""
+"""Coping with standard streams that are closed or full."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 
 
 class _IgnoreWriteErrors(io.FileIO):
-    """Losing a remark is no reason to lose a run."""
+    """A file that ignores write errors, so that a failed message does not end a run."""
 
     def write(self, data: Any, /) -> int:
         try:
@@ -19,7 +19,11 @@ class _IgnoreWriteErrors(io.FileIO):
 
 
 def set_up() -> None:
-    """A closed one's number is kept taken, or the next file to be opened would get its output."""
+    """Make the standard streams safe to write: open, in UTF-8, and with stderr ignoring errors.
+
+    A closed stream is opened on the null device. Otherwise the next file to be opened would take
+    its descriptor, and get its output.
+    """
     for name, mode in ("stdin", "r"), ("stdout", "w"), ("stderr", "w"):
         if getattr(sys, name) is None:
             setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115  (a new program lacks it again)
@@ -32,5 +36,5 @@ def set_up() -> None:
 
 
 def abandon_output() -> None:
-    """Or Python would try again as it ends."""
+    """Point standard output at the null device, so that Python's flush at exit cannot fail."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,4 +1,7 @@
-"""``exec`` and ``doctor`` around a command. Their start-up adds to its time: keep it light."""
+"""Running a user's command under ``exec`` or ``doctor``.
+
+This module's start-up adds to the command's time, so its imports must stay light.
+"""
 
 from __future__ import annotations
 

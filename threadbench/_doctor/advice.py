@@ -23,7 +23,7 @@ _WORKER_FLAGS = ("--workers", "-w")
 
 
 class Advice:
-    """Puts the user's own command into findings. ``port`` is where it listened, if it served."""
+    """Puts the user's own command into findings. ``port`` is where it listened, if a server."""
 
     def __init__(self, argv: Sequence[str], port: int | None) -> None:
         self._argv = masked(argv)
@@ -35,7 +35,10 @@ class Advice:
 
     @property
     def tune_command(self) -> str:
-        """For a server it has a load, and it searches the number of workers."""
+        """The ``tune`` command line for the watched program.
+
+        For a server, it adds a load and searches the number of workers.
+        """
         if self._port is None:
             return shlex.join(["threadbench", "tune", "--", *self._argv])
         pairs = zip(("", *self._argv), self._argv, strict=False)
@@ -43,7 +46,7 @@ class Advice:
         return shlex.join(["threadbench", "tune", *load_flags(self._port), "--", *argv])
 
     def _through_launcher(self, fix: str) -> str | None:
-        """The command with a fix's variables given to each of the launcher's workers."""
+        """Return the command with a fix's variables given to each of the launcher's workers."""
         if self._launcher is None or not re.fullmatch(r"export( \w+=\w+)+", fix):
             return None
         (at, name), variables = self._launcher, fix.split()[1:]

@@ -17,7 +17,10 @@ _LOADED = 1
 
 
 def _size_in_memory(path: str) -> int:
-    """A library's locks lie past the end of its file, where the maps no longer name it."""
+    """Return the size of an ELF library once loaded, or 0 if it cannot be read.
+
+    A library's locks lie past the end of its file, where the process's maps do not name it.
+    """
     try:
         with open(path, "rb") as file:
             place, size, count = _ELF_HEADER.unpack(file.read(_ELF_HEADER.size))
@@ -29,7 +32,7 @@ def _size_in_memory(path: str) -> int:
 
 
 class BlasLocks:
-    """Where each copy of OpenBLAS lay in a process when this was made."""
+    """A snapshot of the address range of each copy of OpenBLAS in a process."""
 
     def __init__(self, pid: int) -> None:
         self._pid = pid
@@ -40,7 +43,7 @@ class BlasLocks:
         ]
 
     def awaited_by(self, thread: int) -> str | None:
-        """The pool on whose lock a sleeping thread waits."""
+        """Return the pool on whose lock a sleeping thread waits, if any."""
         call = procfs.read(f"/proc/{self._pid}/task/{thread}/syscall").split() if self else []
         if len(call) < 2 or call[0] != str(_FUTEX.get(os.uname().machine)):
             return None

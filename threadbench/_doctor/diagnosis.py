@@ -28,7 +28,10 @@ from threadbench._settings.variables import relevant
 
 
 def of_set_up(environment: Environment, affinity: list[int] | None) -> list[Finding]:
-    """``affinity`` is that of a process that has imported the runtimes."""
+    """Return the findings about the machine's set-up, for which no program is run.
+
+    ``affinity`` is that of a process that has imported the runtimes.
+    """
     return [
         *variables.check(environment.env, [each.library for each in environment.runtimes]),
         *binding.check(environment, affinity),
@@ -40,12 +43,16 @@ def of_set_up(environment: Environment, affinity: list[int] | None) -> list[Find
 
 
 def _cpu_words() -> list[str]:
-    """The first CPU's vendor and flags are among them."""
+    """Return the words of the first entry in /proc/cpuinfo, which include the vendor and flags."""
     return procfs.read("/proc/cpuinfo").partition("\n\n")[0].split()
 
 
 def _of_stacks(seen: Observation) -> list[Finding]:
-    """A slow type or slow numbers explain slow layers, so the layers' own findings then go."""
+    """Return the findings from the samples of the Python stacks.
+
+    Half precision or denormal numbers explain slow layers, so with either, the findings about
+    layers are left out.
+    """
     if (stacks := seen.stacks) is None:
         return []
     flags = _cpu_words()

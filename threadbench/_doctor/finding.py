@@ -1,4 +1,4 @@
-"""What the doctor found, and the fix that most findings have."""
+"""The doctor's ``Finding``, and the shell lines that most findings give as their fix."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Finding:
 
 
 def injection_line(variables: Mapping[str, str], injected: Mapping[str, object]) -> str:
-    """The shell line that exports some variables, and has our code apply the ``injected`` knobs."""
+    """Return a shell line that exports variables, and has threadbench apply ``injected``."""
     if not injected:
         return export_line(dict(variables))
     line = export_line({**variables, KNOBS_VARIABLE: spell_all(injected)})
@@ -33,9 +33,9 @@ def injection_line(variables: Mapping[str, str], injected: Mapping[str, object])
 
 
 def cap_line(threads: int, libraries: Collection[str], loaded: Collection[str] = ()) -> str:
-    """The shell line that holds all of these libraries to a count.
+    """Return the shell line that limits all of these libraries to a thread count.
 
-    One that no variable holds gets our code, which the line puts into every Python.
+    For a library that no variable limits, the line loads threadbench's code into every Python.
     """
     counts = {runtime_of(library).knob: threads for library in libraries}
     variables = count_variables(counts, {}, libraries)

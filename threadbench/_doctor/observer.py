@@ -39,7 +39,7 @@ _TIME_FIELDS = slice(11, 13)
 
 @dataclass(frozen=True)
 class SchedulerSample:
-    """The threads that were running or waiting for a CPU."""
+    """One sample of a program's threads that were running or waiting for a CPU."""
 
     processes: tuple[tuple[tuple[str, int], ...], ...]  # for each: (owner, threads) pairs
     cpus: int  # how many CPUs those threads were allowed on
@@ -73,7 +73,7 @@ class Observation:
     allowed_cpus: int = 1
     other_cpus: float = 0.0  # that other programs used, on average
     variables: dict[str, str] = field(default_factory=dict)  # of the last process that worked
-    port: int | None = None  # on which it waited for requests
+    port: int | None = None  # where the program waited for requests
 
     def is_often(self, samples: int) -> bool:
         return samples >= max(FEWEST_SAMPLES, _SMALLEST_SHARE * self.moments.total())
@@ -84,7 +84,7 @@ class Observation:
 
 
 class _Libraries:
-    """Where a process's libraries lie. They are looked at again every few seconds."""
+    """Where a process's libraries lie in its memory. It is read again every few seconds."""
 
     def __init__(self, pid: int) -> None:
         self.code = CodeMap(pid)
@@ -93,7 +93,7 @@ class _Libraries:
 
 
 class _Sampler:
-    """Adds a look at a program's threads to an Observation."""
+    """Samples a program's threads, and adds each sample to an Observation."""
 
     def __init__(self, pid: int, seen: Observation, folder: Path) -> None:
         self._folder = folder
@@ -117,7 +117,10 @@ class _Sampler:
         return states
 
     def _identify(self, pid: int, running: list[int]) -> None:
-        """OpenMP's threads may turn to another library, so they are named anew with the rest."""
+        """Find the owner of each running thread, when one is new or the library map is stale.
+
+        Known threads are looked up again too, since OpenMP's may turn to another library.
+        """
         is_due = pid not in self._libraries or time.monotonic() > self._libraries[pid].good_until
         if is_due or any(thread not in self._owners for thread in running):
             for path in self._folder.glob(f"*{REGISTERED_SUFFIX}"):
@@ -132,7 +135,10 @@ class _Sampler:
             self._owners |= {thread: owner(code, pid, thread) for thread in running}
 
     def _locks_awaited(self, pid: int, states: dict[int, str]) -> set[str]:
-        """A thread waits for the lock only while another of the program's holds it."""
+        """Return the OpenBLAS pools on whose locks the program's own threads are asleep.
+
+        A thread waits for such a lock only while another of the program's threads holds it.
+        """
         own = [thread for thread in states if self._owners.get(thread) == OWN]
         if len(own) < 2 or not any(states[thread] == "R" for thread in own):
             return set()
@@ -140,7 +146,7 @@ class _Sampler:
         return set(filter(None, map(self._libraries[pid].locks.awaited_by, asleep)))
 
     def _sleeps_in_pool(self, pid: int, thread: int) -> str | None:
-        """The pool in whose code a sleeping thread waits, as at a barrier."""
+        """Return the pool in whose code a sleeping thread waits, as at a barrier."""
         code = self._libraries[pid].code
         return next(filter(None, map(pool_in, code.waiting_files(thread))), None)
 
@@ -157,7 +163,7 @@ class _Sampler:
             self._seen.hung_forks[pid] = waited
 
     def _idle_spinners(self, pid: int, running: list[int]) -> set[str]:
-        """The pools that run although no thread has work for them or waits for them."""
+        """Return the pools that run although no thread has work for them or waits for them."""
         owners = {self._owners[thread] for thread in running}
         can_spin = all(each not in (OWN, UNKNOWN) and runtime_of(each).spins({}) for each in owners)
         if not (owners and can_spin):
@@ -166,7 +172,10 @@ class _Sampler:
         return set() if any(self._sleeps_in_pool(pid, each) for each in own) else owners
 
     def _note_port(self, members: list[int]) -> None:
-        """A distributed job listens too, but its processes are connected among themselves."""
+        """Record the port on which the program listens, if it is a server.
+
+        A distributed job listens too, but its processes are connected among themselves.
+        """
         self._ports_due = time.monotonic() + _MAP_SECONDS
         with contextlib.suppress(psutil.Error):
             found = [e for pid in members for e in psutil.Process(pid).net_connections("tcp")]
@@ -206,7 +215,7 @@ class _Sampler:
 
 
 def _seconds_a_fault(pages: int = 1024) -> float:
-    """What the kernel takes here to hand out a page and take it back."""
+    """Measure the seconds that the kernel takes to hand out a page and take it back."""
     started = time.perf_counter()
     with mmap.mmap(-1, pages * mmap.PAGESIZE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS) as block:
         with contextlib.suppress(OSError):
@@ -216,7 +225,10 @@ def _seconds_a_fault(pages: int = 1024) -> float:
 
 
 def observe(program: Foreground, folder: Path) -> Observation:
-    """Watch a program and its descendants until it ends. Its Pythons write into ``folder``."""
+    """Watch a program and its descendants until it ends.
+
+    Its Python processes write their samples into ``folder``.
+    """
     seen = Observation(cpu_budget())
     before = cgroup.throttling()
     cpus = allowed_cpus()

@@ -13,7 +13,7 @@ from threadbench._runtimes.thread_owners import owner_in
 
 OWN = "the program"  # the owner of a thread that no pool started
 SAMPLER = "the doctor"  # the owner of the thread that samples the Python stacks
-UNKNOWN = "unknown"  # that of a thread at which the system does not let a parent look
+UNKNOWN = "unknown"  # the owner of a thread that the system does not let a parent inspect
 
 
 class ProcessTree:
@@ -41,7 +41,7 @@ class ProcessTree:
 
 
 def _borrower(code: CodeMap, thread: int, path: str) -> str | None:
-    """The library that an OpenMP thread was last seen to run, if that has no threads of its own."""
+    """Return the library that an OpenMP thread last ran, if that has no threads of its own."""
     files = code.stack_files(thread)
     called = files[files.index(path) :] if path in files else []
     names = filter(None, map(pool_in, called))
@@ -49,7 +49,7 @@ def _borrower(code: CodeMap, thread: int, path: str) -> str | None:
 
 
 def owner(code: CodeMap, pid: int, thread: int) -> str:
-    """Such as ``opencv``, or ``libgomp (lightgbm)``."""
+    """Return the name of a thread's owner, such as ``opencv`` or ``libgomp (lightgbm)``."""
     if thread == pid:
         return OWN
     if procfs.read(f"/proc/{pid}/task/{thread}/comm").strip() == THREAD_NAME:

@@ -1,4 +1,4 @@
-"""What the samples of a program's Python stacks have shown."""
+"""Reading the samples of a watched program's Python stacks."""
 
 from __future__ import annotations
 
@@ -15,14 +15,17 @@ FORWARD = (sampler.CONVOLUTIONS, sampler.DENSE, sampler.OTHER_LAYERS)
 
 @dataclass(frozen=True)
 class TorchTime:
-    """Seconds by activity, from the first step to the last, summed over the processes."""
+    """A torch program's seconds by activity, from first step to last, summed over its processes."""
 
     seconds: dict[str, float]
     on_gpu: bool
 
     @classmethod
     def read(cls, folder: str) -> TorchTime | None:
-        """None if the models ran too briefly to say. A loader's own workers do not count."""
+        """Read the times from a folder of samples, or return None if the models ran too briefly.
+
+        A data loader's own workers do not count.
+        """
         seconds: Counter[str] = Counter()
         on_gpu = False
         for path in Path(folder).glob("*.json"):
@@ -39,16 +42,16 @@ class TorchTime:
 
 @dataclass(frozen=True)
 class StackSamples:
-    """The samples of the process that did most work. Its imports are left out."""
+    """A summary of the stack samples of the process that did most work, without its imports."""
 
     sampled_seconds: float
     native_seconds: float  # at work without the GIL
-    symptoms: dict[str, float]  # the seconds in which each showed
-    shapes: int  # the most that one convolution was seen to get
+    symptoms: dict[str, float]  # the seconds in which each symptom showed
+    shapes: int  # the most input shapes that one convolution was seen to get
     grown_bytes: int  # since the shapes began to vary
     parallel_calls: int
-    parallel_cpu_seconds: float  # that the process used during those calls
-    cpu_seconds: float  # that it used in all
+    parallel_cpu_seconds: float  # the process's CPU time during the parallel calls
+    cpu_seconds: float  # the process's total CPU time
 
     @classmethod
     def read(cls, folder: str) -> StackSamples | None:

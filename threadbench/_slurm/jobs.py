@@ -38,7 +38,10 @@ def _attempts(folder: Path, index: int) -> list[Document]:
 
 
 def _out_of_time(*_: object) -> NoReturn:
-    """Slurm's warning that a job's time is nearly up. Stars mark a reason, as in Slurm's lines."""
+    """Handle Slurm's warning that a job's time is nearly up, by interrupting the study.
+
+    The stars mark the line as a reason, as in Slurm's own messages.
+    """
     os.write(2, b"*** it ran out of time, which --slurm time sets ***\n")
     raise KeyboardInterrupt
 
@@ -75,7 +78,7 @@ class _PartJob:
 
 
 class OnSlurm:
-    """A study as a job array. Stands in for a study's ``run``."""
+    """Runs a study as a Slurm job array, in place of the study's own ``run``."""
 
     def __init__(self, study: Study, cluster: Cluster) -> None:
         self._study = study
@@ -136,7 +139,10 @@ class OnSlurm:
         return any(each.complete for each in _attempts(self._folder, index)[-1:])
 
     def _submit(self, progress: Progress) -> None:
-        """Submit the parts that are neither done nor queued. A tune's last waits for the rest."""
+        """Submit the parts that are neither done nor queued.
+
+        A tune's last part, the confirmation, waits for the others.
+        """
         queued = submitter.queued()
         count = len(self._ids) - self._is_tune
         for indices in (range(count), range(count, len(self._ids))):
@@ -159,7 +165,7 @@ class OnSlurm:
         progress.say(f"The logs are in {self._folder}. You may log out, and collect with --resume.")
 
     def _merge(self) -> list[int]:
-        """Returns the parts that are not done."""
+        """Merge and save the jobs' results so far, and return the parts that are not done."""
         recorder = self._study.recorder
         attempts = [_attempts(self._folder, index) for index in range(len(self._ids))]
         waiting = [at for at, own in enumerate(attempts) if not (own and own[-1].complete)]
@@ -187,7 +193,7 @@ class OnSlurm:
         return waiting
 
     def _collect(self) -> bool:
-        """Merge what there is. Returns whether any job is still in the queue."""
+        """Merge the results so far, and return whether any job is still in the queue."""
         queued = submitter.queued()  # first, or a job that ends in between would look lost
         self.running = [each for each in self._ids if each and each in queued]
         waiting = self._merge()

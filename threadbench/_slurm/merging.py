@@ -1,4 +1,4 @@
-"""One result from those of several jobs. Each row keeps the environment that measured it."""
+"""Merging several Slurm jobs' results. Each row keeps the environment that measured it."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ def _prefixed(row: Row, prefix: str) -> Row:
 
 
 def _order(row: Row, listed: dict[str, list[object]]) -> list[int]:
-    """Where a row would stand had one job measured them all."""
+    """Return a sort key that orders rows as if one job had measured them all."""
     if listed:
         return [
             own.index(row.params[n]) if row.params.get(n) in own else 0 for n, own in listed.items()
@@ -32,7 +32,7 @@ def _order(row: Row, listed: dict[str, list[object]]) -> list[int]:
 
 
 def without_interrupted_point(attempt: Document) -> Document:
-    """A sweep's job that was stopped may have been short of pairs at its last point."""
+    """Drop the last point of a sweep's job that was stopped, as it may be short of pairs."""
     if attempt.kind != "sweep" or attempt.complete or not attempt.rows:
         return attempt
     last = attempt.rows[-1].params
@@ -40,7 +40,11 @@ def without_interrupted_point(attempt: Document) -> Document:
 
 
 def merged(into: Document, parts: Sequence[Document]) -> Document:
-    """A later row replaces an earlier one with its id. A sweep's ids are each job's own."""
+    """Return ``into`` with the rows, trials and warnings of ``parts``.
+
+    A later row replaces an earlier one with the same id. In a sweep each job numbers its own rows,
+    so the ids get a prefix.
+    """
     places: list[Environment] = []
     rows: dict[str, Row] = {}
     for number, part in enumerate(parts, 1):
@@ -64,7 +68,10 @@ def merged(into: Document, parts: Sequence[Document]) -> Document:
 
 
 def merged_tuning(into: Document, searches: Sequence[Document], final: Document | None) -> Document:
-    """The job that confirmed gives the rows. Trials count only if they were in its study."""
+    """Merge a tune's search jobs with the ``final`` job, which confirmed the winner.
+
+    The rows come from the final job. Trials count only if they were in its optuna study.
+    """
     into = merged(into, [final] if final else [])
     tuning = final.tuning if final else None
     own = [

@@ -57,7 +57,10 @@ def _sealed(call: Callable[[], None], texts: list[str]) -> Callable[[], None]:
 
 @contextlib.contextmanager
 def without_secrets(calls: Sequence[Callable[[], None]]) -> Iterator[list[Callable[[], None]]]:
-    """The calls as they may be saved. They must be submitted inside the block."""
+    """Yield the calls in a form that can be pickled without their secrets.
+
+    They must be submitted inside the block, while the secrets are in the environment.
+    """
     texts: list[str] = []
     sealed = [_sealed(call, texts) for call in calls]
     if texts:

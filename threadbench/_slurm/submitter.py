@@ -20,7 +20,10 @@ _USERS_OWN = ("SLURM_CONF", "SBATCH_")  # variables that no enclosing job has se
 
 
 def queued() -> set[str]:
-    """This user's jobs that wait or run. submitit would ask sacct, which many clusters lack."""
+    """Return the ids of this user's jobs that wait or run.
+
+    This asks squeue, since submitit would ask sacct, which many clusters lack.
+    """
     flags = ("--all", "--noheader", "--array", f"--user={os.getuid()}", "--format=%i")
     return set(ask_slurm("squeue", *flags).split())
 
@@ -28,7 +31,7 @@ def queued() -> set[str]:
 class Submitter:
     """Submits jobs through submitit.
 
-    With ``nodes``, a job starts its own steps, and so is no step itself.
+    With ``nodes``, a job starts its own Slurm job steps, and so is not run under srun itself.
     """
 
     def __init__(self, cluster: Cluster, minutes: int, nodes: int) -> None:
@@ -78,13 +81,16 @@ class Submitter:
         return str(executor._make_submission_file_text(executor._submitit_command_str, ""))
 
     def check(self, folder: Path) -> None:
-        """Have Slurm say now whether it would refuse the job."""
+        """Ask Slurm whether it would accept the job, and raise InputError if not."""
         ask_slurm("sbatch", "--test-only", given=self.script(folder, 1))
 
     def submit(
         self, folder: Path, calls: Sequence[Callable[[], None]], after: Sequence[str] = ()
     ) -> list[str]:
-        """Their ids. Several become one array. They start once the jobs ``after`` have ended."""
+        """Submit the calls as jobs, and return their ids.
+
+        Several calls become one array. They start once the jobs in ``after`` have ended.
+        """
         import submitit
 
         executor = self._executor(

@@ -24,7 +24,10 @@ class Completion:
 def search(
     step: Step, ids: Tensor, cache: list[Tensor], beams: int, tokens: int, end: int
 ) -> Completion:
-    """Continue one row of ``ids``. A suggestion's score is its log-probability for each token."""
+    """Find the best continuations of one row of ``ids`` by beam search.
+
+    A suggestion's score is its mean log-probability per token.
+    """
     running: list[list[int]] = [[]]
     finished: list[tuple[float, list[int]]] = []
     scores = torch.zeros(1, device=ids.device)

@@ -37,7 +37,7 @@ _OWN_QUERIES = (
 
 
 def read_queries(path: str) -> dict[str, str]:
-    """Each query, by the place that it stands in."""
+    """Return the queries in a file, keyed by file and line, or built-in ones with no ``path``."""
     if not path:
         return {f"query {number}": query for number, query in enumerate(_OWN_QUERIES, 1)}
     # str.splitlines would also cut at characters that some scripts use inside a line.
@@ -63,7 +63,11 @@ def check_table(path: str) -> None:
 
 
 def write_table(path: str, lines: Sequence[Sequence[object]], run: Sequence[object]) -> None:
-    """``run`` has the last columns. Lines with others there are kept, so a sweep fills one file."""
+    """Write one run's suggestions into the table.
+
+    ``run`` has the values of the last columns. Lines from other runs are kept, so that a sweep
+    fills one file.
+    """
     marks = [str(as_text(each)) for each in run]
     buffer = io.StringIO()
     writer = csv.writer(buffer, csv.excel_tab, lineterminator="\n")

@@ -36,7 +36,7 @@ class Language:
 
 
 def _random() -> Language:
-    """Nothing is downloaded, so a query's tokens are its UTF-8 bytes."""
+    """Return a GPT-2 with random weights. Nothing is downloaded, so tokens are UTF-8 bytes."""
     network: Any = built(Gpt2, "float32", Gpt2Size())
     return Language(
         network,

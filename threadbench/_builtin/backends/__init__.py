@@ -28,7 +28,7 @@ class Backend:
     ignores: tuple[str, ...] = ()  # the other knobs that cannot act on it
 
     def adapted(self, info: JobInfo) -> JobInfo | None:
-        """A torch job as it is on this backend, or None if it cannot run there."""
+        """Return a torch job's description for this backend, or None if it cannot run there."""
         if not info.is_model or not (self.trains or "forward" in info.phases):
             return None
         kept = {name: each for name, each in info.knobs.items() if name in self.keeps}
@@ -76,7 +76,7 @@ NAMES = (TORCH, *BACKENDS)
 
 
 def checked(name: str | None) -> str | None:
-    """The name of a backend that is installed, or None for eager torch."""
+    """Return the name of a backend after checking that it is installed, or None for eager torch."""
     if name in (None, TORCH):
         return None
     if name not in BACKENDS:
@@ -90,7 +90,7 @@ def adapted(name: str | None, info: JobInfo) -> JobInfo | None:
 
 
 def job_on(name: str, job: Job) -> Job:
-    """In a worker: a job of eager torch, as the same on a backend."""
+    """Convert a job of eager torch to the same job on a backend. This runs in a worker."""
     from threadbench._workloads.model_jobs import ModelJob
 
     if not isinstance(job, ModelJob):

@@ -1,4 +1,4 @@
-"""Holding a backend's output to torch's, before anything is timed."""
+"""Checking a backend's output against torch's, before anything is timed."""
 
 from __future__ import annotations
 

@@ -21,7 +21,7 @@ from threadbench._workloads.passes import call, evaluating, tensors
 
 
 class _CompiledJob(ModelJob):
-    """Compiles anew for each choice of settings, before anything is timed."""
+    """A Model's job under ``torch.compile``, compiled for each choice of settings before timing."""
 
     def _wrapped(self, model: Model, settings: Settings, device: Device) -> Model:
         self._eager = model

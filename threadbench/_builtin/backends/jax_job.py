@@ -12,7 +12,7 @@ from threadbench._workloads.model import Model
 
 
 class _JaxJob(KerasJob):
-    """Keras on JAX."""
+    """A Model's job, translated to Keras and run on JAX."""
 
     name = Jax.name
     version = jax.__version__

@@ -51,7 +51,7 @@ class KerasJob(BackendJob):
 
     @abstractmethod
     def load(self, inputs: Any, slope: Any) -> None:
-        """Make the functions, and take the arrays in."""
+        """Build the backend's functions, and load the inputs and the loss's gradient."""
 
     @abstractmethod
     def infer(self) -> Any: ...

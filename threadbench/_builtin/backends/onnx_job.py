@@ -14,7 +14,7 @@ from threadbench._workloads.model import Model
 
 
 class _OnnxJob(BackendJob):
-    """One export, and a session for each choice of settings."""
+    """A Model's job on ONNX Runtime, with one export and a session for each choice of settings."""
 
     def __init__(self, model: Model) -> None:
         super().__init__(model, training=False)

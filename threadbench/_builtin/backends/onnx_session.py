@@ -28,7 +28,7 @@ _CUDA = "CUDAExecutionProvider"
 
 
 class _Flat(nn.Module):
-    """Takes and gives a list of tensors, whatever structure the module's own arguments have."""
+    """Wraps a module to take and return a flat list of tensors, whatever its own arguments are."""
 
     def __init__(self, module: nn.Module, inputs: Any) -> None:
         super().__init__()
@@ -44,9 +44,9 @@ class _Flat(nn.Module):
 
 
 def _make_room(cache: Path) -> None:
-    """Drop the exports that were used longest ago."""
+    """Delete the least recently used exports, until the cache fits in ``MAX_CACHE_BYTES``."""
     total = 0
-    with contextlib.suppress(OSError):  # another process may be at the same
+    with contextlib.suppress(OSError):  # another process may be deleting them too
         for folder in sorted(cache.iterdir(), key=lambda each: -each.stat().st_mtime):
             total += sum(each.stat().st_size for each in folder.iterdir())
             if total > MAX_CACHE_BYTES:
@@ -91,7 +91,10 @@ class Exported:
         self._is_new = False
 
     def _key(self) -> str:
-        """Cheap, so not all that matters is in it. A stale export is found out by its output."""
+        """Return the export's cache key, from the module, the shapes and a sample of the weights.
+
+        The key is cheap and so incomplete. A stale export is detected by its wrong output.
+        """
         shapes = [(each.shape, each.dtype) for each in self.inputs]
         about = torch.__version__, self._flat, self._flat._constants, shapes, self._free
         digest = hashlib.sha256(repr(about).encode())
@@ -123,7 +126,7 @@ class Exported:
         self._is_new = True
 
     def session(self, settings: Settings, device: str) -> Session:
-        """A session whose output has been checked against torch's."""
+        """Return a session whose output has been checked against torch's."""
         if not self._folder.exists():
             self._export()
         try:

@@ -1,4 +1,4 @@
-"""What the jobs of the backends outside torch share."""
+"""The base class for a Model's jobs on backends other than torch."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ class BackendJob(Job):
 
     @abstractmethod
     def forward(self) -> object:
-        """Run it to its end. In training, return the function that then runs the gradient pass."""
+        """Run the forward pass to its end. In training, return a function for the gradient pass."""
 
     def time(self, loops: int) -> tuple[float, ...]:
         backward = whole = 0.0

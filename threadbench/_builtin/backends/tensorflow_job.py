@@ -12,7 +12,7 @@ from threadbench._workloads.model import Model
 
 
 class _TensorflowJob(KerasJob):
-    """Keras on TensorFlow."""
+    """A Model's job, translated to Keras and run on TensorFlow."""
 
     name = TensorFlow.name
     version = tf.__version__

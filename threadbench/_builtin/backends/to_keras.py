@@ -91,7 +91,10 @@ def _pool(pool: nn.MaxPool2d | nn.AvgPool2d, x: Any) -> Any:
 
 
 def _adaptive(pool: nn.AdaptiveAvgPool2d, x: Any) -> Any:
-    """torch's windows may overlap, so each axis is multiplied by a matrix of their weights."""
+    """Translate adaptive average pooling to Keras.
+
+    torch's windows may overlap, so each axis is multiplied by a matrix of their weights.
+    """
     if _two(pool.output_size) == (1, 1):
         return layers.GlobalAveragePooling2D(keepdims=True)(x)
     sums = ("bhwc,ho->bowc", "bhwc,wo->bhoc")

@@ -19,7 +19,7 @@ _MASKED = 20
 
 
 def _layer_multiply_adds(tokens: int, context: int, width: int) -> int:
-    """A transformer layer's products: its weights, and attention over ``context`` tokens."""
+    """Count a transformer layer's multiply-adds: its weights, and attention over ``context``."""
     return tokens * width * (12 * width + 2 * context)
 
 

@@ -24,7 +24,7 @@ def _norm() -> nn.Module:
 
 
 class _Layer(nn.Module):
-    """One encoder layer: attention, then a dense pair."""
+    """One encoder layer: attention, then two dense layers."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -65,7 +65,7 @@ class Bert(nn.Module):
             self.word_bias = nn.Parameter(torch.empty(VOCABULARY))
 
     def forward(self, ids: Tensor, segments: Tensor, masked: Tensor | None = None) -> list[Tensor]:
-        """Logits, with the classes last. ``masked`` has the places of the words to guess."""
+        """Return logits, with the classes last. ``masked`` has the places of the words to guess."""
         embedded = self.words(ids) + self.segments(segments) + self.places.weight[: ids.shape[1]]
         hidden = self.encoder(embedded)
         if self.task == "squad":

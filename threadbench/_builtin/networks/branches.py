@@ -28,7 +28,7 @@ class _Forked(nn.Module):
 class Branches(nn.Module):
     """A network of parallel branches.
 
-    Only TorchScript runs forks side by side, so a trace with the same weights works.
+    Only TorchScript runs forks side by side, so the work is done by a trace with the same weights.
     """
 
     def __init__(self, count: int, depth: int, width: int) -> None:

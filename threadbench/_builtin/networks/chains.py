@@ -22,7 +22,7 @@ def alexnet() -> nn.Sequential:
 
 
 def dense(*widths: int) -> nn.Sequential:
-    """Linear layers with a ReLU between each two."""
+    """Return a stack of linear layers with a ReLU between each two."""
     layers = [(nn.Linear(*ends), nn.ReLU(inplace=True)) for ends in pairwise(widths)]
     return nn.Sequential(*[layer for both in layers for layer in both][:-1])
 

@@ -29,7 +29,7 @@ def _linears(**sizes: tuple[int, int]) -> nn.ModuleDict:
 
 
 class _DecoderLayer(nn.Module):
-    """One layer: causal attention, then a dense pair."""
+    """One decoder layer: causal attention, then two dense layers."""
 
     def __init__(self, shape: Gpt2Size) -> None:
         super().__init__()
@@ -79,7 +79,10 @@ class Gpt2(nn.Module):
         return self.ln_f(x), cache
 
     def forward(self, ids: Tensor, past: list[Tensor]) -> Tensor:
-        """Each token's logits. In training, its loss: a whole batch's logits take gigabytes."""
+        """Return each token's logits, or in training each token's loss.
+
+        A whole batch's logits take gigabytes.
+        """
         logits = functional.linear(self._hidden(ids, past)[0], self.wte.weight)
         if not self.training:
             return logits

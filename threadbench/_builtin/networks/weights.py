@@ -13,7 +13,10 @@ _SMALL = 0.02
 
 
 def normal(*shape: int, dtype: str = "float32", deviation: float = 1.0, seed: int = 0) -> Tensor:
-    """One stretch of random numbers repeated, which is far quicker than drawing them all."""
+    """Return a seeded tensor of normally distributed numbers.
+
+    One block of random numbers is repeated, which is far quicker than drawing them all.
+    """
     tensor = torch.empty(shape, dtype=getattr(torch, dtype))
     generator = torch.Generator().manual_seed(seed)
     stretch = torch.randn(min(_STRETCH, tensor.numel()), generator=generator) * deviation
@@ -27,7 +30,10 @@ def whole_numbers(below: int, *shape: int, seed: int = 0) -> Tensor:
 
 
 def _weight(layer: nn.Module, name: str, shape: torch.Size, dtype: str, seed: int) -> Tensor:
-    """He's scale, or a norm's 1, times the layer's ``gain`` if it has one."""
+    """Return a layer's initial weight: He initialisation, or ones for a normalisation layer.
+
+    Both are multiplied by the layer's ``gain``, if it has one. Biases and embeddings are small.
+    """
     gain = getattr(layer, "gain", 1.0)
     if isinstance(layer, nn.BatchNorm2d | nn.LayerNorm) and name == "weight":
         return torch.full(shape, gain, dtype=getattr(torch, dtype))
@@ -63,6 +69,6 @@ def sum_of_squares(output: Tensor) -> Tensor:
 
 
 def cross_entropy(classes: int, *shape: int) -> Callable[[Tensor], Tensor]:
-    """The loss against random labels, for logits whose last axis is the class."""
+    """Return a loss function against random labels, for logits whose last axis is the class."""
     labels = whole_numbers(classes, *shape, seed=1).flatten()
     return lambda logits: nn.functional.cross_entropy(logits.float().flatten(0, -2), labels)

@@ -22,7 +22,7 @@ LARGEST = 2**31
 
 
 def sizes(name: str, text: str | int, most_axes: int = 3) -> tuple[int, ...]:
-    """``56x56`` as (56, 56)."""
+    """Parse a size such as ``56x56`` into (56, 56)."""
     parts = str(text).lower().replace("×", "x").split("x")
     if len(parts) > most_axes or not all(part.strip().isdecimal() for part in parts):
         raise InputError(
@@ -48,9 +48,10 @@ def inputs(*shapes: Sequence[int], dtype: str, device: str) -> list[Tensor]:
 def passes(
     function: Callable[..., Tensor], operands: Sequence[Tensor], flops: float | None = None
 ) -> dict[str, Phase]:
-    """An operator's ``forward`` and ``backward``. Without ``flops`` it is rated by memory traffic.
+    """Return an operator's ``forward`` and ``backward`` phases.
 
-    That is the least possible: each operand and result once, and each gradient once more.
+    Without ``flops`` they are rated by the least possible memory traffic: each operand and result
+    once, and each gradient once more.
     """
     import torch
 
@@ -72,7 +73,7 @@ def passes(
 
 @dataclass(frozen=True)
 class KernelPhase(Phase):
-    """A call of this package's kernels, which can say what they really did."""
+    """A phase that calls threadbench's kernels, and reads back which algorithm and workers ran."""
 
     knobs: tuple[str, ...] = ()
     is_ours: bool = True  # whether the kernels choose what runs

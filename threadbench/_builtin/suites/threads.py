@@ -14,14 +14,18 @@ _LARGEST_MODEL_BATCH = 64
 
 
 def _counts(most: int, least: int = 1) -> list[int]:
-    """A few counts from ``least`` to ``most``, evenly spaced on a log scale."""
+    """Return a few counts from ``least`` to ``most``, evenly spaced on a log scale."""
     halvings = (most // least).bit_length() - 1
     stride = max(1, -(-halvings // (_MOST_COUNTS - 1)))
     return sorted({least, *(most >> shift for shift in range(0, halvings, stride))})
 
 
 def _splits(inner: str, cpus: int, most_workers: int, most_inner: int) -> list[dict[str, int]]:
-    """Each number of workers with its share of the CPUs, and then the most workers unlimited."""
+    """Return the splits of the CPUs to measure, as workers and threads for each worker.
+
+    After a baseline with few threads, each number of workers gets its share of the CPUs. Last come
+    the most workers with no limit on their threads.
+    """
     shared = [(count, min(cpus // count, most_inner)) for count in _counts(most_workers)]
     fewest = (1, max(1, cpus // 16) if inner == "intra_op" else 1)
     pairs = dict.fromkeys([fewest, *shared, (most_workers, min(cpus, most_inner))])
@@ -29,7 +33,7 @@ def _splits(inner: str, cpus: int, most_workers: int, most_inner: int) -> list[d
 
 
 def as_data(cpus: int) -> dict[str, Any]:
-    """The suite for a CPU budget, as its file would have it."""
+    """Return the suite for a CPU budget, as the data of a suite file."""
     batch = max(8, cpus)
     conv: dict[str, Any] = {"target": "conv", "params": {"batch": batch}}
     products = {"target": "batched_gemm", "params": {"batch": 2 * batch, "m": 256, "n": 256}}

@@ -27,7 +27,7 @@ _EXIT_SECONDS = 0.5  # of CPU time, which a process uses after its last sample
 
 
 def _share(stacks: StackSamples, symptom: str) -> float:
-    """The share of the time in which a symptom showed. It is 0 unless that is large."""
+    """Return the share of the time in which a symptom showed, or 0 if that share is small."""
     seconds = stacks.symptoms.get(symptom, 0.0)
     is_large = seconds >= max(_SHORTEST_SECONDS, _LARGE_SHARE * stacks.sampled_seconds)
     return seconds / stacks.sampled_seconds if is_large else 0.0
@@ -47,7 +47,7 @@ def half_precision(stacks: StackSamples, cpu_flags: Collection[str]) -> Iterator
 
 
 def _denormal_slowdown() -> float:
-    """How many times longer this CPU takes to multiply denormal numbers."""
+    """Measure how many times longer this CPU takes to multiply denormal numbers."""
     import numpy as np
 
     def seconds(value: float) -> float:
@@ -86,7 +86,10 @@ def varied_shapes(stacks: StackSamples) -> Iterator[Finding]:
 
 
 def small_parallel_calls(seen: Observation, stacks: StackSamples) -> Iterator[Finding]:
-    """Short calls that keep less than one CPU busy would be quicker without workers."""
+    """Yield a finding if short joblib calls keep less than one CPU busy.
+
+    Such calls would be quicker without workers.
+    """
     share, calls = _share(stacks, PARALLEL), stacks.parallel_calls
     are_short = share and calls >= _FEWEST_CALLS and stacks.symptoms[PARALLEL] < _SHORT_CALL * calls
     in_workers = max(0.0, seen.cpu_seconds - stacks.cpu_seconds - _EXIT_SECONDS)

@@ -21,7 +21,10 @@ _COUNTS = (OPENMP_COUNT, "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
 def neighbour(seen: Observation) -> Iterator[Finding]:
-    """Only a pool with barriers suffers more than the loss of the CPU time itself."""
+    """Yield a finding if other programs hold CPUs that a spinning pool needs.
+
+    Only a pool with barriers suffers more than the loss of the CPU time itself.
+    """
     free = seen.allowed_cpus - seen.other_cpus
     pools: Counter[str] = Counter()
     samples = 0
@@ -49,7 +52,7 @@ def _has_openmp(seen: Observation) -> bool:
 
 
 def _held_to_one(seen: Observation) -> list[str]:
-    """The variables that hold the program's leading pool to one thread.
+    """Return the variables that hold the program's leading pool to one thread.
 
     Of several pools that take turns, all but one should stay at one thread.
     """

@@ -22,7 +22,10 @@ _LOADERS_SHARE = 0.2
 
 
 def _layers(time: TorchTime, kind: str) -> str | None:
-    """The evidence, if they take much of the time. Backward passes count as forward ones divide."""
+    """Return the evidence that one kind of layer takes much of the time, or None.
+
+    The backward passes are assumed to divide among the layers as the forward passes do.
+    """
     of_forward = time.share(kind) / time.share(*FORWARD)
     of_passes = time.share(*FORWARD, sampler.BACKWARD)
     if of_forward * of_passes < _LARGE_SHARE:

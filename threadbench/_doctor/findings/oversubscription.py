@@ -14,7 +14,7 @@ from threadbench._runtimes.catalogue import runtime_of
 from threadbench._runtimes.runtime import Sizing
 
 _OVERLOAD = 1.2  # runnable threads for each CPU
-_OVERLOAD_OF_A_QUEUE = 2.5  # its threads do not spin, and a library may have two sets of them
+_OVERLOAD_OF_A_QUEUE = 2.5  # a work queue's threads do not spin, and a library may have two sets
 
 
 def _pools(moment: SchedulerSample) -> list[str]:
@@ -22,7 +22,7 @@ def _pools(moment: SchedulerSample) -> list[str]:
 
 
 def _cause_of(moment: SchedulerSample, budget: int) -> str | None:
-    """Why more threads wanted a CPU than could have one, if they did."""
+    """Return why more threads wanted a CPU than could have one in a sample, or None if all fit."""
     if moment.runnable <= _OVERLOAD * min(budget, moment.cpus or budget):
         return None
     pools = _pools(moment)
@@ -43,7 +43,7 @@ def _cause_of(moment: SchedulerSample, budget: int) -> str | None:
 
 
 class _Oversubscription:
-    """The moments that had one cause. Each method makes that cause's finding."""
+    """The oversubscribed samples that share one cause, with a method for each cause's finding."""
 
     def __init__(self, moments: Counter[SchedulerSample], seen: Observation) -> None:
         self._moments = moments
