@@ -1,4 +1,4 @@
-"""Weighing a winner's knobs in the race, and dropping those that do not earn their price."""
+"""Ablation: measuring what each knob of a winner gains, and dropping those that gain too little."""
 
 from __future__ import annotations
 
@@ -14,14 +14,15 @@ from threadbench._search.trials import Trials, seconds_for
 from threadbench._settings.catalogue import KNOBS, THREAD_KNOBS
 
 Knobs = tuple[str, ...]
-# For each group of a point's knobs, the match of a point that has them with one that has not.
+# For each group of knobs, the matchup of a point that sets them against one that does not.
 Matchups = dict[Knobs, Matchup]
 
 
 def leaving_out(space: Space, trials: Trials, point: Point, seconds: float) -> Matchups:
-    """The point against itself less one knob, the quickest match first.
+    """Return matchups of ``point`` against itself without one knob, the quickest first.
 
-    If a round of those would not fit in the time, the dearest knobs are left out together.
+    If one round of them would not fit in ``seconds``, the knobs that take longest to test are left
+    out together.
     """
 
     def arm(knobs: Knobs) -> Point:
@@ -32,15 +33,16 @@ def leaving_out(space: Space, trials: Trials, point: Point, seconds: float) -> M
         groups.sort(key=lambda knobs: seconds_for(trials, [arm(knobs)]))
         arms = [point, *filter(None, map(arm, groups))]
         if len(groups) < 2 or seconds_for(trials, arms) <= seconds:
-            # The confirmation measures a point against stock.
+            # A matchup against stock is left to the confirmation.
             return {knobs: Matchup(point, arm(knobs)) for knobs in groups if arm(knobs)}
         groups[-2:] = [groups[-2] + groups[-1]]
 
 
 def adding_up(space: Space, point: Point) -> Matchups:
-    """The way from stock to the point, one knob at a time, with its last step first.
+    """Return matchups that lead from stock to ``point`` one knob at a time, the last one first.
 
-    Thread counts come first and together. Start-up knobs come last, as each needs a new process.
+    Thread counts are added first and together. Start-up knobs are added last, as each needs a new
+    process.
     """
 
     def place(name: str) -> tuple[bool, int]:
@@ -57,7 +59,7 @@ def adding_up(space: Space, point: Point) -> Matchups:
 
 @dataclass
 class Ablation:
-    """What is kept of a winner, and the last match that was run for each group of its knobs."""
+    """The knobs of a winner that are kept, and the last matchup run for each group of knobs."""
 
     point: Point
     matches: Matchups = field(default_factory=dict)
@@ -71,11 +73,11 @@ def weigh(
     spare: Callable[[int], float],
     spared: Collection[str] = (),
 ) -> Ablation:
-    """Drop the knobs that give too little, unless they are ``spared``.
+    """Run the ablation of ``winner``, dropping knobs that gain too little and are not ``spared``.
 
-    Two knobs that do one job each seem idle beside the other. So the point without all the idle
-    ones has to hold its own against the winner, or else one is dropped and the rest are weighed
-    again.
+    Two knobs with the same effect each seem useless while the other is set. So the point without
+    all the useless knobs must do as well as the winner. Otherwise only the weakest is dropped, and
+    the rest are measured again.
     """
     weighing = Ablation(winner)
 
@@ -83,7 +85,10 @@ def weigh(
         return bool(race.differences(match)) or match.arm in race.stopped
 
     def is_idle(knobs: Knobs, match: Matchup) -> bool:
-        """A knob that seldom wins has to gain more than its error too."""
+        """Return whether the knobs were measured, are not spared, and gain too little.
+
+        A knob that seldom wins must also gain more than its standard error.
+        """
         ours = (space.knobs[name] for name in knobs if name in space.knobs)
         is_likely = any(knob.likely == winner[knob.name] for knob in ours)
         least = 0.0 if is_likely else race.error(match)
@@ -116,7 +121,7 @@ def weigh(
 
 
 def gains(race: Race, weighing: Ablation) -> list[KnobGain]:
-    """What each knob that is kept gives with the others set. It has no figure if none has run."""
+    """Return each kept knob's gain with the others set. An unmeasured knob has no ratio."""
     groups = {name: knobs for knobs in weighing.matches for name in knobs}
     found = []
     for name in weighing.point:
@@ -140,9 +145,10 @@ def gains(race: Race, weighing: Ablation) -> list[KnobGain]:
 def additions(
     race: Race, way: Matchups, weighing: Ablation, spared: Collection[str]
 ) -> list[Addition]:
-    """The steps of a ``way`` from stock. One that was dropped is joined to the next that is kept.
+    """Return what each kept knob adds along ``way``, the matchups from stock to the winner.
 
-    The ratio of a dropped step is mostly noise, of which its neighbour has the opposite.
+    A dropped knob's matchup is merged into the next kept one, because its ratio is mostly noise
+    that appears in that neighbour with the opposite sign.
     """
     found = []
     start: Point | None = None

@@ -11,7 +11,7 @@ from threadbench._search.policy import POLICY
 
 
 class CaseProgress(NamedTuple):
-    """What a pair of a point costs, and how far its pairs have brought it."""
+    """The seconds that one pair of a case costs, and how conclusive its pairs are so far."""
 
     cost: float
     pairs: int = 0
@@ -19,7 +19,7 @@ class CaseProgress(NamedTuple):
     is_sure: bool = False  # every row has a verdict and a narrow interval
 
     def rank(self, pair: int) -> float:
-        """The lower this is for a pair, the sooner it is taken."""
+        """Return the priority of the pair with this number. A lower rank is measured sooner."""
         sure_after = self.pairs if self.is_sure else max(POLICY.fewest_pairs, self.pairs + 1)
         # One pair cannot show whether a point is as quiet as its neighbours.
         weight = POLICY.sure_weight if pair >= max(2, sure_after) else 1.0
@@ -27,7 +27,7 @@ class CaseProgress(NamedTuple):
 
 
 def progress_of(cost: float, pairs: int, rows: Sequence[Row]) -> CaseProgress:
-    """``rows`` are the point's own. A judged metric counts in place of their time."""
+    """Summarise a case's progress from its ``rows``. A judged metric takes the place of time."""
     names = (THROUGHPUT, PRINTED)
     rates = (row.metrics[name].speedup for row in rows for name in names if name in row.metrics)
     gains = [*filter(None, rates)] or [row.speedup for row in rows if row.speedup]
@@ -38,8 +38,9 @@ def progress_of(cost: float, pairs: int, rows: Sequence[Row]) -> CaseProgress:
 
 
 def without_budget(point: CaseProgress, points: int) -> int:
-    """The pairs for one of so many points. A long one gets a single pair if its neighbours' noise
-    gives that an interval.
+    """Return how many pairs a point should have, in a sweep of ``points`` with no budget.
+
+    A slow point gets a single pair if the variance pooled from other rows gives it an interval.
     """
     cost = max(point.cost, 1e-9)
     planned = max(1, min(POLICY.usual_pairs, int(POLICY.point_seconds / cost)))
@@ -47,7 +48,7 @@ def without_budget(point: CaseProgress, points: int) -> int:
         return planned
     seconds = max(POLICY.doubt_seconds, POLICY.sweep_doubt_seconds / points)
     most = min(POLICY.usual_pairs, int(seconds / cost))
-    if points == 1:  # it has no neighbour to learn its noise from
+    if points == 1:  # there is no other point to pool variance from
         most = max(POLICY.usual_pairs, min(POLICY.most_pairs, int(seconds / cost)))
     most = 0 if point.is_sure else most
     if not point.has_intervals:
@@ -56,9 +57,9 @@ def without_budget(point: CaseProgress, points: int) -> int:
 
 
 def within(seconds: float, points: Sequence[CaseProgress], start: float, started: int) -> list[int]:
-    """The pairs that each point has once ``seconds`` are spent. Cheap ones are made sure first.
+    """Return how many pairs each point has once ``seconds`` are spent, cheap points first.
 
-    The workers for the first ``started`` pairs are running; those for each further one cost
+    The workers for the first ``started`` pairs are running. Those for each further pair cost
     ``start`` seconds.
     """
     pairs = [point.pairs for point in points]

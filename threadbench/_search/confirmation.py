@@ -36,10 +36,10 @@ def _is_decided(speedup: Speedup) -> bool:
 def confirming_pairs(
     trials: Trials, winner: Point, forecast: float, borrowed: Noise
 ) -> list[OutcomePair]:
-    """Pairs until the gain is clear, or plainly absent, or the time ends.
+    """Measure pairs of stock and ``winner`` until the gain is clear or absent, or time runs out.
 
-    ``forecast`` is the seconds of a pair. The fewest that give a verdict are begun even if they
-    may not fit, since the time has no other use.
+    ``forecast`` is the expected seconds of a pair. The fewest pairs that give a verdict are started
+    even if they may not fit, since the time has no other use.
     """
     pairs: list[OutcomePair] = []
 

@@ -12,11 +12,11 @@ from threadbench._search.space import Space
 from threadbench._settings.catalogue import MATH_KNOBS
 
 Array = NDArray[np.float64]
-Rows = NDArray[np.intp]  # a row for each point, with the place of its value in each dimension
+Rows = NDArray[np.intp]  # a row for each point, with the index of its value in each dimension
 
 
 class Encoding:
-    """Turns the points of a space into rows, and computes what the knobs declare of them."""
+    """Converts the points of a space to rows of indices, and computes features of those rows."""
 
     def __init__(self, space: Space) -> None:
         self.space = space
@@ -38,7 +38,7 @@ class Encoding:
         return self.space.point({each.name: own[at] for each, own, at in axes})
 
     def neighbours(self, rows: Rows) -> Rows:
-        """The distinct rows that differ from one of these in one dimension."""
+        """Return the distinct rows that differ from one of ``rows`` in at most one dimension."""
         near = []
         for at, dimension in enumerate(self.space.dimensions):
             changed = np.repeat(rows, len(dimension.values), axis=0)
@@ -54,7 +54,10 @@ class Encoding:
         return np.asarray(self._counts[at][rows[:, at]])
 
     def spelled_out(self, rows: Rows) -> Rows:
-        """With the values that knobs take on where others imply them, or divide their threads."""
+        """Return ``rows`` with the values filled in that unset knobs take from other knobs.
+
+        A knob may imply another's value, or divide another's threads.
+        """
         is_set = rows != self._stock
         spelled = rows.copy()
         for at, knob in self._knobs.items():
@@ -71,7 +74,7 @@ class Encoding:
         return spelled
 
     def likely_counts(self, spelled: Rows) -> Array:
-        """How many of each row's values often win."""
+        """Count, for each row, the knobs that are set to a value that often wins."""
         counts = np.zeros(len(spelled))
         for at, knob in self._knobs.items():
             if knob.likely is not None and knob.likely in self.choices[at]:
@@ -79,7 +82,10 @@ class Encoding:
         return counts
 
     def crowding(self, spelled: Rows) -> Array:
-        """By what share of the budget the spinning pools outnumber it. They share one caller."""
+        """Return each row's oversubscription, as the share by which threads exceed the budget.
+
+        Only pools that spin are counted, and they share one calling thread.
+        """
         threads = {n: self._count(spelled, n) for n in MATH_KNOBS if n in self.space.knobs}
         can_crowd = np.ones(len(spelled), dtype=bool)
         for at, knob in self._knobs.items():

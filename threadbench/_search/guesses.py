@@ -21,7 +21,10 @@ Wanted = Mapping[str, Any]
 
 
 def _points(space: Space, wanted: Iterable[Wanted]) -> list[Point]:
-    """The distinct points of these settings. Of the user's knobs they set only process counts."""
+    """Return the distinct points nearest to the ``wanted`` settings, leaving out stock.
+
+    Of the user's own knobs, only process counts are set.
+    """
     points = []
     for each in wanted:
         pools = dict.fromkeys(INNER_KNOBS, each[EVERY_POOL]) if EVERY_POOL in each else {}
@@ -32,9 +35,10 @@ def _points(space: Space, wanted: Iterable[Wanted]) -> list[Point]:
 
 
 def _thread_cures(space: Space, cores: int) -> list[Wanted]:
-    """The thread counts that mend the usual troubles, with this program's likeliest first.
+    """Return thread counts that fix the usual problems, the likeliest for this program first.
 
-    They are what ``doctor`` advises, and the pools that did work in stock show which trouble it is.
+    They are what ``doctor`` advises. The pools that did work under stock show which problem
+    applies.
     """
     inner = [name for name in INNER_KNOBS if name in space.knobs]
     outer = [name for name in OUTER_KNOBS if name in space.knobs]
@@ -58,7 +62,7 @@ def _halvings(cores: int) -> list[int]:
 
 
 def guesses(space: Space, machine: Machine) -> list[Point]:
-    """Points that often win. The first joins every cure that is likely to help."""
+    """Return points that often win. The best guess combines every fix that is likely to help."""
     knobs = space.knobs.values()
     likely = {knob.name: knob.likely for knob in knobs if knob.likely is not None}
     first, second, *cures = _thread_cures(space, machine.usable_cores)
@@ -85,18 +89,18 @@ def guesses(space: Space, machine: Machine) -> list[Point]:
         plain,
         first or second,
     ]
-    # Of the user's knobs nothing is known, so each is tried at its far end.
+    # Nothing is known about the user's own knobs, so each is tried at the far end of its range.
     own = (each for each in space.dimensions if each.name in space.own - set(space.processes))
     ends = [{each.name: each.values[0 if each.values[-1] == each.stock else -1]} for each in own]
     return [*filter(None, dict.fromkeys([*_points(space, wanted), *map(space.point, ends)]))]
 
 
 def frugal_guesses(space: Space) -> list[Point]:
-    """Points that need less memory than stock."""
+    """Return points that need less memory than stock."""
     knobs = space.knobs.values()
     return _points(space, ({knob.name: value} for knob in knobs for value in knob.frugal))
 
 
 def after_winners(space: Space, winners: Sequence[Wanted], first: Sequence[Point]) -> list[Point]:
-    """Settings that have won before, as near as this space has them, and then ``first``."""
+    """Return the points of this space nearest to earlier ``winners``, followed by ``first``."""
     return list(dict.fromkeys([*_points(space, winners), *first]))

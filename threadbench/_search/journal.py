@@ -21,7 +21,7 @@ _GRACE_SECONDS = {"alone": 3, "shared": 30}
 
 
 class _RepairingLock(JournalFileOpenLock):
-    """Removes a line that a killed writer left unfinished, which would spoil the next one."""
+    """A journal lock that removes a killed writer's unfinished line, which would spoil the next."""
 
     def __init__(self, path: Path, is_shared: bool) -> None:
         super().__init__(str(path), _GRACE_SECONDS["shared" if is_shared else "alone"])
@@ -39,7 +39,7 @@ class _RepairingLock(JournalFileOpenLock):
 
 
 def _without_fragment(line: bytes) -> bytes:
-    """Format 1 let a record be appended to an unfinished one."""
+    """Return a journal line without any unfinished record before it, which format 1 allowed."""
     try:
         json.loads(line)
     except ValueError:
@@ -48,7 +48,7 @@ def _without_fragment(line: bytes) -> bytes:
 
 
 def _migrated(trial: FrozenTrial, parameters: Parameters) -> FrozenTrial:
-    """The trial under today's distributions. It keeps its first parameters as an attribute."""
+    """Convert a trial to the current distributions, keeping its original values as an attribute."""
     trial.user_attrs.setdefault("earlier_params", dict(trial.params))
     trial.params = parameters.of(parameters.point(trial.params))
     trial.distributions = parameters.distributions
@@ -56,9 +56,10 @@ def _migrated(trial: FrozenTrial, parameters: Parameters) -> FrozenTrial:
 
 
 def _migrate(path: Path, parameters: Parameters) -> None:
-    """optuna refuses a study in which a parameter changes its distribution.
+    """Rewrite the journal at ``path`` if its trials do not fit the current distributions.
 
-    Counts are categories in format 1, and the space differs if other pools do work in a later run.
+    optuna refuses a study in which a parameter changes its distribution. Counts are categories in
+    format 1, and the space differs if other pools do work in a later run.
     """
     storage = JournalStorage(JournalFileBackend(str(path)))
     if STUDY_NAME not in optuna.get_all_study_names(storage):
@@ -84,7 +85,7 @@ def _migrate(path: Path, parameters: Parameters) -> None:
 
 
 def opened(path: Path, parameters: Parameters, is_shared: bool) -> JournalStorage:
-    """The storage of a study, which other processes write too if it ``is_shared``."""
+    """Repair, migrate and open a study's journal. Other processes write it too if ``is_shared``."""
     lock = _RepairingLock(path, is_shared)
     backend = JournalFileBackend(str(path), lock)
     lock.acquire()

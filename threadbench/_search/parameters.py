@@ -1,4 +1,4 @@
-"""Points as the parameters of optuna's trials, and trials as what was measured."""
+"""Converting between the points of a search and the parameters of optuna's trials."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def _choice(value: Any) -> Any:
 
 
 def _distribution(dimension: Dimension) -> BaseDistribution:
-    """Numbers are ordered, on a log scale where they can be."""
+    """Return a dimension's optuna distribution. Numbers are ordered, on a log scale if positive."""
     values = dimension.values
     if not dimension.is_ordered:
         return CategoricalDistribution([_choice(value) for value in values])
@@ -43,7 +43,10 @@ class MeasuredTrial(NamedTuple):
 
 
 def as_seen(tried: Iterable[MeasuredTrial]) -> list[ScoredPoint]:
-    """Stock and every trial. One without a value counts as no better than stock."""
+    """Return the log scores of stock and of every trial, as input for the Gaussian process.
+
+    A trial without a value counts as no better than stock.
+    """
     trials = (
         ScoredPoint(p, math.log(value or 1), at_least=not (value and ok)) for p, value, ok in tried
     )
@@ -51,7 +54,7 @@ def as_seen(tried: Iterable[MeasuredTrial]) -> list[ScoredPoint]:
 
 
 class Parameters:
-    """How the points of one space are written in a study."""
+    """Converts the points of one space to and from the parameters of an optuna study."""
 
     def __init__(self, space: Space) -> None:
         self.space = space
@@ -62,7 +65,7 @@ class Parameters:
         return {d.name: _choice(point.get(d.name, d.stock)) for d in self.space.dimensions}
 
     def point(self, params: Mapping[str, Any]) -> Point:
-        """The nearest sensible point, as a sampler may choose any count and any combination."""
+        """Return the sensible point nearest to ``params``, as a sampler may choose any values."""
         wanted = {}
         for each in self.space.dimensions:
             given = params.get(each.name, each.stock)
@@ -84,7 +87,7 @@ class Parameters:
         ]
 
     def taken(self, study: Study) -> dict[int, Point]:
-        """The points that have been measured or are being measured, by the number of the trial."""
+        """Return the points that have been measured or are being measured, by trial number."""
         return {
             each.number: self._point_of(each)
             for each in study.get_trials(deepcopy=False)

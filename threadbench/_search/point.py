@@ -7,7 +7,7 @@ from typing import Any
 
 
 class Point(Mapping[str, Any]):
-    """The knobs and parameters that differ from stock, with their values. It cannot be changed."""
+    """An immutable mapping of the knobs and parameters that differ from stock to their values."""
 
     def __init__(self, values: Mapping[str, Any] | None = None) -> None:
         self._values = dict(values or {})

@@ -1,7 +1,7 @@
 """The race, which runs points in turns until it is settled which of them is better.
 
-It chooses among a search's leaders, and it weighs a winner's knobs. Its figures have chosen the
-winner, so they are no evidence for it.
+The race chooses among a search's leaders and runs the ablation of the winner's knobs. Its figures
+have chosen the winner, so they are no evidence for that winner.
 """
 
 from __future__ import annotations
@@ -29,9 +29,10 @@ class Matchup(NamedTuple):
 
 
 class Race:
-    """Keeps the figures of all its rounds, so that a later match can use an earlier one's.
+    """Measures matchups in rounds, keeping every figure so that later matchups can reuse them.
 
-    ``expect`` gives the scores that the search expects of some points. They count as one round.
+    ``expect`` returns the scores that the search predicts for some points. A prediction counts as
+    one round at most.
     """
 
     def __init__(
@@ -50,16 +51,16 @@ class Race:
         self.stopped: dict[Point, Outcome] = {}  # the arms that were cut off or have failed
 
     def differences(self, match: Matchup) -> list[float]:
-        """For each round, the log of how much worse the arm was than the reference."""
+        """Return, for each round, the log of how much worse the arm was than the reference."""
         reference, arm = (self._logs[each] for each in match)
         return [arm[number] - reference[number] for number in arm if number in reference]
 
     def level(self, point: Point) -> float:
-        """The objective of a point that has run."""
+        """Return the geometric mean of a point's objective over the rounds that it has run."""
         return math.exp(fmean(self._logs[point].values()))
 
     def noise(self, but: Matchup | None = None) -> Noise:
-        """That of one round of a match, from all the matches so far ``but`` one."""
+        """Return the variance of one round, pooled from all matchups so far except ``but``."""
         others = (each for key, each in self._matches.items() if key != frozenset(but or ()))
         return noise.pooled(noise.of_logs(self.differences(each)) for each in others)
 
@@ -70,13 +71,16 @@ class Race:
         return math.sqrt(variance / max(1, len(self.differences(match))))
 
     def interval(self, match: Matchup) -> tuple[float, float | None, float | None]:
-        """How many times better the reference is, from the rounds alone."""
+        """Return how many times better the reference is, with an interval, from rounds alone."""
         return ratios.interval(
             self.differences(match), noise.capped_for_sharing(self.noise(but=match))
         )
 
     def excess(self, match: Matchup) -> float:
-        """How much worse the arm is, with the price of each knob. It is better below 0."""
+        """Return how much worse the arm is than the reference, in logs. Below 0 it is better.
+
+        Each knob that a point sets adds ``POLICY.knob_price`` to its score.
+        """
         reference, arm = match
         if arm in self.stopped or reference in self.stopped:
             return math.inf if arm in self.stopped else -math.inf
@@ -106,7 +110,7 @@ class Race:
         return bool(abs(self.excess(match)) + indifference > doubt)
 
     def _affordable(self, matches: Iterable[Matchup], seconds: float) -> list[Point]:
-        """The points of as many of the matches as fit in the time."""
+        """Return the points of as many of ``matches`` as can be run once in ``seconds``."""
         points: list[Point] = []
         for match in matches:
             more = list(dict.fromkeys([*points, *match]))
@@ -126,10 +130,10 @@ class Race:
     def run(
         self, matches: Callable[[], Iterable[Matchup]], spare: Callable[[int], float], stage: str
     ) -> None:
-        """Run rounds of the matches that are not settled, every second one backwards.
+        """Run rounds of the unsettled matchups, every second round in reverse order.
 
-        ``matches`` is asked before each round. ``spare`` gives the seconds for the round with a
-        number, from 0.
+        ``matches`` is called before each round. ``spare`` takes a round's number, from 0, and
+        returns the seconds available for that round.
         """
         first = self._rounds
         while points := self._affordable(
@@ -141,9 +145,10 @@ class Race:
 
 
 def best_of(race: Race, arms: Sequence[Point], spare: Callable[[Point], float]) -> Point:
-    """The best arm, after each has raced whichever was leading. The likeliest comes first.
+    """Race each of ``arms`` against the current leader, and return the best.
 
-    ``spare`` gives the seconds for another round while an arm leads.
+    ``arms`` starts with the likeliest winner. ``spare`` takes the leader and returns the seconds
+    available for another round.
     """
     leader = arms[0]
 

@@ -24,7 +24,7 @@ from threadbench._search.point import STOCK, Point
 from threadbench._search.policy import POLICY
 from threadbench._search.surrogate import ScoredPoint, Surrogate
 
-# The seconds that a trial of a point would take. They are infinite if there is no time for it.
+# Returns the seconds that a trial of a point would take, or infinity if there is no time for it.
 TrialSeconds = Callable[[Point], float]
 
 
@@ -47,7 +47,7 @@ class AdditiveSampler(BaseSampler):
     def _promising(
         self, seen: Sequence[ScoredPoint], taken: Collection[Point]
     ) -> dict[Point, float]:
-        """Untried points and their expected improvements, found by climbing from the leaders."""
+        """Return untried points with their expected improvements, found by a beam search."""
         encoding = self._encoding
         space = encoding.space
         model = Surrogate(encoding, seen)
@@ -74,7 +74,10 @@ class AdditiveSampler(BaseSampler):
         return {point: gain for point, gain in found.items() if gain > POLICY.least_improvement}
 
     def proposal(self, study: Study) -> Point | None:
-        """What ``study.ask`` would give now. None if nothing promising is left in the time."""
+        """Return the point that ``study.ask`` would give, or None if nothing promising fits.
+
+        Proposals are ranked by expected improvement per second, among those that there is time for.
+        """
         if not self._parameters.distributions:
             return None
         tried = self._parameters.tried(study)
@@ -93,7 +96,10 @@ class AdditiveSampler(BaseSampler):
     def sample_relative(
         self, study: Study, trial: FrozenTrial, search_space: dict[str, BaseDistribution]
     ) -> dict[str, Any]:
-        """Another process may have taken the last proposal, and a repeat is then passed over."""
+        """Return the parameters of the best proposal, or stock's if there is none.
+
+        Another process may have taken the last proposal. The search then skips stock as a repeat.
+        """
         return self._parameters.of(self.proposal(study) or self._parameters.space.point(STOCK))
 
     def sample_independent(
@@ -106,7 +112,7 @@ class AdditiveSampler(BaseSampler):
 def expected_scores(
     parameters: Parameters, seen: Sequence[ScoredPoint], points: Sequence[Point]
 ) -> list[float]:
-    """Scores as all the trials together suggest them, so that a lucky trial is doubted."""
+    """Predict the scores of ``points`` from all the trials, which discounts a lucky trial."""
     if not parameters.distributions:
         return [0.0] * len(points)
     encoding = Encoding(parameters.space)

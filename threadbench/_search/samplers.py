@@ -14,7 +14,7 @@ _OPTUNAS = {"tpe": "TPESampler", "gp": "GPSampler", "random": "RandomSampler"}
 
 
 def checked(given: str | BaseSampler) -> str | BaseSampler:
-    """A sampler's name in lower case, or the user's own optuna sampler."""
+    """Validate a sampler, and return its name in lower case or the user's own optuna sampler."""
     if isinstance(given, str):
         if given.lower() not in (DEFAULT, *_OPTUNAS):
             raise unknown("sampler", given, [DEFAULT, *_OPTUNAS])

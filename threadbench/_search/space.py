@@ -28,7 +28,8 @@ class Dimension:
     name: str
     values: tuple[Any, ...]
     stock: Any = None  # the value that stands for "leave it alone"; it need not be in ``values``
-    # What other knobs do once this one is set. A shared study is named after the repr.
+    # The values that other knobs take once this one is set. It is left out of the repr, from
+    # which a shared study's file name is made.
     implies: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
     @cached_property
@@ -45,12 +46,12 @@ class Dimension:
 
 @dataclass(frozen=True)
 class Space:
-    """All that a search may vary."""
+    """The knobs and parameters that a search may vary, with the CPU budget that they must fit."""
 
     dimensions: tuple[Dimension, ...]
     cpu_budget: int
     own: frozenset[str] = frozenset()  # the user's knobs, whatever they are named
-    processes: tuple[str, ...] = ()  # those among them that count processes, which share the CPUs
+    processes: tuple[str, ...] = ()  # the user's knobs that count processes, which share the CPUs
 
     def __getitem__(self, name: str) -> Dimension:
         return next(each for each in self.dimensions if each.name == name)
@@ -67,12 +68,12 @@ class Space:
         return replace(self, dimensions=tuple(d for d in self.dimensions if d.name not in names))
 
     def implied(self, point: Mapping[str, Any]) -> dict[str, Any]:
-        """The values that the knobs of a point give to other knobs, unless it sets those too."""
+        """Return the values that a point's knobs give to other knobs, unless it sets those."""
         own = (each.implies for each in self.dimensions if point.get(each.name))
         return {name: value for each in own for name, value in each.items() if name in self.knobs}
 
     def point(self, wanted: Mapping[str, Any]) -> Point:
-        """The nearest point to ``wanted``, without the values that would change nothing."""
+        """Return the point nearest to ``wanted``, without the values that would change nothing."""
         chosen = {d.name: d.nearest(wanted.get(d.name, d.stock)) for d in self.dimensions}
         anyway = {name: knob.as_stock for name, knob in self.knobs.items()} | self.implied(chosen)
 
@@ -84,7 +85,7 @@ class Space:
         return Point({d.name: chosen[d.name] for d in self.dimensions if not is_idle(d)})
 
     def is_sensible(self, point: Mapping[str, Any]) -> bool:
-        """False for a point that oversubscribes, or whose knobs cancel each other."""
+        """Return False if a point oversubscribes the CPUs, or its knobs cancel each other."""
         ours = {name: value for name, value in point.items() if name in self.knobs}
         knobs = [self.knobs[name] for name in ours]
         copies = math.prod(point.get(name, self[name].stock) or 1 for name in self.processes)
@@ -113,7 +114,7 @@ class Space:
         )
 
     def sensible(self, wanted: Mapping[str, Any]) -> Point:
-        """The point of ``wanted``, less each knob that conflicts with those before it."""
+        """Return the point nearest to ``wanted``, less knobs that conflict with earlier ones."""
         whole = self.point(wanted)
         if self.is_sensible(whole):
             return whole
@@ -135,7 +136,10 @@ def space_for(situation: SearchContext) -> Space:
 
 
 def narrowed(space: Space, chosen: Mapping[str, Sequence[Any]], params: Mapping[str, Any]) -> Space:
-    """The space with the user's values for some knobs, and their ``params`` as further knobs."""
+    """Return ``space`` with the ``chosen`` values in place of each named dimension's own.
+
+    A name in ``params`` is a knob of the user's, and ``params`` holds its stock value.
+    """
     dimensions = {each.name: each for each in space.dimensions}
     stocks = {each.name: each.stock for each in space.dimensions} | dict(params)
     for name, values in chosen.items():

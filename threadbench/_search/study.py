@@ -26,10 +26,10 @@ _STATES = {"ok": TrialState.COMPLETE, "pruned": TrialState.PRUNED, "failed": Tri
 
 
 class Search:
-    """The trials so far, and which point to try next.
+    """An optuna study that holds the trials so far and chooses the next point to try.
 
-    A trial's value is its objective over stock's, so stock is 1 and lower is better.
-    ``job`` is this process's number among several that share the journal.
+    A trial's value is its objective divided by stock's, so stock is 1 and lower is better. ``job``
+    is this process's number among several that share the journal.
     """
 
     def __init__(
@@ -70,7 +70,7 @@ class Search:
             optuna.logging.set_verbosity(verbosity)
 
     def _end_abandoned_trials(self) -> list[Point]:
-        """The points of the trials in which an earlier run of this job was stopped."""
+        """Fail the trials that an earlier run of this job left running, and return their points."""
         taken = self._parameters.taken(self.study)
         points = []
         for trial in self.study.get_trials(False, [TrialState.RUNNING]):
@@ -88,14 +88,17 @@ class Search:
         return len(self.tried)
 
     def guesses_left(self) -> list[Point]:
-        """A guess is passed over if a trial with only some of its settings has failed."""
+        """Return the untried guesses, except any that include all of a failed trial's knobs."""
         taken = set(self._parameters.taken(self.study).values())
         failed = [each.point.items() for each in self.tried if each.value is None]
         fresh = (each for each in self._guesses if each not in taken)
         return [each for each in fresh if not any(own <= each.items() for own in failed)]
 
     def _is_worth_asking(self, seconds: TrialSeconds) -> bool:
-        """Enqueue the likeliest guess that there is time for, or else consult the sampler."""
+        """Return whether there is a point to try, enqueuing the likeliest guess that fits in time.
+
+        With no such guess, the sampler decides.
+        """
         sampler = self.study.sampler
         if guess := next((each for each in self.guesses_left() if seconds(each) < math.inf), None):
             self.study.enqueue_trial(self._parameters.of(guess))
@@ -115,7 +118,7 @@ class Search:
             self.study.tell(trial, state=TrialState.FAIL)
 
     def ask(self, seconds: TrialSeconds = lambda point: 1.0) -> Point | None:
-        """The next point, or None when nothing that is left in the time promises anything."""
+        """Return the next point to try, or None if nothing promising fits in the time left."""
         with self._using_study():
             for _ in range(POLICY.shortlist):
                 if not self._is_worth_asking(seconds):
@@ -125,7 +128,7 @@ class Search:
                     trial.set_user_attr("job", self._job)
                 taken = self._parameters.taken(self.study)
                 point = taken[trial.number]
-                # Of two processes that chose the same point at once, the first to say so has it.
+                # If two processes chose the same point at once, the lower trial number keeps it.
                 if not point or any(n < trial.number and p == point for n, p in taken.items()):
                     self._pass_over(trial, point)
                 elif seconds(point) < math.inf:
@@ -158,12 +161,15 @@ class Search:
             self.study.tell(trial, value if status == "ok" else None, _STATES[status])
 
     def expected(self, points: Sequence[Point]) -> dict[Point, float]:
-        """The log of each point's value, as all the trials together suggest it."""
+        """Return the log of each point's value, as predicted from all the trials together."""
         stock, *scores = expected_scores(self._parameters, as_seen(self.tried), [STOCK, *points])
         return {point: score - stock for point, score in zip(points, scores, strict=True)}
 
     def leaders(self) -> dict[Point, float]:
-        """The points that may win, with their expected scores. The best for its knobs is first."""
+        """Return the points of successful trials with their predicted scores, the best first.
+
+        The order includes a penalty for each knob that a point sets.
+        """
         scores = self.expected([each.point for each in self.tried if each.is_ok and each.value])
         order = sorted(scores, key=lambda point: scores[point] + POLICY.knob_price * len(point))
         return {point: scores[point] for point in order}

@@ -1,8 +1,8 @@
 """A Gaussian process over the space, for scores that are log times.
 
 Knobs mostly multiply a program's time, so in logs their effects add. The kernel is a sum of a term
-for each knob and one for each two, and the fit learns which terms matter. One more term holds the
-cliff where pools begin to crowd each other, so that the rest can be smooth. Another is a random
+for each knob and each pair of knobs, and the fit learns which terms matter. One more term holds the
+jump where pools oversubscribe the CPUs, so that the rest can be smooth. Another is a random
 walk from trial to trial, which takes up the machine's drift.
 """
 
@@ -29,7 +29,7 @@ class ScoredPoint(NamedTuple):
 
 
 class Surrogate:
-    """Predicts any point's score from those that have been tried, which are given in order."""
+    """A Gaussian process that predicts any point's score from trials given in the order run."""
 
     def __init__(self, encoding: Encoding, seen: Sequence[ScoredPoint]) -> None:
         self._encoding = encoding
@@ -44,11 +44,11 @@ class Surrogate:
         self._fit(values - self._mean, np.array([each.at_least for each in seen]))
 
     def _prior_mean(self, spelled: Rows) -> Array:
-        """A knob that often wins is expected to gain a little, until trials say otherwise."""
+        """Return each row's prior score, in which every value that often wins gains a little."""
         return -POLICY.likely_gain * self._encoding.likely_counts(spelled)
 
     def _table(self, at: int) -> Array:
-        """How alike each two values of one knob are."""
+        """Return the kernel matrix between the values of the dimension at index ``at``."""
         choices = self._encoding.choices[at]
         is_ordered = self._encoding.space.dimensions[at].is_ordered
         if not is_ordered or None in choices or len(choices) == 1:
@@ -60,12 +60,15 @@ class Surrogate:
         return np.asarray((1 + apart + apart**2 / 3) * np.exp(-apart))  # Matérn 5/2
 
     def _singles(self, spelled: Rows) -> Array:
-        """Each knob's kernel between some rows and the known ones."""
+        """Return each knob's kernel matrix between the rows ``spelled`` and the tried points."""
         axes = zip(self._tables, spelled.T, self._known.T, strict=True)
         return np.array([table[new][:, known] for table, new, known in axes])
 
     def _terms(self) -> Array:
-        """Among the known points: knobs, pairs of knobs, a constant, crowding, drift and noise."""
+        """Return the kernel matrix of each term among the tried points.
+
+        The order is knobs, pairs of knobs, a constant, oversubscription, drift and noise.
+        """
         singles = self._singles(self._known)
         crowding = np.outer(self._known_crowding, self._known_crowding)
         order = np.arange(len(crowding))
@@ -74,7 +77,7 @@ class Surrogate:
         return np.concatenate([singles, doubles, others, np.eye(len(order))[None]])
 
     def _prior(self, spread: float) -> Array:
-        """The expected log variance of each term."""
+        """Return the prior mean of the log variance of each kernel term."""
         space = self._encoding.space
         minor = {name for name, knob in space.knobs.items() if knob.is_minor}
         counts = [each.is_ordered and each.name not in minor for each in space.dimensions]
@@ -84,11 +87,11 @@ class Surrogate:
         return np.asarray(np.log(np.append(shares * 2 * spread / shares.sum(), others)))
 
     def _fit(self, bounds: Array, cut_off: NDArray[np.bool_]) -> None:
-        """Climb the marginal likelihood, with a log-normal prior on each variance.
+        """Fit the terms' variances by gradient ascent on the likelihood, with log-normal priors.
 
-        A run that was cut off stands in as the value and the doubt that say as much as "at least
-        this" does, given the other points (expectation propagation). The literals here only start
-        that iteration and keep it finite.
+        A run that was cut off gives only a lower bound. It is replaced by the value and variance
+        that carry the same information, given the other points (expectation propagation). The
+        literals here only start that iteration and keep it finite.
         """
         size = len(bounds)
         terms = self._terms().reshape(-1, size * size)
@@ -123,7 +126,7 @@ class Surrogate:
         self._solved = solved
 
     def predict(self, rows: Rows) -> tuple[Array, Array]:
-        """Each row's expected score without the drift, and the standard deviation of that."""
+        """Return each row's predicted score without the drift, and its standard deviation."""
         spelled = self._encoding.spelled_out(rows)
         singles = self._singles(spelled)
         partners = np.tensordot(self._pair_weights, singles, 1)

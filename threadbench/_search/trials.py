@@ -1,4 +1,4 @@
-"""What a search needs of whatever runs its trials, and the model of what they cost."""
+"""The interface through which a search runs its trials, and a model of how long they take."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from threadbench._search.point import Point
 
 @dataclass(frozen=True)
 class Outcome:
-    """What one run of a point gave."""
+    """The result of one run of a point: its status, its objective and the time that it took."""
 
     status: Literal["ok", "pruned", "failed"]
     value: float | None  # the objective, lower being better; for a pruned run, at least this
@@ -41,11 +41,14 @@ class CostModel:
             self._trials[point] = outcome.cost
 
     def trial(self, point: Point) -> float:
-        """In a process that is running. A new point is taken to cost what the others have."""
+        """Return the expected seconds of a trial of ``point`` in a process that has started.
+
+        An untried point is assumed to cost the median of the others.
+        """
         return self._trials.get(point) or median(self._trials.values() or [self.call])
 
     def pair(self, share: float) -> float:
-        """For a winner whose call takes this share of stock's."""
+        """Return the expected seconds of a pair, if the winner takes ``share`` of stock's time."""
         return self.pair_starts * self.start + self.capture + self.call * (1 + share)
 
 
@@ -61,11 +64,11 @@ class Trials(Protocol):
         """Measure stock and a point in the fresh pair of processes that has this number."""
 
     def seconds_before(self, points: Collection[Point]) -> float:
-        """The starts and captures that a run of each of these points would have to wait for."""
+        """Return the seconds of process starts and graph captures needed to run ``points``."""
 
     def time_left(self) -> float: ...
 
 
 def seconds_for(trials: Trials, points: Collection[Point]) -> float:
-    """The forecast for one run of each point."""
+    """Return the expected seconds for one run of each point, including starts and captures."""
     return trials.seconds_before(points) + sum(map(trials.costs.trial, points))

@@ -1,4 +1,4 @@
-"""Tuning from start to end: trials, a race of the leaders and of their knobs, and confirmation.
+"""The stages of a tune: trials, a race of the leaders, ablation of the winner, and confirmation.
 
 Nothing here starts a process or reads a clock, so it runs on a simulated machine just as well.
 """
@@ -29,7 +29,7 @@ from threadbench._stats.ratios import Speedup
 
 @dataclass
 class Conclusion:
-    """How a tune ended, with its best point and what each knob of that gives."""
+    """How a tune ended, with its best point and the gain from each of that point's knobs."""
 
     ending: TuneEnding = TuneEnding.INCONCLUSIVE
     shortfall: Shortfall | None = Shortfall.BUDGET  # why it is inconclusive
@@ -38,7 +38,7 @@ class Conclusion:
     is_finished: bool = False  # False if the time ran out before a verdict
     gains: list[KnobGain] = field(default_factory=list)
     dropped: list[str] = field(default_factory=list)
-    borrowed: Noise = noise.UNKNOWN  # by the confirmation, from the race
+    borrowed: Noise = noise.UNKNOWN  # the race's pooled variance, which the confirmation uses
 
 
 @dataclass
@@ -54,8 +54,8 @@ class SweepWinner:
 class Tuner:
     """Runs the trials of a search, and picks the winner.
 
-    With ``must_change``, stock breaks a constraint, and so cannot win. A sweep's tuner is one that
-    never ``confirms``, as the sweep's rows do that.
+    ``must_change`` says that stock breaks a constraint, and so cannot win. ``confirms`` is false in
+    a sweep, whose rows confirm the winner instead.
     """
 
     def __init__(
@@ -81,7 +81,11 @@ class Tuner:
                 self._best = Outcome("ok", value, value * stock.seconds, value * stock.cost)
 
     def _cut_off(self, factor: float) -> float:
-        """A sweep reports on points that are slower than its leader, so it lets them end."""
+        """Return the seconds at which a call is stopped: ``factor`` times the best so far.
+
+        A sweep reports on points that are slower than its leader, so its cut-off is a generous
+        multiple of stock's time instead.
+        """
         if not self._confirms:
             return POLICY.far_too_slow * self._stock.seconds
         return factor * self._best.seconds
@@ -90,17 +94,17 @@ class Tuner:
         return self._trials.costs.pair(self._best.seconds / self._stock.seconds)
 
     def _pairs_needed(self) -> int:
-        """A modest gain needs more pairs for a verdict than a large one."""
+        """Return the pairs that a verdict needs, which are more for a modest gain."""
         is_plain = self._best_value * POLICY.plain_gain < 1
         return POLICY.fewest_pairs if is_plain else POLICY.usual_pairs
 
     def _spare(self, pairs: int) -> float:
-        """The time that is left once so many pairs of the confirmation are paid for."""
+        """Return the seconds left after reserving time for ``pairs`` pairs of the confirmation."""
         kept = POLICY.margin * pairs * self._pair_seconds() if self._confirms else 0.0
         return self._trials.time_left() - kept
 
     def _spare_before_weighing(self, leader: Point) -> float:
-        """The same for the pairs that a leader needs, and a round of weighing its knobs."""
+        """Return the seconds left after reserving a leader's pairs and one round of ablation."""
         if not leader:
             return self._trials.time_left()
         spare = self._spare(self._pairs_needed())
@@ -108,7 +112,7 @@ class Tuner:
         return spare - seconds_for(self._trials, set(arms) - {STOCK})
 
     def seconds_wanted(self) -> float:
-        """What a usual search and its confirmation would take."""
+        """Return the seconds that a usual search and its confirmation would take."""
         costs = self._trials.costs
         trials = POLICY.sweep_trials * 2 * costs.trial(self._best_point)
         return trials + 2 * POLICY.usual_pairs * self._pair_seconds()
@@ -120,10 +124,10 @@ class Tuner:
         own: float = math.inf,
         least: int = 1,
     ) -> None:
-        """Bring the study up to ``most`` trials, of which this runs ``own`` at the most.
+        """Run trials until the study has ``most``, of which this process runs ``own`` at most.
 
-        ``record`` gets each trial and its value, and tells the search. The first ``least`` trials
-        are begun whatever they are forecast to take.
+        ``record`` receives each trial and its value, and must tell the search. The first ``least``
+        trials are started however long they are forecast to take.
         """
         search = self._search
         trials = self._trials
@@ -158,7 +162,7 @@ class Tuner:
                 self._best, self._best_point, self._best_value = outcome, point, value
 
     def _finalists(self) -> list[Point]:
-        """The closest leaders. Stock joins them unless they are plainly better."""
+        """Return the points to race: those close to the best, and stock unless clearly beaten."""
         scores = self._search.leaders()
         if not scores:
             return []
@@ -170,7 +174,10 @@ class Tuner:
         return [arms[0], STOCK, *arms[1:]]
 
     def _race(self) -> tuple[Race, Point, Speedup | None]:
-        """The race, and its best arm but for stock. That has a speedup if it met stock."""
+        """Race the finalists, and return the race, its best point besides stock, and a speedup.
+
+        The speedup is None unless that point was measured against stock.
+        """
         race = Race(self._trials, self._cut_off(POLICY.far_too_slow), self._search.expected)
         arms = self._finalists()
         if not arms:
@@ -192,9 +199,10 @@ class Tuner:
         return bool(point) and gain > math.log(POLICY.worth_confirming)
 
     def choose(self, spared: Collection[str] = (), weighed: Collection[Point] = ()) -> SweepWinner:
-        """End a sweep's search. Knobs that are ``spared`` stay even if they give nothing here.
+        """Pick the winner of a sweep's search, and drop the knobs that gain too little.
 
-        A winner that an earlier search has ``weighed`` is kept as it is.
+        Knobs in ``spared`` stay even if they gain nothing here. A winner in ``weighed`` has been
+        through an earlier search's ablation, and is kept as it is.
         """
         race, best, _ = self._race()
         if not self._shows_gain(race, best):
@@ -206,7 +214,7 @@ class Tuner:
         way = ablation.adding_up(space, whole)
 
         def spare(number: int) -> float:
-            """The first round has the figures for the report, so half of its time will do."""
+            """Return a round's seconds, doubled for the first, as the report needs its figures."""
             return self._trials.time_left() * (1 if number else 2)
 
         try:
@@ -222,7 +230,10 @@ class Tuner:
         return SweepWinner(point, additions, whole.without(kept.point), rounds)
 
     def _without_gain(self, conclusion: Conclusion) -> Conclusion:
-        """There is no gain only if every guess was tried, and the best interval rules one out."""
+        """Finish a conclusion that has no confirmed gain, as either no gain or inconclusive.
+
+        It is no gain only if every guess was tried and the best point's interval rules a gain out.
+        """
         speedup = conclusion.speedup
         conclusion.is_finished = True
         if self._search.guesses_left():
@@ -239,7 +250,10 @@ class Tuner:
         space = self._search.space
 
         def spare(number: int) -> float:
-            """Every knob gets a figure before the confirmation gets more pairs than it needs."""
+            """Return the seconds for a round of ablation, keeping time for the confirmation.
+
+            Every knob gets a figure before the confirmation gets more pairs than it needs.
+            """
             return self._spare(self._pairs_needed() + (number > 1))
 
         def matches_of(point: Point) -> ablation.Matchups:
@@ -255,7 +269,10 @@ class Tuner:
         )
 
     def _with_total(self, gains: list[KnobGain], total: Speedup) -> list[KnobGain]:
-        """A knob that was not weighed has the confirmed gain, together with the other knobs."""
+        """Return ``gains`` with the confirmed ``total`` given to each lone or unmeasured knob.
+
+        Such a gain is marked as shared with the other knobs.
+        """
         names = [gain.knob for gain in gains]
         figures = {"ratio": total.ratio, "low": total.low, "high": total.high}
         return [
@@ -268,7 +285,10 @@ class Tuner:
         ]
 
     def conclude(self) -> Conclusion:
-        """End a tune. The confirmation comes last, so its figure is for the knobs that are kept."""
+        """Run the race, the ablation and the confirmation, and return how the tune ended.
+
+        The confirmation comes last, so its figure is for exactly the knobs that are kept.
+        """
         race, best, speedup = self._race()
         if not (best and (self._must_change or self._shows_gain(race, best))):
             return self._without_gain(Conclusion(candidate=best, speedup=speedup))
