@@ -22,7 +22,10 @@ class SerialFraction(NamedTuple):
 
 
 def _fitted(counts: Sequence[int], seconds: Sequence[float]) -> float:
-    """Fit ``serial + parallel / count`` to the times, by least squares on relative errors."""
+    """Return the serial fraction from a fit of ``serial + parallel / count`` to the times.
+
+    The fit is by least squares on relative errors.
+    """
     ones = [1 / each for each in seconds]
     shares = [1 / count / each for count, each in zip(counts, seconds, strict=True)]
     cross = sum(a * b for a, b in zip(ones, shares, strict=True))
@@ -32,7 +35,10 @@ def _fitted(counts: Sequence[int], seconds: Sequence[float]) -> float:
 
 
 def serial_fraction(seconds: Mapping[int, Sequence[float]]) -> SerialFraction:
-    """From each count's time in every round of processes. Each round is fitted by itself."""
+    """Estimate Amdahl's serial fraction from each thread count's time in every round.
+
+    Each round of processes is fitted by itself, and the spread of the fits gives the interval.
+    """
     counts = sorted(seconds)
     fits = [_fitted(counts, times) for times in zip(*map(seconds.get, counts), strict=False)]
     error, freedom = noise.error_of_mean(fits, noise.UNKNOWN)
@@ -48,7 +54,10 @@ def serial_fraction(seconds: Mapping[int, Sequence[float]]) -> SerialFraction:
 
 
 def last_count_that_pays(seconds: Mapping[int, float]) -> int:
-    """The smallest count over which no larger one gains 10% for each doubling, and 5% in all."""
+    """Return the smallest thread count beyond which more threads do not pay.
+
+    A larger count pays if it gains 10% for each doubling, and at least 5% in all.
+    """
 
     def pays(fewer: int, more: int) -> bool:
         needed = max(1 + THRESHOLD, WORTH_DOUBLING ** math.log2(more / fewer))

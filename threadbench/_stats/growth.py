@@ -11,16 +11,16 @@ _LEAST_IN_ALL = 8 << 20
 
 
 def _late_rises(sizes: Sequence[int]) -> list[int]:
-    """How far the high-water mark rose in each part of the second half."""
+    """Return how far the peak memory rose in each part of the second half of a run."""
     marks = [max(sizes[: len(sizes) * part // _PARTS]) for part in range(_PARTS // 2, _PARTS + 1)]
     return [after - before for before, after in pairwise(marks)]
 
 
 def excess_growth(sizes: Sequence[int], stock: Sequence[int]) -> int:
-    """The bytes by which memory was still growing, beyond stock's growth. 0 if it was not.
+    """Return the bytes by which memory was still growing beyond stock's growth, or 0 if none.
 
     Each series has a process's resident size at even points of the same work. A program that
-    collects its results grows in stock too, and one that is faster does the same growing sooner. So
+    collects its results grows under stock too, and a faster one does the same growing sooner. So
     only growth that also leads to a higher peak counts.
     """
     if len(sizes) < _PARTS or not stock:

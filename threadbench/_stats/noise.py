@@ -1,7 +1,8 @@
-"""How much pairs scatter, as rows that were measured alike can tell each other.
+"""The variance of pairs, pooled among rows that were measured alike.
 
-Three pairs say little about their own spread, and one says nothing. So a row borrows from its
-neighbours, but never more than a few degrees of freedom: it may be noisier than they are.
+Three pairs say little about their own spread, and one says nothing. So a row also uses the variance
+pooled from other rows, but with only a few degrees of freedom, since it may be noisier than they
+are.
 """
 
 from __future__ import annotations
@@ -13,10 +14,10 @@ from typing import NamedTuple, TypeVar
 
 K = TypeVar("K", bound=Hashable)
 
-_MOST_LENT = 5.0  # degrees of freedom
+_MOST_LENT = 5.0  # the most degrees of freedom that a row gets from pooled variance
 # A machine's state lasts for minutes and favours one side, so more pairs do not average it away.
 _LASTING_SHARE = 0.1  # of a pair's variance
-_UNSEEN = 2.0  # one pair shows nothing of its row, whose longer calls may meet more drift
+_UNSEEN = 2.0  # scales the variance of a row with one pair, whose longer calls may drift more
 USUAL_DEVIATION = 0.03  # of a pair, on a shared machine
 _WILDEST = 9.0  # times the median variance: one row's stall is not every row's noise
 
@@ -48,7 +49,7 @@ def pooled(noises: Iterable[Noise]) -> Noise:
 
 
 def of_twins(noises: Sequence[Noise]) -> Noise:
-    """For figures from the same calls, which add no degrees of freedom to each other."""
+    """Pool the variances of figures from the same calls, which add no degrees of freedom."""
     return Noise(pooled(noises).variance, max(each.freedom for each in noises))
 
 
@@ -57,7 +58,7 @@ def capped_for_sharing(known: Noise) -> Noise:
 
 
 def pooled_from_others(noises: Mapping[K, Noise]) -> dict[K, Noise]:
-    """What each one is told by all the others."""
+    """Return, for each row, the variance pooled from all the other rows."""
     variances = [each.variance for each in noises.values() if each.freedom]
     ceiling = _WILDEST * median(variances) if variances else 0.0
     squares = {key: min(each.variance, ceiling) * each.freedom for key, each in noises.items()}
@@ -72,13 +73,14 @@ def pooled_from_others(noises: Mapping[K, Noise]) -> dict[K, Noise]:
 
 
 def error_of_mean(logs: Sequence[float], borrowed: Noise) -> tuple[float, float]:
-    """How far the logs' mean may be from a later run's, and the degrees of freedom of that.
+    """Return the standard error of the mean of ``logs``, and its degrees of freedom.
 
-    Quiet neighbours never make a row look steadier than it was.
+    The error includes the drift that a later run would meet. The pooled variance ``borrowed`` never
+    lowers the variance below the row's own.
     """
     own = of_logs(logs)
     together = pooled([own, borrowed])
     variance = max(own.variance, together.variance)
-    if not own.freedom:  # the lenders may have been measured in a quiet minute
+    if not own.freedom:  # the other rows may have been measured in a quiet minute
         variance = _UNSEEN * max(variance, USUAL_DEVIATION**2)
     return math.sqrt(variance * (1 / len(logs) + _LASTING_SHARE)), together.freedom

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from threadbench._stats import noise
 from threadbench._stats.noise import UNKNOWN, Noise
 
-THRESHOLD = 0.05  # a smaller difference is not called one
+THRESHOLD = 0.05  # a smaller relative difference is never judged faster or slower
 ALPHA = 0.05
 CHANGED = ("faster", "slower")
 WIDEST = 50.0  # in log units: keeps an interval from two wild pairs finite
@@ -59,7 +59,7 @@ def verdict(
 def interval(
     logs: Sequence[float], borrowed: Noise = UNKNOWN
 ) -> tuple[float, float | None, float | None]:
-    """The geometric mean of figures given as logs, and its 95% interval."""
+    """Return the geometric mean of figures given as logs, and the ends of its 95% interval."""
     mean = statistics.fmean(logs)
     error, freedom = noise.error_of_mean(logs, borrowed)
     if not freedom:
@@ -73,7 +73,7 @@ def logs_of(baseline: Sequence[float], other: Sequence[float]) -> list[float]:
 
 
 def paired(baseline_id: str, baseline: Sequence[float], other: Sequence[float]) -> Speedup:
-    """How many times smaller ``other`` is, from one figure for each process of each pair."""
+    """Return the speedup of ``other`` over ``baseline``, each with one figure for every pair."""
     return of_logs(baseline_id, logs_of(baseline, other))
 
 
@@ -91,7 +91,7 @@ def of_logs(baseline_id: str, logs: Sequence[float], borrowed: Noise = UNKNOWN) 
 
 
 def p_value(speedup: Speedup) -> float:
-    """The chance of a ratio this far from 1 with no true difference."""
+    """Return the probability of a ratio this far from 1 if there is no true difference."""
     from scipy.special import stdtr
 
     if speedup.low is None or speedup.high is None:
@@ -103,14 +103,17 @@ def p_value(speedup: Speedup) -> float:
 
 
 def benjamini_hochberg(p_values: Sequence[float]) -> list[bool]:
-    """Which p-values pass Benjamini and Hochberg's control of false discoveries."""
+    """Return whether each p-value passes Benjamini and Hochberg's control of false discoveries."""
     ranked = enumerate(sorted(p_values), 1)
     cut = max((p for rank, p in ranked if p <= ALPHA * rank / len(p_values)), default=-1.0)
     return [chance <= cut for chance in p_values]
 
 
 def corrected(speedups: Sequence[Speedup]) -> list[Speedup]:
-    """The verdicts, with a difference that is no discovery among them all made ``unsure``."""
+    """Return the speedups with their verdicts corrected for multiple comparisons.
+
+    A difference that does not pass Benjamini and Hochberg's rule becomes ``unsure``.
+    """
     passed = iter(benjamini_hochberg([p_value(each) for each in speedups if each.low is not None]))
     judged = []
     for each in speedups:

@@ -19,16 +19,16 @@ from threadbench._stats.noise import UNKNOWN, Noise
 from threadbench._stats.ratios import Speedup
 
 FEWEST_PAIRS = 3  # fewer can rule nothing out
-HUGE = 2.0  # a ratio beyond this has to repeat itself
+HUGE = 2.0  # a ratio beyond this is believed only once further pairs repeat it
 _REPEATS = 2
 _PRECISION = 0.1  # of the prior: it expects an effect of about three times the pairs' spread
 _LEAST_SPREAD = 1e-3  # pairs that agree better than this, as memory does, do so by rounding
 _PAIRS_FOR_A_TRIM = 8  # for about so many pairs, the highest and the lowest are set aside
-_FEWEST_TO_SHARE = 8  # rows. Fewer may be phases of the same calls, which tell each other nothing
+_FEWEST_TO_SHARE = 8  # rows needed to pool variance, as fewer may be phases of the same calls
 
 
 class _Trimmed(NamedTuple):
-    """Log ratios in summary, less the wildest."""
+    """The mean, variance and count of some log ratios, with the most extreme left out."""
 
     mean: float
     variance: float
@@ -36,7 +36,7 @@ class _Trimmed(NamedTuple):
 
 
 def _trimmed(logs: Sequence[float]) -> _Trimmed:
-    """Yuen's trimmed mean, with the variance and count that make a t-test on it come out right.
+    """Return Yuen's trimmed mean, with the variance and count that a t-test on it needs.
 
     On a busy machine a pair is now and then off by a large factor, and would hide any real change.
     """
@@ -55,21 +55,27 @@ def _noise(own: _Trimmed) -> Noise:
 
 
 def _with_loan(logs: Sequence[float], borrowed: Noise) -> _Trimmed:
-    """Quiet neighbours never make a row look steadier than it was."""
+    """Return the trimmed summary of ``logs``, with the pooled variance ``borrowed`` added in.
+
+    The pooled variance counts as at least the row's own, so quiet rows cannot narrow a noisy one.
+    """
     own = _trimmed(logs)
     squares = borrowed.freedom * max(borrowed.variance, _noise(own).variance)
     return own._replace(variance=own.variance + squares / own.pairs)
 
 
 def p_value(logs: Sequence[float], borrowed: Noise = UNKNOWN) -> float:
-    """One over the evidence that the logs' true centre is not 0."""
+    """Return an always-valid p-value: one over the evidence that the logs' true mean is not 0."""
     mean, variance, n = _with_loan(logs, borrowed)
     explained = n / (n + _PRECISION) * mean**2 / (mean**2 + variance)
     return float(math.sqrt(1 + n / _PRECISION) * (1 - explained) ** ((n + borrowed.freedom) / 2))
 
 
 def margin(logs: Sequence[float], borrowed: Noise = UNKNOWN) -> float | None:
-    """How far from the logs' centre a true one can be before ``p_value`` falls below α."""
+    """Return the half-width of the always-valid interval, or None with too few pairs.
+
+    It is how far the true mean can be from that of ``logs`` before ``p_value`` falls below α.
+    """
     _, variance, n = _with_loan(logs, borrowed)
     if n < FEWEST_PAIRS:
         return None
@@ -79,7 +85,7 @@ def margin(logs: Sequence[float], borrowed: Noise = UNKNOWN) -> float | None:
 
 
 def _repeated(logs: Sequence[float]) -> bool:
-    """Whether the last pairs bear out a difference that those before them had already shown."""
+    """Return whether the last pairs repeat a difference that the earlier pairs had shown."""
     before = logs[:-_REPEATS]
     after = logs[-_REPEATS:]
     if len(before) < FEWEST_PAIRS or p_value(before) > ratios.ALPHA:
@@ -99,9 +105,10 @@ def _loans(rows: Sequence[Sequence[float]]) -> list[Noise]:
 def judged(
     rows: Sequence[tuple[str, Sequence[float]]], threshold: float, jobs: int = 1
 ) -> list[Speedup]:
-    """A speedup for each baseline's id and log ratios, corrected for the number of them.
+    """Return a speedup for each row, with verdicts corrected for the number of rows.
 
-    If ``jobs`` share a comparison, each one's rows get that share of the allowance for error.
+    A row is a baseline's id and its log ratios. If several ``jobs`` share a comparison, each job's
+    rows get an equal share of the error rate.
     """
     speedups = []
     loans = _loans([logs for _, logs in rows])

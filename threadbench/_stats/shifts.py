@@ -14,11 +14,14 @@ from threadbench._stats.unpaired import DRIFT
 
 _SHORTEST_LEVEL = 2  # one odd run is no shift
 _SURE = 5.0  # standard errors; high, since the best of all places is tested
-_NOISE_PER_STEP = 1 / 0.954  # of a normal noise, given the median size of its steps
+_NOISE_PER_STEP = 1 / 0.954  # normal noise's deviation, over its median successive difference
 
 
 def _cuts(logs: NDArray[np.float64], noise: float) -> list[int]:
-    """Split the stretch that divides best, again and again. A short level is cut out whole."""
+    """Return the indices at which ``logs`` changes level, found by binary segmentation.
+
+    Shorter windows are searched too, so that a short level is cut out whole.
+    """
     cuts = []
     waiting = [(0, len(logs))]
     while waiting:
@@ -41,7 +44,7 @@ def _cuts(logs: NDArray[np.float64], noise: float) -> list[int]:
 
 
 def shifts(seconds: Sequence[float]) -> list[tuple[int, float]]:
-    """The index at which each new level begins, with its ratio to the level before."""
+    """Return the index at which each new level begins, with its ratio to the one before."""
     if len(seconds) < 2 * _SHORTEST_LEVEL:
         return []
     raw = np.log(seconds)

@@ -15,7 +15,10 @@ DRIFT = 0.10  # how far a machine's speed may move between two runs without eith
 
 
 def _welch(first: list[float], second: list[float], drift: float) -> tuple[float, float]:
-    """The 95% margin of the difference of two means, and the p-value that it exceeds ``drift``."""
+    """Return Welch's 95% margin for a difference of means, and a p-value, allowing for ``drift``.
+
+    The margin is widened by ``drift``, and the p-value tests whether the difference exceeds it.
+    """
     from scipy.special import stdtr, stdtrit
 
     parts = [(max(1e-8, variance(side)) / len(side), len(side) - 1) for side in (first, second)]
@@ -29,9 +32,10 @@ def _welch(first: list[float], second: list[float], drift: float) -> tuple[float
 def judged(
     rows: Sequence[tuple[str, Sequence[float], Sequence[float]]], threshold: float, drift: float
 ) -> list[Speedup]:
-    """A speedup for each baseline's id, its processes' figures and the other side's.
+    """Return a speedup for each row of unpaired figures, corrected for the number of rows.
 
-    Both the interval and the threshold are widened by ``drift``.
+    A row is a baseline's id, the figures of its processes, and those of the other side. Both the
+    interval and the threshold are widened by ``drift``.
     """
     speedups = []
     p_values = []
