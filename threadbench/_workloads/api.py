@@ -11,10 +11,27 @@ _MARK = "__threadbench_workload__"
 
 
 def workload(function: F) -> F:
-    """Mark a function as the untimed set-up of a benchmark. Its parameters become axes.
+    """Mark a function as the untimed set-up of a benchmark.
 
-    It returns what is timed: a ``Model``, a callable, a ``Phase``, or a dict of the last two by
-    phase name. A parameter named ``device`` or after a workload knob says "I offer this".
+    The function runs in a worker process, and its parameters are what a sweep can vary. A
+    parameter named ``device``, or named after a workload knob such as ``micro_batch``, declares
+    that the function applies that setting itself.
+
+    Args:
+        function: The set-up. It returns what is timed: a ``Model``, a callable, a ``Phase``, or a
+            dict that maps phase names to callables or ``Phase`` objects.
+
+    Returns:
+        The same function, marked.
+
+    Example:
+        >>> import threadbench as tb
+        >>> @tb.workload
+        ... def total(n=1000):
+        ...     numbers = list(range(n))  # not timed
+        ...     return lambda: sum(numbers)  # timed
+        >>> total(n=4)()
+        6
     """
     setattr(function, _MARK, True)
     return function
@@ -26,9 +43,26 @@ def is_workload(function: object) -> bool:
 
 @dataclass(frozen=True)
 class Phase:
-    """A call to time. ``setup`` runs untimed before each call.
+    """A call to time, with optional untimed set-up and the amount of work that it does.
 
-    ``items``, ``flops`` and ``bytes`` are the work in one call, and add items/s, GFLOP/s and GB/s.
+    Args:
+        run: The function to time. It takes no arguments.
+        setup: A function that runs untimed before each call of ``run``.
+        items: The items that one call processes, from which items/s is reported.
+        flops: The floating-point operations in one call, from which GFLOP/s is reported.
+        bytes: The bytes that one call moves, from which GB/s is reported.
+
+    Returns:
+        An immutable phase, for a ``workload`` function to return.
+
+    Example:
+        >>> import threadbench as tb
+        >>> @tb.workload
+        ... def sorting(n=1000):
+        ...     numbers = list(range(n))
+        ...     return tb.Phase(numbers.sort, setup=numbers.reverse, items=n)
+        >>> sorting().items
+        1000
     """
 
     run: Callable[[], object]

@@ -38,7 +38,7 @@ def _timed_itself(call: Callable[[], object]) -> Phase:
 
 
 def build(function: Callable[..., Any], arguments: Mapping[str, Any]) -> dict[str, Job]:
-    """Run a workload's set-up. A function that is not marked as one is itself what is timed."""
+    """Run a workload's set-up, and return its jobs by name. A plain function is itself timed."""
     call = functools.partial(function, **arguments)
     made = call() if is_workload(function) else _timed_itself(call)
     if isinstance(made, Model):

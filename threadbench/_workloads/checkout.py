@@ -14,17 +14,17 @@ _INSTALLED = {"site-packages", "dist-packages"}
 
 @dataclass(frozen=True)
 class Checkout:
-    """One revision's files."""
+    """The files of one git revision, checked out in a temporary worktree."""
 
     name: str  # as the user wrote it
     commit: str
     repository: Path  # the user's own tree
     tree: Path
     folder: Path  # the place in ``tree`` that matches the user's working directory
-    borrowed: frozenset[Path] = frozenset()  # benchmarks that it lacks, copied from the user's
+    borrowed: frozenset[Path] = frozenset()  # benchmark files copied in from the user's tree
 
     def _is_users(self, path: Path) -> bool:
-        """Whether a path is in the user's tree, other than in an environment that is kept there."""
+        """Return whether a path is in the user's tree, and not in a Python environment there."""
         if not path.is_relative_to(self.repository) or path.is_relative_to(self.tree):
             return False
         inside = path.relative_to(self.repository)
@@ -34,7 +34,7 @@ class Checkout:
         )
 
     def moved(self, path: str) -> str:
-        """The same place in this revision, for an absolute path in the user's tree."""
+        """Map an absolute path in the user's tree into this checkout. Other paths are unchanged."""
         if not os.path.isabs(path):
             return path
         real = Path(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
@@ -52,12 +52,12 @@ class Checkout:
         return [each for each in (self.tree, self.tree / "src") if each.is_dir()]
 
     def _search_path(self, entries: Iterable[str]) -> list[str]:
-        """Its own roots come first, so that they hide an installed copy of the project."""
+        """Return an import path with the checkout's roots first, to hide any installed copy."""
         moved = (self.moved(os.path.abspath(entry)) for entry in entries if entry)
         return list(dict.fromkeys([*map(str, self._roots()), *moved]))
 
     def environment(self, environ: Mapping[str, str]) -> dict[str, str]:
-        """The variables for a program that runs in this revision."""
+        """Return the environment variables for a program that runs in this checkout."""
         editable = [entry for entry in sys.path[1:] if self.moved(entry) != entry]
         given = environ["PYTHONPATH"].split(os.pathsep) if environ.get("PYTHONPATH") else []
         entries = [*(entry or os.curdir for entry in given), *editable]
@@ -65,13 +65,13 @@ class Checkout:
         return {**environ, "PYTHONPATH": path, "PWD": str(self.folder)}
 
     def enter(self) -> None:
-        """Make this process such a program."""
+        """Switch this process's variables, import path and working directory to this checkout."""
         os.environ.update(self.environment(os.environ))
         sys.path[:] = self._search_path(sys.path)
         os.chdir(self.folder)
 
     def first_stray(self, origins: Origins) -> tuple[str, str] | None:
-        """A module of the project that was loaded from anywhere but this revision."""
+        """Return the name and file of a project module loaded from elsewhere, if any."""
         packages = {
             each.parent.name for root in self._roots() for each in root.glob("*/__init__.py")
         }
@@ -79,7 +79,7 @@ class Checkout:
             top = name.partition(".")[0]
             path = Path(file)
             if top.lstrip("_").startswith("threadbench") or top == "sitecustomize":
-                continue  # what does the measuring is the same on both sides
+                continue  # threadbench's own modules are the same on both sides
             shadowed = top in packages - sys.stdlib_module_names
             if self._is_users(path) or (shadowed and not path.is_relative_to(self.tree)):
                 return name, file

@@ -12,7 +12,7 @@ _AMPERE = 8  # the compute capability of the first GPUs with TF32
 
 
 class Device:
-    """Where a job runs. As it stands, the CPU."""
+    """The device on which a job runs. This base class is the CPU."""
 
     name = "cpu"
 
@@ -33,7 +33,7 @@ class Device:
 
 
 class Cuda(Device):
-    """A GPU, whose work is queued."""
+    """A CUDA GPU, whose queued work must be waited for before a time is read."""
 
     def __init__(self, name: str) -> None:
         import torch
@@ -72,7 +72,7 @@ def named(name: str) -> Device:
 
 
 def gpus() -> tuple[Gpu, ...]:
-    """The GPUs that torch sees. This imports it."""
+    """Import torch, and return the GPUs that it sees."""
     import torch
 
     if not torch.cuda.is_available():

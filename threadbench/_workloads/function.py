@@ -33,7 +33,7 @@ def _import_file(path: Path) -> Any:
 
 @dataclass(frozen=True)
 class Function(Target):
-    """A workload or a plain function: where it is, or else the object itself."""
+    """A workload or plain function as a target, held by its location or as a pickle."""
 
     location: str = ""  # file.py:function or module:function
     pickled: bytes | None = field(default=None, repr=False)
@@ -41,14 +41,14 @@ class Function(Target):
 
     @property
     def source(self) -> str:
-        """The file or module that holds it."""
+        """The file or module that defines the function."""
         return self.location.rpartition(":")[0]
 
     @property
     def family(self) -> Hashable:
         if not self.location:
             return self
-        # Built-in models are apart from the operators, since the last one's weights are kept.
+        # Built-in models share no process with operators, as the last model's weights are kept.
         return self.source.rpartition(".")[0] if self.is_built_in else self.source, self.checkout
 
     @property
@@ -73,7 +73,7 @@ class Function(Target):
         return replace(self, location=location, checkout=checkout)
 
     def load(self) -> Callable[..., Any]:
-        """This runs the user's code, so only workers call it."""
+        """Import or unpickle the function. This runs the user's code, so only workers call it."""
         loaded: Any
         if self.pickled is not None:
             loaded = pickle.loads(self.pickled)
@@ -93,7 +93,7 @@ class Function(Target):
 
 
 def named_function(text: str, folder: Path) -> Function | None:
-    """None for a text that is not in the form of one."""
+    """Parse ``file.py:function`` or ``module:function``. Return None for text of another form."""
     source, colon, function = text.rpartition(":")
     if not (colon and source and function):
         if text.rstrip(":").endswith(".py"):

@@ -13,7 +13,7 @@ from threadbench._workloads.passes import batch_size, map_tensors
 
 
 def resized(model: Model, batch: int) -> Model:
-    """Each input whose first axis is the batch is cut along that axis, or repeated."""
+    """Return ``model`` with each batched input cut or repeated to hold ``batch`` samples."""
     given = batch_size(model)
 
     def resize(tensor: torch.Tensor) -> torch.Tensor:

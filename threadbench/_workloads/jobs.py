@@ -21,27 +21,27 @@ PLAIN_PHASE = "run"
 
 @dataclass(frozen=True)
 class JobInfo:
-    """What a job is, for the process that plans the run."""
+    """A description of a job's phases, knobs and memory, for the process that plans the run."""
 
     phases: tuple[str, ...]
     knobs: dict[str, tuple[Any, ...]] = field(default_factory=dict)  # () stands for any count
     on_gpu: bool = False
     is_model: bool = False
-    own_knobs: tuple[str, ...] = ()  # those that the workload takes as parameters
+    own_knobs: tuple[str, ...] = ()  # the knobs that the workload takes as parameters
     sample_bytes: int = 0  # the memory for each sample that is being processed
-    input_bytes: int = 0  # and for each sample of the batch
+    input_bytes: int = 0  # the memory of the inputs, for each sample of the batch
     ignores: tuple[str, ...] = ("ranks",)  # knobs, other than workload ones, that cannot act on it
     unused: tuple[str, ...] = ()  # knobs of pools that are loaded, and that it never calls on
     backend: str | None = None  # if it is not eager torch
     takes: tuple[str, ...] = ()  # knobs that can be named, though only a run shows if they act
 
     def on_a_gpu(self) -> JobInfo:
-        """Without the model knobs that choose among CPU kernels, or share work among threads."""
+        """Return a copy without the model knobs that choose CPU kernels or split work by thread."""
         kept = {*self.own_knobs, "memory_format", "compile", "micro_batch"}
         return replace(self, knobs={name: v for name, v in self.knobs.items() if name in kept})
 
     def lacks(self, settings: Settings) -> list[str]:
-        """The knobs that are set and that it does not offer."""
+        """Return the knobs that ``settings`` sets and that this job does not offer."""
         absent = values(settings, "workload").keys() - {*self.knobs, *self.takes}
         return [name for name in values(settings) if name in absent or name in self.ignores]
 
@@ -54,11 +54,11 @@ class Job(ABC):
 
     @abstractmethod
     def work(self) -> dict[str, tuple[float | None, ...]]:
-        """Each phase's items, floating-point operations and bytes, as far as they are known."""
+        """Return each phase's items, floating-point operations and bytes, where they are known."""
 
     @abstractmethod
     def time(self, loops: int) -> tuple[float, ...]:
-        """Each phase's mean seconds over ``loops`` calls."""
+        """Make ``loops`` calls, and return each phase's mean seconds."""
 
     @contextlib.contextmanager
     def prepared(self, settings: Settings, device: Device) -> Iterator[None]:
@@ -69,28 +69,28 @@ class Job(ABC):
         return []
 
     def check(self) -> None:  # noqa: B027  (only a model has answers to check)
-        """Raise Unsupported unless its answers under the settings are stock's."""
+        """Raise Unsupported unless the job's outputs under the current settings match stock's."""
 
     def prime(self) -> None:  # noqa: B027  (most jobs have nothing to do)
-        """Do what only its first calls at this size would do, if a smaller warm-up misses that."""
+        """Do the one-time work of the first calls at this size, which a smaller warm-up misses."""
 
     def warm(self, loops: int) -> None:
         self.time(loops)
 
     def finish_turn(self) -> dict[str, Metric]:
-        """Its own figures for the calls since the last turn."""
+        """Return the job's own metrics for the calls since the last turn."""
         return {}
 
     def on_backend(self, name: str) -> Job:
         raise Unsupported(f"only a tb.Model runs on {name}")
 
     def pools(self) -> list[PoolInfo]:
-        """Its backend's own pools, once it has run."""
+        """Return the thread pools of the job's backend, which are known once the job has run."""
         return []
 
 
 class PhaseJob(Job):
-    """A user's function or Phase."""
+    """A job that times a user's function or ``Phase``."""
 
     def __init__(self, name: str, phase: Phase) -> None:
         self.name = name

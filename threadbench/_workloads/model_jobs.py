@@ -73,7 +73,7 @@ class ModelJob(Job):
         )
 
     def _offered(self) -> dict[str, tuple[Any, ...]]:
-        """The values of each model knob that can act, with the one that asks for stock."""
+        """Return the values of each model knob that can act on this model, including stock's."""
         passes = Passes(self.model, Settings(), training=False)
         passes.knobs = survey = Survey()
         mode = contextlib.nullcontext() if self.training else evaluating(self.model.module)
@@ -90,7 +90,7 @@ class ModelJob(Job):
         return offered
 
     def _wrapped(self, model: Model, settings: Settings, device: Device) -> Model:
-        """The model as it is called. With ranks, its gradients are averaged over them."""
+        """Return the model to call, wrapped to average its gradients if there are ranks."""
         if not settings.ranks:
             return model
         if settings.workers or settings.micro_batch:
@@ -101,7 +101,7 @@ class ModelJob(Job):
         return replace(model, module=DistributedDataParallel(model.module, process_group=group))
 
     def _activations(self) -> int:
-        """The bytes of activations at the peak, from one forward pass that keeps none of them."""
+        """Estimate the peak bytes of activations, from one forward pass that keeps none of them."""
         module = self.model.module
         weights = {each.untyped_storage().data_ptr() for each in module.parameters()}
         saved: dict[tuple[int, int], int] = {}

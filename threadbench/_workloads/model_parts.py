@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class ModelParts:
-    """The fields of a ``Model``, which describes them."""
+    """The fields of a ``Model``. The docstring of ``Model`` describes each one."""
 
     module: torch.nn.Module
     inputs: Any

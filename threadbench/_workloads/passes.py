@@ -85,9 +85,9 @@ def _joined(outputs: list[Any]) -> Any:
 
 
 class Passes:
-    """Runs a batch as a series of micro-batches, each split among the workers.
+    """Runs a model's batch as a series of micro-batches, each split among the workers.
 
-    Its passes need ``engine.installed(passes.knobs)`` around them.
+    Call its methods inside ``engine.installed(passes.knobs)``.
     """
 
     def __init__(self, model: ModelParts, settings: Settings, training: bool) -> None:
@@ -130,7 +130,7 @@ class Passes:
         return call(self.model.module, self._cut(part))
 
     def errors(self, training: bool) -> Errors | None:
-        """How far the first part's outputs, and the gradients of its loss, are from stock's."""
+        """Return how far the outputs and gradients are from stock's, on the batch's first part."""
         part = self._rounds[0][0]
         with torch.set_grad_enabled(training):
             replay = Replay(self.model.module, *arguments(self._cut(part)))
@@ -139,9 +139,9 @@ class Passes:
         return replay.errors(self.knobs)
 
     def _loss(self, output: Any, part: slice) -> Tensor:
-        """A loss whose gradient is this part's share of the whole batch's.
+        """Return a loss whose gradient is this part's share of the whole batch's gradient.
 
-        The part's output takes its place in one of full size, with constants for the other samples.
+        The part's output is placed in an output of full size, with constants for the other samples.
         That suits a mean as well as a sum, and a loss that holds the whole batch's labels.
         """
 
@@ -189,7 +189,7 @@ class Passes:
         return (self.model.loss(_joined(outputs)) if self._split else done[0][1]).detach()
 
     def observe(self) -> list[Reading]:
-        """The workload knobs as they took effect in the passes so far."""
+        """Return readings of the workload knobs as they took effect in the passes so far."""
         settings = self.settings
         readings = self.knobs.read_back()
         if settings.workers:

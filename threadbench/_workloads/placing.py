@@ -17,7 +17,7 @@ from threadbench._workloads.model import Model
 
 
 class _ToDeviceMode(TorchFunctionMode):
-    """Hands every torch call its CPU tensors as copies on a device."""
+    """A torch function mode that replaces each call's CPU tensors with copies on a device."""
 
     def __init__(self, device: str) -> None:
         super().__init__()
@@ -46,9 +46,10 @@ class _ToDeviceMode(TorchFunctionMode):
 
 
 class _PlacedLoss:
-    """The first call shows what the loss holds, which is then moved. The second shows if that did.
+    """A loss function whose own CPU tensors, such as labels, are moved to a device.
 
-    Bringing tensors along costs about 100 µs a call, so only a loss that needs it keeps it.
+    The first call finds those tensors and moves them, and the second shows whether that worked.
+    Substituting copies costs about 100 µs a call, so it goes on only for a loss that needs it.
     """
 
     def __init__(self, loss: Callable[[Any], Tensor], device: str) -> None:

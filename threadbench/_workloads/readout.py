@@ -34,7 +34,7 @@ def compiled(flag: str, given: str) -> re.Pattern[str]:
 
 
 def captured(match: re.Match[str]) -> str:
-    """The text of a match's groups, or all of the match if they are empty."""
+    """Return the text of a match's groups, or the whole match if the groups are empty."""
     return " ".join(filter(None, match.groups())) or match[0]
 
 
@@ -43,7 +43,7 @@ def numbers_in(text: str) -> list[float]:
 
 
 def _last_number(flag: str, pattern: str, output: str) -> tuple[float, str]:
-    """The number in the last match, and the unit of time that is printed after it, if any."""
+    """Return the number in the last match, and the unit of time printed after it, if any."""
     matches = list(compiled(flag, pattern).finditer(output))
     if not matches:
         raise UnreadableOutput(f"{flag} {shown(pattern)} matches nothing that it printed")
@@ -86,10 +86,10 @@ class Readout:
         return cls(metric, higher_is_better, limits)
 
     def read(self, output: str, units: dict[str, str], is_load: bool) -> dict[str, Metric]:
-        """The numbers as metrics. That of a limit is named by its regular expression.
+        """Return the numbers in ``output`` as metrics. A limit's metric is named by its pattern.
 
         wrk prints ``980ms`` in one run and ``1.2s`` in the next. So ``units`` remembers the first
-        unit of time for each metric, and later numbers are converted to it.
+        unit of time for each metric, and later numbers are converted to that unit.
         """
         found = {}
 
@@ -111,7 +111,7 @@ class Readout:
         return found
 
     def violation(self, metrics: Mapping[str, Metric]) -> str | None:
-        """A sentence for the first limit that these metrics break."""
+        """Describe the first limit that ``metrics`` break, or return None if they break none."""
         for each in self.limits:
             figure = metrics[each.pattern]
             if not each.allows(_in_unit(figure.value, figure.unit, each.unit)):

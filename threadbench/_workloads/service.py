@@ -23,7 +23,7 @@ _SHELL_WORDS = {"cd", "export", "set", "source", ".", "for", "while", "if", "exe
 
 
 def _address(given: int | str) -> str:
-    """``--ready`` as a URL. A port, or a host with a port, gets the scheme ``tcp``."""
+    """Convert ``--ready`` to a URL. A port, or a host with a port, gets the scheme ``tcp``."""
     text = str(given).strip()
     url = text if "://" in text else f"tcp://{'' if ':' in text else 'localhost:'}{text}"
     try:
@@ -55,7 +55,7 @@ def _shell_line(load: str | Sequence[str]) -> str:
 
 
 def load_flags(port: int) -> list[str]:
-    """The flags that would measure an HTTP server on a port, with wrk if hey is not installed."""
+    """Return flags that would measure an HTTP server on ``port`` with hey, or else with wrk."""
     program = (
         "wrk -d 5s --latency" if shutil.which("wrk") and not shutil.which("hey") else "hey -z 5s"
     )
@@ -88,7 +88,10 @@ class Service(Command):
 
 @dataclass(frozen=True, kw_only=True)
 class CommandOptions:
-    """How a command is loaded and read. ``tune`` and ``sweep`` describe each option."""
+    """The options for sending load to a command and for reading numbers from its output.
+
+    The docstrings of ``tune`` and ``sweep`` describe each option.
+    """
 
     metric: str | None = None
     higher_is_better: bool = False
@@ -97,7 +100,7 @@ class CommandOptions:
     ready: int | str | None = None
 
     def applied_to(self, target: Target) -> Target:
-        """The target with its readout. Given a load, it is a ``Service``."""
+        """Return ``target`` with these options applied. With a load, it becomes a ``Service``."""
         readout = Readout.parse(self.metric, self.higher_is_better, self.require)
         if self.ready is not None and self.load is None:
             raise InputError("--ready needs --load, the command that sends the requests")
@@ -114,7 +117,7 @@ class CommandOptions:
         return Service(target.name, target.argv, readout, _shell_line(self.load), ready)
 
     def described(self) -> dict[str, object]:
-        """The options for a result's request, without secrets."""
+        """Return the options as a result's request records them, with secrets masked."""
         require = [self.require] if isinstance(self.require, str) else list(self.require or ())
         load = self.load and shlex.join(masked(shlex.split(_shell_line(self.load))))
         return {"metric": self.metric, "require": require or None, "load": load}

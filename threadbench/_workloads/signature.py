@@ -21,7 +21,7 @@ _SCALARS = {kind.__name__: kind for kind in (bool, int, float, str)}
 
 
 def with_choices(**choices: Collection[str]) -> Callable[[F], F]:
-    """List the words that a workload's parameters take, so that a typo is met before any run."""
+    """Return a decorator that lists the values a workload's parameters allow, to catch typos."""
 
     def mark(function: F) -> F:
         setattr(function, _CHOICES, choices)
@@ -41,7 +41,7 @@ class Parameter:
     kind: str | None = None  # a key of _SCALARS, if known
     default: Any = None  # if it is a scalar
     required: bool = False
-    choices: tuple[str, ...] = ()  # all that it may be, if the workload says
+    choices: tuple[str, ...] = ()  # the allowed values, if the workload lists them
     is_secret: bool = False  # a command puts it where a secret goes
 
 
@@ -54,11 +54,11 @@ class Signature:
     takes_any: bool = False
 
     def leaves_to_knob(self, name: str) -> bool:
-        """Whether a name that was given as either a parameter or a knob is the knob's."""
+        """Return whether ``name`` means a knob, because the target takes no such parameter."""
         return name in KNOBS and name not in self.parameters and not self.takes_any
 
     def value(self, name: str, given: Any) -> Any:
-        """A value for a parameter, converted from text to the parameter's type.
+        """Validate a parameter's value, and return it converted from text to the declared type.
 
         A secret is replaced by a stand-in, so that only the program itself ever gets it.
         """

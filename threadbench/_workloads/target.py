@@ -11,14 +11,14 @@ from threadbench._workloads.checkout import Checkout
 
 @dataclass(frozen=True)
 class Target(ABC):
-    """A ``Function`` or a ``Command``."""
+    """The base class of what is measured: a ``Function`` or a ``Command``."""
 
     name: str  # as results show it
     checkout: Checkout | None = field(default=None, kw_only=True)  # the revision that it runs in
 
     @property
     def family(self) -> Hashable:
-        """Targets of one family can share a process, as loading one changes nothing for another."""
+        """A key shared by targets that can use one process, as loading one affects no other."""
         return self
 
     @property
@@ -28,7 +28,7 @@ class Target(ABC):
     @property
     @abstractmethod
     def words(self) -> Sequence[str]:
-        """What it was given as, where that may name files."""
+        """The words of the target that may name files, such as a command's arguments."""
 
     @property
     @abstractmethod
@@ -36,13 +36,13 @@ class Target(ABC):
 
     @property
     def short_name(self) -> str:
-        """A word for file names."""
+        """A short form of the target's name that is safe in a file name."""
         return "".join(c for c in self._stem if c.isalnum() or c in "_-")[:60] or "workload"
 
     def fingerprint(self) -> str | None:
-        """Changes when the user's file does, so that a resumed run does not mix two versions."""
+        """Return a hash of the user's file, if any, so that resuming never mixes two versions."""
         return None
 
     @abstractmethod
     def in_checkout(self, checkout: Checkout) -> Target:
-        """The same, with the paths that point into the user's tree pointing into this one."""
+        """Return a copy of the target whose paths into the user's tree point into ``checkout``."""
