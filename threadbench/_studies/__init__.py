@@ -1,1 +1,1 @@
-"""What to measure next: one folder for each command."""
+"""The studies, which decide what to measure next. Each command has a folder."""

@@ -48,7 +48,9 @@ class Axes:
 
     params: dict[str, list[Any]]
     knobs: dict[str, list[Any]]  # None stands for stock
-    combinations: tuple[Mapping[str, Any], ...] = ({},)  # of further knobs, each with all of those
+    combinations: tuple[Mapping[str, Any], ...] = (
+        {},
+    )  # sets of further knobs, crossed with the rest
 
     @classmethod
     def parse(
@@ -57,9 +59,10 @@ class Axes:
         *sources: Mapping[str, Any] | None,
         as_knobs: Mapping[str, Any] | None = None,
     ) -> Axes:
-        """Sort what was given into knobs and parameters, and check all that needs no worker.
+        """Sort the given values into knobs and parameters, and check all that needs no worker.
 
-        In ``sources``, a name that a knob yields is a parameter until ``typed`` knows better.
+        A knob's name in ``sources`` that is not reserved counts as a parameter, until ``typed``
+        finds that the target has no such parameter.
         """
         given: dict[str, Any] = {}
         for name, value in (item for each in (*sources, as_knobs) for item in (each or {}).items()):
@@ -85,7 +88,7 @@ class Axes:
         return axes
 
     def with_combinations(self, listed: Sequence[Mapping[str, str]]) -> Axes:
-        """With each of these sets of knobs, in place of every combination of their values."""
+        """Return a copy that uses the ``listed`` sets of knobs, without crossing their values."""
 
         def one_value(name: str, given: str) -> Any:
             value, *others = _knob_values(name, given)
@@ -100,7 +103,7 @@ class Axes:
         return axes
 
     def typed(self, signature: Signature) -> Axes:
-        """With each parameter checked against the workload's, and ``batch`` filled in."""
+        """Return a copy with each parameter checked against ``signature``, and ``batch`` set."""
         params = {
             name: _distinct([signature.value(name, value) for value in values])
             for name, values in self.params.items()
@@ -123,11 +126,11 @@ class Axes:
 
     @property
     def nodes(self) -> int:
-        """The most that any combination needs, or 0 if Slurm is not to start ranks."""
+        """The most nodes that any combination needs, or 0 if Slurm is not to start ranks."""
         return max(filter(None, self.knobs.get("nodes", ())), default=0)
 
     def check_together(self) -> None:
-        """What only all the axes together can break."""
+        """Raise InputError for ``nodes`` without ``ranks``, or for too many combinations."""
         if "nodes" in self.knobs and None in self.knobs.get("ranks", [None]):
             raise InputError("nodes needs ranks, the number of processes on each node")
         if self.size > MAX_COMBINATIONS:
@@ -136,11 +139,11 @@ class Axes:
             )
 
     def as_listed(self) -> list[Params]:
-        """Every combination of parameters."""
+        """Return every combination of parameters, in the order that the values were given."""
         return _combinations(self.params)
 
     def points(self) -> list[Params]:
-        """The same, the smallest first."""
+        """Return every combination of parameters, the smallest sizes first."""
         return sorted(self.as_listed(), key=lambda each: math.prod(filter(is_size, each.values())))
 
     def every_setting(self) -> list[Settings]:
@@ -148,9 +151,9 @@ class Axes:
         return _distinct([Settings(**{**each, **listed}) for each, listed in grid])
 
     def grid(self, with_stock: bool = True) -> list[Settings]:
-        """Every combination of knobs. The first is the baseline: stock, if it is among them.
+        """Return every combination of knobs, the baseline first: stock, if it is among them.
 
-        ``with_stock`` gives a lone combination stock to be compared with.
+        If ``with_stock`` is true, a lone combination gets stock as its baseline.
         """
         settings = self.every_setting()
         if (with_stock and len(settings) == 1) or Settings() in settings:
@@ -188,7 +191,7 @@ def _how_to_offer(knob: Knob, infos: Mapping[str, JobInfo], target: Target) -> s
 def chosen_phases(
     asked: list[str] | None, infos: Mapping[str, JobInfo]
 ) -> dict[str, tuple[str, ...]]:
-    """The jobs to run, each with those of its phases that were asked for."""
+    """Return the jobs to run, each with those of its phases that were asked for."""
     known = [phase for info in infos.values() for phase in info.phases]
     for phase in asked or ():
         if phase not in known:
@@ -204,7 +207,7 @@ def names(what: str, given: Any) -> list[str] | None:
 
 
 def backend_names(given: Any) -> list[str | None]:
-    """None stands for eager torch."""
+    """Return the checked names of the given backends, with None for eager torch."""
     return [backends.checked(name) for name in names("backend", given) or [backends.TORCH]]
 
 

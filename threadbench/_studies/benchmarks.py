@@ -35,7 +35,7 @@ class CheckedBenchmark:
     backend: str | None = None
     repeats: int = REPEATS
     at: Locator = contextlib.nullcontext  # adds a key's place in the file to an error
-    is_optional: bool = False  # it is left out if its device is not there
+    is_optional: bool = False  # the benchmark is skipped if its device is missing
 
     def task(self, params: dict[str, Any], job: str, settings: Settings) -> Task:
         return Task(params, job, settings, self.device, self.target, self.backend)
@@ -96,7 +96,7 @@ def checked_benchmarks(suite: Suite) -> list[CheckedBenchmark]:
 
 
 def own_keys(sizes: Sequence[int], part: Part | None) -> dict[int, set[str]]:
-    """The keys of the cases that this run is to measure, by the number of their benchmark."""
+    """Return the keys of the cases that this run is to measure, by their benchmark's number."""
     every = [
         (n, f"r{n}.{point}") for n, size in enumerate(sizes, 1) for point in range(1, size + 1)
     ]
@@ -113,7 +113,7 @@ def _masked(name: str, given: Any) -> Any:
 
 
 def describe_suite(suite: Suite, benchmarks: Sequence[CheckedBenchmark]) -> dict[str, Any]:
-    """A suite as a result's request has it."""
+    """Return a suite as a result's request records it, with secrets masked."""
     as_written = suite.as_data()["benchmarks"]
     for data, benchmark in zip(as_written, benchmarks, strict=True):
         data["target"] = benchmark.target.name  # in which a command's secrets are masked
@@ -126,7 +126,7 @@ def describe_suite(suite: Suite, benchmarks: Sequence[CheckedBenchmark]) -> dict
 
 
 def with_types(engine: Engine, benchmark: CheckedBenchmark) -> CheckedBenchmark:
-    """With its parameters checked against the target's own."""
+    """Return ``benchmark`` with its parameters checked against the target's signature."""
     with benchmark.at("target"):
         signature = survey.signature(engine, benchmark.stock)
     for name, given in benchmark.axes.params.items():
@@ -145,7 +145,10 @@ def lacks_optional_device(engine: Engine, benchmark: CheckedBenchmark) -> bool:
 
 
 def jobs_of(engine: Engine, benchmark: CheckedBenchmark) -> dict[str, JobInfo]:
-    """The jobs that were asked for, each with those of its phases that were. May raise Trouble."""
+    """Return a benchmark's requested jobs, each with only its requested phases.
+
+    Raises MeasureError if the target's set-up fails.
+    """
     points = benchmark.axes.points()
     with benchmark.at("params"):
         infos = survey.job_infos(engine, points, benchmark.stock)[1]

@@ -24,7 +24,7 @@ from threadbench._workloads.jobs import JobInfo
 
 
 def side_for(label: str, task: Task, info: JobInfo) -> Side:
-    """A side that is skipped if its job lacks one of its knobs."""
+    """Return a side for ``task``, marked as skipped if the job lacks one of the task's knobs."""
     lacking = info.lacks(task.settings)
     reason = f"{info.backend or 'this phase'} does not offer {', '.join(lacking)}"
     return Side(label, task, error=MeasureError("skipped", reason) if lacking else None)
@@ -40,12 +40,12 @@ class Case:
     sides: list[Side]
     repeats: int = REPEATS
     variant: str | None = None
-    pairs: int = field(default=0, init=False)  # that it has had
-    pair_seconds: float = field(default=0.0, init=False)  # what the last took, once its workers ran
+    pairs: int = field(default=0, init=False)  # measured so far
+    pair_seconds: float = field(default=0.0, init=False)  # of the last pair, less worker starts
 
     @classmethod
     def broken(cls, key: str, name: str, sides: Sequence[Side]) -> Case:
-        """That of a benchmark that failed before it could even name its phases."""
+        """Return a case for a benchmark that failed before it could name its phases."""
         return Case(key, name, JobInfo((SET_UP,)), list(sides))
 
     @property
@@ -61,7 +61,7 @@ class Case:
         self.learn()
 
     def learn(self) -> None:
-        """Take what has been measured as the forecast for the next pair."""
+        """Set each side's forecast for the next pair from its measurements so far."""
         for side in self.sides:
             side.seconds = call_seconds(side) if side.measurements else 0.0
 
@@ -83,9 +83,9 @@ C = TypeVar("C", bound=Case)
 
 
 class CaseRun(ABC, Generic[C]):
-    """Takes pairs for cases under its own rule, and keeps the result saved as it grows."""
+    """The base class of loops that measure cases in pairs, saving the result as it grows."""
 
-    save_seconds = 0.0  # between two savings
+    save_seconds = 0.0  # the least time between two saves
 
     def __init__(
         self, cases: Sequence[C], engine: Engine, recorder: Recorder, seed: int, progress: Progress
@@ -100,7 +100,7 @@ class CaseRun(ABC, Generic[C]):
 
     @abstractmethod
     def due(self) -> Sequence[C]:
-        """The cases that get a pair next. With none the run ends."""
+        """Return the cases that get a pair next. An empty sequence ends the run."""
 
     @abstractmethod
     def take(self, case: C) -> None: ...
@@ -123,7 +123,7 @@ class CaseRun(ABC, Generic[C]):
             self.save()
 
     def run(self) -> None:
-        """Until the rule is satisfied or the budget ends."""
+        """Measure pairs until no case is due or the budget ends."""
         self.save()
         self._progress.warn_of_noise()
         try:

@@ -31,7 +31,7 @@ def _completed(
 
 
 def elsewhere(sysroot: files.StrPath | None, lscpu: files.StrPath | None) -> Environment | None:
-    """Another machine, if one is named."""
+    """Return the environment of the machine that ``sysroot`` or ``lscpu`` describes, if given."""
     if sysroot is not None and lscpu is not None:
         raise InputError("give either a sysroot or lscpu's output, not both")
     if lscpu is not None:
@@ -43,7 +43,10 @@ def elsewhere(sysroot: files.StrPath | None, lscpu: files.StrPath | None) -> Env
 
 
 def with_installed(environment: Environment) -> tuple[Environment, list[int] | None]:
-    """Add what a fresh process has once it imports the installed libraries, and its affinity."""
+    """Add the runtimes and GPUs that a fresh process has once it imports the installed libraries.
+
+    Returns the completed environment, and that process's CPU affinity.
+    """
     from threadbench._builtin.libraries import PACKAGES
     from threadbench._builtin.registry import resolve
     from threadbench._measure.engine import Engine
@@ -55,7 +58,7 @@ def with_installed(environment: Environment) -> tuple[Environment, list[int] | N
         return engine.measure(0, Task({"packages": " ".join(packages)}, PLAIN_PHASE), Turn())
 
     def survives(package: str) -> bool:
-        """A wheel that was built for a newer CPU kills the process that imports it."""
+        """Return whether a worker can import ``package``. A wheel for a newer CPU kills it."""
         try:
             load(package)
         except WorkerDied as error:
@@ -82,10 +85,23 @@ def with_installed(environment: Environment) -> tuple[Environment, list[int] | N
 def info(
     *, sysroot: files.StrPath | None = None, lscpu: files.StrPath | None = None
 ) -> dict[str, Any]:
-    """The machine, its CPU budget and the runtimes that this process has loaded, as a dict.
+    """Describe the machine, its CPU budget and the runtimes that this process has loaded.
 
-    ``sysroot`` (a copy of ``/sys`` and ``/proc``) or ``lscpu`` (a file with its output) describes
-    another machine instead. GPUs are listed once torch has been imported.
+    GPUs are listed once torch has been imported.
+
+    Args:
+        sysroot: A folder with a copy of another machine's ``/sys`` and ``/proc``, to describe
+            that machine instead.
+        lscpu: A file with another machine's ``lscpu`` output, or ``"-"`` for standard input, to
+            describe that machine instead. It cannot be given together with ``sysroot``.
+
+    Returns:
+        A dict of plain values, with keys such as ``"machine"``, ``"runtimes"`` and ``"software"``.
+
+    Example:
+        >>> import threadbench as tb
+        >>> tb.info()["machine"]["cpu_budget"] >= 1
+        True
     """
     environment = elsewhere(sysroot, lscpu)
     if environment is None:

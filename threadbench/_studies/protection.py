@@ -33,7 +33,7 @@ def _ask_consent(command: Command, reason: str) -> None:
 
 
 def _changes_line(changed: Collection[Path]) -> str:
-    """The files in the current folder come first."""
+    """Return a note of the files that a command would have changed, the current folder's first."""
     cwd = Path.cwd()
     names = [os.path.relpath(path) if path.is_relative_to(cwd) else str(path) for path in changed]
     names.sort(key=lambda name: (os.path.isabs(name), name.count(os.sep), name))
@@ -44,9 +44,9 @@ def _changes_line(changed: Collection[Path]) -> str:
 
 @contextlib.contextmanager
 def protecting(target: Target, recorder: Recorder, is_wanted: bool) -> Iterator[Views | None]:
-    """The views for a command's runs. None means that the target works on the real files.
+    """Yield the private views for a command's runs, or None if the target uses the real files.
 
-    Where views are wanted and cannot be made, only a yes at the terminal lets it go on.
+    If views are wanted and cannot be made, the run goes on only if the user agrees at the terminal.
     """
     with contextlib.ExitStack() as stack:
         views = None

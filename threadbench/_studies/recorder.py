@@ -35,9 +35,10 @@ _RECORDED_LATER = {
 
 
 class Recorder:
-    """The one writer of a result.
+    """Holds a run's result as it grows, and is the only thing that changes or saves it.
 
-    ``out`` is the user's file. Otherwise ``default`` is numbered so that nothing is replaced.
+    The result is saved in ``out``, the user's file. Without one it is saved in ``default``,
+    numbered so that no file is replaced.
     """
 
     def __init__(
@@ -72,7 +73,7 @@ class Recorder:
         weakref.finalize(self, claims.release, id(self))
 
     def close(self) -> None:
-        """Let another run have the file."""
+        """Release the claim on the result's file, so that another run can save there."""
         claims.release(id(self))
 
     def _change(self, **fields: Any) -> None:
@@ -88,7 +89,7 @@ class Recorder:
         return list(takewhile(Path.exists, names))[::-1]
 
     def begin(self, request: dict[str, Any]) -> None:
-        """State what the run is. With ``resume``, take over the newest earlier run of the same."""
+        """Record the request. When resuming, load the newest saved run of the same request."""
         request = request | {"on": "slurm" if self.on_cluster else None}
         self._change(request=msgspec.json.decode(result_file.encode(request)))
         objections = {path: self._objection(old) for path, old in self._earlier.items()}
@@ -125,7 +126,7 @@ class Recorder:
         now = new.environments["e1"]
         if differences := then.machine.differences(now.machine):
             return f"it was measured on another machine: {', '.join(differences)}"
-        # A newer threadbench or kernel may go on. Other libraries or variables change the stock.
+        # A run may resume on a newer threadbench or OS. Other libraries or variables change stock.
         before = then.software | then.env
         after = now.software | now.env
         unrecorded = _RECORDED_LATER - before.keys() if then.kernels is None else set()
@@ -169,7 +170,7 @@ class Recorder:
         self.put_judged(judged_together(list(merged.values())))
 
     def put_judged(self, rows: list[Row]) -> None:
-        """Replace all the rows with these, whose verdicts stand."""
+        """Replace all the result's rows with ``rows``, keeping their verdicts as they are."""
         self._change(rows=rows)
 
     def put_trials(self, trials: Sequence[Trial]) -> None:
@@ -184,7 +185,7 @@ class Recorder:
         self._change(tuning=tuning, trials=marked)
 
     def put_others(self, others: Document) -> None:
-        """Take what other runs measured, such as Slurm's jobs, as all that this one did."""
+        """Replace this result's contents with what other runs, such as Slurm jobs, measured."""
         own = self.document
         self.document = replace(others, kind=own.kind, created=own.created, request=own.request)
 
@@ -193,7 +194,7 @@ class Recorder:
         self._change(missing=missing)
 
     def finish(self, complete: bool = True) -> None:
-        """The result is complete if the run says so, and nothing is missing."""
+        """Mark the result as complete, if ``complete`` is true and nothing is missing."""
         self._change(complete=complete and not self.document.missing)
 
     def reopen(self) -> None:
@@ -214,7 +215,7 @@ class Recorder:
         self.put([row])
 
     def destination(self) -> Path:
-        """Where a command's result is saved."""
+        """Return the result's path, claiming an unused default name if there is no path yet."""
         if self.path is None:
             assert self._default is not None
             self.path = files.unused(self._default, ".png", ".optuna", ".slurm")

@@ -1,4 +1,4 @@
-"""The public Result."""
+"""The public ``Result``, loading one from a file, and saving a partial one on an interrupt."""
 
 from __future__ import annotations
 
@@ -27,42 +27,98 @@ if TYPE_CHECKING:
 
 
 class Result:
-    """What a run measured. Printing it gives the report. Get one from a run or ``load``."""
+    """The measurements of a sweep, tune or comparison. Printing a result gives its report.
+
+    Get one from ``sweep``, ``tune``, ``compare`` or ``load``, and do not construct it yourself.
+
+    Args:
+        document: The private record that the result wraps.
+
+    Returns:
+        A read-only view of that record.
+
+    Example:
+        >>> import threadbench as tb
+        >>> result = tb.sweep(lambda: sum(range(1000)), tune=False, progress=False)
+        >>> [row["label"] for row in result.rows]
+        ['stock']
+        >>> result.complete
+        True
+    """
 
     def __init__(self, document: Document) -> None:
         self._document = document
 
     @property
     def rows(self) -> list[dict[str, Any]]:
-        """The rows as plain dicts, with the fields that they have in the JSON file."""
+        """The measured rows, each with one side's figures for one phase.
+
+        Returns:
+            A list of plain dicts, with the fields that the rows have in the JSON file.
+        """
         return list(self.to_dict()["rows"])
 
     @property
     def complete(self) -> bool:
-        """False if the run was interrupted, or its budget left some points out."""
+        """Whether the run measured all that it was asked to.
+
+        Returns:
+            False if the run was interrupted, or its budget left some points out.
+        """
         return self._document.complete
 
     @property
     def settings(self) -> Settings:
-        """What ``tune`` confirmed. No knob is set if nothing beat stock."""
+        """The settings that ``tune`` confirmed.
+
+        Returns:
+            The winning ``Settings``, in which no knob is set if nothing beat stock.
+
+        Raises:
+            ValueError: If the result is not from a tune that ran to its end.
+        """
         return from_mapping(profile.of(self._document).settings)
 
     def save_profile(self, path: files.StrPath) -> None:
-        """Write what ``tune`` confirmed as a profile, for ``use`` and ``threadbench exec``."""
+        """Write what ``tune`` confirmed as a profile, for ``use`` and ``threadbench exec``.
+
+        Args:
+            path: The TOML file to write. It may replace a profile, but no other file.
+
+        Returns:
+            None.
+
+        Raises:
+            ValueError: If the result is not from a tune that ran to its end.
+        """
         profile.write(path, profile.of(self._document))
 
     def to_dict(self) -> dict[str, Any]:
-        """The whole result, as the JSON file holds it."""
+        """Convert the whole result to plain Python values.
+
+        Returns:
+            A dict with the same contents as the JSON file.
+        """
         return dict(msgspec.json.decode(result_file.encode(self._document)))
 
     def save(self, path: files.StrPath) -> None:
+        """Write the result as JSON, which ``load`` reads back.
+
+        Args:
+            path: The file to write. A name that ends like a picture or a report is refused.
+
+        Returns:
+            None.
+        """
         result_file.check_name(path)
         result_file.write(path, self._document)
 
     def to_dataframe(self) -> pandas.DataFrame:
-        """The rows as a flat pandas table, with columns such as ``params.batch`` and ``speedup``.
+        """Convert the rows to a flat table. This needs pandas.
 
-        The columns are those of the CSV report. Times are in seconds, and sizes in bytes.
+        Returns:
+            A ``DataFrame`` with the columns of the CSV report, such as ``params.batch`` and
+            ``speedup``. Times are in seconds, and sizes in bytes.
         """
         require("to_dataframe", "pandas", "pandas")
         import pandas
@@ -77,10 +133,16 @@ class Result:
         metric: str | None = None,
         ax: Axes | None = None,
     ) -> Figure:
-        """Draw the curves, and save them if ``path`` names a PNG, SVG or PDF file.
+        """Draw the result's curves with matplotlib.
 
-        ``metric`` is ``"time"``, ``"throughput"``, ``"speedup"`` or ``"efficiency"``. By default a
-        new figure has several panels. With ``ax``, one metric is drawn on those matplotlib axes.
+        Args:
+            path: A PNG, SVG or PDF file to save the figure in.
+            metric: ``"time"``, ``"throughput"``, ``"speedup"`` or ``"efficiency"``. By default a
+                new figure has several panels.
+            ax: Existing matplotlib axes to draw one metric on, in place of a new figure.
+
+        Returns:
+            The matplotlib figure.
         """
         from threadbench._report.plots import figure
 
@@ -95,7 +157,14 @@ class Result:
         return whole
 
     def report(self, format: str = "table") -> str:
-        """The whole report, as ``"table"``, ``"markdown"``, ``"csv"`` or ``"html"``."""
+        """Render the whole report.
+
+        Args:
+            format: ``"table"``, ``"markdown"``, ``"csv"`` or ``"html"``.
+
+        Returns:
+            The text of the report.
+        """
         return formats.report({"": self._document}, format)
 
     def _repr_html_(self) -> str:
@@ -110,7 +179,21 @@ def document_of(result: Result) -> Document:
 
 
 def load(path: files.StrPath) -> Result:
-    """Open a saved result."""
+    """Read a saved result.
+
+    Args:
+        path: A JSON file written by ``Result.save``, the ``out`` argument or the command line.
+
+    Returns:
+        The ``Result`` that the file holds.
+
+    Example:
+        >>> import threadbench as tb
+        >>> result = tb.sweep(lambda: sum(range(1000)), tune=False, progress=False)
+        >>> result.save("sum.json")
+        >>> [row["label"] for row in tb.load("sum.json").rows]
+        ['stock']
+    """
     return Result(result_file.read(path))
 
 

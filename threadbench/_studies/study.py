@@ -25,7 +25,10 @@ def point_key(params: Mapping[str, object], phase: str) -> str:
 
 @dataclass(frozen=True)
 class Part:
-    """One job's share of a study. A tune's last job, which confirms, has ``count`` as its index."""
+    """One Slurm job's share of a study.
+
+    A tune's last job, which confirms the winner, has ``count`` as its index.
+    """
 
     index: int
     count: int
@@ -68,7 +71,10 @@ class Request:
 
 
 class Study(ABC):
-    """Checks a request as it is made. Nothing is measured before ``run``."""
+    """The base class of one run of ``sweep``, ``tune``, ``compare`` or ``run``.
+
+    The constructor checks the request. Nothing is measured before the ``run`` method is called.
+    """
 
     slurm: Mapping[str, str] = {}  # what a suite asks of Slurm
 
@@ -83,7 +89,7 @@ class Study(ABC):
 
     @abstractmethod
     def parts(self, most: int) -> int:
-        """Check the parameters and begin the result. Returns how many jobs can share the work."""
+        """Check the parameters, begin the result, and return how many jobs can share the work."""
 
     def _note_late_start(self, asked: list[Missing]) -> None:
         if not self.recorder.resumed:
@@ -91,10 +97,10 @@ class Study(ABC):
         self.recorder.warn("The budget ended before the first measurement.")
 
     def nodes(self) -> int:
-        """How many nodes a job needs, if it is to start ranks on them."""
+        """Return how many nodes a Slurm job needs to start ranks on, or 0 if it starts none."""
         return 0
 
     def become(self, part: Part, out: Path) -> None:
-        """In a job, turn a copy of the study into that job's part of it."""
+        """Turn this copy of the study into one Slurm job's ``part``, which is saved in ``out``."""
         self.request = replace(self.request, out=out, resume=False, part=part)
         self.recorder = Recorder(self.recorder.document.kind, out, resume=False)

@@ -20,7 +20,7 @@ from threadbench._workloads.jobs import JobInfo
 from threadbench._workloads.signature import Signature
 from threadbench._workloads.target import Target
 
-SEARCH_STOCK: Hashable = "search: stock"  # the slot of the worker that answers
+SEARCH_STOCK: Hashable = "search: stock"  # the slot of the worker that describes the target
 SEARCH_TRIALS: Hashable = "search: trials"
 NO_GPU = "No CUDA baseline: torch sees no GPU."
 _SMALL_BATCH = 2  # batch norm cannot train on less
@@ -58,7 +58,7 @@ def _on_backend(engine: Engine, about: Task, infos: dict[str, JobInfo]) -> dict[
 def job_infos(
     engine: Engine, points: Sequence[Params], about: Task = STOCK_TASK
 ) -> tuple[Params, dict[str, JobInfo]]:
-    """The target's jobs, from the smallest parameters at which its set-up works."""
+    """Return the smallest parameters at which the target's set-up works, and its jobs there."""
     first = points[0]
     small = [first | {"batch": _SMALL_BATCH}] if first.get("batch", 0) > _SMALL_BATCH else []
     error = None
@@ -80,7 +80,10 @@ def job_infos(
 def gpus(
     engine: Engine, asked: Sequence[str], jobs: Mapping[str, JobInfo], about: Task = STOCK_TASK
 ) -> tuple[Gpu, ...] | None:
-    """The GPUs, or None if the target cannot use one. It must be able to use those ``asked``."""
+    """Return the visible GPUs, or None if the target cannot use one.
+
+    Raises InputError if a device in ``asked`` is missing, or the target cannot use it.
+    """
     if not all(info.on_gpu for info in jobs.values()):
         if asked:
             remedy = "give it a parameter named device, or return a tb.Model"
@@ -115,13 +118,17 @@ class PoolSurvey:
         self._recorder.describe(list(self._pools.values()), gpus)
 
     def run_once(self, sides: Sequence[Side]) -> None:
-        """A command shows its pools only by running, which also warms the caches for it."""
+        """Run each side's command once as stock, to find its pools and warm the caches.
+
+        A command shows its pools only by running. Functions, and commands that have run, are
+        skipped.
+        """
         for side in sides:
             target = self._engine.target_of(side.task)
             if side.error or target in self._have_run or self._engine.is_resident(side.task):
                 continue
             self._have_run.add(target)
             stock = replace(side.task, settings=Settings())
-            with contextlib.suppress(MeasureError):  # its row will meet the same, and say so
+            with contextlib.suppress(MeasureError):  # the side's row will report the same error
                 self._engine.measure(SEARCH_STOCK, stock, Turn())
             self.note(stock)

@@ -1,4 +1,4 @@
-"""Why a comparison may be unable to show what it was asked to."""
+"""Warnings that a comparison may be unable to show the difference that it was asked about."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""From the arguments of ``compare`` to each benchmark's two sides."""
+"""Turning the arguments of ``compare`` into the two sides of each benchmark."""
 
 from __future__ import annotations
 
@@ -24,10 +24,10 @@ from threadbench._studies.compare.sides import Change, check_changes
 
 @dataclass(frozen=True)
 class BothSides:
-    """What the user gave for both sides."""
+    """The arguments of a comparison that apply to both of its sides."""
 
     given: Mapping[str, Any] = field(default_factory=dict)  # parameters and knobs
-    texts: Sequence[str] = ()  # those of --set
+    texts: Sequence[str] = ()  # the arguments of --set
     filters: Sequence[str] = ()
     phase: Any = None
     backend: str | None = None
@@ -99,7 +99,7 @@ def _of_targets(subjects: Sequence[Any], both: BothSides) -> ComparePlan:
 
 
 def _labels(aspects: Sequence[Sequence[str]]) -> list[str]:
-    """Each side is named by the aspects in which the two differ, or else by the first."""
+    """Return a label for each side, from the aspects in which they differ, or else the first."""
     telling = [names for names in aspects if names[0] != names[1]] or aspects[:1]
     return distinct([" ".join(words) for words in zip(*telling, strict=True)])
 

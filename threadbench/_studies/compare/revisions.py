@@ -53,7 +53,10 @@ class Revisions:
 
     @classmethod
     def parse(cls, given: str) -> Revisions:
-        """``A..B``; ``A...B`` starts from where B left A; and ``A`` alone is ``A..HEAD``."""
+        """Resolve ``A..B``, ``A...B`` or ``A`` to two commits.
+
+        ``A...B`` starts from the merge base of A and B, and ``A`` alone means ``A..HEAD``.
+        """
         repository = Path(_git("rev-parse", "--show-toplevel")).resolve()
         first, dots, second = [*re.split(r"(\.\.\.?)", given, maxsplit=1), "", ""][:3]
         names = first or "HEAD", second or "HEAD"
@@ -113,7 +116,7 @@ def _remove(tree: Path) -> None:
 
 
 def _remove_abandoned() -> None:
-    """The worktrees of a comparison that died with its guardian, as when a machine goes down."""
+    """Remove worktrees left by a comparison that died with its guardian, as in a machine crash."""
     for line in _git("worktree", "list", "--porcelain").splitlines():
         folder = Path(line.removeprefix("worktree ")).parent
         if is_scratch(folder) and (is_abandoned(folder) or not folder.exists()):

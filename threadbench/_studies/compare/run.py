@@ -36,7 +36,7 @@ _TURNS_FOR_MANY_ROWS = 5
 _SHORTEST_TURN = 0.004
 _TURN_SECONDS_FOR_ALL = 0.05  # with few rows, starting the processes costs more than long turns do
 _ROUNDS_IN_HAND = 4
-# Without a budget, rows that look unchanged are let go once the run has had both of these.
+# Without a budget, rows that look unchanged get no more pairs once both of these are reached.
 _PATIENT_SECONDS = 60.0
 _PATIENT_ROUNDS = 4
 
@@ -46,7 +46,7 @@ def _pairs(case: Case) -> int:
 
 
 def _own_peaks(measurements: Sequence[Measurement]) -> list[float]:
-    """A pair's peaks, less what earlier rows left behind in only one of its processes."""
+    """Return a pair's peak memory, less what earlier rows left in only one of its processes."""
     common = min(measurement.carried_bytes for measurement in measurements)
     return [
         max(0, measurement.peak_bytes - measurement.carried_bytes + common)
@@ -90,7 +90,7 @@ class CompareRun(CaseRun[Case]):
         self.record()
 
     def _take_over(self, earlier: dict[str, Row]) -> None:
-        """Go on from a saved run's samples."""
+        """Restore each side's samples or error from the rows of a saved run."""
         for case in self._cases:
             for index, side in enumerate(case.sides):
                 rows = [r for p in case.info.phases if (r := earlier.get(case.row_id(p, index)))]
@@ -137,7 +137,7 @@ class CompareRun(CaseRun[Case]):
         self._recorder.expect([each for case in unmeasured for each in case.missing()])
 
     def _judge_metric(self, name: str, both: list[list[Row]]) -> None:
-        """Replace the second row of each two that have samples of this metric."""
+        """Add a verdict on a metric to the second row of each two that both have its samples."""
         both = [rows for rows in both if all(_samples(row, name) for row in rows)]
         logs = []
         for first, second in both:
@@ -156,7 +156,10 @@ class CompareRun(CaseRun[Case]):
         return [each for each in speedups if each and each.verdict == "unsure"]
 
     def _looks_unchanged(self, case: Case) -> bool:
-        """Within half the threshold, and surely within twice."""
+        """Return whether a case's unsure ratios are all small enough to stop sampling it.
+
+        Each must be within half the threshold, with an interval within twice the threshold.
+        """
         edge = 1 + self._threshold
         return _pairs(case) >= sequential.FEWEST_PAIRS and all(
             abs(math.log(each.ratio)) < math.log(edge) / 2
@@ -198,9 +201,11 @@ class CompareRun(CaseRun[Case]):
         return suspects or due
 
     def _pace(self, case: Case, pair: int) -> TurnSchedule:
-        """The shorter the turns, the more alike the machine is for both sides.
+        """Return the schedule of turns for one pair of a case.
 
-        Short turns would favour the settings whose threads wake fastest, so those get long ones.
+        The shorter the turns, the more alike the machine is for both sides. But short turns favour
+        the settings whose threads wake fastest, so sides that differ in settings or backend get
+        long ones.
         """
         seconds = max(_SHORTEST_TURN, _TURN_SECONDS_FOR_ALL / len(self._cases))
         if len({(side.task.settings, side.task.backend) for side in case.sides}) > 1:

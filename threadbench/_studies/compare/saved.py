@@ -61,7 +61,7 @@ def _peaks(row: Row) -> list[float]:
 
 
 def compared(saved: Sequence[Document], labels: Sequence[str], threshold: float) -> Document:
-    """The rows that both results have, judged."""
+    """Return a comparison of the rows that two saved results have in common."""
     several = any(len({row.workload for row in each.rows}) > 1 for each in saved)
     old, new = (_by_key(each, several) for each in saved)
     common = [key for key in old if key in new]

@@ -30,11 +30,11 @@ class Change:
     """The knobs and parameters that one side sets."""
 
     given: dict[str, Any] = field(default_factory=dict)
-    knobs: frozenset[str] = frozenset()  # those that are sure not to be parameters
+    knobs: frozenset[str] = frozenset()  # the names that are surely knobs, and not parameters
 
     @classmethod
     def parse(cls, given: Given) -> Change:
-        """From ``Settings``, a mapping, or texts: ``blas=1,heap=keep``, or a profile's path."""
+        """Parse a side from ``Settings``, a mapping, a profile's path or text like ``blas=1``."""
         if isinstance(given, Settings):
             return cls(values(given), frozenset(values(given)))
         if given is None or isinstance(given, Mapping):
@@ -92,7 +92,7 @@ def check_changes(benchmark: CheckedBenchmark, changes: Sequence[Change]) -> Non
 def _points(
     benchmark: CheckedBenchmark, shared: CheckedBenchmark
 ) -> list[tuple[dict[str, Any], Settings]]:
-    """A side's points, in an order that depends only on what both sides share."""
+    """Return a side's points, in an order that depends only on what both sides share."""
 
     def ordered(own: dict[str, list[Any]]) -> dict[str, list[Any]]:
         names = (*shared.axes.params, *shared.axes.knobs, *own)
@@ -112,7 +112,7 @@ def cases_of(
     sides: Sequence[CheckedBenchmark],
     labels: Sequence[str],
 ) -> list[Case]:
-    """One benchmark's cases. ``sides`` have been typed."""
+    """Return one benchmark's cases. ``sides`` must have been through ``with_types``."""
     points = [_points(benchmark, shared) for benchmark in sides]
     if len(points[0]) != len(points[1]):
         raise InputError(f"the two sides of {shared.name} read its parameters' values differently")

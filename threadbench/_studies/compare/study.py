@@ -51,7 +51,7 @@ def _is_saved(subject: object) -> bool:
 
 
 class Compare(Study):
-    """Two sides, judged for time and memory."""
+    """The study behind ``compare``, which judges two sides on time and memory."""
 
     def __init__(
         self,
@@ -153,7 +153,11 @@ class Compare(Study):
     def _typed(
         self, engine: Engine, pair: list[CheckedBenchmark]
     ) -> list[CheckedBenchmark] | Side | None:
-        """Both sides, checked. In a suite, one revision may be unable to load a benchmark."""
+        """Return both sides of a benchmark, with their parameters checked.
+
+        In a suite, one revision may be unable to load the benchmark. The result is then None for
+        the first revision, and a failed ``Side`` for the second.
+        """
         typed = []
         errors = {}
         for at, benchmark in enumerate(pair):
@@ -249,9 +253,43 @@ def compare(
 ) -> Result:
     """Judge the time and peak memory of a second side against a first.
 
-    Give two targets, or two results. Or give one target or suite, with the knobs and parameters of
-    the sides as ``a`` and ``b``, or with two revisions as ``git="main..HEAD"``. ``batch`` and
-    ``params`` are axes that both sides share. A speedup is the first side's time over the second's.
+    Give two targets, or two results. Or give one target or suite, with ``a`` and ``b`` or with
+    ``git``. Each row is sampled until its verdict is clear, or the time or the pairs run out.
+
+    Args:
+        first: A built-in name, ``"file.py:function"``, ``"module:function"``, a function, a
+            command as a list, a suite, or a result as a ``Result`` or the path of its JSON file.
+        second: The target or result to judge against ``first``.
+        a: The first side's knobs and parameters: a ``Settings``, a mapping, text such as
+            ``"blas=1,heap=keep"``, or a profile's path. By default the side is stock.
+        b: The second side's knobs and parameters, in the same forms as ``a``.
+        git: Two revisions to compare, such as ``"main..HEAD"``.
+        build: A shell command that prepares each revision of ``git``.
+        batch: The batch sizes for both sides: a value, a list, or a range such as ``"1..256"``.
+        params: Values of parameters for both sides, by name, in the same forms as ``batch``.
+        phase: The phase or phases to measure, such as ``"forward"``. By default, all of them.
+        backend: What runs a model on both sides, such as ``"onnxruntime"``. By default, torch.
+        device: Where both sides run: ``"cpu"`` (the default), ``"cuda"`` or ``"cuda:N"``.
+        filter: Keep only a suite's benchmarks whose names hold this text or match it as a glob.
+        threshold: The least change that counts, such as ``0.05`` or ``"5%"``.
+        budget: The time to end within, as seconds or as text such as ``"5m"``.
+        timeout: How long a worker may go without answering before it counts as hung.
+        seed: The seed for the order of turns.
+        out: A JSON file in which the result is saved as it grows.
+        resume: Whether to go on sampling the unsure rows of the result in ``out``.
+        dry_run: Whether to show the plan and stop.
+        progress: Whether to print progress to standard error.
+
+    Returns:
+        A ``Result``, in which a speedup is the first side's time divided by the second's.
+
+    Example:
+        >>> import threadbench as tb
+        >>> result = tb.compare(
+        ...     lambda: sum(range(2000)), lambda: sum(range(1000)), budget=3, progress=False
+        ... )
+        >>> result.to_dict()["kind"]
+        'compare'
     """
     given = {name: value for name, value in (params or {}).items() if value is not None}
     if batch is not None:

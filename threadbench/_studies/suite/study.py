@@ -30,7 +30,7 @@ from threadbench._studies.survey import PoolSurvey
 
 
 class SuiteStudy(Study):
-    """Every benchmark at each of its points, a fixed number of times."""
+    """The study behind ``run``: every benchmark at each of its points, a fixed number of times."""
 
     def __init__(self, suite: Suite, request: Request) -> None:
         self._benchmarks = checked_benchmarks(suite)
@@ -74,7 +74,7 @@ class SuiteStudy(Study):
                 recorder.save()
 
     def _due(self, engine: Engine, pools: PoolSurvey) -> list[Case]:
-        """The cases that have no rows yet. Every benchmark is checked before any is built."""
+        """Return the cases without rows yet. Every benchmark is checked before any is built."""
         benchmarks = [with_types(engine, benchmark) for benchmark in self._benchmarks]
         part = self.request.part
         cases = []

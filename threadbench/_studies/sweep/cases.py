@@ -25,21 +25,21 @@ _GPU_SHARE = 0.05  # of the CPU's time: a guess for the plan, until the GPU has 
 
 @dataclass
 class JobPlan:
-    """One job of the workload, across all parameters."""
+    """A sweep's plan for one job of the workload, across all values of the parameters."""
 
     name: str
-    phases: tuple[str, ...]  # those that get rows
+    phases: tuple[str, ...]  # the phases that get rows
     info: JobInfo
     forecast: Forecast
     grid: list[Settings]
     devices: list[str]
     small: Params  # parameters at which the workload is known to run, and quickly
-    backends: list[str | None]  # if there are several
+    backends: list[str | None]  # empty unless several are compared
     largest_batch: int
     is_searched: bool
 
     def warm_params(self, params: Params, seconds: float) -> Params | None:
-        """Where to warm up, for a call so long that it should not be made for nothing."""
+        """Return smaller parameters to warm up at if a call of ``seconds`` is long, or None."""
         if seconds <= LONG_CALL:
             return None
         if params.get("batch", 0) > self.small.get("batch", 0):
@@ -66,7 +66,7 @@ class JobPlan:
         return side
 
     def _named(self, params: Params, grid: list[Settings], device: str) -> list[Side]:
-        """A side for each backend and setting."""
+        """Return a labelled side on ``device`` for each backend and each setting in ``grid``."""
         sides = []
         for backend, settings in product(self.backends or [None], grid):
             words = [(backend or TORCH) if self.backends else "", "" if device == "cpu" else device]
@@ -93,7 +93,7 @@ class JobPlan:
             side.seconds *= 1 if self.forecast.knows(side.label) else _GPU_SHARE
 
     def sides(self, params: Params, searched: Sequence[Side]) -> list[Side]:
-        """The baseline, then all that is compared with it."""
+        """Return every side at one point: the baseline, then all that is compared with it."""
         on_cpu = self._named(params, self.grid, "cpu") if "cpu" in self.devices else []
         # Of the knobs, only the number of ranks means anything on a GPU.
         ranks = dict.fromkeys(Settings(ranks=each.ranks, nodes=each.nodes) for each in self.grid)
@@ -105,7 +105,8 @@ class JobPlan:
 class SweepCase(Case):
     """One job at one point of a sweep.
 
-    Its sides follow the searches until its first pair, and are then fixed.
+    The case's sides are updated from the searches' winners until its first pair, and are then
+    fixed.
     """
 
     def __init__(self, name: str, params: Params, job: JobPlan, new_ids: Iterator[str]) -> None:
@@ -114,7 +115,7 @@ class SweepCase(Case):
         )
         self.params = params
         self.job = job
-        self.stock_error: MeasureError | None = None  # met before its turn came
+        self.stock_error: MeasureError | None = None  # from a probe or search, before any pair
         self.ids: dict[tuple[str, int], str] = defaultdict(new_ids.__next__)
 
     @property
@@ -131,7 +132,7 @@ class SweepCase(Case):
                 side.error = self.stock_error
 
     def take_over(self, rows: Sequence[Row]) -> None:
-        """Go on from a saved run's rows for this case."""
+        """Restore this case's sides and measurements from the rows of a saved run."""
         by_label: dict[str, list[Row]] = {}
         for row in rows:
             by_label.setdefault(row.label, []).append(row)
@@ -163,7 +164,7 @@ class SweepCase(Case):
         return self.job.warm_params(self.params, max(side.seconds for side in self.sides))
 
     def expected_seconds(self, engine: Engine, room: float) -> float:
-        """For one pair."""
+        """Return the forecast seconds of one pair, for the sides that fit in ``room`` bytes."""
         calls = [side.seconds for side in self.running(room)]
         if not engine.is_resident():
             return sum(calls)

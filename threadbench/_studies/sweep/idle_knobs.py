@@ -14,13 +14,13 @@ class StockUse(NamedTuple):
     """What a job's calls as stock have shown of its pools."""
 
     pools: Sequence[PoolInfo]
-    idle: Collection[str]  # the names of those that did no work, even at the sweep's largest point
+    idle: Collection[str]  # the names of pools that did no work, even at the sweep's largest point
     uses_inter_op: bool
     sees_every_pool: bool  # a command may have threads of a kind that is not known
 
 
 def why_idle(knob: str, info: JobInfo, use: StockUse) -> str | None:
-    """None if the knob may act."""
+    """Return the reason that a knob can change nothing for a job, or None if it may act."""
     own = [each.library for each in use.pools if each.knob == knob]
     if knob == "inter_op":
         has_torch = any(each.library == "torch" for each in use.pools)

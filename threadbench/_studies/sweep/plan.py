@@ -1,4 +1,4 @@
-"""From what a sweep was asked for to its cases, each with a forecast. Nothing here gives a row."""
+"""Turning a sweep's request into cases, each with a forecast. No row is measured here."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class SweepRequest:
 
 
 def _own_share(points: list[Params], part: Part | None) -> tuple[list[Params], slice]:
-    """A Slurm job's points, and its part of each one's grid beyond the baseline."""
+    """Return a Slurm job's points, and its slice of each point's grid beyond the baseline."""
     if part and part.count > len(points):
         share, at = divmod(part.index, len(points))
         return [points[at]], slice(share, None, part.count // len(points))
@@ -72,10 +72,11 @@ def _choose_devices(
 
 
 def _probe(engine: Engine, axes: Axes, job: JobPlan, cases: list[SweepCase]) -> list[PoolInfo]:
-    """Time stock where it is small, and one step along each axis but the batch.
+    """Time stock at small parameters to seed a job's forecast, and return the pools it loaded.
 
-    A model's time may be mostly a fixed cost, so while its calls are short the batch is raised
-    towards the smallest that was asked for. Not on a backend, which would compile for each.
+    Stock is also timed one value further along each axis but the batch. A model's time may be
+    mostly a fixed cost, so while its calls are short the batch is raised towards the smallest that
+    was asked for. That is skipped on a backend, which would compile for each batch.
     """
     probes = [job.small]
     for name, values in axes.params.items():
@@ -112,7 +113,7 @@ def _probe(engine: Engine, axes: Axes, job: JobPlan, cases: list[SweepCase]) -> 
 
 
 def _idle_knobs(engine: Engine, axes: Axes, job: JobPlan) -> dict[str, str]:
-    """The named knobs that can change nothing for a job that has just been probed, and why."""
+    """Return the named knobs that can change nothing for a job just probed, with the reasons."""
     largest = axes.points()[-1]
     has_one_path = all(is_size(v) or len(own) == 1 for own in axes.params.values() for v in own)
     has_one_path &= all(KNOBS[name].kind != "workload" for name in axes.knobs)
@@ -135,7 +136,10 @@ def _idle_knobs(engine: Engine, axes: Axes, job: JobPlan) -> dict[str, str]:
 
 
 def _without_idle(axes: Axes, idle: Mapping[str, str], engine: Engine) -> tuple[Axes, list[str]]:
-    """The axes to measure, and what to say of them. Under a budget an idle knob keeps one value."""
+    """Return the axes to measure, and a note on each idle knob.
+
+    Under a budget an idle knob keeps only one value, if another knob still varies.
+    """
     knobs = dict(axes.knobs)
     has_live_axis = any(len(own) > 1 for name, own in knobs.items() if name not in idle)
     notes = []
@@ -148,7 +152,7 @@ def _without_idle(axes: Axes, idle: Mapping[str, str], engine: Engine) -> tuple[
 
 
 def _clipped(recorder: Recorder, axes: Axes, pools: list[PoolInfo]) -> Axes:
-    """The axes without counts that a runtime cannot have."""
+    """Return the axes with thread counts cut to each runtime's maximum, and warn of excesses."""
     knobs = dict(axes.knobs)
     budget = recorder.machine.cpu_budget
     for name in knobs.keys() & {*POOL_KNOBS, "workers", "instances", "ranks"}:
@@ -168,7 +172,7 @@ def _clipped(recorder: Recorder, axes: Axes, pools: list[PoolInfo]) -> Axes:
 def cases_for(
     asked: SweepRequest, engine: Engine, recorder: Recorder, part: Part | None, progress: Progress
 ) -> list[SweepCase]:
-    """With the rows that an earlier run of the same request has saved for them."""
+    """Return a sweep's cases, with any rows that an earlier run of the same request saved."""
     points, of_grid = _own_share(asked.axes.points(), part)
     try:
         small, infos = survey.job_infos(engine, points)

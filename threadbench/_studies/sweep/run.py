@@ -23,10 +23,10 @@ from threadbench._studies.sweep.cases import SweepCase
 
 
 class SweepRun(CaseRun[SweepCase]):
-    """Shares a sweep's time among its cases.
+    """Measures a sweep's cases, sharing the time among them.
 
-    A case that is short of its share of the pairs gets one, after a search if due. A case that
-    has been shown gets no more, so what was shown stands.
+    A case with fewer pairs than its share gets another, after a search if one is due. A case whose
+    rows have been printed gets no more, so the printed figures are final.
     """
 
     def __init__(
@@ -72,7 +72,7 @@ class SweepRun(CaseRun[SweepCase]):
         self._costs[case] = forecast and max(forecast / 2, forecast + overhead)
 
     def _allowance(self, case: SweepCase) -> float:
-        """The time that a search may take. Each job's first is kept its share."""
+        """Return the seconds that a search may take, reserving time for other jobs' first ones."""
         others = (own for name, own in self._searches.items() if name != case.job.name)
         waiting = sum(not own.has_run for own in others)
         return min(self._search_most, self._search_left - waiting * self._search_most)
@@ -86,7 +86,7 @@ class SweepRun(CaseRun[SweepCase]):
         )
 
     def _search_seconds(self) -> float:
-        """How long the searches still to come are expected to take."""
+        """Return how long the searches still to come are expected to take."""
         expected: dict[tuple[str, int], float] = {}
         for case in self._cases:
             if (at := self._search_due(case)) is not None:
@@ -104,7 +104,7 @@ class SweepRun(CaseRun[SweepCase]):
         }
 
     def _schedule(self) -> tuple[dict[SweepCase, int], float]:
-        """How many pairs each case should end up with, and the seconds that remain until then."""
+        """Return how many pairs each case should end up with, and the seconds needed until then."""
         engine = self._engine
         started = time.monotonic()
         if started >= self._refresh_at:
@@ -150,7 +150,7 @@ class SweepRun(CaseRun[SweepCase]):
         self._progress.plan(self._recorder.document, planned, seconds, self._room)
 
     def _search(self, case: SweepCase, left: float) -> bool:
-        """Search before a case's first pair, if one is due."""
+        """Run a search before a case's first pair if one is due, and return whether one ran."""
         params = None if case.stock_error else self._search_due(case)
         self._searched.add(case)
         if params is None:
@@ -170,7 +170,10 @@ class SweepRun(CaseRun[SweepCase]):
         return True
 
     def _show_finished(self, wanting: Sequence[SweepCase]) -> None:
-        """Under a budget, a case in doubt stays open for any time that turns out to be left."""
+        """Print the rows of the cases that will get no more pairs.
+
+        Under a budget, an unsure case stays open for any time that turns out to be left.
+        """
         for case, rows in self._rows().items():
             is_finished = self._standings[case].is_sure or not (self._has_budget and wanting)
             if case.pairs and is_finished and case not in wanting and case not in self._shown:
@@ -178,7 +181,10 @@ class SweepRun(CaseRun[SweepCase]):
                 self._progress.rows(rows)
 
     def _next(self, wanting: Sequence[SweepCase]) -> SweepCase:
-        """A job's points are started in order, since each one's forecast is from those before."""
+        """Return the case that gets the next pair.
+
+        A job's points are started in order, since each one's forecast comes from those before it.
+        """
         if not self._has_budget:
             return wanting[0]
         best = min(wanting, key=lambda case: self._standings[case].rank(case.pairs))

@@ -31,7 +31,7 @@ from threadbench._studies.trials.runner import Goal, TrialRunner, TrialSetup
 
 
 class JobSearches:
-    """The searches for one job. Their trials live in the result, so a resumed run has them too."""
+    """A sweep's searches for one job. Their trials are kept in the result, for resumed runs."""
 
     def __init__(self, job: JobPlan, engine: Engine, recorder: Recorder, seed: int) -> None:
         self._job = job
@@ -57,9 +57,10 @@ class JobSearches:
         return [trial for trial in trials if trial.params == near]
 
     def due(self, params: Params, seconds: float) -> Params | None:
-        """Where to search before measuring ``params``, if that is worth doing and affordable.
+        """Return the parameters to search at before measuring ``params``, or None for no search.
 
-        A search serves half to twice its batch, so a later one is made at the next size up.
+        A search must be useful and fit in ``seconds``. Its winner serves from half to twice its
+        batch, so a later search is made at the next size up.
         """
         near = self._nearest(params)
         if near and distance(params, near[0].params) < POLICY.sweep_doublings:
@@ -82,7 +83,10 @@ class JobSearches:
         return min(seconds, 2 * call * runs + starts)  # each run has a warm-up
 
     def _first_points(self, space: Space, incumbent: Sequence[Point]) -> list[Point]:
-        """The likeliest, then thread counts alone, which the report always has a line for."""
+        """Return the points to try first, starting with the likeliest winner.
+
+        The second sets thread counts alone, which the report always has a line for.
+        """
         machine = self._recorder.machine
         remembered = winners.of(machine, self._engine.target.name, self._job.phases[-1])
         likely = guesses(space, machine)
@@ -97,7 +101,7 @@ class JobSearches:
         return list(dict.fromkeys([*points[:1], *[*filter(None, counts)][:1], *points[1:]]))
 
     def _serves_larger(self, params: Params, seconds: float) -> bool:
-        """Whether the sweep has batches far above these, and no time for a search at them."""
+        """Return whether the sweep has batches far above ``params`` that are too slow to search."""
         batch = int(params.get("batch", 0) * 2**POLICY.sweep_doublings)
         if not 0 < batch <= self._job.largest_batch:
             return False
@@ -122,7 +126,10 @@ class JobSearches:
         return FunctionTrials(setup) if self._engine.is_resident() else CommandTrials(setup)
 
     def search(self, params: Params, seconds: float, say: Callable[[str], None]) -> None:
-        """Raises MeasureError if stock itself does not run."""
+        """Search at ``params`` for about ``seconds``, and record the trials and the winner.
+
+        Raises MeasureError if stock itself does not run.
+        """
         from threadbench._search.study import Search  # optuna takes long to import
         from threadbench._search.tuner import Tuner
 
@@ -164,7 +171,10 @@ class JobSearches:
         self._recorder.put_trials([replace(each, winner=each.settings == best) for each in trials])
 
     def _winner(self, params: Params, room: float) -> Settings | None:
-        """The nearest search's winner, in micro-batches if the batch is long or would not fit."""
+        """Return the nearest search's winning settings, or None if they are stock.
+
+        A batch that is large, or would not fit in ``room`` bytes, is split into micro-batches.
+        """
         near = self._nearest(params)
         point = next((dict(trial.settings) for trial in near if trial.winner), {})
         batch = params.get("batch", 1)
@@ -183,7 +193,7 @@ class JobSearches:
         return None if settings == Settings() else settings
 
     def _threads_alone(self, params: Params) -> Settings | None:
-        """The best trial that changed only thread counts, if it looked better than stock."""
+        """Return the best settings of thread counts alone, if their trial beat stock."""
         trials = [t for t in self._nearest(params) if t.ratio and only_threads(t.settings)]
         best = max(trials, key=lambda trial: trial.ratio or 0, default=None)
         return (
@@ -191,7 +201,7 @@ class JobSearches:
         )
 
     def sides(self, params: Params, room: float) -> list[Side]:
-        """The winner, and the best of the thread counts alone if that is something else."""
+        """Return a side for the winner, and one for the best thread counts alone if they differ."""
         winner = self._winner(params, room)
         sides = [self._job.side("tuned", params, winner or Settings())]
         if winner is None and self.has_run:

@@ -28,7 +28,7 @@ _FEWEST_IN_A_SHARE = 3  # settings of a grid, as each job measures the baseline 
 
 
 class Sweep(Study):
-    """Curves: each job at each point, over a grid of knobs or against a search's winner."""
+    """The study behind ``sweep``: each job at each point, over a grid of knobs or with a search."""
 
     def __init__(
         self,
@@ -58,7 +58,7 @@ class Sweep(Study):
         return self._asked.axes.nodes
 
     def parts(self, most: int) -> int:
-        """One for each point. With jobs to spare, a point's grid is shared out as well."""
+        """Return how many Slurm jobs to use: one for each point, or more if grids can be split."""
         with Engine(self.target, None, self.request.timeout) as engine:
             self._begin(engine)
         points = len(self._asked.axes.points())
@@ -85,7 +85,7 @@ class Sweep(Study):
             self.recorder.save()
 
     def _stops_runs(self) -> bool:
-        """Whether a command may be stopped midway, as in a search, and as a service always is."""
+        """Return whether a command may be stopped midway, as in a search or for any service."""
         given = self._asked.axes
         has_knobs = given.knobs or given.params.keys() - set(self.target.placeholders)
         return isinstance(self.target, Service) or (self._asked.tune and not has_knobs)
@@ -150,11 +150,47 @@ def sweep(
 ) -> Result:
     """Measure ``target`` at each combination of parameters: stock against tuned, or over knobs.
 
-    ``target`` is a built-in name, ``"file.py:function"``, a function, a ``Model``, or a command as
-    a list. Each parameter and knob takes a value, a list, or a range such as ``"1..256"``. Giving
-    any knob, or several backends, makes that an axis in place of the search.
-    A command that is searched sees a private copy of the files, unless ``in_place`` is true.
-    With ``out`` the result is saved as it grows.
+    Each parameter and knob takes a value, a list, or a range such as ``"1..256"``. Giving any
+    knob, or several backends, makes that an axis in place of the search.
+
+    Args:
+        target: A built-in name, ``"file.py:function"``, ``"module:function"``, a function, a
+            ``Model``, or a command as a list.
+        batch: The batch sizes to measure.
+        params: Values for the function's parameters or the command's placeholders, by name.
+        phase: The phase or phases to measure, such as ``"forward"``. By default, all of them.
+        device: One or more of ``"cpu"``, ``"cuda"`` and ``"cuda:N"``. By default, the CPU and a
+            GPU if the target can use one.
+        backend: One or more of ``"torch"`` (the default), ``"torch-compile"``, ``"onnxruntime"``,
+            ``"jax"`` and ``"tensorflow"``, to run a model on.
+        tune: Whether to search for faster settings and measure them beside stock.
+        metric: A regular expression for a number that the command or its load prints. The last
+            match is judged in place of time.
+        higher_is_better: Whether a larger ``metric`` is better, as for a rate.
+        require: One or more limits on printed numbers, each written as ``"REGEX < NUMBER"``.
+        load: A command that sends requests to the target, which is then run as a service.
+        ready: The port or URL at which the service answers once it has started.
+        budget: The time to end within, as seconds or as text such as ``"5m"``.
+        timeout: How long a worker may go without answering before it counts as hung.
+        seed: The seed for the search and the order of turns.
+        out: A JSON file in which the result is saved as it grows.
+        resume: Whether to measure only what the result in ``out`` still lacks.
+        in_place: Whether a service, or a command that is searched, may change the real files. By
+            default it sees a private copy.
+        dry_run: Whether to show the plan and stop.
+        progress: Whether to print progress to standard error.
+        **knobs: The values to measure for any knob, such as ``blas=[1, 2]``.
+
+    Returns:
+        A ``Result`` with a row for each combination of parameters, phase and settings.
+
+    Example:
+        >>> import threadbench as tb
+        >>> result = tb.sweep(
+        ...     lambda n: sum(range(n)), params={"n": [100, 1000]}, tune=False, progress=False
+        ... )
+        >>> sorted((row["params"]["n"], row["label"]) for row in result.rows)
+        [(100, 'stock'), (1000, 'stock')]
     """
     axes.check_keywords(knobs)
     study = Sweep(

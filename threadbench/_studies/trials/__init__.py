@@ -1,1 +1,1 @@
-"""The runners of a search's trials: one for functions, one for commands, and one for steps."""
+"""The runners of a search's trials, for functions, commands, services and a program's steps."""

@@ -22,7 +22,10 @@ class Tolerance(NamedTuple):
         return cls(_PRECISION_RTOL if rtol is None else rtol)
 
     def objection(self, metrics: Mapping[str, Metric], has_precision: bool) -> str | None:
-        """The other knobs may only round, which is judged where the models run."""
+        """Return why the outputs under ``precision`` are unacceptable, or None if they pass.
+
+        Other knobs may change only rounding, which is checked in the process that runs the models.
+        """
         if has_precision and ERROR not in metrics:
             return UNCHECKED
         if has_precision and (error := metrics[ERROR].value) > self.for_precision:

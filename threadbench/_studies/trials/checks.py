@@ -1,4 +1,4 @@
-"""Holding a command's runs to stock's conduct, and its models' answers to stock's."""
+"""Checking that a command's runs do the same work as stock's, and its models give like outputs."""
 
 from __future__ import annotations
 
@@ -32,14 +32,17 @@ class _Finding(NamedTuple):
 
 
 class Checks:
-    """What has been found of the outputs and gradients under each choice of model knobs."""
+    """Checks a command's model outputs and gradients, and caches the findings by model knobs."""
 
     def __init__(self, setup: TrialSetup) -> None:
         self._setup = setup
         self._found: list[_Finding] = []
 
     def note(self, settings: Settings, errors: Sequence[Checked]) -> None:
-        """``errors`` has an entry for each model. Knobs pass only if every one could be checked."""
+        """Record a check of ``settings``, from ``errors`` with one entry for each model.
+
+        The knobs pass only if every model could be checked.
+        """
         known = [each for each in errors if each]
         gradients = [gradient for _, gradient, _ in known if gradient is not None]
         metrics, objection = {}, UNCHECKED
@@ -56,7 +59,11 @@ class Checks:
         return next(own, None if knobs else _Finding({}, {}, None))
 
     def is_due(self, settings: Settings, is_winner: bool) -> bool:
-        """In a search, fewer of the exact knobs pass if more of them have."""
+        """Return whether the model knobs of ``settings`` still need a check.
+
+        A subset of knobs that have passed needs none, unless it is the winner or sets
+        ``precision``.
+        """
         if self._latest(settings):
             return False
         if is_winner or settings.precision:
@@ -65,7 +72,10 @@ class Checks:
         return not any(not each.objection and knobs <= each.knobs.items() for each in self._found)
 
     def run_if_due(self, task: Task, is_winner: bool, expected_seconds: float) -> None:
-        """In a run of its own, as a check takes time and memory, and calls the model's hooks."""
+        """Check a task's model knobs in a separate run, if they still need a check.
+
+        The run is separate because a check takes time and memory, and calls the model's hooks.
+        """
         if self.is_due(task.settings, is_winner):
             turn = Turn(has_steps=True, order=StepCommand(_CHECKED_CALLS, "call", checks=True))
             facts = self._setup.engine.measure(None, task, turn, expected_seconds).command
@@ -73,7 +83,10 @@ class Checks:
             self.note(task.settings, facts.steps.leader.errors)
 
     def inspect(self, run: Measurement, task: Task, stock: Sequence[Measurement]) -> Inspection:
-        """Raises MeasureError for a run that did less than stock's."""
+        """Return the findings for a run's model knobs.
+
+        Raises MeasureError if the run did less work than stock's.
+        """
         is_like = task.params == self._setup.params
         if not (is_like and task.settings == Settings()):
             output_checks.check(run, stock, is_like)

@@ -15,7 +15,10 @@ from threadbench._studies.trials.runner import Inspection, TrialRunner, TrialSet
 
 
 class CommandTrials(TrialRunner):
-    """``first_order`` may stop stock's first run early, to see whether it has steps."""
+    """Runs each trial as one whole run of a command.
+
+    ``first_order`` may stop stock's first run early, to see whether the program has steps.
+    """
 
     def __init__(self, setup: TrialSetup, first_order: StepCommand | None = None) -> None:
         super().__init__(setup)
@@ -24,7 +27,10 @@ class CommandTrials(TrialRunner):
         self._check_seconds = 0.0
 
     def seconds_before(self, points: Collection[Point]) -> float:
-        """A run's start is part of its time, but a check of its models is a run of its own."""
+        """Return the seconds of a check of the models, if any of ``points`` needs one.
+
+        Starting the command is not counted, since it is part of a run's own time.
+        """
         due = [self._checks.is_due(self.task(point).settings, is_winner=False) for point in points]
         return self._check_seconds * any(due)
 

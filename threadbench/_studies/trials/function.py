@@ -16,7 +16,10 @@ from threadbench._studies.trials.runner import Inspection, TrialRunner, TrialSet
 
 
 class FunctionTrials(TrialRunner):
-    """Stock has a worker of its own, and trials share one for each choice of start-up knobs."""
+    """Runs the trials of a function or a model in resident workers.
+
+    Stock has a worker of its own, and trials share one for each choice of start-up knobs.
+    """
 
     def __init__(self, setup: TrialSetup) -> None:
         super().__init__(setup)
@@ -51,7 +54,7 @@ class FunctionTrials(TrialRunner):
         return Inspection(metrics, self.goal.tolerance.objection(metrics, has_precision))
 
     def _before_confirming(self, task: Task) -> None:
-        """A model's answers are checked under its model knobs."""
+        """Check a model's outputs against stock's, if the winner sets model knobs on the CPU."""
         if values(task.settings).keys() & MODEL_KNOBS and self.setup.device == "cpu":
             self.engine.measure(SEARCH_TRIALS, task, Turn(checks=True), self._stock_seconds())
 

@@ -1,4 +1,4 @@
-"""What ``tune`` makes small, and the check that a program still prints the same."""
+"""The objective that ``tune`` optimises, and the check that a program still prints the same."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class Objective:
         return cls(name, higher_is_better=name == "throughput")
 
     def figure(self, measurement: Measurement, phase: str) -> float:
-        """The objective as users know it, for one process."""
+        """Return the objective of one process's measurement, in the units that users see."""
         samples = measurement.samples[phase]
         if self.name == "throughput":
             return measurement.throughput(phase)
@@ -52,14 +52,14 @@ class Objective:
         return fmean(measurement.cpu_seconds) if self.name == "cpu" else median(samples)
 
     def cost(self, figure: float) -> float:
-        """The figure turned so that lower is better."""
+        """Convert a figure to a cost, for which lower is always better."""
         return 1 / figure if self.higher_is_better else figure
 
 
 class Check:
-    """Holds what a command prints to what stock printed.
+    """The ``--check`` test, which raises OutputMismatch if a command's output is unlike stock's.
 
-    The first output that it sees is what all the others must match.
+    The first output that it is called with is what all the others must match.
     """
 
     def __init__(self, regex: str, rtol: float) -> None:

@@ -19,7 +19,7 @@ _NEARLY_ALL = 0.9  # of the samples: another batch size may leave out a last, pa
 
 
 def trouble(output: str, stock: Sequence[str]) -> str | None:
-    """The reason to doubt a run whose output has an error that none of stock's has."""
+    """Describe an error in ``output`` that none of stock's outputs has, or return None."""
     if output.count(_TRACEBACK) > max(each.count(_TRACEBACK) for each in stock):
         return "it printed a traceback that stock does not"
     usual = {word for each in stock for word in _TROUBLE.findall(each)}
@@ -30,7 +30,10 @@ def trouble(output: str, stock: Sequence[str]) -> str | None:
 
 
 def is_too_few(count: int, stock: Sequence[int]) -> bool:
-    """Where stock's own runs differ, as sampled text does in length, only far fewer count."""
+    """Return whether ``count`` falls short of the counts in stock's runs.
+
+    Where stock's own runs differ, as sampled text does in length, it must be under half the least.
+    """
     return count < min(stock) / (1 if len(set(stock)) == 1 else 2)
 
 
@@ -60,7 +63,10 @@ def _opening(line: str) -> str:
 
 
 def _missing_end(run: CommandFacts, stock: Sequence[CommandFacts], is_like: bool) -> str | None:
-    """Fewer lines are no sign by themselves: a program may print every few seconds."""
+    """Return a reason if a run printed fewer lines than stock, and none like stock's last line.
+
+    Fewer lines are no sign by themselves, since a program may print every few seconds.
+    """
     mine, *theirs = (
         [line for line in each.printed.splitlines() if line.strip()] for each in (run, *stock)
     )
@@ -75,7 +81,10 @@ def _missing_end(run: CommandFacts, stock: Sequence[CommandFacts], is_like: bool
 
 
 def check(measurement: Measurement, stock: Sequence[Measurement], is_like: bool) -> None:
-    """``is_like`` says that it has stock's arguments."""
+    """Raise MeasureError if a run printed a new error, or did less work than stock's runs.
+
+    ``is_like`` says that the run had the same arguments as stock.
+    """
     run = measurement.command
     whole = [each.command for each in stock if each.command and each.command.has_ended]
     reason = trouble(measurement.output, [each.output for each in stock])

@@ -34,20 +34,22 @@ from threadbench._workloads.readout import Readout
 
 
 class Confirmation(Case):
-    """Stock against the winner."""
+    """The case that measures stock against the winner of a search."""
 
     def row_id(self, phase: str, index: int) -> str:
         return f"r{index + 1}"
 
 
 class Goal(NamedTuple):
-    """What is made small, and what a winner has to keep to."""
+    """The objective of a search, and the constraints that a winner must meet."""
 
     objective: Objective = Objective("time")
     check: Check | None = None
     most_bytes: float = math.inf
     tolerance: Tolerance = Tolerance.of(None)
-    refuses_growth: bool = True  # of memory, which a trial of a single call cannot show
+    refuses_growth: bool = (
+        True  # fail a trial whose memory keeps growing, which one call cannot show
+    )
 
 
 class TrialSetup(NamedTuple):
@@ -56,10 +58,10 @@ class TrialSetup(NamedTuple):
     engine: Engine
     job: str
     info: JobInfo  # its last phase is the one that is timed
-    params: Params  # those of stock
+    params: Params  # stock's parameters
     goal: Goal
     seed: int
-    say: Callable[[str], None]  # what is being run
+    say: Callable[[str], None]  # reports what is being run
     device: str = "cpu"
     own: Collection[str] = ()  # the parameters that are searched like knobs
     deadline: float = math.inf  # of this search, if that is before the budget ends
@@ -75,7 +77,7 @@ class Inspection(NamedTuple):
 
 
 class TrialRunner(ABC):
-    """Runs the points of a search on a real target. It is a ``Trials``."""
+    """The base class that runs a search's points on a real target, implementing ``Trials``."""
 
     def __init__(self, setup: TrialSetup) -> None:
         self.setup = setup
@@ -92,15 +94,18 @@ class TrialRunner(ABC):
 
     @abstractmethod
     def _measure(self, task: Task, turn: Turn) -> tuple[Measurement, float]:
-        """One trial, and the seconds of it that went on starting a process or capturing graphs."""
+        """Run one trial, and return it with the seconds spent on starting or capturing graphs."""
 
     @abstractmethod
     def inspect(self, measurement: Measurement, point: Point) -> Inspection:
-        """Raises MeasureError for a run that did not do stock's work."""
+        """Return how a run's outputs differ from stock's.
+
+        Raises MeasureError if the run did not do stock's work.
+        """
 
     @abstractmethod
     def _before_confirming(self, task: Task) -> None:
-        """Once, with the winner's task."""
+        """Prepare for the confirmation. This is called once, with the winner's task."""
 
     @abstractmethod
     def _take_pair(self, stock: Side, tuned: Side, pair: int) -> None: ...
@@ -109,14 +114,14 @@ class TrialRunner(ABC):
     def seconds_before(self, points: Collection[Point]) -> float: ...
 
     def close(self) -> None:  # noqa: B027
-        """End what it has kept running."""
+        """Stop any processes that were kept running between trials."""
 
     def time_left(self) -> float:
         return min(self.engine.time_left(), self.setup.deadline - time.monotonic())
 
     @property
     def timed(self) -> str | None:
-        """What a figure is the time of, unless that is simply a call."""
+        """The name of what is timed, for reports, or None if that is simply a call."""
         return None if self.phase == PLAIN_PHASE else self.phase
 
     def task(self, point: Point) -> Task:
@@ -125,7 +130,7 @@ class TrialRunner(ABC):
         return Task(setup.params | own, setup.job, Settings(**point.without(own)), setup.device)
 
     def space(self, recorder: Recorder, info: JobInfo, thorough: bool) -> Space:
-        """The knobs worth trying, once stock has run."""
+        """Return the space of knobs worth trying. Stock must have run first."""
         runner = self.engine.runner(survey.SEARCH_STOCK)
         situation = SearchContext(
             recorder.machine,
@@ -160,14 +165,17 @@ class TrialRunner(ABC):
         return self.stock + self.confirmed_stock()
 
     def stock_violation(self) -> str | None:
-        """The limit on a printed number that stock has broken in its last run, if any."""
+        """Describe the limit on a printed number that stock's last run broke, if any."""
         return self._readout.violation(self.stock[-1].metrics)
 
     def _stock_seconds(self) -> float:
         return self.stock[-1].call_seconds if self.stock else self.setup.forecast.seconds
 
     def _refuse_growth(self, resident: Sequence[int], stock: Sequence[int]) -> None:
-        """A setting that is fast for a minute may use up the machine's memory in an hour."""
+        """Raise MeasureError if a run's memory kept growing beyond stock's.
+
+        A setting that is fast for a minute may use up the machine's memory in an hour.
+        """
         if self.goal.refuses_growth and (excess := excess_growth(resident, stock)):
             reason = f"its memory kept growing, by {text.size(excess)} more than stock's"
             raise MeasureError("failed", reason)

@@ -22,13 +22,16 @@ _FAILED_REQUESTS = re.compile(
 
 
 def failed_requests(measurement: Measurement) -> str | None:
-    """The line in which a load generator says that requests have failed."""
+    """Return the line in which a load generator reports failed requests, if there is one."""
     found = _FAILED_REQUESTS.search(measurement.output)
     return " ".join(found[0].split()) if found else None
 
 
 class ServiceTrials(TrialRunner):
-    """Trials share a server where their knobs allow it. Confirming pairs start their own."""
+    """Runs each trial of a service as one run of its load.
+
+    Trials share a server where their knobs allow it. The confirmation's pairs start their own.
+    """
 
     def __init__(self, setup: TrialSetup) -> None:
         super().__init__(setup)
@@ -54,12 +57,15 @@ class ServiceTrials(TrialRunner):
         measured = self._run(task, turn, is_winner=False)
         assert measured.service is not None
         self.costs.start = max(self.costs.start, measured.service.start_seconds)
-        if not self.stock:  # only its warm-up was a whole run of the load
+        if not self.stock:  # only the first trial warms up with a whole run of the load
             return measured, measured.service.start_seconds + 0.7 * measured.call_seconds
         return measured, measured.service.start_seconds
 
     def inspect(self, measurement: Measurement, point: Point) -> Inspection:
-        """A server that answers with errors is fast, so new errors of any kind fail a run."""
+        """Inspect a run, raising MeasureError if the load or server shows errors unlike stock's.
+
+        A server that answers with errors is fast, so new errors of any kind fail a run.
+        """
         stock = self.stock_runs()
         if point:
             line = failed_requests(measurement)

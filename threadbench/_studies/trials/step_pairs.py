@@ -43,7 +43,10 @@ class StepPairs:
         return self.most_runs > 1 and self._seconds_alone is not None
 
     def _orders(self, checks: bool) -> list[StepCommand]:
-        """A check is in the last step, where what it warms up can no longer help."""
+        """Return the step commands for one side's run.
+
+        A check comes in the last step, where what it warms up cannot speed up later steps.
+        """
         window = self._stretch
         turns = window.turns() if self._takes_turns else window.turns()[-2 if checks else -1 :]
         orders = [StepCommand(step, window.kind, reports=False) for step in turns]
@@ -51,7 +54,10 @@ class StepPairs:
         return orders + [StepCommand(kind=window.kind)] * window.is_whole
 
     def _plan(self, pair: int, checks: bool) -> list[tuple[int, StepCommand, bool]]:
-        """Each turn's side and order, and whether it is that side's last. The second is checked."""
+        """Return a pair's turns, each as a side, a step command and whether it is the side's last.
+
+        ``checks`` applies only to the second side.
+        """
         orders = [self._orders(False), self._orders(checks)]
         ways = (0, 1), (1, 0)
         if self._takes_turns:
@@ -94,7 +100,7 @@ class StepPairs:
         window = self._stretch
         logs = measurement.command.steps
         ends = logs.leader.ends[window.kind]
-        # Under ``exec`` a capture comes later or never, so this run's whole time would not be its.
+        # Under ``exec`` a capture comes later or never, so a whole time with one would mislead.
         is_like_exec = window.is_whole and len(ends) == window.count and not logs.capture_seconds
         whole = measurement.samples if is_like_exec else {}
         capture = (
@@ -118,7 +124,7 @@ class StepPairs:
             return []
         for side in sides:
             side.measurements[0] = self._on_steps(side.measurements[0], min(stock, tuned))
-        if checks:  # the peak is the check's
+        if checks:  # the check's own memory would inflate the peak
             checked = sides[1].measurements[0]
             sides[1].measurements[0] = replace(
                 checked, peak_bytes=0, resident=checked.resident[:-1]
@@ -126,7 +132,10 @@ class StepPairs:
         return runs[1].steps.leader.errors
 
     def take(self, stock: Side, tuned: Side, pair: int, checks: bool) -> list[Checked]:
-        """Add a measurement to both sides, or an error to one. Returns what the check found."""
+        """Run one pair, and return what the check of the models found.
+
+        Both sides get a measurement, or else one gets an error.
+        """
         fresh = [Side(each.label, each.task) for each in (stock, tuned)]
         took_turns = self._takes_turns
         errors = self._attempt(fresh, pair, checks)

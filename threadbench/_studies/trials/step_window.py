@@ -16,7 +16,7 @@ _LEAVING_SECONDS = 3.0  # what Python may take to exit
 
 
 def first_order(steps: int | None, budget: float | None) -> StepCommand:
-    """That of stock's first run."""
+    """Return the step command that says how far stock's first run goes."""
     if steps:
         return StepCommand(steps)
     seconds = POLICY.longest_window
@@ -26,25 +26,28 @@ def first_order(steps: int | None, budget: float | None) -> StepCommand:
 
 
 def span(ends: Sequence[float], after: int, until: int) -> float:
-    """The time of the steps that follow one step, up to another. They are counted from 1."""
+    """Return the seconds from the end of step ``after`` to that of ``until``, counted from 1."""
     return max(1e-9, ends[until - 1] - (ends[after - 1] if after else 0.0))
 
 
 @dataclass(frozen=True)
 class StepWindow:
-    """When each step ended, and what the program does around them."""
+    """The window of steps on which a program is judged, with their end times under stock."""
 
     kind: StepKind
     ends: Sequence[float]
-    is_whole: bool  # the program ends after them
+    is_whole: bool  # the program ends after these steps
     start_seconds: float
     end_seconds: float
-    is_alone: bool  # one thread of one process makes them, so they can be paused
+    is_alone: bool  # one thread of one process makes the steps, so they can be paused
     is_computing: bool = True  # see StepLogs.is_only_computing
 
     @classmethod
     def of(cls, first_run: Measurement, steps: int | None, cpus: int) -> StepWindow | None:
-        """None if whole runs would judge the program better, and ``steps`` is not given."""
+        """Return the window of steps in stock's first run, or None if the run made no steps.
+
+        It is also None if whole runs would judge the program better, and ``steps`` is not given.
+        """
         assert first_run.command is not None
         logs = first_run.command.steps
         ends = logs.leader.ends[logs.kind]
@@ -73,7 +76,11 @@ class StepWindow:
 
     @property
     def skipped(self) -> int:
-        """A first step is slower than the rest, which matters only if the run is short."""
+        """The number of leading steps that are not timed, which is 0 or 1.
+
+        A first step is slower than the rest, and is timed only if the window is the whole run or a
+        single step.
+        """
         return int(not self.is_whole and self.count > 1)
 
     @property
@@ -81,12 +88,15 @@ class StepWindow:
         return span(self.ends, self.skipped, self.count)
 
     def _step_after(self, step: int, seconds: float) -> int:
-        """The step by which so much more time has passed, or else the last."""
+        """Return the step by which ``seconds`` have passed since ``step``, or else the last."""
         passed = self.ends[step - 1] if step else 0.0
         return min(self.count, max(step, bisect_left(self.ends, passed + seconds)) + 1)
 
     def trial(self, position: int) -> tuple[int, int] | None:
-        """The steps at which a trial's warm-up and its timing end, if enough of them are left."""
+        """Return the steps that end a trial's warm-up and its timing, or None if too few are left.
+
+        ``position`` is the number of steps that the run has made.
+        """
         is_long = self.seconds > POLICY.long_step * self.count
         warm = position + (int(position == 0) if is_long else POLICY.warm_up_steps)
         if position == 0:
@@ -99,7 +109,7 @@ class StepWindow:
         return (warm, until) if is_enough else None
 
     def turns(self) -> list[int]:
-        """The steps at which two runs that take turns change over. The last step is a turn."""
+        """Return the steps at which two runs change turns. The last step is a turn of its own."""
         steps = [1]
         while steps[-1] < self.count - 1:
             steps.append(min(self.count - 1, self._step_after(steps[-1], POLICY.step_turn_seconds)))

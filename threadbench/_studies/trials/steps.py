@@ -1,8 +1,8 @@
 """Trials of a torch program, each on a few of its steps.
 
 A run serves trial after trial, each on the next few steps, and a new one is started only for other
-start-up knobs or when the steps are used up. A trial's figure is the time of stock's whole stretch,
-scaled by how its own steps compare with the same steps of stock.
+start-up knobs or when the steps are used up. A trial's figure is the time of stock's whole window
+of steps, scaled by how the trial's own steps compare with the same steps of stock.
 """
 
 from __future__ import annotations
@@ -40,7 +40,7 @@ def _capture_key(task: Task) -> str:
 
 
 class StepTrials(TrialRunner):
-    """It goes on from stock's first run, which has shown the stretch."""
+    """Runs each trial on a few steps of a program, within the window found by stock's first run."""
 
     def __init__(self, setup: TrialSetup, first_run: Measurement, window: StepWindow) -> None:
         super().__init__(setup)
@@ -79,7 +79,7 @@ class StepTrials(TrialRunner):
         return Outcome("ok", seconds, seconds, cost, None, self.stock[0].peak_bytes)
 
     def stock_runs(self) -> list[Measurement]:
-        """A trial of stock is only a part of a run."""
+        """Return stock's first and confirming runs, without its trials, which are partial runs."""
         return self.stock[:1] + self.confirmed_stock()
 
     def _position(self, run: CommandRun) -> int:
@@ -89,7 +89,10 @@ class StepTrials(TrialRunner):
         return next((run for own, run in self._waiting if own == _at_start(task)), None)
 
     def seconds_before(self, points: Collection[Point]) -> float:
-        """A run captures its graphs anew for each choice of model knobs."""
+        """Return the seconds of process starts and graph captures needed to run ``points``.
+
+        A run captures its graphs anew for each choice of model knobs.
+        """
         tasks = [*map(self.task, points)]
         starts = {
             repr(_at_start(t)) if self.is_live else repr(t)
@@ -144,7 +147,7 @@ class StepTrials(TrialRunner):
         samples = {STEPS_PHASE: [share * self.window.seconds]}
         peak = (
             0 if self.is_live else measurement.peak_bytes
-        )  # a live run's is that of all its trials
+        )  # a live run's peak covers all its trials
         resident = run.steps.leader.resident[kind][warm:until]
         if task.settings != Settings():
             self._refuse_growth(resident, self.stock[0].resident[warm:until])

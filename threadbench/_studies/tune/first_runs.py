@@ -28,7 +28,10 @@ from threadbench._workloads.jobs import JobInfo
 
 
 class BaselineRun(NamedTuple):
-    """What a search starts from. If stock has failed, its outcome has the reason."""
+    """A search's trial runner, with stock's outcome and the job's description.
+
+    If stock has failed, its outcome has the reason.
+    """
 
     trials: TrialRunner
     stock: Outcome
@@ -36,7 +39,10 @@ class BaselineRun(NamedTuple):
 
 
 def _settled(trials: TrialRunner, first: Outcome, is_cold: bool) -> Outcome:
-    """A check needs two runs of stock."""
+    """Return stock's outcome, from a second run if the first was cold or ``--check`` is given.
+
+    The check needs two runs, to hold stock against itself.
+    """
     is_repeated = first.status == "ok" and (is_cold or trials.goal.check)
     outcome = trials.run(STOCK, "second run") if is_repeated else first
     survey.refuse_server(trials.error)
@@ -66,7 +72,11 @@ def _with_models(
 
 
 def _may_judge_steps(setup: TrialSetup, asked: Axes) -> bool:
-    """A parameter of the user's, such as a batch size, may change what a step is."""
+    """Return whether a command can be judged on its steps: on time alone, with no constraints.
+
+    No parameter of the user's may be searched, as one such as a batch size may change what a step
+    is.
+    """
     goal = setup.goal
     has_own_knobs = any(len(values) > 1 for values in asked.params.values())
     is_plain = goal.objective.name == "time" and not goal.check and goal.most_bytes == math.inf
@@ -76,7 +86,10 @@ def _may_judge_steps(setup: TrialSetup, asked: Axes) -> bool:
 
 
 def of_service(setup: TrialSetup, asked: Axes) -> BaselineRun:
-    """The knobs that capture graphs are searched only if named, as a capture stalls requests."""
+    """Run a service as stock, and return the baseline for its search.
+
+    The knobs that capture graphs are searched only if named, as a capture stalls requests.
+    """
     trials = ServiceTrials(setup)
     first = _settled(trials, trials.run(STOCK, "first run"), False)
     if first.status != "ok":

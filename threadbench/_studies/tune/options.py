@@ -28,7 +28,7 @@ MAX_TRIALS = 500
 
 @dataclass(frozen=True, kw_only=True)
 class TuneOptions:
-    """What a tune is asked for, beside its target and knobs. ``tune`` describes each one."""
+    """The options of a tune, besides its target and knobs. ``tune`` describes each one."""
 
     phase: str | None = None
     backend: str | None = None
@@ -47,7 +47,7 @@ class TuneOptions:
         return CHECK_RTOL if self.rtol is None else self.rtol
 
     def checked(self, is_command: bool) -> TuneOptions:
-        """The options in their one spelling, in which the CPU and eager torch are None."""
+        """Return the options validated and normalised, with None for the CPU and eager torch."""
         device = one_device(self.device)
         if self.check is not None and not is_command:
             raise InputError("--check reads what a command prints: give one after --")
@@ -86,7 +86,10 @@ class TuneOptions:
         )
 
     def described(self, goal: Goal) -> dict[str, object]:
-        """For the result. A run may be resumed with other trials or another sampler."""
+        """Return the options as a result's request records them.
+
+        ``trials`` and ``sampler`` are left out, so that a run can be resumed with other values.
+        """
         return {
             "phase": self.phase,
             "backend": self.backend,

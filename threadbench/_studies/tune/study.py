@@ -62,7 +62,7 @@ def _point_of(space: Space, trial: Trial) -> Point:
 
 
 class Tune(Study):
-    """One job at one point: a search, a proof of its winner, and the profile."""
+    """The study behind ``tune``: a search for one job at one point, and its confirmation."""
 
     def __init__(
         self,
@@ -326,12 +326,54 @@ def tune(
 ) -> Result:
     """Search for the best settings for ``target``, and confirm them against stock.
 
-    ``target`` is a built-in name, ``"file.py:function"``, a function, or a command as a list. A
-    knob given one value is fixed, and given several is narrowed to them. A parameter given several
-    values is searched too. A torch command is judged on its steps, and ``steps`` says on how many.
-    A command sees a private, throwaway copy of the files, unless ``in_place`` is true.
-    ``sampler`` is ``"tpe"``, ``"gp"``, ``"random"`` or an optuna sampler, in place of our own.
-    The winner is the result's ``settings``.
+    Args:
+        target: A built-in name, ``"file.py:function"``, ``"module:function"``, a function, a
+            ``Model``, or a command as a list.
+        batch: The one batch size to tune at.
+        params: Values for the function's parameters or the command's placeholders, by name. A
+            parameter that is given several values is searched too.
+        phase: The phase to tune. By default it is a model's ``"step"``, or else the first job's.
+        backend: What runs a model: ``"torch"`` (the default), ``"torch-compile"``,
+            ``"onnxruntime"``, ``"jax"`` or ``"tensorflow"``.
+        device: Where a function or model runs: ``"cpu"`` (the default), ``"cuda"`` or ``"cuda:N"``.
+        objective: What to optimise: ``"time"``, ``"tail"`` (a function's 99th percentile),
+            ``"cpu"`` (CPU-seconds) or ``"throughput"`` (of several copies).
+        metric: A regular expression for a number that the command or its load prints. The last
+            match is optimised in place of time.
+        higher_is_better: Whether a larger ``metric`` is better, as for a rate.
+        require: One or more limits on printed numbers, each written as ``"REGEX < NUMBER"``.
+        load: A command that sends requests to the target, which is then run as a service.
+        ready: The port or URL at which the service answers once it has started.
+        check: A regular expression. What it captures from a command's output must match stock's.
+        rtol: The relative tolerance for numbers that ``check`` captures (by default 1e-4), and
+            for a model's outputs under the ``precision`` knob (by default 0.05).
+        max_memory: The peak memory above which a trial cannot win, as bytes or as ``"8GB"``.
+        trials: The most trials to run. The search ends sooner when it stops finding gains.
+        sampler: ``"tpe"``, ``"gp"``, ``"random"`` or an optuna sampler, in place of threadbench's.
+        steps: How many of its first steps a torch command is judged on. By default this is chosen
+            from stock's first run.
+        budget: The time to end within, as seconds or as text such as ``"5m"``.
+        timeout: How long a worker may go without answering before it counts as hung.
+        seed: The seed for the search and the order of turns.
+        out: A JSON file in which the result is saved as it grows.
+        save_profile: A TOML file to write the profile to, if the tune runs to its end.
+        resume: Whether to keep the trials of the result in ``out`` and go on from them.
+        in_place: Whether a command may change the real files. By default it sees a private,
+            throwaway copy.
+        dry_run: Whether to show the plan and stop.
+        progress: Whether to print progress to standard error.
+        **knobs: Values for any knob, such as ``blas=[1, 2]``. One value fixes the knob, several
+            narrow it, and ``"stock"`` takes it out of the search.
+
+    Returns:
+        A ``Result``. If it is ``complete``, its ``settings`` are the winner, in which no knob is
+        set if nothing beat stock.
+
+    Example:
+        >>> import threadbench as tb
+        >>> result = tb.tune(lambda: sum(range(1000)), trials=1, budget=4, progress=False)
+        >>> result.to_dict()["kind"]
+        'tune'
     """
     axes.check_keywords(knobs)
     if save_profile is not None:

@@ -1,4 +1,4 @@
-"""A tune's conclusion as part of its result."""
+"""Recording a tune's conclusion in its result."""
 
 from __future__ import annotations
 
@@ -38,7 +38,10 @@ def _unit(objective: str, row: Row) -> str:
 def _with_objective(
     trials: TrialRunner, rows: list[Row], sides: list[Side], borrowed: Noise
 ) -> list[Row]:
-    """The rows with the objective judged as the tuner judged it. Any but time is a metric."""
+    """Return the rows with the objective judged as the tuner judged it.
+
+    An objective other than time is added as a metric.
+    """
     objective = trials.goal.objective
     costs = []
     with_metric = []
@@ -65,7 +68,7 @@ def _with_objective(
 
 
 def _with_whole_run(trials: TrialRunner, rows: list[Row], sides: list[Side]) -> list[Row]:
-    """Rows for a command's steps get its whole time too, if every run was seen to end."""
+    """Add the whole run's time to the rows of a command's steps, if every run was seen to end."""
     runs = [[each.samples.get(PLAIN_PHASE) for each in side.measurements] for side in sides]
     is_known = len(rows) == 2 and all(row.status == "ok" for row in rows) and all(map(all, runs))
     if not (isinstance(trials, StepTrials) and is_known):
@@ -82,7 +85,7 @@ def _with_whole_run(trials: TrialRunner, rows: list[Row], sides: list[Side]) -> 
 
 
 def _with_errors(trials: TrialRunner, rows: list[Row], winner: Point) -> list[Row]:
-    """A command's check was made once, beside the runs that were timed."""
+    """Add a command's output errors to the winner's row, from the one check made of its models."""
     if trials.engine.is_resident() or len(rows) < 2 or rows[-1].status != "ok":
         return rows
     errors = trials.inspect(trials.confirmation.sides[-1].measurements[-1], winner).errors
@@ -106,7 +109,10 @@ def record(
     must_change: bool,
     seconds_wanted: float | None,
 ) -> None:
-    """With ``must_change``, stock breaks a limit, so a winner need not be faster."""
+    """Write a tune's rows, ending and winning settings into its result.
+
+    ``must_change`` says that stock breaks a limit, so a winner need not be faster.
+    """
     is_on_steps = isinstance(trials, StepTrials)
     stock_runs = list(trials.confirmed_stock() if is_on_steps else trials.stock_runs())
     stock, *others = _rows(trials, conclusion)
