@@ -1,4 +1,4 @@
-"""Arrow's pool for computing. Its other pool waits for files, and is left alone."""
+"""Arrow's compute pool. Its I/O pool only waits for files, and is left alone."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from .runtime import Runtime
 
 
 class _ArrowPool(SharedPool):
-    """It starts threads as they are needed, up to its count."""
+    """pyarrow's compute pool, which starts threads as they are needed, up to its count."""
 
     library = "pyarrow"
     knob = "arrow"
@@ -28,7 +28,7 @@ class _ArrowPool(SharedPool):
 
 
 class Arrow(Runtime):
-    """It has no variable of its own, but starts at OMP_NUM_THREADS."""
+    """The pyarrow runtime. It has no variable of its own, but starts at OMP_NUM_THREADS."""
 
     name = package = "pyarrow"
     knob = "arrow"

@@ -1,4 +1,4 @@
-"""BLIS."""
+"""BLIS, a BLAS library."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from .runtime import COUNT, Runtime
 
 
 class Blis(Runtime):
-    """Built on OpenMP's threads or on its own."""
+    """The BLIS runtime, which is built either on OpenMP's threads or on its own."""
 
     name = internal_api = "blis"
     knob = "blas"

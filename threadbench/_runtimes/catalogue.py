@@ -1,4 +1,4 @@
-"""Every runtime, and what is asked of them all together."""
+"""The list of every runtime, and the queries that span all of them."""
 
 from __future__ import annotations
 
@@ -13,7 +13,8 @@ from .._machine.budget import allowed_cpus
 from .registered import Registered
 from .runtime import Runtime
 
-# Each is a file here and its class. Of two that know a file or want a variable, the first has it.
+# Each entry is a module of this package and its class. If two runtimes match one library file or
+# want one variable, the earlier entry wins.
 _LISTED = (
     "torch.Torch",
     "openblas.OpenBlas",
@@ -43,7 +44,7 @@ _LISTED = (
 
 
 def one_of(listed: str, package: str | None) -> Any:
-    """An object of the class that a catalogue lists."""
+    """Import the class that a catalogue lists as ``module.Class``, and return an instance of it."""
     file, name = listed.split(".")
     return getattr(import_module(f".{file}", package), name)()
 
@@ -53,13 +54,16 @@ RUNTIMES: tuple[Runtime, ...] = (*(one_of(each, __package__) for each in _LISTED
 
 
 def runtime_of(library: str) -> Runtime:
-    """The runtime of a pool. For a name that none knows, one of which nothing is known."""
+    """Return the runtime of the pool named ``library``, or a blank ``Runtime`` if none knows it."""
     return next((each for each in (REGISTERED, *RUNTIMES) if each.has(library)), Runtime())
 
 
 @lru_cache(maxsize=4096)
 def pool_in(path: str) -> str | None:
-    """The name of the pool whose threads start in a file, as another process can see it."""
+    """Return the name of the pool whose threads start in a file, or None.
+
+    Only the path is needed, so this works for another process's threads too.
+    """
     for runtime in RUNTIMES:
         if runtime.threads_file and re.search(runtime.threads_file, path):
             return runtime.pool_name(path)
@@ -69,7 +73,7 @@ def pool_in(path: str) -> str | None:
 def count_variables(
     counts: Mapping[str, int], environ: Mapping[str, str], libraries: Collection[str]
 ) -> dict[str, str]:
-    """What to add to ``environ`` for the thread counts of a program that loads ``libraries``."""
+    """Return the variables that give these thread counts to a program that loads ``libraries``."""
     variables: dict[str, int] = {}
     for runtime in RUNTIMES:
         for name, knob in runtime.count_variables.items():

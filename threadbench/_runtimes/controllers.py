@@ -52,7 +52,7 @@ def registered_classes() -> list[Any]:
 
 
 def is_per_thread(controller: Controller) -> bool:
-    """Whether a count holds only for the thread that sets it. threadpoolctl tries that out."""
+    """Whether a count holds only for the thread that sets it, as threadpoolctl finds by trial."""
     tried = _private_copy().LibController.info(controller, debugging_info=True)
     return bool(tried["thread_limit_scope"] == "current_thread")
 
@@ -69,9 +69,9 @@ class _LinkMap(ctypes.Structure):
 
 
 class Scanner:
-    """Has threadpoolctl scan the process again only when that could find something new.
+    """A finder of newly loaded libraries, which runs threadpoolctl's scan only when needed.
 
-    A scan takes milliseconds, while a look at the end of the loader's list takes nanoseconds.
+    A scan takes milliseconds, while checking the end of the loader's list takes nanoseconds.
     """
 
     def __init__(self) -> None:
@@ -101,7 +101,7 @@ class Scanner:
             link = self._tail.next
 
     def new_controllers(self) -> list[Controller]:
-        """A controller for each library that no earlier call has given."""
+        """Return a controller for each loaded library that no earlier call has returned."""
         self._modules = len(sys.modules)
         has_new_classes = len(_programs_classes()) != self._classes
         self._classes = len(_programs_classes())

@@ -14,7 +14,7 @@ _SETTING = "num_workers"
 
 
 class _DaskPool(SharedPool):
-    """Its size is the ``num_workers`` of Dask's configuration, which each computation reads."""
+    """Dask's local workers, sized by the ``num_workers`` setting that each computation reads."""
 
     library = knob = "dask"
     own_call = "`num_workers`"
@@ -55,7 +55,7 @@ class _DaskPool(SharedPool):
 
 
 class Dask(Runtime):
-    """A distributed cluster's workers are not controlled."""
+    """The Dask runtime. The workers of a distributed cluster are not controlled."""
 
     name = knob = package = "dask"
     knob_help = "Workers of Dask's local schedulers"

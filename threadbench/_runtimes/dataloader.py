@@ -1,4 +1,4 @@
-"""The worker processes of torch's DataLoaders. No limit changes them: only their own knob does."""
+"""The worker processes of torch's DataLoaders, which only the knob ``dataloader`` changes."""
 
 from __future__ import annotations
 
@@ -24,12 +24,16 @@ def _random_states() -> bytes:
 
 
 class Loaders:
-    """Those that have workers, and a dataset that is indexed: another may share itself out."""
+    """The hooks that observe and override the worker count of torch's DataLoaders.
+
+    Only loaders with workers and a map-style dataset are affected, since an iterable dataset may
+    split itself among its workers.
+    """
 
     def __init__(self) -> None:
-        self.count: int | None = None  # what they get instead of their own
+        self.count: int | None = None  # the worker count that replaces each loader's own
         self.folder: str | None = None  # where a worker says that it drew random numbers
-        self.workers = 0  # the most that one has had
+        self.workers = 0  # the most workers that any loader has had
         self._is_installed = False
         self._batches = 0
 
@@ -62,7 +66,10 @@ class Loaders:
         return batch
 
     def are_random(self) -> bool:
-        """Each worker has its own random stream, so another count would give other samples."""
+        """Whether a DataLoader's worker has drawn random numbers.
+
+        Each worker has its own random stream, so another worker count would give other samples.
+        """
         return bool(self.folder and os.path.exists(os.path.join(self.folder, _DREW)))
 
 

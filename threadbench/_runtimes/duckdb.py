@@ -18,7 +18,11 @@ _OWN_COUNT = ("threads", "worker_threads")
 
 
 class _Databases(SharedPool):
-    """Each is reached through a cursor, since a statement would end the connection's own result."""
+    """The thread pools of all open DuckDB databases, controlled as one.
+
+    Each database is reached through a cursor, since a statement on the connection would discard its
+    pending result.
+    """
 
     library = knob = "duckdb"
     own_call = "`SET threads`"
@@ -28,7 +32,7 @@ class _Databases(SharedPool):
         self._duckdb = duckdb
         self.version = getattr(duckdb, "__version__", None)
         self._connections: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._before: list[tuple[weakref.ref[Any], int]] = []  # to return to, the oldest first
+        self._before: list[tuple[weakref.ref[Any], int]] = []  # counts to restore, the oldest first
         self._applied: int | None = None
         # Resizing joins a database's threads, and a fork has left its parent's behind.
         self._is_inherited = procfs.is_fork(os.getpid()) and len(procfs.threads("self")) == 1
@@ -46,7 +50,7 @@ class _Databases(SharedPool):
         self._is_inherited = True
 
     def _open(self) -> list[Any]:
-        """With the default connection, which nothing else may be holding."""
+        """Return the known connections, and the default one, which nothing else may be holding."""
         threads = len(procfs.threads("self")) if self._is_inherited else 0
         self._default = self._duckdb.default_connection()
         if self._is_inherited and len(procfs.threads("self")) > threads:
@@ -106,14 +110,17 @@ class _Databases(SharedPool):
         if (limit := self.limit) and limit != self._applied:
             self.set(limit)
         self._applied = limit
-        while self._before and not limit:  # of two connections to a database, the older knows best
+        while self._before and not limit:  # a database's oldest saved count is restored last
             reference, count = self._before.pop()
             if (connection := reference()) is not None:
                 self._resize(connection, count)
 
 
 class DuckDb(Runtime):
-    """It sizes itself by the host, whatever the affinity, and has no variable."""
+    """The DuckDB runtime.
+
+    It sizes itself by the host, whatever the affinity, and has no variable.
+    """
 
     name = knob = package = "duckdb"
     knob_help = "Threads of each DuckDB database"

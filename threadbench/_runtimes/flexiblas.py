@@ -9,11 +9,11 @@ from .runtime import Runtime
 
 
 class FlexiBlas(Runtime):
-    """The BLAS behind it has the threads, and reads the variables."""
+    """The FlexiBLAS runtime. The BLAS behind it owns the threads and reads the variables."""
 
     name = internal_api = "flexiblas"
     knob = "blas"
 
     def in_library(self, controller: Controller) -> Pool | None:
-        """Its backend decides whether a count is one thread's or the whole process's."""
+        """Return FlexiBLAS's pool. Its backend decides if a count is per thread or per process."""
         return pool_by_trial(self.pool_name(controller.filepath), self.knob, controller)

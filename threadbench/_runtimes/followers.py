@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class _WithStockVariable(ImportWatcher):
-    """numexpr and pyarrow are imported with the variable as it was before the knob set it."""
+    """An import hook that loads numexpr and pyarrow with OMP_NUM_THREADS at its stock value."""
 
     def execute(self, name: str, load: Callable[[], None]) -> None:
         ours, _, stock = os.environ.get(FOLLOWERS_VARIABLE, "").partition(":")

@@ -1,4 +1,7 @@
-"""Acting as soon as a program imports a package. It loads quickly, as every program waits."""
+"""Hooks that run as soon as a program imports a package.
+
+This module must load quickly, since every started program waits for it.
+"""
 
 from __future__ import annotations
 
@@ -57,7 +60,7 @@ class ImportWatcher:
 
 
 def when_imported(package: str, act: Callable[[Any], None]) -> None:
-    """Call ``act`` with a package as soon as the program has it."""
+    """Call ``act`` with a package once the program imports it, or at once if it already has."""
     if package in sys.modules:
         act(sys.modules[package])
     else:

@@ -9,7 +9,7 @@ from .runtime import Runtime, Sizing
 
 
 class Jax(Runtime):
-    """Measured as a backend."""
+    """The JAX runtime, which is measured as a backend and sized by a variable at start-up."""
 
     name = distribution = "jax"
     sizing = Sizing.START_UP

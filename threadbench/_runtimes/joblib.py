@@ -16,7 +16,10 @@ _VARIABLE = "LOKY_MAX_CPU_COUNT"
 
 
 class JoblibPool(SharedPool):
-    """Its size is what ``n_jobs=-1`` comes to. Worker processes share the threads out."""
+    """joblib's workers, whose count is what ``n_jobs=-1`` resolves to.
+
+    Worker processes divide the caller's threads among them.
+    """
 
     library = knob = "joblib"
     # The scopes, which are above this layer, say how many threads the caller has in all.
@@ -37,7 +40,10 @@ class JoblibPool(SharedPool):
         return call(parallel, *args, **kwargs)
 
     def _worker_variables(self, prepare: Callable[..., Any], backend: Any, n_jobs: int) -> Any:
-        """loky would pass the parent's counts on whole, and knows only OpenMP and BLAS."""
+        """Return the variables that limit each loky worker to its share of the threads.
+
+        loky itself would pass on the parent's counts undivided, and knows only OpenMP and BLAS.
+        """
         variables = prepare(backend, n_jobs)
         if not self.claims or backend.inner_max_num_threads:
             return variables
@@ -51,10 +57,10 @@ class JoblibPool(SharedPool):
         return int(self._joblib.cpu_count())
 
     def set(self, count: int) -> None:
-        """Its variable does that."""
+        """Do nothing: ``settle`` sets the count through LOKY_MAX_CPU_COUNT."""
 
     def remember(self) -> None:
-        """The variable does."""
+        """Do nothing: the ``Variable`` keeps its own original value."""
 
     def settle(self) -> None:
         self._variable.override(self.limit)
@@ -67,7 +73,7 @@ class JoblibPool(SharedPool):
 
 
 class Joblib(Runtime):
-    """Its variable is read at each call."""
+    """The joblib runtime, which reads its variable at each call."""
 
     name = knob = package = "joblib"
     knob_help = "Workers of joblib, where n_jobs is -1"

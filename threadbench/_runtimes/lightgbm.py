@@ -16,7 +16,7 @@ _NO_CAP = -1
 
 
 class _LightGbmPool(SharedPool):
-    """Its own cap, which holds whatever ``n_jobs`` or ``num_threads`` says."""
+    """LightGBM's own cap on threads, which holds whatever ``n_jobs`` or ``num_threads`` says."""
 
     library = "lightgbm"
     knob = "openmp"
@@ -30,7 +30,7 @@ class _LightGbmPool(SharedPool):
         intercept(lightgbm.sklearn.LGBMModel, "_process_n_jobs", self._jobs)
 
     def _jobs(self, process: Callable[..., int], model: Any, n_jobs: int | None) -> int:
-        """A limit on joblib's workers is none on its threads."""
+        """Resolve an estimator's ``n_jobs``, so that a limit on joblib does not cut its threads."""
         is_misled = any(isinstance(each, JoblibPool) and each.claims for each in in_process)
         if is_misled and n_jobs in (None, -1):
             return self.limit or int(self._native.omp_get_max_threads())
@@ -59,7 +59,7 @@ class _LightGbmPool(SharedPool):
 
 
 class LightGbm(Runtime):
-    """It has had that cap since 4.2."""
+    """The LightGBM runtime, controlled through the thread cap that it has from version 4.2."""
 
     name = package = "lightgbm"
     knob = "openmp"

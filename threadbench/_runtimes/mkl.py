@@ -1,4 +1,4 @@
-"""Intel's MKL as a library of its own. The copy inside torch is torch's."""
+"""Intel's MKL as a separate library. The copy linked into torch is handled in ``torch.py``."""
 
 from __future__ import annotations
 
@@ -14,7 +14,10 @@ from .runtime import COUNT, Runtime
 
 
 def uncap(library: ctypes.CDLL, count: int) -> bool:
-    """MKL runs no more threads than cores while it is dynamic. Returns whether that was ended."""
+    """Turn off MKL's dynamic mode if it prevents ``count`` threads, and return True if so.
+
+    In dynamic mode MKL runs no more threads than there are cores.
+    """
     if library.MKL_Get_Max_Threads() < count and hasattr(library, "MKL_Set_Dynamic"):
         library.MKL_Set_Dynamic(0)
         return True
@@ -26,7 +29,7 @@ def cap_again(library: ctypes.CDLL) -> None:
 
 
 class MklPool(NativePool):
-    """Each calling thread may have a count of its own, or else follows the global one."""
+    """MKL's pool, in which each calling thread has its own count or else follows the global one."""
 
     def swap(self, value: int, owner: int) -> Any:
         count = self.allowed(value)
@@ -44,7 +47,7 @@ class MklPool(NativePool):
 
 
 class Mkl(Runtime):
-    """Its threads are those of an OpenMP runtime."""
+    """The MKL runtime, whose threads belong to an OpenMP runtime."""
 
     name = internal_api = "mkl"
     knob = "blas"

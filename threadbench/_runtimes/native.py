@@ -11,19 +11,19 @@ from .pool import Pool, SharedPool
 
 
 def bundle_of(path: str) -> str:
-    """`` (numpy)`` for a wheel's private copy of a library, and otherwise nothing."""
+    """Return a suffix such as `` (numpy)`` for a wheel's private copy of a library, or else ""."""
     package, suffix = os.path.splitext(os.path.basename(os.path.dirname(path)))
     return f" ({package})" if suffix == ".libs" else ""
 
 
 def function_in(library: ctypes.CDLL, name: str) -> Any:
-    """A C function or None, under the names that the NumPy and SciPy wheels give it too."""
+    """Return a library's C function or None, also trying the NumPy and SciPy wheels' names."""
     names = (start + name + end for start in ("", "scipy_") for end in ("", "64_", "_64"))
     return next(filter(None, (getattr(library, each, None) for each in names)), None)
 
 
 class NativePool(Pool):
-    """A library in which each calling thread has its own count."""
+    """The pool of a shared library in which each calling thread has its own count."""
 
     def __init__(self, name: str, knob: str, controller: Controller) -> None:
         super().__init__()
@@ -42,9 +42,9 @@ class NativePool(Pool):
 
 
 class SharedNativePool(NativePool, SharedPool):
-    """A library with one count for the whole process."""
+    """The pool of a shared library that has one count for the whole process."""
 
 
 def pool_by_trial(name: str, knob: str, controller: Controller) -> NativePool:
-    """The pool of a library whose count may be either each thread's or the process's."""
+    """Return a library's pool, after testing whether its count is per thread or per process."""
     return (NativePool if is_per_thread(controller) else SharedNativePool)(name, knob, controller)

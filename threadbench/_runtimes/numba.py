@@ -11,7 +11,7 @@ from .runtime import COUNT, Runtime
 
 
 class NumbaPool(Pool):
-    """Each calling thread has its own count, up to a maximum that is fixed at start-up."""
+    """numba's pool. Each calling thread has its own count, up to a maximum fixed at start-up."""
 
     library = knob = "numba"
     own_call = "`numba.set_num_threads`"
@@ -51,7 +51,7 @@ class NumbaPool(Pool):
 
 
 class Numba(Runtime):
-    """It starts no thread until a parallel loop runs."""
+    """The numba runtime, which starts no thread until a parallel loop runs."""
 
     name = knob = package = distribution = "numba"
     knob_help = "Threads of numba's parallel loops"
@@ -66,7 +66,7 @@ class Numba(Runtime):
 
 
 class Tbb(Runtime):
-    """The threads that numba runs on, where they are installed."""
+    """The oneTBB runtime, whose threads numba runs on where oneTBB is installed."""
 
     name = "libtbb"
     knob = Numba.knob

@@ -10,7 +10,7 @@ from .runtime import COUNT, Runtime
 
 
 class _NumExprPool(SharedPool):
-    """Its maximum is fixed as it is imported."""
+    """numexpr's pool, whose maximum size is fixed when numexpr is imported."""
 
     library = knob = "numexpr"
     own_call = "`numexpr.set_num_threads`"
@@ -32,7 +32,7 @@ class _NumExprPool(SharedPool):
 
 
 class NumExpr(Runtime):
-    """It sizes itself by the host, whatever the affinity."""
+    """The numexpr runtime, which sizes itself by the host, whatever the affinity."""
 
     name = knob = package = "numexpr"
     knob_help = "Threads of numexpr"

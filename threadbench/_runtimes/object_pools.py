@@ -1,4 +1,4 @@
-"""Pools of which each session or model has its own, sized for good as that is made."""
+"""Libraries in which each session or model has its own pool, whose size is fixed at creation."""
 
 from __future__ import annotations
 
@@ -11,15 +11,18 @@ from .reading import Reading
 
 
 class ObjectPools(SharedPool):
-    """A limit sizes the objects that are made inside it, and names those that are older."""
+    """The pools of all of a library's sessions or models, controlled as one.
+
+    A limit sizes the objects that are made inside it, and warns of older ones with more threads.
+    """
 
     kind_of_object: str
-    own_option: str  # the program's way to give one a count, with {} for that
+    own_option: str  # the code that gives an object its own count, with {} for the count
 
     def __init__(self) -> None:
         super().__init__()
         self._sizes: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
-        self._largest_inside = 0  # of those made under the present limit, which may be gone
+        self._largest_inside = 0  # the largest pool made under this limit, even if it is gone
         self._has_left_one_to_us = False
 
     @abstractmethod
@@ -32,11 +35,11 @@ class ObjectPools(SharedPool):
         self.note_own_count(size, f"`{self.own_option.format(size)}`")
 
     def get(self) -> int:
-        """The size of the next one."""
+        """Return the thread count that the next new object would get."""
         return self.limit or self.size_by_default()
 
     def set(self, count: int) -> None:
-        """None can be resized."""
+        """Do nothing: an existing object's pool cannot be resized."""
 
     def observe(self) -> list[Reading]:
         sizes = [*self._sizes.values(), self._largest_inside if self.claims else 0]

@@ -14,7 +14,7 @@ _POOLS = ("intra_op", "inter_op")
 
 
 def session_line(knobs: Mapping[str, Any]) -> str | None:
-    """The Python that makes a session's options, if any of these knobs is one."""
+    """Return Python code that builds session options for these knobs, or None if none applies."""
     parts = [f"options.{pool}_num_threads = {knobs[pool]}" for pool in _POOLS if pool in knobs]
     if "execution" in knobs:
         mode = f"onnxruntime.ExecutionMode.ORT_{knobs['execution'].upper()}"
@@ -25,7 +25,7 @@ def session_line(knobs: Mapping[str, Any]) -> str | None:
 
 
 class SizedSession:
-    """A session made under some knobs, which it reads back from the threads that it started."""
+    """An ONNX Runtime session made under some knobs, which reads them back from its threads."""
 
     def __init__(self, path: str, knobs: Mapping[str, Any], providers: Sequence[Any]) -> None:
         onnxruntime = sys.modules["onnxruntime"]
@@ -45,7 +45,10 @@ class SizedSession:
         self._started = len(procfs.thread_names().keys() - before.keys())
 
     def _counts(self) -> tuple[int | None, int | None]:
-        """Intra-op and inter-op threads. Each pool counts the caller as one of its own."""
+        """Return the intra-op and inter-op thread counts.
+
+        Each pool counts the caller as a thread.
+        """
         options = self.session.get_session_options()
         intra = options.intra_op_num_threads
         inter = options.inter_op_num_threads

@@ -25,7 +25,10 @@ def _wait_in(options: Any) -> str | None:
 
 
 class _Sessions(ObjectPools):
-    """A limit and the knob ``wait`` go into the options of each new one."""
+    """The pools of ONNX Runtime's sessions.
+
+    A limit and the knob ``wait`` go into the options of each new session.
+    """
 
     library = knob = "onnxruntime"
     kind_of_object = "session"
@@ -72,7 +75,7 @@ class _Sessions(ObjectPools):
 
 
 class OnnxRuntime(Runtime):
-    """Only its later releases read the variable."""
+    """ONNX Runtime as a runtime. Only its later releases read ORT_INTRA_OP_NUM_THREADS."""
 
     name = knob = package = distribution = "onnxruntime"
     knob_help = "Threads of each ONNX Runtime session"

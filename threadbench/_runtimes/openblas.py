@@ -17,7 +17,7 @@ _TIMEOUT = "OPENBLAS_THREAD_TIMEOUT"  # idle threads spin for 2 to this power of
 
 
 class _OwnThreads(SharedNativePool):
-    """OpenBLAS on its own threads, as in the wheels: one count for the process."""
+    """The pool of an OpenBLAS with its own threads, as in the wheels: one count for the process."""
 
     def __init__(self, name: str, knob: str, controller: Controller) -> None:
         super().__init__(name, knob, controller)
@@ -38,7 +38,7 @@ class _OwnThreads(SharedNativePool):
 
 
 class OpenBlas(Runtime):
-    """Built on its own threads, or on OpenMP's, whose count it then takes."""
+    """The OpenBLAS runtime, built on its own threads or on OpenMP's, whose count it then takes."""
 
     name = internal_api = "openblas"
     knob = "blas"

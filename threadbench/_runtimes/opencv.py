@@ -9,7 +9,7 @@ from .runtime import COUNT, Runtime
 
 
 class _OpenCvPool(SharedPool):
-    """Shrinking it joins its threads, which a forked process does not have."""
+    """OpenCV's pool. Shrinking it joins its threads, which a forked process does not have."""
 
     library = knob = "opencv"
     hangs_after_fork = True
@@ -24,11 +24,11 @@ class _OpenCvPool(SharedPool):
         return max(1, int(self._cv2.getNumThreads()))
 
     def set(self, count: int) -> None:
-        self._cv2.setNumThreads(0 if count == 1 else count)  # 0 only passes the threads by
+        self._cv2.setNumThreads(0 if count == 1 else count)  # 0 bypasses its threads
 
 
 class OpenCv(Runtime):
-    """It has the same calls whichever threads it was built on."""
+    """The OpenCV runtime, which has the same calls whichever threading library it was built on."""
 
     name = knob = "opencv"
     knob_help = "Threads of OpenCV"

@@ -27,7 +27,7 @@ def without_banner(text: str) -> str:
 
 
 def _idle_in_banner() -> str | None:
-    """From this process's standard error, where that is a file that can be read."""
+    """Return GNU OpenMP's wait policy from its banner, if standard error is a readable file."""
     try:
         printed = os.pread(2, 1 << 20, 0) if stat.S_ISREG(os.fstat(2).st_mode) else b""
     except OSError:
@@ -52,7 +52,7 @@ def team_size(library: ctypes.CDLL, count: int) -> int | None:
 
 
 class OpenMpPool(NativePool):
-    """One OpenMP runtime. Each calling thread has its own count."""
+    """The pool of one loaded OpenMP library. Each calling thread has its own count."""
 
     def __init__(self, name: str, knob: str, controller: Controller) -> None:
         super().__init__(name, knob, controller)
@@ -72,7 +72,10 @@ class OpenMpPool(NativePool):
 
 
 class OpenMp(Runtime):
-    """Its pools are named after their files, such as ``libgomp (scikit_learn)``."""
+    """The OpenMP runtime.
+
+    Its pools are named after their files, as in ``libgomp (scikit_learn)``.
+    """
 
     name = internal_api = "openmp"
     knob = "openmp"

@@ -1,6 +1,6 @@
 """OpenVINO, in which each model gets its threads as it is compiled.
 
-oneTBB's global limit is no way in: under a limit of 1, a model still has two threads at work.
+oneTBB's global limit cannot be used: under a limit of 1, a model still has two threads at work.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ _THREADS = "INFERENCE_NUM_THREADS"
 
 
 def _threads_of(model: Any) -> int | None:
-    """None for a model on another device."""
+    """Return a compiled model's CPU thread count, or None for a model on another device."""
     with contextlib.suppress(RuntimeError):
         return int(model.get_property(_THREADS))
     with contextlib.suppress(RuntimeError, KeyError):  # AUTO has chosen the device
@@ -28,7 +28,10 @@ def _threads_of(model: Any) -> int | None:
 
 
 class _Models(ObjectPools):
-    """The count is given to the CPU device, and so holds under AUTO too."""
+    """The pools of OpenVINO's compiled models.
+
+    The count is set on the CPU device, and so holds under the AUTO device too.
+    """
 
     library = knob = "openvino"
     kind_of_object = "compiled model"
@@ -64,7 +67,7 @@ class _Models(ObjectPools):
 
 
 class OpenVino(Runtime):
-    """It has no variable."""
+    """The OpenVINO runtime, which has no variable for its thread count."""
 
     name = knob = package = "openvino"
     knob_help = "Threads of each model that OpenVINO compiles"

@@ -1,4 +1,7 @@
-"""Libraries of which only a variable or the threads are known. One that gains a pool moves out."""
+"""Runtimes that have no ``Pool``, since only a variable or their threads are known.
+
+A runtime that gains a pool moves to its own file.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Reaching a library that has no setter: through its calls, its objects or its variables."""
+"""Tools to control a library that has no setter, through its calls, objects or variables."""
 
 from __future__ import annotations
 
@@ -22,12 +22,16 @@ def intercept(owner: Any, name: str, handler: Callable[..., Any]) -> None:
 
 
 def instances(kind: type) -> list[Any]:
-    """The objects of a Python class that are alive."""
+    """Return the live instances of a Python class."""
     return [each for each in gc.get_objects() if issubclass(type(each), kind)]
 
 
 def compiled_instances(kind: type) -> list[Any]:
-    """The collector does not list these, so they are sought in what holds them."""
+    """Return the live instances of a compiled class.
+
+    The garbage collector does not list such objects, so they are sought in the objects and frames
+    that hold them.
+    """
     holders = gc.get_objects()
     for innermost in sys._current_frames().values():
         frame: Any = innermost
@@ -49,7 +53,7 @@ class Variable:
         self._stock: str | None = None
 
     def override(self, value: object) -> None:
-        """None gives back what it was."""
+        """Set the variable to ``value``, or restore its original state if ``value`` is None."""
         if value is not None:
             if not self._is_overridden:
                 self._stock = os.environ.get(self._name)

@@ -17,7 +17,11 @@ def _threads() -> list[int]:
 
 
 class Pinning(ProcessWide):
-    """Threads that pin to different CPUs get the union: any less would stack them on one slice."""
+    """The control for ``affinity``, which pins every thread of the process.
+
+    Scopes in different threads get the union of their CPUs, since any less would crowd them onto
+    one slice.
+    """
 
     library = "process"
     knob = "affinity"
@@ -28,7 +32,7 @@ class Pinning(ProcessWide):
         self._allowed: tuple[int, ...] = ()
 
     def unpinned(self) -> tuple[int, ...]:
-        """The CPUs that the process has outside every scope."""
+        """Return the CPUs that the process may use outside every scope."""
         with lock:
             return self._allowed if self.claims else budget.allowed_cpus()
 
@@ -50,7 +54,7 @@ pinning = Pinning()
 
 
 def start_on(number: int) -> None:
-    """Move the calling thread to one of its CPUs, and leave it free to move on."""
+    """Move the calling thread to its ``number``-th allowed CPU, without pinning it there."""
     if SUPPORTED:
         mask = os.sched_getaffinity(0)
         os.sched_setaffinity(0, [sorted(mask)[number % len(mask)]])

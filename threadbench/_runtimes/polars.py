@@ -21,7 +21,11 @@ def _size_by_default() -> int:
 
 
 class _PolarsPool(SharedPool):
-    """``stock`` is what it would have had, and ``sized`` what a scope gave it instead."""
+    """polars' pool, whose size is fixed at import.
+
+    ``stock`` is the size that it would have had, and ``sized`` is the size that a scope gave it
+    instead.
+    """
 
     library = knob = "polars"
 
@@ -44,10 +48,10 @@ class _PolarsPool(SharedPool):
         return self._size
 
     def set(self, count: int) -> None:
-        """It cannot be."""
+        """Do nothing: polars fixes the size of its pool when it is imported."""
 
     def remember(self) -> None:
-        """There is nothing to return to."""
+        """Do nothing: the size never changes, so there is no state to restore."""
 
     def settle(self) -> None:
         limit = self.limit
@@ -73,7 +77,7 @@ class _PolarsPool(SharedPool):
 
 
 class Polars(Runtime):
-    """Its streaming engine's threads follow the same count."""
+    """The polars runtime. Its streaming engine's threads follow the same count as its main pool."""
 
     name = knob = package = "polars"
     knob_help = "Threads of polars"

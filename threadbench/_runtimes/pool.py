@@ -1,4 +1,4 @@
-"""What a scope needs from a runtime: to change a setting, and to change it back."""
+"""The interfaces through which a scope changes a library's setting and restores it."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from .reading import PoolInfo, Reading
 # Guards everything process-wide. Re-entrant, as a scope may be left from a finalizer.
 lock = threading.RLock()
 _warned: set[str] = set()
-in_process: list[Pool] = []  # those found so far, less any that another one owns
+in_process: list[Pool] = []  # the pools found so far, less any that another pool owns
 
 if hasattr(os, "register_at_fork"):
     # Taking the lock for the fork means that the child never inherits a half-made change.
@@ -25,7 +25,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def warn_once(message: str, topic: str | None = None) -> None:
-    """Of the messages on one topic, only the first is given."""
+    """Issue a RuntimeWarning, unless one has been issued for the same topic or message."""
     if (topic or message) not in _warned:
         _warned.add(topic or message)
         warnings.warn(f"threadbench: {message}", RuntimeWarning, stacklevel=2)
@@ -50,7 +50,7 @@ class Control(ABC):
     def restore(self, saved: Any, owner: int) -> None: ...
 
     def violation(self, wanted: Any) -> str | None:
-        """What the user must be told as a scope that wanted this value ends."""
+        """Return a warning to give as a scope ends, if the value that it wanted did not hold."""
         return None
 
 
@@ -63,7 +63,7 @@ class Pool(Control):
     maximum: int | None = None
     hangs_after_fork = False  # GNU OpenMP waits for threads that the child does not have
     forked = False
-    own_call = "the call that sets it"  # with which a program overrules a limit
+    own_call = "the call that sets it"  # the call with which a program overrules a limit
 
     @abstractmethod
     def get(self) -> int: ...
@@ -75,7 +75,7 @@ class Pool(Control):
         return [Reading(self.library, self.knob, self.get())]
 
     def idle(self) -> list[Reading]:
-        """What its idle threads do, as readings of the knob ``wait``."""
+        """Return readings of the knob ``wait``: whether the pool's idle threads spin or sleep."""
         return []
 
     def owns(self, other: Pool) -> bool:
@@ -83,7 +83,7 @@ class Pool(Control):
         return False
 
     def is_unused(self) -> bool:
-        """Whether it is known that its knob would have changed nothing so far."""
+        """Whether the pool's knob is known to have made no difference to the work so far."""
         return False
 
     def overruled(self, count: int, wanted: int, call: str) -> str:
@@ -110,7 +110,7 @@ class Pool(Control):
         return min(int(count), self.get()) if type(count) is AtMost else count
 
     def within_maximum(self, count: int, variable: str) -> int:
-        """For a pool whose maximum that variable fixed at start-up."""
+        """Cap ``count`` at the pool's maximum, and warn that ``variable`` fixed it at start-up."""
         if self.maximum is None or count <= self.maximum:
             return count
         warn_once(
@@ -137,7 +137,7 @@ class Pool(Control):
 
 
 class ProcessWide(Control):
-    """A process-wide setting: each thread makes a claim, and the claims are settled together."""
+    """A process-wide setting. Each thread claims a value, and ``settle`` combines the claims."""
 
     process_wide = True
 
@@ -198,6 +198,6 @@ class SharedPool(ProcessWide, Pool):
             self.change(count)
 
     def note_own_count(self, count: int, call: str) -> None:
-        """The program has asked for this count itself, and gets it."""
+        """Warn if the program has itself asked for a count above the limit. It keeps that count."""
         if (limit := self.limit) and count > limit:
             warn_once(self.overruled(count, limit, call), self.library)

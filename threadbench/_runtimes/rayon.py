@@ -1,4 +1,4 @@
-"""The rayon pool in Hugging Face's tokenizers. It is sized at first use, but can be passed by."""
+"""The rayon pool in Hugging Face's tokenizers. It is sized at first use, but can be bypassed."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ _FILE = r"/tokenizers\.[^/]*so$"
 
 
 class _RayonPool(SharedPool):
-    """A limit of 1 turns it off, and any other sizes it if it has not started."""
+    """The pool of tokenizers.
+
+    A limit of 1 turns it off, and any other limit sizes it if it has not started.
+    """
 
     library = "rayon (tokenizers)"
     knob = "rayon"
@@ -34,7 +37,7 @@ class _RayonPool(SharedPool):
         self._seen: frozenset[int] = frozenset()
 
     def _started(self) -> int:
-        """How many threads it has."""
+        """Return how many threads the pool has started, which is 0 before its first use."""
         if not self._threads and (new := frozenset(procfs.threads("self")) - self._seen):
             code = CodeMap(os.getpid())
             files = {thread: code.start_files(thread) for thread in new}
@@ -50,7 +53,7 @@ class _RayonPool(SharedPool):
         return self._started() or number_in(os.environ, _SIZE) or available_parallelism()
 
     def set(self, count: int) -> None:
-        """Its variables do that."""
+        """Do nothing: ``settle`` sets the count through environment variables."""
 
     def settle(self) -> None:
         limit = self.limit
@@ -77,7 +80,10 @@ class _RayonPool(SharedPool):
 
 
 class Rayon(Runtime):
-    """Other Rust libraries read the same variable, but their pools are not known."""
+    """The rayon runtime of tokenizers.
+
+    Other Rust libraries read the same variable, but their pools are not recognised.
+    """
 
     name = knob = "rayon"
     knob_help = "Threads of tokenizers"

@@ -1,4 +1,4 @@
-"""What is read back from a process. Results store both as they are."""
+"""``Reading`` and ``PoolInfo``, which are read back from a process and stored in results."""
 
 from __future__ import annotations
 

@@ -18,7 +18,10 @@ _USER_APIS = ("blas", "openmp")  # a controller of one of these kinds gets the k
 
 
 class Registered(Runtime):
-    """Every such library. None has a variable that is known here, so only code can limit it."""
+    """One runtime for all libraries that are registered with threadpoolctl.
+
+    No variable is known for any of them, so only code can limit them.
+    """
 
     name = knob = "registered"
     knob_help = "Threads of each library that is registered with threadpoolctl"
@@ -27,7 +30,7 @@ class Registered(Runtime):
 
     def __init__(self) -> None:
         self.listeners: list[Callable[[], None]] = []  # called when there may be a new library
-        self._names: dict[str, str] = {}  # for each prefix of a file's name
+        self._names: dict[str, str] = {}  # the pool's name for each prefix of a file's name
         self._watches_registering = self._watches_loading = False
 
     def learn(self, internal_api: str, prefixes: Iterable[str]) -> None:
@@ -43,13 +46,13 @@ class Registered(Runtime):
         return result
 
     def _watch_loading(self) -> None:
-        """Such a library is often loaded by ctypes, which no import hook sees."""
+        """Hook ``ctypes.CDLL``, which may load a registered library unseen by any import hook."""
         if not self._watches_loading and registered_classes():
             self._watches_loading = True
             intercept(ctypes.CDLL, "__init__", self._telling_listeners)
 
     def in_package(self, module: Any) -> Pool | None:
-        """threadpoolctl has no pool itself, but is watched for what is registered later."""
+        """Watch threadpoolctl for later registrations. It has no pool itself, so return None."""
         if hasattr(module, "register") and not self._watches_registering:
             self._watches_registering = True
             intercept(module, "register", self._telling_listeners)

@@ -11,8 +11,8 @@ from .catalogue import REGISTERED, RUNTIMES, pool_in
 from .controllers import Scanner, is_third_party
 from .pool import Control, Pool, in_process, lock
 
-controls: list[Control] = []  # all that a scope sets: these pools, and the other live knobs
-every_pool: list[Pool] = []  # those that another one owns included
+controls: list[Control] = []  # all that a scope sets: the pools, and the other live knobs
+every_pool: list[Pool] = []  # includes the pools that another pool owns
 _scanner = Scanner()
 _awaited = [runtime for runtime in RUNTIMES if runtime.package]
 
@@ -57,7 +57,7 @@ def pools() -> list[Pool]:
 
 
 def with_owners(libraries: Collection[str]) -> set[str]:
-    """These pools' names, and those of the pools that run on their threads, as torch may."""
+    """Return these pools' names, and those of pools that run on their threads, as torch's may."""
     named = [pool for pool in every_pool if pool.library in libraries]
     return {*libraries, *(each.library for each in in_process if any(map(each.owns, named)))}
 

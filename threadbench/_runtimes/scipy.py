@@ -14,7 +14,7 @@ from .runtime import Runtime
 
 
 class _OsWithCount:
-    """Stands in for the ``os`` module inside one of SciPy's modules, with another CPU count."""
+    """A stand-in for the ``os`` module inside one of SciPy's modules, with another CPU count."""
 
     def __init__(self, cpu_count: Callable[[], int]) -> None:
         self.cpu_count = cpu_count
@@ -24,7 +24,10 @@ class _OsWithCount:
 
 
 class _SciPyPool(SharedPool):
-    """SciPy has no setting for this, so each module that counts the CPUs is told the limit."""
+    """The workers that ``workers=-1`` gives in SciPy.
+
+    SciPy has no setting for them, so each module that counts the CPUs is told the limit.
+    """
 
     library = knob = "scipy"
 
@@ -90,7 +93,10 @@ class _SciPyPool(SharedPool):
 
 
 class SciPy(Runtime):
-    """Its transforms, KD-trees, quasi-Monte Carlo functions and optimizers take ``workers``."""
+    """The SciPy runtime.
+
+    Its transforms, KD-trees, quasi-Monte Carlo functions and optimizers take ``workers``.
+    """
 
     name = knob = package = "scipy"
     knob_help = "Workers of SciPy, where workers is -1"

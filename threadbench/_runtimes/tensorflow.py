@@ -11,7 +11,7 @@ from .runtime import Runtime, Sizing
 
 
 class TensorFlow(Runtime):
-    """Measured as a backend."""
+    """The TensorFlow runtime, which is measured as a backend and sized by variables at start-up."""
 
     name = distribution = "tensorflow"
     sizing = Sizing.START_UP
@@ -24,7 +24,10 @@ class TensorFlow(Runtime):
     @staticmethod
     @lru_cache(maxsize=1)
     def counts() -> dict[str, int]:
-        """Start it on the CPU, and count its threads. The intra-op pool's may have no name."""
+        """Start TensorFlow on the CPU, and count the threads of its two pools.
+
+        The intra-op pool's threads may have no name.
+        """
         tf = sys.modules["tensorflow"]
         tf.config.set_visible_devices([], "GPU")
         before = procfs.thread_names()

@@ -1,4 +1,4 @@
-"""Who owns each thread of a process, and which pools have done work."""
+"""Finding the pool that owns each thread of a process, and the pools that have done work."""
 
 from __future__ import annotations
 
@@ -18,18 +18,18 @@ _PYTHON = re.compile(r"/(lib)?python[^/]*$")
 _SHARE_OF_WORK = 0.02
 _WORKED_SECONDS = 0.05
 _LOOK_SECONDS = 0.02
-_BUSY_SHARE = 0.1  # of a look: Python's threads take turns
+_BUSY_SHARE = 0.1  # of the sampling interval; low, since Python's threads share the GIL
 
 
 class Owner(NamedTuple):
-    """What started a thread. One of the program's own has neither a pool nor a file."""
+    """The pool and the file that started a thread. The program's own threads have neither."""
 
     pool: str | None = None
     file: str | None = None
 
 
 def owner_in(code: CodeMap, thread: int) -> Owner | None:
-    """None where the system does not let us look."""
+    """Return the owner of a thread, or None where the system forbids reading its memory."""
     files = code.start_files(thread)
     if files is None:
         return None
@@ -40,7 +40,7 @@ def owner_in(code: CodeMap, thread: int) -> Owner | None:
 
 
 class ThreadOwners:
-    """It looks up each thread only once."""
+    """A cache of each thread's owner, with the CPU time that each pool's threads have used."""
 
     def __init__(self) -> None:
         self._owners: dict[int, dict[int, Owner]] = {}
@@ -48,7 +48,7 @@ class ThreadOwners:
         self._is_blind = False
 
     def owners(self, pid: int) -> dict[int, Owner]:
-        """Those of a process's present threads that can be told."""
+        """Return the owner of each of a process's live threads, where it can be identified."""
         known = self._owners.get(pid, {pid: Owner()})
         threads = procfs.threads(pid)
         code = CodeMap(pid) if known.keys() < {*known, *threads} else None
@@ -65,7 +65,7 @@ class ThreadOwners:
                 self._seconds[thread] = owner.pool, seconds
 
     def working(self) -> set[str] | None:
-        """The pools that had a share of the time noted. None if that cannot be known."""
+        """Return the pools that had a share of the recorded CPU time, or None if unknown."""
         seconds: dict[str | None, float] = {}
         for pool, used in self._seconds.values():
             seconds[pool] = seconds.get(pool, 0.0) + used
@@ -75,7 +75,10 @@ class ThreadOwners:
 
 
 def idle_among(pools: Collection[PoolInfo], working: Collection[str] | None) -> set[str]:
-    """Those that did no work. One that spins has a cost even so, if nothing else is at work."""
+    """Return the names of the pools that did no work.
+
+    A pool that spins is not counted when no pool is working, since it has a cost even so.
+    """
     if working is None:
         return set()
     return {
@@ -100,7 +103,10 @@ def _running_now(pid: int, threads: Collection[int]) -> list[int]:
 
 
 def strays(excused: Collection[int]) -> list[Reading]:
-    """This process's threads of no known pool: native ones that have worked, and any at work."""
+    """Return readings that count this process's busy threads of no known pool, by file.
+
+    A native thread counts if it has ever worked, and any thread counts if it is working at present.
+    """
     pid = os.getpid()
     owners = this_process.owners(pid)
     others = [each for each, owner in owners.items() if not owner.pool and each not in excused]

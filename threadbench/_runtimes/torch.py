@@ -29,7 +29,7 @@ def _address(function: Any) -> int | None:
 
 
 class TorchPool(Pool):
-    """Each calling thread has its own counts."""
+    """torch's intra-op pool, in which each calling thread has its own OpenMP and MKL counts."""
 
     library = "torch"
     knob = "intra_op"
@@ -68,7 +68,10 @@ class TorchPool(Pool):
         return isinstance(other, MklPool) and bool(self._set_mkl) and self._shares_count(other)
 
     def _shares_count(self, other: MklPool) -> bool:
-        """MKL's interface libraries each have a setter, and may all write to one count."""
+        """Whether another loaded MKL writes to the same thread count as torch's MKL.
+
+        MKL's interface libraries each have a setter, and may all write to one count.
+        """
         self._get()
         ours = self._set_mkl(_UNLIKELY_COUNT)
         theirs = other.controller.set_num_threads(0)
@@ -112,7 +115,10 @@ class TorchPool(Pool):
 
 
 class Torch(Runtime):
-    """The intra-op pool. The inter-op pool is fixed at start-up, by ``fix_inter_op``."""
+    """The torch runtime, which sizes the intra-op pool.
+
+    The inter-op pool is fixed at start-up, by ``fix_inter_op``.
+    """
 
     name = package = distribution = "torch"
     knob = "intra_op"
@@ -121,7 +127,7 @@ class Torch(Runtime):
     has_own_threads = True
 
     variables = r"(DNNL|ONEDNN)_\w+|ATEN_CPU_CAPABILITY"
-    count_variables = {"OMP_NUM_THREADS": knob, "MKL_NUM_THREADS": knob}  # the second comes first
+    count_variables = {"OMP_NUM_THREADS": knob, "MKL_NUM_THREADS": knob}  # MKL's takes priority
     follows = "OMP_NUM_THREADS"
     beyond_cores = Mkl.beyond_cores
     idle_variables = OPENMP.idle_variables
@@ -155,7 +161,7 @@ def inter_op_threads() -> int | None:
 
 
 def uses_inter_op() -> bool:
-    """Whether torch has started that pool, which it does only when work is forked."""
+    """Whether torch has started its inter-op pool, which it does only when work is forked."""
     names = procfs.thread_names().values()
     return not names or any(name.lower().replace("_", "") == "ptthreadpool" for name in names)
 
@@ -170,7 +176,7 @@ def fix_inter_op(torch: Any, count: int) -> None:
 
 
 def carry_modes() -> Callable[[], contextlib.AbstractContextManager[Any]]:
-    """A context that gives another thread the calling thread's gradient mode."""
+    """Return a context factory that gives another thread the calling thread's gradient mode."""
     torch = sys.modules.get("torch")
     if torch is None or torch.is_grad_enabled():
         return contextlib.nullcontext

@@ -13,7 +13,10 @@ _OWN_COUNT = ("nthread", "n_jobs")
 
 
 class _XgBoostPool(SharedPool):
-    """OpenMP's own pool sets its count. This one notices what goes past that."""
+    """XGBoost's threads, which OpenMP's pool sizes.
+
+    This class warns when the program's own count exceeds a limit.
+    """
 
     library = "xgboost"
     knob = "openmp"
@@ -39,7 +42,7 @@ class _XgBoostPool(SharedPool):
         return int(self._native.omp_get_max_threads())
 
     def set(self, count: int) -> None:
-        """OpenMP's own pool does that."""
+        """Do nothing: OpenMP's own pool sets the count."""
 
     def settle(self) -> None:
         # It keeps to OpenMP's thread limit, and this call is GNU OpenMP's one way to lower that.
@@ -54,7 +57,7 @@ class _XgBoostPool(SharedPool):
 
 
 class XgBoost(Runtime):
-    """Its threads are those of an OpenMP runtime."""
+    """The XGBoost runtime, whose threads belong to an OpenMP runtime."""
 
     name = package = "xgboost"
     knob = "openmp"
