@@ -26,7 +26,7 @@ _WARM_UP_STEPS = 3
 
 
 def _thread_counts() -> list[dict[str, int]]:
-    """The few changes that most often win with the pools that are loaded."""
+    """Return the few changes of thread counts that most often win with the loaded pools."""
     live = [each for each in registry.pools() if KNOBS[each.knob].kind == "live"]
     idle = idle_among([pool.info() for pool in live], working_pools()) | set(unused_pools())
     used = (pool for pool in live if pool.knob in MATH_KNOBS or pool.library not in idle)
@@ -46,7 +46,10 @@ def _thread_counts() -> list[dict[str, int]]:
 
 
 def _candidates(offered: Mapping[str, Sequence[Any]]) -> list[Settings]:
-    """Stock first. ``offered`` has the model knobs that can act on the loop's models."""
+    """Return the settings to try, with stock first.
+
+    ``offered`` has the model knobs that can act on the loop's models.
+    """
     fastest = {name: KNOBS[name].likely for name in offered if KNOBS[name].likely is not None}
     counts = _thread_counts()
     changes = [*counts, fastest, fastest | {"linear": None}]
@@ -55,7 +58,10 @@ def _candidates(offered: Mapping[str, Sequence[Any]]) -> list[Settings]:
 
 
 def _now() -> float:
-    """A capture is made once, so it is no part of the step in which it happens."""
+    """Return the time once the GPU is idle, less the time spent on capturing graphs.
+
+    A capture is made once, so it is no part of the step in which it happens.
+    """
     gpu.synchronize()
     return perf_counter() - models.capture_seconds()
 
@@ -70,7 +76,7 @@ def _log(message: str) -> None:
 
 
 class Autotuned(Generic[T]):
-    """A loader's items, with the loop's body run under the settings being tried or the winner."""
+    """An iterable over a loader that runs the loop's body under trial settings, then the winner."""
 
     def __init__(self, loader: Iterable[T], seed: int) -> None:
         self._loader = loader
@@ -79,7 +85,7 @@ class Autotuned(Generic[T]):
         self._tuner: StepTuner | None = None
         self._steps = 0
         self._offered: dict[str, list[Any]] = {}
-        self._open: dict[object, Scope] = {}  # for each loop that is running
+        self._open: dict[object, Scope] = {}  # the open scope of each running loop
         self._closed = False
         self.settings: Settings | None = None  # the winner, once there is one
 
@@ -90,7 +96,7 @@ class Autotuned(Generic[T]):
         return True
 
     def __getattr__(self, name: str) -> Any:
-        """The loader's own attributes, such as ``dataset`` and ``sampler``."""
+        """Forward the loader's own attributes, such as ``dataset`` and ``sampler``."""
         if name.startswith("_"):
             raise AttributeError(name)
         return getattr(self._loader, name)
@@ -102,7 +108,7 @@ class Autotuned(Generic[T]):
         self.close()
 
     def close(self) -> None:
-        """Restore the settings now. Items still come, with nothing applied."""
+        """Restore the original settings. Iteration still yields the items, with nothing applied."""
         self._closed = True
         for loop in list(self._open):
             self._apply(loop, None)
@@ -129,7 +135,10 @@ class Autotuned(Generic[T]):
             self._apply(loop, None)
 
     def _trying(self, loop: object, items: Iterator[T]) -> Iterator[T]:
-        """A step runs from asking for an item to asking for the next."""
+        """Yield items and time each step under a candidate, until one candidate has won.
+
+        A step runs from the request for one item to the request for the next.
+        """
         applied = 0
         counts = False  # an epoch's first step also starts the loader
         started = _now()
@@ -173,8 +182,25 @@ class Autotuned(Generic[T]):
 def autotune(loader: Iterable[T], *, seed: int = 0) -> Autotuned[T]:
     """Wrap a loader, so that the loop over it finds its own best settings and keeps them.
 
-    Make it once and iterate it each epoch. The items are the loader's, in its order. Settings hold
-    only while a loop runs. ``settings`` is the winner once there is one.
+    Make the wrapper once and iterate it each epoch. It tries thread counts and model knobs on the
+    loop's real steps, and keeps the defaults unless a change is clearly faster. Settings hold only
+    while a loop runs.
+
+    Args:
+        loader: Any iterable, such as a DataLoader.
+        seed: The seed for the random order and length of the trials.
+
+    Returns:
+        An iterable of the loader's items, in the loader's order. Its ``settings`` is None until
+        there is a winner, and its ``close()`` restores the original settings at once.
+
+    Example:
+        >>> import threadbench as tb
+        >>> batches = tb.autotune([[1, 2], [3, 4]])
+        >>> [sum(batch) for batch in batches]
+        [3, 7]
+        >>> batches.settings is None  # two steps are too few to choose
+        True
     """
     if not (hasattr(loader, "__iter__") or hasattr(loader, "__getitem__")):
         raise TypeError(

@@ -31,7 +31,7 @@ _OF_A_SESSION = {"intra_op", "inter_op", "execution"}
 
 
 def fitted(profile: profiles.Profile) -> tuple[Settings, list[str]]:
-    """A profile's settings cut down to this machine, and what the user should know of that."""
+    """Return a profile's settings cut down to fit this machine, and notes for the user."""
     budget = cpu_budget(pinning.unpinned())
     tuned_on = profile.machine
     here = {
@@ -74,7 +74,10 @@ def fitted(profile: profiles.Profile) -> tuple[Settings, list[str]]:
 
 
 def _thread_limit(given: str, notes: list[str]) -> int:
-    """More threads than the host has CPUs may be meant, but not more than a job's part of it."""
+    """Parse ``--threads``, and cut it to the CPU budget if that is only a part of the host.
+
+    A user may mean more threads than the host has CPUs, but not more than a job was given.
+    """
     budget = cpu_budget()
     threads = budget.count if given == "auto" else count("--threads", given)
     is_confined = budget.count < sum(len(core.cpus) for core in topology.local_cores())
@@ -112,7 +115,10 @@ def _carriers(
 def prepare(
     profile: profiles.Profile | None, argv: list[str], threads: str | None, instances: str | None
 ) -> Prepared:
-    """A profile's instances start only when asked for, as the command may start its own."""
+    """Work out the arguments, variables and CPUs with which ``exec`` starts a command.
+
+    A profile's instances start only when asked for, as the command may start its own.
+    """
     copies = None if instances is None else count("--instances", instances)
     if profile and copies:
         profile = structs.replace(profile, settings=profile.settings | {"instances": copies})
@@ -155,7 +161,7 @@ def prepare(
 
 
 def become(argv: list[str], start: launch.Start) -> NoReturn:
-    """Replace this process with the command, which so has our streams, signals and exit status."""
+    """Replace this process with the command, which keeps our streams, signals and exit status."""
     if start.cpus:
         os.sched_setaffinity(0, start.cpus)
     for number in IGNORED_BY_PYTHON:

@@ -17,7 +17,10 @@ _NO_INPUT = (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)
 
 
 def run(argv: list[str], starts: Sequence[Start]) -> int:
-    """The status of the first to fail. Standard input is the first copy's."""
+    """Run a copy of the command for each start, and return the status of the first to fail.
+
+    Only the first copy gets standard input.
+    """
     mark = guardian.new_mark()
     withdraw = guardian.guard_processes(mark)
     mask = foreground.hold_signals()
@@ -32,7 +35,7 @@ def run(argv: list[str], starts: Sequence[Start]) -> int:
     running: dict[int, guardian.Withdraw] = {}
     try:
         for index in range(len(starts)):
-            with ThreadPoolExecutor(1) as thread:  # whose placement ends with it
+            with ThreadPoolExecutor(1) as thread:  # a new thread, so ours is never pinned
                 pid = thread.submit(spawn, index).result()
             running[pid] = guardian.guard_processes(mark, known=[pid])
     except InputError:
@@ -47,5 +50,5 @@ def run(argv: list[str], starts: Sequence[Start]) -> int:
             if ended:
                 running.pop(pid)()
                 status = status or os.waitstatus_to_exitcode(waited)
-    withdraw()  # what the copies have left running is theirs to leave, as under a plain exec
+    withdraw()  # processes that the copies left running stay alive, as under a plain exec
     return 128 - status if status < 0 else status

@@ -27,7 +27,7 @@ _PLAIN_TEXT = re.compile(r"[\w.,:/+=@%-]*")
 
 
 class _Program(NamedTuple):
-    """What a command runs, whatever starts it and whatever its arguments are."""
+    """The program that a command runs, regardless of its launcher and its arguments."""
 
     kind: str  # "script", "module", "code" or "executable"
     name: str
@@ -48,7 +48,7 @@ def _split(text: str) -> list[str]:
 
 
 def _program(argv: Sequence[str]) -> _Program | None:
-    """The first script, module or piece of code, or else the first real executable."""
+    """Return a command's first script, module or piece of code, or else its first executable."""
     interpreter = ""
     fallback = None
     for before, word in zip(("", *argv), argv, strict=False):
@@ -74,7 +74,11 @@ def _program(argv: Sequence[str]) -> _Program | None:
 
 
 def _tuned_command(profile: Profile) -> list[str] | None:
-    """None if the profile names no program: it is written by hand, or is a function's."""
+    """Return the command that a profile was tuned for.
+
+    The result is None if the profile names no program: it was written by hand, or tuned for a
+    function.
+    """
     words = _split(profile.evidence.target or "")
     if len(words) == 1 and (":" in words[0] or not ("/" in words[0] or shutil.which(words[0]))):
         return None
@@ -92,7 +96,7 @@ def is_for(profile: Profile, argv: Sequence[str]) -> bool:
 
 
 def filled(profile: Profile, argv: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The command with the profile's parameters in their places, and notes on the others."""
+    """Return the command with the profile's parameters filled in, and notes on any left out."""
     tuned = _tuned_command(profile)
     own = placeholders.names(tuned) if tuned else list(profile.params)
     values = {name: value for name, value in profile.params.items() if name in own}

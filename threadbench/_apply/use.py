@@ -18,7 +18,7 @@ from threadbench._settings.settings import Settings, values
 
 
 def _in_effect(knob: Knob, value: Any) -> bool:
-    """Whether this process was started with a knob: as read back, or else by its variables."""
+    """Whether this process started with a knob's value, as read back or else by its variables."""
     if knob.is_injected and injected_knobs().get(knob.name) == value:
         return True
     read = {each.value for each in knob.read_back()}
@@ -28,7 +28,10 @@ def _in_effect(knob: Knob, value: Any) -> bool:
 
 
 class Applied(WithModels):
-    """The scope of a profile. ``settings`` has all its knobs, and ``params`` the user's own."""
+    """The scope that ``use`` returns.
+
+    ``settings`` has all of the profile's knobs, and ``params`` has the user's own parameters.
+    """
 
     def __init__(self, settings: Settings, params: dict[str, Any]) -> None:
         super().__init__(settings, is_watched=True)
@@ -40,8 +43,24 @@ def use(profile: StrPath | Settings = profiles.DEFAULT_PATH) -> Applied:
     """Apply a tuned profile, or a ``Settings``, in a ``with`` block or a decorated function.
 
     The model knobs act on every torch model that is called meanwhile. A start-up knob that this
-    process was not started with, or one that splits a batch, gives a warning with the line that
+    process was not started with, or a knob that splits a batch, gives a warning with the line that
     would apply it.
+
+    Args:
+        profile: The path of a profile, or a ``Settings``. The default is ``threadbench.toml`` in
+            the current folder. A profile from another machine or CPU budget warns, and its counts
+            are cut to the budget.
+
+    Returns:
+        A context manager and decorator. Its ``settings`` has the knobs, and its ``params`` has the
+        values that the profile holds for your own parameters.
+
+    Example:
+        >>> import threadbench as tb
+        >>> import numpy as np
+        >>> with tb.use(tb.Settings(blas=1)) as profile:
+        ...     print(profile.settings, float(np.ones(4) @ np.ones(4)))
+        Settings(blas=1) 4.0
     """
     params: dict[str, Any] = {}
     if isinstance(profile, Settings):

@@ -1,4 +1,4 @@
-"""Noticing that a wrapper, such as ``env`` or a shell script, has cut a knob off from Python."""
+"""Detecting that a wrapper, such as ``env`` or a shell script, keeps a knob from Python."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def _is_python(argv: Sequence[str]) -> bool:
 
 
 def _isolating_flag(argv: Sequence[str]) -> str | None:
-    """A flag of Python's with which it does not run our sitecustomize."""
+    """Return the flag of a Python command line, if any, that skips our sitecustomize."""
     for before, word in pairwise(argv):
         if found := re.match(r"-[bBdiOPqRsuvx]*([IES])", word):
             return f"-{found[1]}"
@@ -49,7 +49,7 @@ def _is_kept(name: str, wanted: str, found: str | None) -> bool:
 def _violation(
     argv: Sequence[str], found: Mapping[str, str], wanted: Mapping[str, str], carriers: Carriers
 ) -> str | None:
-    """About one Python process, which has these arguments and variables."""
+    """Describe the knobs that did not reach a Python process with these arguments and variables."""
     lost = [name for name in carriers if not _is_kept(name, wanted[name], found.get(name))]
     knobs = " ".join(dict.fromkeys(knob for name in lost for knob in carriers[name]))
     if "PYTHONPATH" in lost:
@@ -66,7 +66,7 @@ def _violation(
 
 
 def _pythons(pid: int, own_arguments: str) -> Iterator[tuple[int, list[str]]]:
-    """The outermost Python processes of a command, with their arguments."""
+    """Yield the id and the arguments of each outermost Python process of a command."""
     arguments = procfs.read(f"/proc/{pid}/cmdline")
     argv = arguments.split("\0")
     if arguments != own_arguments and _is_python(argv):
@@ -95,7 +95,10 @@ def _watch(command: int, wanted: Mapping[str, str], carriers: Carriers) -> None:
 
 
 def _be_watcher(command: int, wanted: Mapping[str, str], carriers: Carriers) -> NoReturn:
-    """In a grandchild, so that the command has no child that it did not start."""
+    """Fork a process that watches the command, and exit.
+
+    The watcher is a grandchild, so that the command has no child that it did not start.
+    """
     try:
         if os.fork() == 0:
             os.closerange(0, 2)
@@ -112,10 +115,10 @@ def _is_python_script(program: str) -> bool:
 
 
 def check(argv: Sequence[str], environ: Mapping[str, str], carriers: Carriers) -> str | None:
-    """Called just before this process starts the command.
+    """Check that the knobs will reach Python, just before this process starts the command.
 
-    For Python itself this returns the complaint, if there is one. Any other command is watched
-    from a small process, which speaks up if a Python starts without our variables.
+    If the command is Python itself, return a message about any lost knobs. Any other command is
+    watched from a small process, which prints a message if a Python starts without our variables.
     """
     program = shutil.which(argv[0])
     if not (carriers and program):

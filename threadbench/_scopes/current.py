@@ -17,10 +17,19 @@ def readings() -> list[Reading]:
 
 
 def current() -> list[dict[str, Any]]:
-    """The calling thread's settings as each loaded runtime reports them.
+    """Return the calling thread's settings as each loaded runtime reports them.
 
-    Each is a dict with ``library``, ``knob`` and ``value``. Busy threads of no known pool come
-    last, under the file that started them.
+    Returns:
+        A list of dicts, each with the keys ``library``, ``knob`` and ``value``. Busy threads of no
+        known pool come last, under the file that started them.
+
+    Example:
+        >>> import threadbench as tb
+        >>> import numpy as np
+        >>> with tb.limit(blas=1):
+        ...     readings = tb.current()
+        >>> all(each["value"] == 1 for each in readings if each["knob"] == "blas")
+        True
     """
     scoped = {each.thread for each in stack.all_stacks()} | {threading.get_ident()}
     excused = [each.native_id or 0 for each in threading.enumerate() if each.ident in scoped]

@@ -12,7 +12,10 @@ from .stack import OpenScope, own_stack
 
 
 class _Resumer:
-    """Holds a suspended body's scopes: the decorator's, and any that the body has open."""
+    """A driver that opens a generator's or coroutine's scopes each time that it resumes.
+
+    They are the decorator's scope and any that the body has open, and they close when it suspends.
+    """
 
     def __init__(self, entry: Callable[[], OpenScope]) -> None:
         self._entry = entry

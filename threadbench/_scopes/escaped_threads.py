@@ -1,4 +1,4 @@
-"""Noticing a thread that works with a whole pool beside a limit which holds only for its owner.
+"""Warning of a thread that uses a whole pool because a per-thread limit does not reach it.
 
 No thread can set another's OpenMP count, so a server's request threads escape a scope around it.
 Nothing here runs until a process has both such a scope and a second thread.
@@ -25,7 +25,7 @@ from .stack import OpenScope, Stack, all_stacks
 _FIRST_PAUSE = 0.1
 _LONGEST_PAUSE = 5.0
 _LINGER_SECONDS = 2.0  # the monitor thread exits after this long with no open scope
-_FREE_LOOKS = 20  # at the ends of threads
+_FREE_LOOKS = 20  # after this many checks, a thread's exit triggers no more
 _CALLER_SECONDS = 0.001
 _WORKER_SECONDS = 0.03  # more than an idle worker spins
 
@@ -40,7 +40,10 @@ def _count_in(stack: Stack | None, knob: str) -> float:
 
 
 class _EscapedThreadMonitor:
-    """Compares the CPU time of each thread with what it had early in the scope."""
+    """A monitor that finds threads working outside a limit.
+
+    It compares each thread's CPU time with a baseline taken early in the scope.
+    """
 
     def __init__(self) -> None:
         self.reset()
@@ -56,7 +59,10 @@ class _EscapedThreadMonitor:
         return procfs.cpu_seconds(os.getpid(), thread) - self._before.get(thread, 0.0)
 
     def is_ready_for(self, scope: OpenScope) -> bool:
-        """False if it has only now taken its first figures."""
+        """Whether there is a baseline of CPU times for ``scope``.
+
+        If not, take one for next time.
+        """
         with self._lock:
             if scope is self._scope:
                 return True
@@ -66,7 +72,7 @@ class _EscapedThreadMonitor:
             return False
 
     def _workers(self) -> Counter[str]:
-        """The threads that have worked in each pool whose limit is not process-wide."""
+        """Count the threads that have worked in each pool whose limit is not process-wide."""
         shared = {pool.library for pool in in_process if pool.process_wide}
         return Counter(
             owner.pool
@@ -96,7 +102,7 @@ class _EscapedThreadMonitor:
                 )
 
     def look(self) -> bool:
-        """Whether there was a scope to look after."""
+        """Check for escaped threads, and return whether any watched scope is open."""
         with self._lock:
             scope = _outermost()
             if scope and self.is_ready_for(scope):
@@ -104,7 +110,7 @@ class _EscapedThreadMonitor:
             return scope is not None
 
     def look_as_a_thread_ends(self) -> None:
-        """Its pool's threads end with it."""
+        """Check for escaped threads just before a thread ends, since its pool's threads end too."""
         if self._looks < _FREE_LOOKS:
             self.look()
 
@@ -118,7 +124,10 @@ class _EscapedThreadMonitor:
             self.is_on_duty = False
 
     def go_on_duty(self) -> None:
-        """Its thread is not one of ``threading``'s, so the program neither lists nor joins it."""
+        """Start the monitor thread, unless it is running.
+
+        The thread is not one of ``threading``'s, so the program neither lists nor joins it.
+        """
         if not self.is_on_duty:
             self.is_on_duty = True
             with contextlib.suppress(RuntimeError):  # Python is shutting down
@@ -145,7 +154,7 @@ def _start(start: Callable[[threading.Thread], None], thread: threading.Thread) 
 
 
 def watch() -> None:
-    """A scope of the user's is opening."""
+    """Start watching for escaped threads. Called whenever a user's scope opens."""
     global _follows_new_threads
     if not _follows_new_threads:
         _follows_new_threads = True

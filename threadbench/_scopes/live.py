@@ -10,7 +10,7 @@ from .scope import Limit
 
 
 def live_knobs(settings: Settings) -> tuple[dict[str, int], None, dict[str, Any]]:
-    """The arguments of a Limit for ``settings``."""
+    """Return the arguments of a ``Limit`` that applies the live knobs of ``settings``."""
     counts = {knob: value for knob, value in values(settings).items() if knob in POOL_KNOBS}
     others = {knob: value for knob, value in values(settings, "live").items() if knob not in counts}
     return counts, None, others

@@ -35,7 +35,7 @@ if hasattr(os, "register_at_fork"):
 
 
 class WorkerLimits(Scope):
-    """What one worker gets: these counts, and no scope inside it may go above ``threads``."""
+    """The scope of one worker: its thread counts, and a ceiling of ``threads`` for inner scopes."""
 
     def __init__(self, counts: dict[str, int], threads: int) -> None:
         super().__init__()
@@ -54,14 +54,17 @@ def available_threads() -> int:
 
 
 def allowance(workers: int) -> WorkerLimits:
-    """An equal part of the available threads, and no more than an enclosing scope gives a pool."""
+    """Return the limits for one of ``workers`` threads: an equal part of the available threads.
+
+    No pool gets more than an enclosing scope gives it.
+    """
     each = max(1, available_threads() // workers)
     enclosing = {k: v for entry in own_stack().entries for k, v in entry.wanted.items()}
     return WorkerLimits({knob: min(each, enclosing.get(knob, each)) for knob in POOL_KNOBS}, each)
 
 
 def fan_out(fn: Callable[[T], R], items: list[T], workers: int, scope: Scope) -> list[R]:
-    """``fn`` over ``items`` on up to ``workers`` threads, each of them inside ``scope``."""
+    """Map ``fn`` over ``items`` on up to ``workers`` threads, each of them inside ``scope``."""
     results: list[Any] = [None] * len(items)
     errors: dict[int, BaseException] = {}
     pending = enumerate(items)
@@ -102,10 +105,25 @@ def fan_out(fn: Callable[[T], R], items: list[T], workers: int, scope: Scope) ->
 def parallel_map(
     fn: Callable[[T], R], items: Iterable[T], *, workers: int | None = None
 ) -> list[R]:
-    """``[fn(item) for item in items]`` on threads, with the CPU budget split among them.
+    """Compute ``[fn(item) for item in items]`` on threads, with the CPU budget split among them.
 
     Each thread has one BLAS and torch thread, or more when there are fewer items than CPUs. After
-    an exception no new item starts, and that of the earliest item is raised.
+    an exception no new item starts, and the exception of the earliest item is raised.
+
+    Args:
+        fn: The function to call with each item. It sees the caller's context variables and torch's
+            gradient mode, but not autocast.
+        items: The items, which are all read before the first call.
+        workers: The most threads to use. The default is the count of the enclosing ``limit`` or
+            ``share``, or else the CPU budget.
+
+    Returns:
+        A list of the results, in the order of ``items``.
+
+    Example:
+        >>> import threadbench as tb
+        >>> tb.parallel_map(abs, [-1, 2, -3])
+        [1, 2, 3]
     """
     wanted = available_threads() if workers is None else count("workers", workers)
     listed = list(items)
@@ -114,10 +132,25 @@ def parallel_map(
 
 
 def worker_init(worker_id: int | None = None, *, threads: int = 1) -> None:
-    """Limit a pool's worker to ``threads`` for the rest of its life.
+    """Limit the calling worker to ``threads`` threads in every library, for the rest of its life.
 
-    Pass it as a DataLoader's ``worker_init_fn``, or as the ``initializer`` of a process or thread
-    pool. Libraries that the worker imports later are limited too.
+    Pass this function as a DataLoader's ``worker_init_fn``, or as the ``initializer`` of a process
+    or thread pool. Libraries that the worker imports later are limited too.
+
+    Args:
+        worker_id: Ignored. It is accepted because a DataLoader passes it.
+        threads: The count for every library. To change it, pass
+            ``functools.partial(tb.worker_init, threads=2)``.
+
+    Returns:
+        None. The limit ends when the worker's thread or process does.
+
+    Example:
+        >>> import threadbench as tb
+        >>> from concurrent.futures import ThreadPoolExecutor
+        >>> with ThreadPoolExecutor(2, initializer=tb.worker_init) as pool:
+        ...     list(pool.map(abs, [-1, 2, -3]))
+        [1, 2, 3]
     """
     threads = count("threads", threads)
     if registry.was_forked():

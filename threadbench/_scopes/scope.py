@@ -25,14 +25,17 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 class Scope(ABC):
-    """A context manager and decorator. It may be reused, nested and shared by threads."""
+    """A context manager and decorator that applies settings and then restores them.
+
+    It may be reused, nested and shared by threads.
+    """
 
     def __init__(self) -> None:
         self._open: list[OpenScope] = []
 
     @abstractmethod
     def _entry(self, stack: Stack) -> OpenScope:
-        """What this scope comes to inside the scopes of ``stack``."""
+        """Return the ``OpenScope`` that this scope resolves to inside the scopes of ``stack``."""
 
     def __enter__(self) -> Self:
         stack = own_stack()
@@ -42,7 +45,10 @@ class Scope(ABC):
         return self
 
     def _take_own_opening(self) -> OpenScope:
-        """Or else the last: a generator that opened it in one thread is finished by another."""
+        """Remove and return the calling thread's latest opening of this scope, or else the last.
+
+        A generator may open a scope in one thread and be finished by another.
+        """
         stack = own_stack()
         entry = next((e for e in reversed(self._open) if e.stack is stack), self._open[-1])
         self._open.remove(entry)
@@ -72,7 +78,7 @@ class Scope(ABC):
 
 
 class Limit(Scope):
-    """Values of live knobs. ``threads`` is how many parallel work inside may use in all."""
+    """A scope that sets live knobs. ``threads`` is the total that parallel work inside may use."""
 
     def __init__(
         self,
@@ -110,12 +116,15 @@ class Limit(Scope):
 
 @lru_cache(maxsize=256, typed=True)
 def for_every_pool(threads: int) -> dict[str, int]:
-    """It is shared, so it must not be changed."""
+    """Return a mapping of every pool's knob to ``threads``. It is cached, so do not change it."""
     return dict.fromkeys(POOL_KNOBS, threads)
 
 
 def _cpus_for(affinity: Any, counts: dict[str, int], stack: Stack) -> tuple[int, ...] | None:
-    """A placement has a CPU for each thread of the largest count, which may be torch's own."""
+    """Return the CPUs that an ``affinity`` value stands for in a scope with these counts.
+
+    A placement has a CPU for each thread of the largest count, which may be torch's own.
+    """
     allowed = stack.innermost("within") or pinning.unpinned()
     largest = max(counts.values(), default=0)
     if largest and "intra_op" not in counts:
@@ -147,11 +156,31 @@ def limit(
 ) -> Scope:
     """Set thread counts inside a ``with`` block or a decorated function, and restore them after.
 
-    ``threads`` is the count for every pool: torch's, BLAS's, OpenCV's and so on. Keywords, named as
-    the knobs are, set them one by one. ``affinity`` pins the process to CPU ids, or to one CPU a
-    thread: ``"compact"`` fills a NUMA node first, and ``"spread"`` takes from all nodes. Pools
-    with no count of their own are lowered to fit those CPUs. A knob that cannot change in a running
-    process only warns, and says how it is set.
+    A library that is imported inside the scope gets the limit too. A limit that cannot take effect
+    gives one ``RuntimeWarning`` that says why.
+
+    Args:
+        threads: The count for every pool: torch's, BLAS's, OpenCV's and so on. The keywords
+            override it for single knobs.
+        intra_op: The threads inside one torch operation, its MKL included.
+        blas: The threads of each BLAS that torch does not use, such as NumPy's.
+        openmp: The threads of each OpenMP runtime that torch does not use.
+        numba: The threads of numba's parallel loops.
+        affinity: The CPU ids to pin the process to, or a placement with one CPU for each thread:
+            ``"compact"`` fills a NUMA node first, and ``"spread"`` takes from all nodes. Pools with
+            no count of their own are lowered to fit those CPUs.
+        **knobs: Any other knob by its name, such as ``opencv=2``. A knob that cannot change in a
+            running process only warns, and says how to set it.
+
+    Returns:
+        A context manager and decorator, which may be reused, nested and shared by threads.
+
+    Example:
+        >>> import threadbench as tb
+        >>> import numpy as np
+        >>> with tb.limit(blas=1):
+        ...     float(np.ones(4) @ np.ones(4))
+        4.0
     """
     counts: dict[str, int] = {}
     if threads is not None:

@@ -18,13 +18,13 @@ from .stack import OpenScope, Stack
 
 
 def whole(stack: Stack) -> int:
-    """The CPUs that the calling thread has to share out: its own share, or else the process's."""
+    """Return how many CPUs the calling thread may divide up: its share, or else the process's."""
     own = stack.innermost("ceiling") or number_in(os.environ, THREADS_VARIABLE)
     return own or cpu_budget(pinning.unpinned()).count
 
 
 class Share(Scope):
-    """One worker's equal part of the CPUs, as a ceiling for the scopes inside."""
+    """A scope that gives one worker an equal part of the CPUs, as a ceiling for inner scopes."""
 
     def __init__(self, workers: int, index: int | None) -> None:
         super().__init__()
@@ -45,7 +45,10 @@ class Share(Scope):
 
 
 def _is_only_slurm_task(environ: Mapping[str, str]) -> bool:
-    """A batch script runs once, however many tasks its job has room for."""
+    """Whether Slurm has started only one task on this node.
+
+    A batch script runs once, however many tasks its job has room for.
+    """
     if environ.get("ENVIRONMENT") == "BATCH" and "SLURM_STEP_ID" not in environ:
         return True
     names = "SLURM_STEP_TASKS_PER_NODE", "SLURM_TASKS_PER_NODE"
@@ -54,7 +57,10 @@ def _is_only_slurm_task(environ: Mapping[str, str]) -> bool:
 
 
 def _launchers_ranks(environ: Mapping[str, str]) -> dict[str, str | None]:
-    """A launcher that started one process here calls it 0, and all its workers inherit that."""
+    """Return the local-rank variables of the launchers that started several processes here.
+
+    A launcher that started only one calls it 0, and all of that process's workers inherit the 0.
+    """
     is_alone = {
         "LOCAL_RANK": environ.get("LOCAL_WORLD_SIZE") == "1",
         "SLURM_LOCALID": _is_only_slurm_task(environ),
@@ -65,9 +71,23 @@ def _launchers_ranks(environ: Mapping[str, str]) -> dict[str, str | None]:
 def share(workers: int, index: int | None = None) -> Scope:
     """Hold every pool to one of ``workers`` equal parts of the CPU budget.
 
-    With an ``index`` the process is also pinned to that part's cores. By default that is
-    ``LOCAL_RANK`` or ``SLURM_LOCALID``, where the launcher has started several processes on this
-    machine. No ``limit`` inside can go above the share.
+    A part has at least one thread, and no ``limit`` inside the scope can go above it.
+
+    Args:
+        workers: The number of workers that divide the CPU budget.
+        index: This worker's number, from 0. If there is one, the process is also pinned to that
+            part's cores. The default is ``LOCAL_RANK`` or ``SLURM_LOCALID``, where the launcher
+            has started several processes on this machine.
+
+    Returns:
+        A context manager and decorator, as ``limit`` does.
+
+    Example:
+        >>> import threadbench as tb
+        >>> import numpy as np
+        >>> with tb.share(workers=2, index=0):  # the first half of the CPUs
+        ...     float(np.ones(4) @ np.ones(4))
+        4.0
     """
     workers = count("workers", workers)
     for name, value in {"index": index, **_launchers_ranks(os.environ)}.items():

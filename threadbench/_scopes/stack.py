@@ -19,7 +19,7 @@ from .._settings.catalogue import KNOBS
 
 
 class OpenScope:
-    """One opening of a scope."""
+    """One opening of a scope: the values that it wants, and the saved state to restore."""
 
     __slots__ = ("ceiling", "is_watched", "saved", "stack", "threads", "wanted", "within")
 
@@ -41,7 +41,7 @@ class OpenScope:
 
 
 def check(entry: OpenScope) -> None:
-    """Warn of each pool that is not as an innermost scope of the calling thread wanted it."""
+    """Warn about each pool that lacks the value that the thread's innermost scope wanted."""
     for control in tuple(entry.saved):
         if violation := control.violation(entry.wanted[control.knob]):
             warn_once(violation, topic=control.library)
@@ -63,12 +63,12 @@ class Stack:
         return None
 
     def count_of(self, knob: str) -> int | None:
-        """What the innermost scope that sets a knob gives it. Any thread may ask."""
+        """Return a knob's value in the innermost scope that sets it. Any thread may call this."""
         entries = reversed(tuple(self.entries))
         return next((entry.wanted[knob] for entry in entries if knob in entry.wanted), None)
 
     def push(self, entry: OpenScope) -> None:
-        """Open a scope. Only the stack's own thread may."""
+        """Open a scope. Only the stack's own thread may call this."""
         registry.refresh()
         if self.entries:
             self.catch_up()
@@ -93,7 +93,10 @@ class Stack:
             self.catch_up()
 
     def pop(self, entry: OpenScope) -> None:
-        """Close a scope. If it is the calling thread's innermost, say where it has not held."""
+        """Close a scope.
+
+        If it is the calling thread's innermost, warn of limits that did not hold.
+        """
         with lock:
             if self.entries[-1] is not entry or self.thread != threading.get_ident():
                 return self._close(entry)
@@ -106,7 +109,7 @@ class Stack:
                 entry.stack = None
 
     def _close(self, entry: OpenScope) -> None:
-        """Close any scope. Another thread can give back only what is process-wide."""
+        """Close a scope at any depth. Another thread can restore only the process-wide settings."""
         own = self is getattr(_local, "stack", None)
         with lock:
             position = self.entries.index(entry)
@@ -140,7 +143,7 @@ class Stack:
                     self._applying = False
 
     def abandon(self) -> None:
-        """Give back the claims of a thread that is gone."""
+        """Close the scopes of a thread that has ended, which releases its process-wide claims."""
         with lock:
             _stacks.pop(self.owner, None)
             for entry in self.entries[::-1]:
@@ -148,7 +151,7 @@ class Stack:
 
 
 class _Lifetime:
-    """Lives in a thread's local storage, and so is finalized when the thread ends."""
+    """A thread-local object whose finalizer closes a thread's scopes when the thread ends."""
 
     def __init__(self, stack: Stack) -> None:
         self._stack = stack
@@ -205,7 +208,10 @@ def _after_import() -> None:
 
 
 class _ScopedImports(ImportWatcher):
-    """A library that is sized as it loads gets the smallest count that any thread wants."""
+    """An import hook for libraries that are sized as they load.
+
+    Such a library gets the smallest count that any thread's scope wants.
+    """
 
     def execute(self, name: str, load: Callable[[], None]) -> None:
         runtime = _PACKAGES.get(name)

@@ -19,14 +19,21 @@ def _mean(blocks: Times) -> float:
 
 
 def _squared_error(blocks: Times) -> float:
-    """Steps in a row may be alike, so the blocks' spread counts where it is the larger."""
+    """Return the squared standard error of a candidate's mean step time.
+
+    Consecutive steps may be correlated, so the error from the blocks' means is used where it is
+    larger.
+    """
     steps = list(chain.from_iterable(blocks))
     means = list(map(fmean, blocks))
     return max(variance(steps) / len(steps), variance(means) / len(means))
 
 
 def _lead(slower: Times, faster: Times) -> float:
-    """Welch's t for mean times. A median would ignore the few long steps that take most time."""
+    """Return Welch's t for two candidates' mean step times.
+
+    A median would ignore the few long steps that take most of the time.
+    """
     error = math.sqrt(_squared_error(slower) + _squared_error(faster))
     gap = _mean(slower) - _mean(faster)
     return gap / error if error else math.copysign(math.inf, gap) if gap else 0.0
@@ -36,16 +43,17 @@ class StepRule(Protocol):
     """How a StepTuner's rounds are made up, and when they end. Candidate 0 is stock."""
 
     def deal(self, alive: Sequence[int]) -> list[int]:
-        """A round's steps, each as its candidate, the last first."""
+        """Return the candidate for each step of the next round, in reverse order."""
 
     def judge(self, times: Sequence[Times], alive: list[int]) -> int | None:
-        """Remove the beaten from ``alive``, and return the winner once there is one."""
+        """Remove the beaten candidates from ``alive``, and return the winner once there is one."""
 
 
 class UnevenSteps:
-    """For a program's own steps, which may differ widely. Stock wins unless it is clearly beaten.
+    """A ``StepRule`` for a program's own steps, whose times may differ widely.
 
-    Order and block lengths are drawn anew each round, so that no pattern favours a candidate.
+    Stock wins unless it is clearly beaten. Order and block lengths are drawn anew each round, so
+    that no pattern favours a candidate.
     """
 
     _LONGEST_BLOCK = 3
@@ -68,7 +76,7 @@ class UnevenSteps:
         if rounds < self._FEWEST_ROUNDS:
             return None
         steps = sum(len(block) for own in times for block in own)
-        # In a long race the first steps are let go, as a loop's start is often unlike the rest.
+        # After many rounds the first steps are dropped, as a loop's start is often unlike the rest.
         old = rounds // 4 if rounds >= 2 * self._FEWEST_ROUNDS else 0
         times = [own[old:] for own in times]
         leader = min(alive, key=lambda each: _mean(times[each]))
@@ -83,11 +91,11 @@ class UnevenSteps:
 
 
 class EqualSteps:
-    """For one call that can be repeated. Only close rivals get a second step."""
+    """A ``StepRule`` for one call that can be repeated. Only close rivals get a second step."""
 
-    LONG_STEP = 0.3  # beside this the noise is small, and one step is enough
+    LONG_STEP = 0.3  # seconds; a step this long has little noise, so one is enough
     _CLOSE = 1.4
-    _MARGIN = 1.07  # by which stock has to be beaten
+    _MARGIN = 1.07  # the factor by which stock has to be beaten
 
     def deal(self, alive: Sequence[int]) -> list[int]:
         return list(reversed(alive))
@@ -102,7 +110,7 @@ class EqualSteps:
 
 
 class StepTuner:
-    """Picks the fastest of some candidates.
+    """A tuner that picks the fastest of some candidates from the times of their steps.
 
     Make a step under the ``current`` candidate and ``note`` its time, until one has won.
     """

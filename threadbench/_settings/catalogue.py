@@ -11,7 +11,7 @@ from .knob import Kind, Knob
 from .knobs.model import ModelKnob, in_program
 from .knobs.threads import ThreadCount
 
-# Each is a file of ``knobs`` and its class. A runtime declares the knob that counts its threads.
+# Each entry is a module of ``knobs`` and its class. Thread counts are declared by the runtimes.
 _LISTED = (
     "affinity.Affinity",
     "inter_op.InterOp",
@@ -63,7 +63,7 @@ def of_kind(kind: Kind) -> tuple[str, ...]:
 
 
 def read_back() -> list[Reading]:
-    """What ``current`` shows of this process."""
+    """Return the readings of this process's knobs that ``current`` shows."""
     readings = [each for pool in registry.pools() for each in pool.observe()]
     knobs = (KNOBS[name] for name in (*of_kind("start-up"), *of_kind("live")))
     readings += [each for knob in knobs if knob.is_current for each in knob.read_back()]
@@ -71,6 +71,6 @@ def read_back() -> list[Reading]:
 
 
 def read_back_also(asked: Iterable[str]) -> list[Reading]:
-    """Readings of those of these knobs that ``read_back`` leaves out."""
+    """Return readings of the knobs in ``asked`` that ``read_back`` leaves out."""
     knobs = (KNOBS[name] for name in asked if name not in THREAD_KNOBS)
     return [each for knob in knobs if not knob.is_current for each in knob.read_back()]

@@ -1,4 +1,4 @@
-"""What there is to know of a knob."""
+"""``Knob``, the base class that declares one setting, and the types that a search uses with it."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ class SearchContext(NamedTuple):
 
 
 class Candidates(NamedTuple):
-    """The values that are worth trying, and the one among them that stands for stock."""
+    """The values of a knob that a search should try, and the one that stands for stock."""
 
     values: tuple[Any, ...] = ()
     stock: Any = None
@@ -46,7 +46,7 @@ class Candidates(NamedTuple):
 
 
 def ladder(most: int, *also: int) -> tuple[int, ...]:
-    """1, 2, 3, 4, 6, 8, 12 and so on, ending at ``most``."""
+    """Return the counts 1, 2, 3, 4, 6, 8, 12 and so on up to ``most``, with ``also`` merged in."""
     steps = {base << shift for base in (1, 3) for shift in range(most.bit_length())}
     return tuple(sorted(count for count in {*steps, *also, most} if 0 < count <= most))
 
@@ -54,7 +54,7 @@ def ladder(most: int, *also: int) -> tuple[int, ...]:
 class Knob:
     """One setting: its values, its candidates, how it is applied and read back, and its advice.
 
-    As it stands its values are words, and a search tries them all. A subclass states what differs.
+    By default its values are words, and a search tries them all. A subclass states what differs.
     """
 
     name: str
@@ -63,18 +63,18 @@ class Knob:
     choices: tuple[Any, ...] = ()
     as_stock: Any = None  # a choice that asks for what happens anyway, and so is not searched
     likely: Any = None  # a choice that often wins, and so is among the first guesses
-    grows_with_size = False  # its gain does, so a small batch is no reason to drop it
+    grows_with_size = False  # its gain grows with the batch, so a small one cannot rule it out
     only_when_named = False  # a search then weighs it against stock, and otherwise leaves it out
-    needs = ""  # what a target that does not offer it lacks
+    needs = ""  # the reason to give when a target does not offer this knob
     frugal: tuple[Any, ...] = ()  # values that may save memory, which are tried under a limit
     is_minor = False  # it is a count, but it matters less than the other counts
 
     # How it bears on other knobs, for a search.
-    implies: Mapping[str, Any] = {}  # the values that they take on unless they are set
-    excludes: tuple[str, ...] = ()  # they would cancel it
-    requires: tuple[str, ...] = ()  # it does nothing without them, where they are searched
-    divides = ""  # it counts workers that share this knob's threads
-    at_most = ""  # it may not exceed this knob
+    implies: Mapping[str, Any] = {}  # the values that other knobs take unless they are set
+    excludes: tuple[str, ...] = ()  # the knobs that would cancel this one
+    requires: tuple[str, ...] = ()  # the knobs without which it does nothing, if they are searched
+    divides = ""  # the knob whose threads are shared among this knob's workers
+    at_most = ""  # the knob whose value this one may not exceed
 
     control: Control | None = None  # what a scope sets a live knob with
     variable_names = ""  # a pattern for the variables that bear on it, which results record
@@ -84,7 +84,7 @@ class Knob:
         return "|".join(map(spell, self.choices))
 
     def parse(self, value: Any) -> Any:
-        """The checked value, from Python or from text."""
+        """Validate a value given in Python or as text, and return it in its standard form."""
         if not isinstance(value, str) or value not in self.choices:
             raise unknown(f"{self.name} value", value, self.choices)
         return value
@@ -99,44 +99,50 @@ class Knob:
         return Candidates.beside_stock(*(each for each in choices if each != self.as_stock))
 
     def guesses(self, machine: Machine) -> list[dict[str, Any]]:
-        """Changes to the likeliest settings that are worth an early trial."""
+        """Return changes to the likeliest settings that are worth an early trial."""
         return []
 
     def prevents_crowding(self, value: Any) -> bool:
-        """Whether pools can then outnumber the cores without spinning against each other."""
+        """Whether ``value`` lets pools outnumber the cores without spinning against each other."""
         return False
 
     def variables(self, value: Any, environ: Mapping[str, str]) -> dict[str, str]:
-        """What to add to ``environ`` for a new process to have a start-up knob."""
+        """Return the variables to add to ``environ`` for a new process to start with ``value``."""
         return {}
 
     @property
     def is_injected(self) -> bool:
-        """Whether it takes code inside a program to apply it: a scope, or else ``start``."""
+        """Whether applying the knob takes code inside the program: a scope, or else ``start``."""
         return self.kind == "live"
 
     def needs_code(self, libraries: Collection[str]) -> bool:
-        """The same, for a program that loads these libraries."""
+        """Whether applying the knob takes code inside a program that loads ``libraries``."""
         return self.is_injected
 
     def start(self, value: Any) -> None:
         """Apply a start-up knob that has no variable, as a process begins."""
 
     def read_back(self) -> list[Reading]:
-        """From how this process behaves, never from its variables. A workload reads its own."""
+        """Return the knob's readings, from how this process behaves and never from its variables.
+
+        A workload reads back its own knobs.
+        """
         return []
 
     @property
     def is_current(self) -> bool:
-        """Whether ``current`` shows it. Reading the others back takes time or memory."""
+        """Whether ``current`` shows this knob. Reading the others back takes time or memory."""
         return self.kind == "live"
 
     def took_effect(self, asked: Any, read: Any) -> bool:
-        """May raise Unsupported, where the target leaves no room for what was asked."""
+        """Whether the value that was read back shows that the value asked for took effect.
+
+        It may raise Unsupported, where the target leaves no room for what was asked.
+        """
         return bool(read == asked)
 
     def advice(self, value: Any) -> str:
-        """What would apply a value that a scope cannot."""
+        """Return advice on how to apply a value that a scope cannot apply."""
         if self.kind == "workload":
             settings = f"tb.Settings({self.name}={value!r})"
             return f"run the model as `tb.Model(module, inputs, loss).step({settings})`"

@@ -1,4 +1,4 @@
-"""How users write lists of values, durations and sizes."""
+"""Parsing the lists of values, durations and sizes that users write."""
 
 from __future__ import annotations
 
@@ -69,7 +69,7 @@ def expand(name: str, given: Any) -> list[Any]:
 
 
 def duration(name: str, given: float | str | None) -> float | None:
-    """``90``, ``90s``, ``5m``, ``2h`` or ``1h30m`` in seconds."""
+    """Parse a duration such as ``90``, ``90s``, ``5m``, ``2h`` or ``1h30m`` into seconds."""
     if given is None:
         return None
     seconds = math.nan
@@ -86,7 +86,7 @@ def duration(name: str, given: float | str | None) -> float | None:
 
 
 def size(name: str, given: int | str | None) -> int | None:
-    """``500M`` or ``4GB`` (powers of 1000), or ``4GiB`` (of 1024), in bytes."""
+    """Parse a size into bytes: ``500M`` and ``4GB`` use powers of 1000, and ``4GiB`` of 1024."""
     if given is None:
         return None
     match = re.fullmatch(rf"{_NUMBER}(?:([KMGT])(I?))?B?", str(given).strip().upper()[:40])
@@ -97,7 +97,7 @@ def size(name: str, given: int | str | None) -> int | None:
 
 
 def assignments(texts: Iterable[str], flag: str = "--set") -> dict[str, str]:
-    """The ``KEY=VALUE`` arguments of ``--set``."""
+    """Parse the ``KEY=VALUE`` arguments of ``--set`` into a dict."""
     values: dict[str, str] = {}
     for text in texts:
         key, equals, value = (part.strip() for part in text.partition("="))

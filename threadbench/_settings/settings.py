@@ -15,7 +15,10 @@ T = TypeVar("T")
 
 
 def _with_every_knob(cls: type[T]) -> type[T]:
-    """Give a field to each knob, in their order. Those written out have a type for checkers too."""
+    """Give a class one field for each knob, in the catalogue's order.
+
+    A field that the class writes out keeps its type, for type checkers.
+    """
     cls.__annotations__ = {name: cls.__annotations__.get(name, "Any") for name in KNOBS}
     for name in KNOBS:
         setattr(cls, name, None)
@@ -25,7 +28,60 @@ def _with_every_knob(cls: type[T]) -> type[T]:
 @dataclass(frozen=True, kw_only=True, repr=False)
 @_with_every_knob
 class Settings:
-    """A value for some of the knobs. A knob that is None is left as it is."""
+    """An immutable set of values for some of the knobs. A knob that is None is left as it is.
+
+    Every argument is a keyword, and a bad value raises a ``ValueError``. Making a ``Settings``
+    applies nothing: pass it to ``use``, for example.
+
+    Args:
+        intra_op: The threads inside one torch operation, its MKL included.
+        blas: The threads of each BLAS that torch does not use.
+        openmp: The threads of each OpenMP runtime that torch does not use.
+        numba: The threads of numba's parallel loops.
+        onnxruntime: The threads of each ONNX Runtime session.
+        openvino: The threads of each model that OpenVINO compiles.
+        opencv: The threads of OpenCV.
+        numexpr: The threads of numexpr.
+        arrow: The threads of pyarrow's compute pool.
+        polars: The threads of polars.
+        duckdb: The threads of each DuckDB database.
+        rayon: The threads of Hugging Face's tokenizers.
+        joblib: The workers of joblib, where ``n_jobs`` is -1.
+        dask: The workers of Dask's local schedulers.
+        scipy: The workers of SciPy, where ``workers`` is -1.
+        registered: The threads of each library that is registered with threadpoolctl.
+        affinity: The CPUs to pin the process to: ``"compact"``, ``"spread"`` or CPU ids.
+        inter_op: The threads that run a graph's branches side by side.
+        dataloader: The worker processes of each DataLoader that has any.
+        wait: What idle pool threads do: ``"spin"`` or ``"sleep"``.
+        heap: What malloc does with large freed blocks: ``"keep"`` or ``"return"``.
+        huge_pages: Whether torch asks for transparent huge pages under large tensors.
+        allocator: A malloc to preload: ``"jemalloc"`` or ``"tcmalloc"``.
+        memory_format: The layout of images: ``"contiguous"`` or ``"channels_last"``.
+        conv: The convolution algorithm: ``"im2col"``, ``"direct"`` or ``"winograd"``.
+        linear: The kernel for dense layers: ``"blas"``, ``"onednn"`` or ``"native"``.
+        fuse: Whether to fuse norms, skips, activations and attention, and use fused optimizers.
+        compile: Whether to run models through ``torch.compile``.
+        precision: Fewer bits in dense layers and convolutions, which changes the numbers:
+            ``"bf16"`` or ``"int8"``.
+        workers: The threads that split a batch among them.
+        micro_batch: The samples that are processed at a time.
+        execution: How ONNX Runtime runs a graph's branches: ``"sequential"`` or ``"parallel"``.
+        instances: The pinned copies that share the CPUs and run at once. It excludes ``ranks``.
+        ranks: The processes of a data-parallel training, on each node.
+        nodes: The Slurm nodes that those processes run on.
+
+    Returns:
+        A hashable value with one attribute for each knob.
+
+    Example:
+        >>> import threadbench as tb
+        >>> settings = tb.Settings(intra_op=2, wait="sleep")
+        >>> settings
+        Settings(intra_op=2, wait='sleep')
+        >>> settings.blas is None
+        True
+    """
 
     intra_op: int | None = None
     blas: int | None = None
@@ -74,7 +130,7 @@ class Settings:
 
 
 def values(settings: Settings, *kinds: Kind) -> dict[str, Any]:
-    """The knobs that are set, or those among them of the given kinds."""
+    """Return the knobs that are set, by name. If ``kinds`` are given, return only those kinds."""
     return {
         name: value
         for name, value in vars(settings).items()
@@ -83,12 +139,12 @@ def values(settings: Settings, *kinds: Kind) -> dict[str, Any]:
 
 
 def copies(settings: Settings) -> int:
-    """How many processes work at once."""
+    """Return how many processes work at once under these settings."""
     return math.prod(values(settings, "scaling").values())
 
 
 def stored(settings: Settings) -> dict[str, Any]:
-    """Settings as they read back from a file."""
+    """Return the knobs that are set as a file stores them, with lists in place of tuples."""
     return {k: list(v) if isinstance(v, tuple) else v for k, v in values(settings).items()}
 
 

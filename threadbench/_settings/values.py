@@ -1,4 +1,4 @@
-"""Counts and switches as users write them, and any value as it is shown."""
+"""Parsing the counts and switches that users write, and formatting knobs' values for display."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _SWITCH = {"on": True, "true": True, "1": True, "off": False, "false": False, "0
 
 
 def count(name: str, value: Any, most: int = MAX_THREADS, least: int = 1) -> int:
-    """``value`` as a whole number within bounds."""
+    """Return ``value`` as a whole number from ``least`` to ``most``, or raise InputError."""
     if isinstance(value, str) and re.fullmatch(r"\s*[+-]?[0-9]{1,30}\s*", value):
         value = int(value)
     if isinstance(value, bool) or not hasattr(value, "__index__"):

@@ -12,7 +12,10 @@ from .settings import Settings, values
 
 
 def relevant(environ: Mapping[str, str]) -> dict[str, str]:
-    """The thread and allocator variables. No other variable is ever stored or shown."""
+    """Return the thread and allocator variables of ``environ``.
+
+    No other is ever stored or shown.
+    """
     patterns = [knob.variable_names for knob in KNOBS.values()]
     patterns += [
         each for runtime in RUNTIMES for each in (runtime.variables, *runtime.count_variables)
@@ -22,7 +25,7 @@ def relevant(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def startup_variables(settings: Settings, environ: Mapping[str, str]) -> dict[str, str]:
-    """What to add to ``environ`` for the start-up knobs."""
+    """Return the variables to add to ``environ`` for the start-up knobs."""
     variables: dict[str, str] = {}
     for name, value in values(settings, "start-up").items():
         variables |= KNOBS[name].variables(value, {**environ, **variables})
@@ -32,13 +35,13 @@ def startup_variables(settings: Settings, environ: Mapping[str, str]) -> dict[st
 def thread_variables(
     settings: Settings, environ: Mapping[str, str], libraries: Collection[str]
 ) -> dict[str, str]:
-    """What to add to ``environ`` for the thread counts of a program that loads ``libraries``."""
+    """Return the variables that give these thread counts to a program that loads ``libraries``."""
     counts = values(settings)
     return count_variables(counts, environ, libraries) | beyond_cores(counts, libraries)
 
 
 def backend_variables(settings: Settings, backend: str | None) -> dict[str, str]:
-    """Those that size a backend's own pools."""
+    """Return the variables that size a backend's own pools, if it reads them at start-up."""
     counts = values(settings)
     runtime = runtime_of(backend or "")
     if runtime.sizing is not Sizing.START_UP:

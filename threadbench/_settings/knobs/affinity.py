@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class Affinity(Knob):
-    """A placement by name, or CPU ids."""
+    """The knob that pins the process to CPUs, given as a placement's name or as CPU ids."""
 
     name = "affinity"
     kind = "live"
@@ -58,7 +58,7 @@ class Affinity(Knob):
         return Candidates.beside_stock(*(self.choices if machine.numa_nodes > 1 else ["compact"]))
 
     def guesses(self, machine: Machine) -> list[dict[str, Any]]:
-        """The threads of one NUMA node share their memory."""
+        """Suggest pinning to one NUMA node of several, whose threads share their memory."""
         one_node = {EVERY_POOL: 1, "intra_op": machine.usable_cores // machine.numa_nodes}
         return [{**one_node, self.name: "compact"}] if machine.numa_nodes > 1 else []
 

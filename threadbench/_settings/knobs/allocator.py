@@ -19,7 +19,7 @@ _DEBIAN_PACKAGES = {"jemalloc": "libjemalloc2", "tcmalloc": "libtcmalloc-minimal
 
 @lru_cache
 def allocator_library(name: str) -> str | None:
-    """What to preload for an allocator, if it is installed."""
+    """Return the library to preload for an allocator, or None if it is not installed."""
     import ctypes.util
 
     if sys.platform == "linux":
@@ -38,7 +38,7 @@ def loaded_allocator() -> str:
 
 
 class Allocator(Knob):
-    """Another malloc than glibc's."""
+    """The knob that preloads another malloc in place of glibc's."""
 
     name = "allocator"
     kind = "start-up"

@@ -15,7 +15,7 @@ _LARGEST_BATCH = 512  # taken for a workload that does not say
 
 
 class Workers(Count):
-    """The parts run at once."""
+    """The knob that splits a batch into parts that run at once, on separate threads."""
 
     name = "workers"
     kind = "workload"
@@ -40,7 +40,7 @@ class Workers(Count):
 
 
 class MicroBatch(Count):
-    """The parts run one after another."""
+    """The knob that splits a batch into parts that run one after another."""
 
     name = "micro_batch"
     kind = "workload"

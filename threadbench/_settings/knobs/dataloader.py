@@ -14,7 +14,7 @@ def loader_line(workers: int) -> str:
 
 
 class DataLoader(Count):
-    """It replaces the program's own count, so no limit sets it."""
+    """The knob for a DataLoader's workers. It replaces the program's count, so no limit sets it."""
 
     name = NAME
     kind = "start-up"

@@ -7,7 +7,7 @@ from ..knob import Knob
 
 
 class Execution(Knob):
-    """An option of ONNX Runtime's session."""
+    """The knob for whether an ONNX Runtime session runs a graph's branches in turn or at once."""
 
     name = "execution"
     kind = "workload"

@@ -29,9 +29,10 @@ class _MallocInfo(ctypes.Structure):
 
 
 def _malloc_in_a_thread(libc: ctypes.CDLL, size: int) -> ctypes.c_void_p:
-    """Other threads than the first may have heaps of their own, which hold no block over 64 MB.
+    """Allocate a block from a new thread, and return its address.
 
-    The thread is libc's, since Python starts none while it ends.
+    Threads other than the first may have heaps of their own, which hold no block over 64 MB. The
+    thread is libc's, since Python starts none while it exits.
     """
     thread = ctypes.c_ulong()
     block = ctypes.c_void_p()
@@ -41,13 +42,19 @@ def _malloc_in_a_thread(libc: ctypes.CDLL, size: int) -> ctypes.c_void_p:
 
 
 def _library() -> Path | None:
-    """An editable install has it in another of the package's folders than this file."""
+    """Return the path of the keep_heap library, or None if it was not built.
+
+    An editable install has it in another of the package's folders than this file.
+    """
     paths = (Path(folder, _LIBRARY) for folder in sys.modules[__package__].__path__)
     return next((path for path in paths if path.is_file()), None)
 
 
 def _preloading(environ: Mapping[str, str]) -> dict[str, str]:
-    """The library comes last, so that an allocator that is preloaded too takes its place."""
+    """Return the variables that preload the keep_heap library.
+
+    The library comes last, so that an allocator that is preloaded too takes its place.
+    """
     library = _library() or Path(_LIBRARY)  # for a line to paste elsewhere
     found = {}
     if " " in str(library):  # LD_PRELOAD has no way to quote one
@@ -59,12 +66,15 @@ def _preloading(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def _is_arm() -> bool:
-    """There torch, from 2.10, takes its tensors' memory from a mimalloc of its own."""
+    """Whether this is 64-bit Arm, where torch from 2.10 allocates tensors with its own mimalloc."""
     return os.uname().machine == "aarch64"
 
 
 def _behaviour() -> str | None:
-    """Whether malloc holds on to a large block once it is freed. The block is never touched."""
+    """Test whether malloc keeps a large freed block, and return "keep", "return" or None.
+
+    The block is never touched.
+    """
     libc = ctypes.CDLL(None)
     if not hasattr(libc, "mallinfo2") or loaded_allocator() != "system":
         return None
@@ -79,7 +89,7 @@ def _behaviour() -> str | None:
 
 
 class Heap(Knob):
-    """What malloc does with a large block that is freed.
+    """The knob for what malloc does with a large block that is freed.
 
     Keeping it spares a page fault for every 4 KB of the next array. ``c/keep_heap.c`` keeps such
     blocks within a bound, which glibc's own variables cannot do.

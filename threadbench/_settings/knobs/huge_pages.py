@@ -31,7 +31,7 @@ def _are_used() -> bool | None:
 
 
 class HugePages(Switch):
-    """torch asks the kernel for them under each large tensor."""
+    """The knob that makes torch ask the kernel for huge pages under each large tensor."""
 
     name = "huge_pages"
     kind = "start-up"

@@ -18,7 +18,10 @@ def inter_op_line(threads: int) -> str:
 
 
 class InterOp(Count):
-    """torch has no variable for it. A backend takes it in its own way."""
+    """The knob for the number of inter-op threads.
+
+    torch has no variable for it, and each backend takes it in its own way.
+    """
 
     name = "inter_op"
     kind = "start-up"

@@ -47,9 +47,10 @@ def capture_allowance(knobs: Mapping[str, Any]) -> float:
 
 
 def in_program() -> list[Reading]:
-    """The model knobs as they took effect on the program's own models.
+    """Return readings of the model knobs as they took effect on the program's own models.
 
-    The way to them leads through torch, since ``exec`` may have loaded another copy of this file.
+    The readings are reached through torch, since ``exec`` may have loaded another copy of this
+    file.
     """
     modules = sys.modules.get("torch.nn.modules.module")
     call = modules and vars(modules).get("Module") and modules.Module.__call__
@@ -57,7 +58,7 @@ def in_program() -> list[Reading]:
 
 
 class MemoryFormat(ModelKnob):
-    """oneDNN and the compiled kernels both work on channels-last images."""
+    """The knob for the layout of images. oneDNN and the compiled kernels both use channels-last."""
 
     name = "memory_format"
     help = "Layout of images"
@@ -68,7 +69,7 @@ class MemoryFormat(ModelKnob):
 
 
 class Conv(ModelKnob):
-    """The algorithms are those of ``kernels``."""
+    """The knob that chooses a convolution algorithm from those in ``kernels``."""
 
     name = "conv"
     help = "Convolution algorithm"
@@ -78,7 +79,10 @@ class Conv(ModelKnob):
 
 
 class Linear(ModelKnob):
-    """It gains where torch's BLAS is slow: with few rows, in 16 bits, or as MKL on AMD."""
+    """The knob that chooses the kernel for dense layers.
+
+    It gains where torch's BLAS is slow: with few rows, in 16 bits, or as MKL on AMD.
+    """
 
     name = "linear"
     help = "What runs dense layers"
@@ -89,7 +93,10 @@ class Linear(ModelKnob):
     needs = "it has no dense layer"
 
     def candidates(self, situation: SearchContext) -> Candidates:
-        """Beside ``fuse``, which implies another kernel, torch's own is a choice too."""
+        """Return the kernels to try.
+
+        Where ``fuse``, which implies another kernel, is offered, torch's own is a choice too.
+        """
         own = super().candidates(situation).values
         return Candidates((*own, self.as_stock) if Fuse.name in situation.offered else own)
 
@@ -98,7 +105,7 @@ class Linear(ModelKnob):
 
 
 class Fuse(ModelKnob, Switch):
-    """It spares the passes through memory between one layer and the next."""
+    """The knob that fuses adjacent layers, which saves the passes through memory between them."""
 
     name = "fuse"
     help = "Norms, skips, activations and attention in one call, and fused optimizers"
@@ -111,7 +118,7 @@ class Fuse(ModelKnob, Switch):
 
 
 class Compile(ModelKnob, Switch):
-    """It costs minutes before the first step."""
+    """The knob that runs a model through ``torch.compile``, which costs minutes before step one."""
 
     name = "compile"
     help = "torch.compile"
@@ -121,7 +128,10 @@ class Compile(ModelKnob, Switch):
 
 
 class Precision(ModelKnob):
-    """The one knob that changes the numbers, so using it is the user's choice."""
+    """The knob that runs dense layers and convolutions in fewer bits.
+
+    It is the one knob that changes the numbers, so using it is the user's choice.
+    """
 
     name = "precision"
     help = "Fewer bits in dense layers and convolutions, which changes the numbers"
@@ -131,7 +141,7 @@ class Precision(ModelKnob):
 
     @staticmethod
     def hint(simd: Collection[str]) -> str | None:
-        """One line, where the CPU has instructions for it."""
+        """Return a line that suggests tuning precision, if the CPU has instructions for it."""
         native = [name for name, flags in _INSTRUCTIONS.items() if flags.intersection(simd)]
         if not native:
             return None

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class Copies(Count):
-    """A number of processes, which the engine starts."""
+    """The base class of the knobs that count processes, which threadbench starts."""
 
     kind = "scaling"
 
@@ -24,7 +24,7 @@ class Copies(Count):
 
 
 class Instances(Copies):
-    """Copies that know nothing of each other."""
+    """The knob for the number of independent copies of a program that run at once."""
 
     name = "instances"
     help = "Pinned copies that share the CPUs and run at once"
@@ -43,7 +43,7 @@ class Instances(Copies):
 
 
 class Ranks(Copies):
-    """Copies that average their gradients."""
+    """The knob for the number of data-parallel processes, which average their gradients."""
 
     name = "ranks"
     help = "Processes of a data-parallel training, on each node"
@@ -51,7 +51,7 @@ class Ranks(Copies):
 
 
 class Nodes(Ranks):
-    """The ranks again, on each of several machines."""
+    """The knob for the number of machines, each of which runs ``ranks`` processes."""
 
     name = "nodes"
     help = "Slurm nodes that those processes run on"

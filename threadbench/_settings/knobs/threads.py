@@ -12,9 +12,12 @@ from ..knob import Candidates, Count, SearchContext, ladder
 
 
 class ThreadCount(Count):
-    """Made from the runtime that declares it. It sizes the pools of all that name it."""
+    """A knob for a thread count, built from the runtime that declares it.
 
-    is_current = False  # the pools speak for themselves
+    It sizes the pools of every runtime that names this knob.
+    """
+
+    is_current = False  # ``current`` reads the pools directly
 
     def __init__(self, runtime: Runtime) -> None:
         self.name = runtime.knob

@@ -18,7 +18,10 @@ _SET_BY_CODE = [runtime for runtime in RUNTIMES if runtime.needs_code_to_wait]
 
 
 class Wait(Knob):
-    """Each runtime has its own variables for it, and its own way of telling."""
+    """The knob for whether idle pool threads spin or sleep.
+
+    Each runtime has its own variables for it, and its own way to report it.
+    """
 
     name = "wait"
     kind = "start-up"

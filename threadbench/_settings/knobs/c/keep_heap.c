@@ -24,7 +24,7 @@
 enum {
     LARGE_BYTES = 128 << 10, /* glibc's own first threshold for mapping a block */
     SPARE_BYTES = 128 << 20,
-    SMALL_SPARE_BYTES = 64 << 20, /* that the heap of the small blocks may keep at its top */
+    SMALL_SPARE_BYTES = 64 << 20, /* free space that the small blocks' heap may keep */
     MOST_CACHED = 4096,
     MOST_MAPPED = 32768, /* half of the mappings that Linux allows a process by default */
     SLACK_DIVISOR = 4,   /* a block serves a request if it is at most a quarter larger */
@@ -50,7 +50,7 @@ static size_t cached_count, cached_bytes, used_bytes, most_used_bytes;
 static void acquire(void) { pthread_mutex_lock(&lock); }
 static void release(void) { pthread_mutex_unlock(&lock); }
 
-/* The next four need the lock. */
+/* The next four functions must be called with the lock held. */
 
 static void *take(size_t index) {
     Cached taken = cache[index];
@@ -72,7 +72,7 @@ static void count_as_used(size_t size) {
 /* A block may have come from a function that is not replaced here, and never have been counted. */
 static void count_as_unused(size_t size) { used_bytes -= size < used_bytes ? size : used_bytes; }
 
-/* The smallest block that fits, and of equals the one that was freed last. */
+/* Take the smallest cached block that fits, and of equals the one that was freed last. */
 static void *from_cache(size_t alignment, size_t size) {
     void *block = NULL;
     acquire();
@@ -92,7 +92,7 @@ static void *from_cache(size_t alignment, size_t size) {
     return block;
 }
 
-/* Called when an allocation has failed. Returns whether trying again could help. */
+/* Free every cached block. Returns whether there were any, so a failed allocation may retry. */
 static bool empty_cache(void) {
     acquire();
     bool had_blocks = cached_count > 0;
@@ -124,7 +124,8 @@ static void *large_block(size_t alignment, size_t size) {
 
 static bool is_power_of_two(size_t number) { return number && !(number & (number - 1)); }
 
-/* Clearing a block that was never touched would make resident what calloc would not have. */
+/* Whether a block's sampled pages are all in memory. Clearing a block that was never touched would
+ * make pages resident that glibc's calloc would not. */
 static bool is_resident(char *block, size_t size) {
     uintptr_t page_mask = ~((uintptr_t)getpagesize() - 1);
     for (size_t sample = 1; sample <= PAGES_SAMPLED; sample++) {
@@ -199,7 +200,7 @@ EXPORT void free(void *block) {
     release();
 }
 
-/* Give everything back, and start the bound afresh. */
+/* Return all free memory to the system, and reset the peak on which the bound is based. */
 EXPORT int malloc_trim(size_t pad) {
     bool had_blocks = empty_cache();
     acquire();
