@@ -6,11 +6,14 @@ from collections.abc import Iterable
 
 
 class InputError(ValueError):
-    """What the user asked for cannot be done. The message names the value and the way out."""
+    """The user's request cannot be carried out. The message names the value and what to do."""
 
 
 class NeedsLoad(InputError):
-    """A server was given without a load. ``port`` is where it listens."""
+    """The error for a server that was given without a load.
+
+    ``port`` is where the server listens.
+    """
 
     def __init__(self, message: str, port: int) -> None:
         super().__init__(message)
@@ -22,7 +25,7 @@ class Unsupported(Exception):
 
 
 def require(what: str, extra: str, *modules: str) -> None:
-    """Refuse, with the line that installs them, if optional modules are not there."""
+    """Raise InputError, with the line that installs them, if any optional modules are missing."""
     from importlib.util import find_spec
 
     if lacking := [name for name in modules if find_spec(name) is None]:
@@ -30,7 +33,7 @@ def require(what: str, extra: str, *modules: str) -> None:
 
 
 def shown(value: object) -> str:
-    """A user's value as it is quoted in a message: on one line, without secrets, and short."""
+    """Format a user's value for a message: quoted, on one line, short and without secrets."""
     from ._secrets import hidden
 
     text = hidden(repr(value))

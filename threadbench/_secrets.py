@@ -46,14 +46,14 @@ _parameters: dict[str, list[Any]] = {}  # for each secret parameter, the values 
 
 
 def is_secret_name(name: str) -> bool:
-    """For a flag, a variable, a parameter or a key of JSON."""
+    """Whether the name of a flag, variable, parameter or JSON key suggests a secret value."""
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|[.-]+", "_", name[:200]).lower().strip("_")
     is_key = re.search(r"(^|_)key$", words) and not _ORDINARY_KEY.search(words)
     return bool(is_key or _SECRET_WORDS.search(words))
 
 
 def _spans(text: str) -> list[tuple[int, int]]:
-    """Where a text has secrets, going by their names and forms."""
+    """Return the start and end of each secret in a text, recognised by its name or its form."""
     named = (found for form in _NAMED_FORMS for found in form.finditer(text))
     spans = [found.span(found.lastgroup or 0) for found in named if is_secret_name(found["name"])]
     spans += [found.span(1) for form in _UNNAMED_FORMS for found in form.finditer(text)]
@@ -81,7 +81,10 @@ def _without(text: str, spans: list[tuple[int, int]]) -> str:
 
 
 def _remember(value: str) -> None:
-    """A short number or a truth value would mask much that is no secret."""
+    """Add a value to the known secrets, unless it is a short number or a truth value.
+
+    Masking such a value would hide much that is no secret.
+    """
     if not _is_plain(value):
         _known.add(value)
 
@@ -93,13 +96,13 @@ def _is_plain(value: object) -> bool:
 
 
 def hidden(text: str) -> str:
-    """A text with every known secret masked, and whatever has the form of a key."""
+    """Return a text with every known secret masked, and anything that has the form of a key."""
     forms = [found.span(1) for form in _UNNAMED_FORMS for found in form.finditer(text)]
     return _without(text, forms + _known_spans(text))
 
 
 def masked(argv: Sequence[str]) -> list[str]:
-    """A command's arguments with their secrets masked, and very long ones cut."""
+    """Return a command's arguments with their secrets masked, and very long arguments cut."""
     spans = []
     for before, word in zip(("", *argv), argv, strict=False):
         flag = re.fullmatch(r"--?([\w.-]+)", before)
@@ -125,7 +128,7 @@ def _is_long(span: tuple[int, int]) -> bool:
 
 
 def remember_variables() -> None:
-    """A program may repeat a secret that it found in its environment, too."""
+    """Add the secrets in the environment to the known ones, since a program may print them too."""
     secret = (value for name, value in os.environ.items() if is_secret_name(name))
     _known.update(v for v in secret if len(v) >= 2 * _SHORTEST_ANYWHERE and not os.path.exists(v))
 
@@ -152,7 +155,7 @@ def is_secret(name: str, value: object, in_secret_place: bool = False) -> bool:
 
 
 def stand_in(name: str, value: Any) -> str:
-    """What takes the place of a secret parameter's value, until ``revealed``."""
+    """Return the mask that replaces a secret parameter's value, which ``revealed`` turns back."""
     values = _parameters.setdefault(name, [])
     if value not in values:
         values.append(value)
@@ -161,7 +164,7 @@ def stand_in(name: str, value: Any) -> str:
 
 
 def revealed(params: Mapping[str, Any]) -> dict[str, Any]:
-    """Parameters with their real values, for the program itself."""
+    """Return parameters with each mask replaced by its real value, for the program itself."""
     real = {
         (name, _stand_in(index)): value
         for name in params
@@ -171,7 +174,7 @@ def revealed(params: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def state() -> tuple[list[str], dict[str, list[Any]]]:
-    """All that is known, for another process of ours to ``restore``."""
+    """Return every known secret and secret parameter, for another process to ``restore``."""
     return sorted(_known), _parameters
 
 

@@ -15,13 +15,13 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-MAX_COPIED_BYTES = 1 << 30  # in all
+MAX_COPIED_BYTES = 1 << 30  # the total over all copied files
 _LARGEST_SPECULATIVE_COPY = 16 << 20
-_MOST_ENTRIES = 20_000  # that are looked at for other owners
+_MOST_ENTRIES = 20_000  # the most paths that are checked for another owner
 
 
 def _walk(tops: Iterable[Path]) -> Iterator[Path]:
-    """Everything below some folders, the shallowest first."""
+    """Yield every path below some folders, the shallowest first."""
     waiting = deque(tops)
     while waiting:
         with contextlib.suppress(OSError), os.scandir(waiting.popleft()) as entries:
@@ -32,7 +32,7 @@ def _walk(tops: Iterable[Path]) -> Iterator[Path]:
 
 
 class BaseLayer:
-    """A folder in which ``/a/b`` is kept as ``a/b``."""
+    """The overlay layer that a study's views share: a folder that keeps ``/a/b`` as ``a/b``."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -60,7 +60,10 @@ class BaseLayer:
             self._place(path).touch()
 
     def copy(self, path: Path) -> bool:
-        """Copy a file or a symbolic link. False if it cannot be read, or is too large."""
+        """Copy a file or symbolic link into the layer.
+
+        Return False if it is unreadable or too large.
+        """
         size = path.lstat().st_size
         is_worth_it = size < _LARGEST_SPECULATIVE_COPY or os.access(path, os.W_OK)
         if size > self._bytes_left or not is_worth_it:
@@ -99,7 +102,7 @@ class BaseLayer:
                 os.path.lexists(self._place(path)) or self.copy(path)
 
     def keep(self, changed: Path, path: Path) -> None:
-        """Move a run's version of a file here, for later runs to find."""
+        """Move a run's version of a file into the layer, for later runs to find."""
         with contextlib.suppress(OSError):  # a cache may be lost
             self.add_folder(path.parent)
             changed.replace(self._place(path))

@@ -21,7 +21,7 @@ _NAMES = re.compile(r"__pycache__|torchinductor_.*|(models|datasets)--.+")
 
 
 class Caches:
-    """The usual places of downloaded models, compiled code and bytecode."""
+    """The set of folders that usually hold downloaded models, compiled code and bytecode."""
 
     def __init__(self, cwd: Path) -> None:
         places = [os.environ[name] for name in _VARIABLES if os.environ.get(name)]

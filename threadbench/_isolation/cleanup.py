@@ -31,7 +31,7 @@ def _proc_file(pid: int, name: str) -> bytes:
 
 
 def _stat_fields(pid: int) -> list[bytes]:
-    """The fields that follow the name: state, parent, process group and so on."""
+    """Return the fields of /proc/PID/stat after the name: state, parent, group and so on."""
     return _proc_file(pid, "stat").rpartition(b")")[2].split()
 
 
@@ -40,9 +40,10 @@ def _is_alive(pid: int) -> bool:
 
 
 def find_processes(mark: str, group: int | None = None, known: Collection[int] = ()) -> set[int]:
-    """The live processes of a program, with all their descendants.
+    """Return the live processes of a program, with all their descendants.
 
-    A process belongs to it if it has the variable ``mark``, is in the process group, or is known.
+    A process belongs to the program if it has the variable ``mark``, is in the process group
+    ``group``, or is in ``known``.
     """
     parents = {}
     found = set()
@@ -58,9 +59,10 @@ def find_processes(mark: str, group: int | None = None, known: Collection[int] =
 
 
 def _signal_to_ask(pid: int) -> int:
-    """SIGTERM, unless the process handles only SIGINT.
+    """Return the signal that asks a process to end: SIGTERM, unless it handles only SIGINT.
 
-    That is so for most Python programs: SIGINT runs their ``finally`` blocks, and SIGTERM does not.
+    Most Python programs handle only SIGINT, which runs their ``finally`` blocks where SIGTERM does
+    not.
     """
     mask = _proc_file(pid, "status").partition(b"SigCgt:")[2].split()[:1]
     handled = int(mask[0], 16) if mask else 0
@@ -120,7 +122,10 @@ def remove_tree(folder: str | Path) -> None:
 
 
 def _carry_out(lines: Iterable[str]) -> None:
-    """Each line is a task's number with its details, or with null once it has been withdrawn."""
+    """Run the guardian's outstanding tasks: end processes, run commands, then remove folders.
+
+    Each line is a task's number with its details, or with null once the task has been withdrawn.
+    """
     tasks = [*filter(None, dict(json.loads(line) for line in lines if line.strip()).values())]
     programs = [task["processes"] for task in tasks if "processes" in task]
     running = {pid for program in programs for pid in find_processes(*program)}

@@ -18,7 +18,7 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-# The paths are in variables, so that `pkill -f python` does not take the guardian too.
+# The paths are in variables, so that `pkill -f python` does not kill the guardian too.
 _SCRIPT = """exec 3<&0
 (
     while read -r line <&3; do
@@ -33,7 +33,7 @@ Withdraw = Callable[[], None]
 
 
 class _Guardian:
-    """This process's end of the pipe, and the tasks that are outstanding."""
+    """This process's end of the pipe to the guardian, and the tasks that are outstanding."""
 
     def __init__(self) -> None:
         self._pipe: int | None = None
@@ -90,7 +90,10 @@ class _Guardian:
                 self._write("done")
 
     def leave_to_parent(self) -> None:
-        """In a forked child, whose copy of the pipe would hide the parent's death."""
+        """Drop the pipe and the tasks in a forked child.
+
+        The child's copy of the pipe would hide the parent's death from the guardian.
+        """
         self._close()
         self._tasks = {}
         self._lock = threading.RLock()
@@ -102,7 +105,7 @@ os.register_at_fork(after_in_child=_guardian.leave_to_parent)
 
 
 def new_mark() -> str:
-    """The name of a variable by which a program's processes can be found, wherever they go."""
+    """Return a unique variable name by which a program's processes can be found later."""
     return f"THREADBENCH_GROUP_{os.urandom(8).hex()}"
 
 

@@ -20,7 +20,7 @@ Kind = Literal[
     "memory",  # the same, with the changes in memory, as those of /dev/shm must be
     "copy",  # a folder that is rebuilt in the base layer, with the run's changes on top
     "read-only",  # the real file, which the run cannot change
-    "real",  # the real thing, such as a socket
+    "real",  # the real file or folder, unprotected, such as a socket
     "real tree",  # the same, with the mounts below it
 ]
 _SHARED_MEMORY = Path("/dev/shm")
@@ -32,7 +32,7 @@ _SYSTEM_TYPES = ("autofs", "cgroup", "cgroup2", "devpts", "hugetlbfs", "mqueue",
 
 
 class PlannedMount(NamedTuple):
-    """One mount of a view. Without one that ``is_needed``, there can be no view."""
+    """One mount of a view. If a mount that ``is_needed`` fails, the view cannot be made."""
 
     kind: Kind
     path: str
@@ -48,7 +48,7 @@ class _Mount(NamedTuple):
     is_read_only: bool
 
     def is_visible(self) -> bool:
-        """False if a later mount hides it, or we may not reach it."""
+        """Whether the mount's path can be reached, and no later mount hides it."""
         return _mount_number(self.path) == self.number
 
     def holds_files(self) -> bool:
@@ -87,7 +87,7 @@ def _is_empty(folder: Path) -> bool:
 
 
 def _sockets() -> set[Path]:
-    """Those that servers listen on. Through an overlay, none could be connected to."""
+    """Return the paths of listening Unix sockets, which do not work through an overlay."""
     with contextlib.suppress(OSError):
         found = re.findall(rb" 00010000 \S+ \S+ +\d+ (/.*)", Path("/proc/net/unix").read_bytes())
         return {Path(os.path.realpath(os.fsdecode(each))) for each in found}
@@ -95,7 +95,7 @@ def _sockets() -> set[Path]:
 
 
 class _Planner:
-    """Lists the mounts, parents first, and fills the base layer with what they need."""
+    """A planner that lists a view's mounts, parents first, and fills the base layer for them."""
 
     def __init__(self, base: BaseLayer, named: Collection[Path], as_user: bool) -> None:
         self._base = base
@@ -109,14 +109,14 @@ class _Planner:
         self._kinds: dict[Path, Kind] = {}
 
     def _is_real(self, path: Path) -> bool:
-        """Whether the mounts planned so far show the real thing at a path."""
+        """Whether the mounts planned so far expose the real file at a path, with no overlay."""
         nearest = next((each for each in path.parents if each in self._kinds), None)
         return nearest is not None and self._kinds[nearest] == "real tree"
 
     def _entries(self, folder: Path) -> set[Path]:
         try:
             return set(folder.iterdir())
-        except PermissionError:  # it may still be passed through, on the way to what we know of
+        except PermissionError:  # it cannot be listed, but may lead to paths that we know
             below = (each for known in (*self._points, *self._named) for each in known.parents)
             return {each for each in (*below, *self._points, *self._named) if each.parent == folder}
 
@@ -128,7 +128,10 @@ class _Planner:
         self._kinds[path] = "read-only" if path.is_file() else "real"
 
     def _folder(self, folder: Path) -> None:
-        """Each mount takes a millisecond, so a copy that can serve as it is gets none."""
+        """Plan the mounts that protect a folder.
+
+        Each mount takes a millisecond, so a copy that can serve as it is gets none.
+        """
         is_copied = folder not in self._points  # by the folder above it
         if not (self._as_user and folder in self._above_mounts):
             if not (is_copied and _is_empty(folder)):
@@ -175,5 +178,8 @@ class _Planner:
 def plan(
     base: BaseLayer, scratch: Path, named: Collection[Path], as_user: bool
 ) -> list[PlannedMount]:
-    """The mounts of a view, in order. ``named`` are the paths that the command is likely to use."""
+    """Return the mounts of a view, in order.
+
+    ``named`` are the paths that the command is likely to use.
+    """
     return _Planner(base, named, as_user).plan(scratch)

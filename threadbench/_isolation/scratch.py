@@ -14,7 +14,7 @@ from pathlib import Path
 from threadbench._isolation import guardian
 from threadbench._isolation.cleanup import remove_tree
 
-# A lock on a shared file system may not be seen from another host, so each minds its own folders.
+# A lock on a shared file system may not be seen from another host, so a host removes only its own.
 _PREFIX = f"threadbench-scratch-{re.sub(r'[^A-Za-z0-9]', '', os.uname().nodename)[:24]}-"
 _LOCK = ".in-use"
 
@@ -41,7 +41,7 @@ def _remove_abandoned(parent: str) -> None:
 
 @contextlib.contextmanager
 def scratch_folder(parent: str | Path | None = None) -> Iterator[Path]:
-    """A new private folder, by default among the temporary files."""
+    """Yield a new private folder, by default among the temporary files, and then remove it."""
     parent = os.path.realpath(parent or tempfile.gettempdir())
     _remove_abandoned(parent)
     folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent))

@@ -1,4 +1,4 @@
-"""Our side of the talk with ``starter.py``."""
+"""The parent's side of the protocol with ``starter.py``, the script that becomes a command."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ class NoView(Exception):
 
 
 class Starter:
-    """The channel to one starter. Run ``argv`` with ``pass_fds``, then ``prepare`` and ``go``."""
+    """The channel to one starter process.
+
+    Run ``argv`` with ``pass_fds``, then call ``prepare`` and ``go``.
+    """
 
     def __init__(self) -> None:
         self._ours, self._theirs = socket.socketpair()

@@ -23,7 +23,7 @@ _LOCKED_FLAGS = 2 | 4 | 8  # nosuid, nodev and noexec, which a remount must repe
 
 
 class _ViewBuilder:
-    """Makes the mounts of a view under ``root`` in the run's folder, and moves into them."""
+    """A builder that mounts a view under ``root`` in the run's folder, and chroots into it."""
 
     def __init__(self, plan: dict[str, Any]) -> None:
         import ctypes
@@ -55,7 +55,7 @@ class _ViewBuilder:
         self._mount("none", "/", _RECURSIVE | _PRIVATE)
 
     def _overlay(self, path: str, lowers: list[str], layers: str) -> None:
-        # As descriptors, since the options have no room for a path with a comma or a colon.
+        # Layers are passed as descriptors, since mount options cannot hold a comma or a colon.
         opened = [os.open(lower, os.O_PATH) for lower in lowers]
         try:
             for folder in (layers, f"{layers}/upper", f"{layers}/work"):
@@ -74,7 +74,7 @@ class _ViewBuilder:
         self._mount("none", f"root{path}", _REMOUNT | _BIND | _READ_ONLY | flags)
 
     def _add(self, number: int, kind: str, path: str, is_needed: bool) -> None:
-        """See ``mounts.Kind``."""
+        """Make one mount of the view. ``mounts.Kind`` describes the kinds."""
         if kind in ("real", "real tree"):
             self._mount(path, f"root{path}", _BIND | (_RECURSIVE if kind == "real tree" else 0))
         elif kind == "read-only":

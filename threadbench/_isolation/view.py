@@ -26,21 +26,24 @@ from threadbench._isolation.start import NoView, Starter
 from threadbench._machine import memory
 
 _SPARE_DISK_BYTES = 1 << 30
-_SHARE_OF_MEMORY = 0.25  # of what is free, that a run's files may take where there is no disk
+_SHARE_OF_MEMORY = 0.25  # of free memory, which a run's files may take where there is no disk
 _SHARE_FOR_SHARED_MEMORY = 0.5
-# These have another process, outside the view, run the program.
+# These commands hand the program to another process, which is outside the view.
 _DELEGATING = {"srun", "sbatch", "salloc", "ssh", "docker", "podman", "kubectl", "systemd-run"}
-# What a program meets where a view differs from the real files.
+# The errors that a program gets where a view differs from the real files.
 _ERRORS = re.compile(r"Read-only file system|Value too large|cross-device link|resource busy")
 
 
 def _words(argv: Sequence[str]) -> list[str]:
-    """The arguments, and the parts of those that are shell commands or assignments."""
+    """Return the arguments, and the parts of any that are shell commands or assignments."""
     return [part for word in argv for part in (word, *re.split(r"""[\s=;&|<>'"]+""", word)) if part]
 
 
 def _named_paths(argv: Sequence[str]) -> list[Path]:
-    """What exists of the paths in a command. Looking at them also mounts automounted folders."""
+    """Return the current folder and the existing paths that a command names.
+
+    Looking at the paths also mounts automounted folders.
+    """
     found = [Path.cwd()]
     for word in _words(argv)[1:]:
         place = word if os.path.exists(word) else os.path.dirname(word)
@@ -50,7 +53,7 @@ def _named_paths(argv: Sequence[str]) -> list[Path]:
 
 
 def _scratch_places() -> list[Path]:
-    """Where a run's changes could be kept, disks first."""
+    """Return the folders in which a run's changes could be kept, those on disks first."""
     cache = platformdirs.user_cache_path()
     places = (tempfile.gettempdir(), "/var/tmp", "/tmp", cache, cache.parent)
     usable = dict.fromkeys(Path(each).resolve() for each in places if os.access(each, os.W_OK))
@@ -62,7 +65,7 @@ def is_views_fault(error_text: str) -> bool:
 
 
 class View:
-    """One run's view. ``plan`` is for the starter, which makes it."""
+    """One run's private view of the files. The starter builds it from ``plan``."""
 
     def __init__(self, views: Views) -> None:
         self._views = views
@@ -76,7 +79,7 @@ class View:
         }
 
     def hold(self, pid: int) -> None:
-        """Keep the mounts until ``close``. Otherwise the command's exit would pay for their end."""
+        """Keep a process's mounts until ``close``, so that unmounting does not slow its exit."""
         with contextlib.suppress(OSError):
             self._namespace = os.open(f"/proc/{pid}/ns/mnt", os.O_RDONLY)
 
@@ -95,7 +98,7 @@ class View:
 
 
 class Views:
-    """Makes the views of one study, and keeps what they share in ``folder``."""
+    """A factory for the views of one study, which keeps what they share in ``folder``."""
 
     def __init__(self, folder: Path, named: Sequence[Path], as_user: bool) -> None:
         self.folder = folder
@@ -116,13 +119,13 @@ class Views:
             self._spare_bytes = max(self._spare_bytes, free - most)
 
     def in_background(self, removal: Callable[[], None]) -> None:
-        """Unmounting waits for the disk, which it can do while the next run is being set up."""
+        """Remove a view in a thread, so that waiting for the disk overlaps the next set-up."""
         thread = threading.Thread(target=removal)
         thread.start()
         self._removals.append(thread)
 
     def finish_removals(self) -> None:
-        """Nothing may be timed before this has returned."""
+        """Wait until the views of earlier runs are removed. Nothing may be timed before that."""
         for thread in list(self._removals):
             thread.join()
         self._removals = [thread for thread in self._removals if thread.is_alive()]
@@ -132,7 +135,10 @@ class Views:
         return shutil.disk_usage(self.folder).free < self._spare_bytes
 
     def _note(self, path: Path, mine: os.stat_result) -> None:
-        """A file that was only opened for writing has been copied too, and is as it was."""
+        """Add a path to ``changed`` if the run's version differs from the real file.
+
+        An overlay also copies a file that was only opened for writing, and that is no change.
+        """
         try:
             real = path.lstat()
         except OSError:
@@ -144,7 +150,10 @@ class Views:
             self.changed.add(path)
 
     def collect(self, upper: Path, top: Path, keeps_caches: bool) -> None:
-        """Go through the layer that holds a run's changes to the folder ``top``."""
+        """Record a run's changes to the folder ``top``, and update the caches in the base layer.
+
+        ``upper`` is the overlay layer that holds those changes.
+        """
         for place, _, names in os.walk(upper):
             folder = top / os.path.relpath(place, upper)
             is_cache = any(each in self._caches for each in (folder, *folder.parents))
@@ -158,7 +167,7 @@ class Views:
                     self._base.keep(changed, path)
 
     def try_one(self) -> None:
-        """Raises NoView unless a view can really be made."""
+        """Build one view as a test, and raise NoView if that fails."""
         view = View(self)
         with contextlib.closing(Starter()) as starter:
             process = subprocess.Popen(starter.argv, pass_fds=starter.pass_fds)
@@ -172,7 +181,7 @@ class Views:
 
 @contextlib.contextmanager
 def views_for(argv: Sequence[str]) -> Iterator[Views]:
-    """The views for the runs of a command. Raises NoView, as it is entered, if none can be made."""
+    """Yield the views for the runs of a command. Raise NoView on entry if none can be made."""
     if sys.platform != "linux":
         raise NoView("it needs Linux")
     if outside := _DELEGATING.intersection(map(os.path.basename, _words(argv))):

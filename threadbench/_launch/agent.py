@@ -19,7 +19,7 @@ PIPE = ".pipe"
 
 
 class AgentRequest(NamedTuple):
-    """Asks a process to report its settings, and maybe to change them first."""
+    """A request for a process to report its settings, and maybe to change them first."""
 
     serial: int
     knobs: dict[str, Any] | None = None  # the model knobs and intra_op from now on
@@ -75,6 +75,9 @@ def _start_thread() -> None:
 
 
 def start() -> None:
-    """The thread is not one of ``threading``'s, so the program neither lists nor joins it."""
+    """Start the agent's thread in this process and in each later fork.
+
+    The thread is not one of ``threading``'s, so the program neither lists nor joins it.
+    """
     _start_thread()
     os.register_at_fork(after_in_child=_start_thread)

@@ -15,7 +15,7 @@ EXPORTED_VARIABLE = "THREADBENCH_EXPORTED"  # the variables that we set, as NAME
 
 
 def lowered(threads: int, environ: Mapping[str, str]) -> dict[str, str]:
-    """Every runtime's variable, at the smaller of ``threads`` and what it would have had."""
+    """Return every runtime's count variable, at the smaller of ``threads`` and its usual value."""
     variables: dict[str, int] = {}
     for runtime in RUNTIMES:
         usual = min(runtime.stock_threads or len(allowed_cpus()), runtime.most_threads)
@@ -26,7 +26,7 @@ def lowered(threads: int, environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def note_exported(before: Mapping[str, str], after: Mapping[str, str]) -> dict[str, str]:
-    """The variable that tells a program's Python which counts are ours, and not its user's."""
+    """Return the variable that tells a program's Python which counts we set, and not its user."""
     names = (name for runtime in RUNTIMES for name in runtime.count_variables)
     own = {name: after[name] for name in names if after.get(name) != before.get(name)}
     return {EXPORTED_VARIABLE: " ".join(f"{name}={count}" for name, count in own.items())}
@@ -38,7 +38,10 @@ def _exported() -> dict[str, str]:
 
 
 def _lower_followers() -> None:
-    """Our MKL_NUM_THREADS and its like would overrule an OMP_NUM_THREADS that was set later."""
+    """Lower our MKL_NUM_THREADS and similar variables to an OMP_NUM_THREADS that was set later.
+
+    Otherwise our values would overrule that smaller count.
+    """
     exported = _exported()
     asked = number_in(os.environ, OPENMP_COUNT)
     if not asked or os.environ[OPENMP_COUNT] == exported.get(OPENMP_COUNT):
@@ -56,7 +59,10 @@ def _set(assign: Callable[..., None], environ: object, name: str, value: str) ->
 
 
 def _set_default(default: Callable[..., str], environ: object, name: str, value: str) -> str:
-    """Without the limit the variable would have been unset, so a smaller default holds."""
+    """Wrap ``os.environ.setdefault``, so that a smaller default replaces a count that we exported.
+
+    Without the limit the variable would have been unset, and the default would have applied.
+    """
     ours = _exported().get(name) if environ is os.environ else None
     asked = number_in({name: value}, name) if ours and isinstance(value, str) else None
     if ours and asked and os.environ.get(name) == ours and asked < int(ours):
@@ -65,7 +71,10 @@ def _set_default(default: Callable[..., str], environ: object, name: str, value:
 
 
 def yield_to_smaller_counts() -> None:
-    """Inside a program: let the counts that a shell, torchrun or the program asks for hold."""
+    """Let a smaller count from a shell, torchrun or the program itself win over ``--threads``.
+
+    This runs inside the started program.
+    """
     workers = number_in(os.environ, "LOCAL_WORLD_SIZE") or 1
     if "TORCHELASTIC_RUN_ID" in os.environ and workers > 1:
         _set_default(lambda *_: "", os.environ, OPENMP_COUNT, "1")  # as torchrun would have

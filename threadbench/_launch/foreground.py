@@ -25,7 +25,10 @@ _FROM_KERNEL = 0x80  # SI_KERNEL
 
 
 def hold_signals() -> Iterable[int]:
-    """Keep them for ``pass_on_signal``. Returns the mask that a program should start with."""
+    """Block the signals that ``pass_on_signal`` waits for.
+
+    Return the earlier signal mask, which a program should start with.
+    """
     if sys.platform != "linux":
         raise InputError("staying beside a program needs Linux")
     return signal.pthread_sigmask(signal.SIG_BLOCK, {*_PASSED_ON, signal.SIGCHLD})
@@ -48,7 +51,7 @@ def spawn(
 
 
 def pass_on_signal(pids: Collection[int], seconds: float) -> None:
-    """Wait for one, or for a child's end, at most this long."""
+    """Wait up to ``seconds`` for a signal or a child's exit, and forward a signal to ``pids``."""
     received = signal.sigtimedwait({*_PASSED_ON, signal.SIGCHLD}, seconds)
     # What the terminal sends has reached the programs already, as they are in our process group.
     if received and received.si_signo in _PASSED_ON and received.si_code != _FROM_KERNEL:
@@ -69,13 +72,13 @@ class Foreground:
         self._status = 0
 
     def wait(self, seconds: float) -> resource.struct_rusage | None:
-        """The resources that the program used, if it ends within this time."""
+        """Wait up to ``seconds``, and return the program's resource usage if it has ended."""
         pass_on_signal([self.pid], seconds)
         pid, self._status, usage = os.wait4(self.pid, os.WNOHANG)
         return usage if pid else None
 
     def exit_status(self) -> int:
-        """The program's status. If a signal ended it, the same signal ends this process."""
+        """Return the program's exit status. If a signal ended it, that signal ends this process."""
         status = os.waitstatus_to_exitcode(self._status)
         if status < 0:
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # its core file must not be replaced

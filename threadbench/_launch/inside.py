@@ -22,7 +22,7 @@ from .._settings.catalogue import KNOBS, POOL_KNOBS, read_back, read_back_also
 
 REPORTS_VARIABLE = "THREADBENCH_REPORTS"  # the folder to report into
 ASKED_VARIABLE = "THREADBENCH_READ"  # the knobs to read back
-ORIGINS = "origins"  # among those, asks for the loaded modules' files
+ORIGINS = "origins"  # a word in that variable which asks for the loaded modules' files
 
 
 def start(knobs: Mapping[str, Any]) -> None:
@@ -61,13 +61,13 @@ def _pools() -> list[tuple[str, str, int, int | None]]:
 
 
 def unused_pools() -> list[str]:
-    """Those whose knobs a search should leave alone, by their own account."""
+    """Return the pools that report themselves unused, whose knobs a search should leave alone."""
     unused = [pool.library for pool in registry.pools() if pool.is_unused()]
     return unused + [DATALOADER] * loaders.are_random()
 
 
 def working_pools() -> list[str] | None:
-    """Those whose threads have had a share of this process's time, if that can be known."""
+    """Return the pools whose threads had a share of this process's CPU time, or None if unknown."""
     from .._runtimes.thread_owners import this_process
 
     registry.refresh()
@@ -77,18 +77,18 @@ def working_pools() -> list[str] | None:
 
 
 def injected_knobs(variable: str = KNOBS_VARIABLE) -> dict[str, Any]:
-    """Those that this process was started with."""
+    """Return the knobs that this process was started with, parsed from an environment variable."""
     pairs = (each.split("=") for each in os.environ.get(variable, "").split())
     return {name: KNOBS[name].parse(value) for name, value in pairs}
 
 
 def stock_inter_op() -> int | None:
-    """The count of inter-op threads, if the work so far shows that it can matter."""
+    """Return torch's count of inter-op threads, if the work so far shows that it can matter."""
     return inter_op_threads() if uses_inter_op() else None
 
 
 def origins() -> list[tuple[str, str]]:
-    """Each loaded module's name and file."""
+    """Return the name and the file of each loaded module."""
     files = []
     for name, module in list(sys.modules.items()):
         try:  # an ordinary lookup would make a lazy module load
@@ -103,7 +103,7 @@ def origins() -> list[tuple[str, str]]:
 
 
 class Report(NamedTuple):
-    """What a Python process of a measured command says of itself as it ends."""
+    """The report that each Python process of a measured command writes as it ends."""
 
     pid: int
     started: float
@@ -114,7 +114,7 @@ class Report(NamedTuple):
     unused: list[str]
     working: list[str] | None
     readings: list[tuple[str | None, str, Any]]
-    seconds: float  # that making this report took
+    seconds: float  # the time that making this report took
 
     @classmethod
     def read(cls, path: Path) -> Report:
@@ -122,7 +122,10 @@ class Report(NamedTuple):
 
 
 def write_report(started: float, ended: float) -> None:
-    """The times are those of the program's own work, by ``time.time``."""
+    """Write this process's ``Report`` into the reports folder.
+
+    ``started`` and ``ended`` bound the program's own work, by ``time.time``.
+    """
     asked = os.environ[ASKED_VARIABLE].split()
     readings = read_back() + read_back_also(name for name in asked if name != ORIGINS)
     report = Report(

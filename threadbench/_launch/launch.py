@@ -1,4 +1,4 @@
-"""What a new program needs in order to run under some settings."""
+"""The environment variables and CPUs that start a new program under some settings."""
 
 from __future__ import annotations
 
@@ -80,9 +80,9 @@ def _alone(settings: Settings, libraries: Collection[str], threads: int | None) 
 def starts(
     settings: Settings, libraries: Collection[str], threads: int | None = None
 ) -> list[Start]:
-    """One for each instance of a program that loads ``libraries``.
+    """Return a ``Start`` for each instance of a program that loads ``libraries``.
 
-    With ``threads``, no pool has more than that.
+    If ``threads`` is given, no pool has more threads than that.
     """
     if not (copies := settings.instances):
         return [_alone(settings, libraries, threads)]

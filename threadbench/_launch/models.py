@@ -1,4 +1,4 @@
-"""The model knobs as a scope. It never imports torch, but waits for the program to."""
+"""The model knobs as a scope. This module never imports torch, but waits until the program does."""
 
 from __future__ import annotations
 
@@ -20,7 +20,10 @@ _MODELS = "models"  # a scope holds all its model knobs under this one name
 
 
 class _Models(ProcessWide):
-    """Every thread's models get the knobs. Where threads differ, the later claim holds."""
+    """The control that applies the model knobs to every thread's models.
+
+    Where threads ask for different values, the later claim holds.
+    """
 
     library = "torch's models"
     knob = _MODELS
@@ -30,7 +33,7 @@ class _Models(ProcessWide):
         self._is_waiting = False
 
     def remember(self) -> None:
-        """No module is changed, so there is nothing to return to."""
+        """Do nothing: no module is changed, so there is no state to restore."""
 
     def settle(self) -> None:
         if "torch" not in sys.modules:
@@ -69,7 +72,10 @@ class WithModels(Limit):
 
 @contextlib.contextmanager
 def surveying(offered: dict[str, list[Any]]) -> Iterator[None]:
-    """Adds to ``offered`` the model knobs that could have acted. None can where some already do."""
+    """Add to ``offered`` the model knobs that could act on the models called in the block.
+
+    Nothing is added while a scope already applies model knobs.
+    """
     if "torch" not in sys.modules or _control.claims:
         yield
         return

@@ -1,7 +1,8 @@
-"""How ``tune`` and a running program talk, through the files of one folder.
+"""The protocol between ``tune`` and a running program, which uses the files of one folder.
 
-Each process that calls a model keeps a log, a JSON object a line. The first of them leads: it reads
-orders from a pipe, and rings the bell when it has carried one out.
+Each process that calls a model writes a log, with one JSON object on each line. The first such
+process is the leader: it reads commands from the pipe ``ORDERS``, and writes to ``BELL`` when it
+has carried one out.
 """
 
 from __future__ import annotations
@@ -19,13 +20,13 @@ ENDLESS = 2**62
 
 
 class StepCommand(NamedTuple):
-    """Go on until the step of this number has ended, and wait."""
+    """A command for a program to run until step number ``until`` has ended, and then to wait."""
 
     until: int = ENDLESS
     # With no kind the program is surveyed: its own kind of step is found, and the model knobs
     # that could act. It then waits only as it starts one more step, so that it may end instead.
     kind: StepKind | None = None
-    seconds: float = 0.0  # since its first step, that have to have passed as well
+    seconds: float = 0.0  # this long must also have passed since the first step
     knobs: dict[str, Any] | None = None  # the live and model knobs from now on
     checks: bool = False  # each model's next call is checked against stock's
-    reports: bool = True  # what is read back, before it waits
+    reports: bool = True  # report the settings as they read back, before waiting

@@ -22,5 +22,5 @@ def names(argv: Sequence[str]) -> list[str]:
 
 
 def filled(argv: Sequence[str], values: Mapping[str, Any]) -> list[str]:
-    """The arguments with each placeholder in ``values`` replaced. Other braces stay as they are."""
+    """Return the arguments with each placeholder in ``values`` replaced, and other braces kept."""
     return [_BRACES.sub(lambda m: str(values.get(m["name"], m[0])), word) for word in argv]

@@ -1,4 +1,7 @@
-"""What everything that starts a user's program needs. It loads quickly, as ``doctor`` waits."""
+"""Constants and errors shared by all code that starts a user's program.
+
+This module must load quickly, since ``doctor`` imports it before the program can start.
+"""
 
 from __future__ import annotations
 

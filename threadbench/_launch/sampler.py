@@ -60,7 +60,10 @@ def _by_file(path: str) -> str | None:
 
 
 def _activity(innermost: FrameType) -> str | None:
-    """The innermost of torch's parts on a stack decides, unless a loader has called it."""
+    """Return the torch activity that a stack is in, or None.
+
+    The innermost torch frame decides, unless a DataLoader has called it.
+    """
     activity = None
     frame: FrameType | None = innermost
     while frame is not None:
@@ -77,7 +80,10 @@ def _activity(innermost: FrameType) -> str | None:
 
 
 def _sample(path: str) -> None:
-    """Activities count from the first sample inside torch to the last."""
+    """Sample every thread's stack for the life of the process, and save the totals to ``path``.
+
+    Activities are counted from the first sample inside torch to the last.
+    """
     with contextlib.suppress(OSError):
         Path("/proc/thread-self/comm").write_text(THREAD_NAME)
     seconds: Counter[str] = Counter()
@@ -120,19 +126,22 @@ def _save(path: str, said: dict[str, Any]) -> None:
         with open(f"{path}.part", "w") as file:
             json.dump(said | {"on_gpu": on_gpu}, file)
         os.replace(f"{path}.part", path)
-    except OSError:  # it has outlived the doctor
+    except OSError:  # doctor has exited and removed the folder
         _thread.exit()
 
 
 @lru_cache(maxsize=1)
 def start() -> None:
-    """The thread is not one of ``threading``'s, so the program neither lists nor joins it."""
+    """Start the sampling thread, once, if ``doctor`` has asked for samples.
+
+    The thread is not one of ``threading``'s, so the program neither lists nor joins it.
+    """
     if folder := os.environ.get(SAMPLES_VARIABLE):
         _thread.start_new_thread(_sample, (os.path.join(folder, f"{os.getpid()}.json"),))
 
 
 def note_registered(threadpoolctl: Any) -> None:
-    """Tell the doctor of each library that is registered, so that it can name its threads."""
+    """Record each library registered with threadpoolctl, so ``doctor`` can name its threads."""
 
     def register(original: Any, controller: Any) -> None:
         original(controller)

@@ -18,7 +18,10 @@ from .agent import AgentRequest
 
 
 class ServedModels:
-    """Observes each model call. A thread count is set there, as OpenMP keeps one per thread."""
+    """An observer of model calls that applies the requested knobs inside a running service.
+
+    The thread count is set in each call, as OpenMP keeps one count for each thread.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -52,7 +55,7 @@ class ServedModels:
         self._threads_used = torch.get_num_threads()
 
     def facts(self) -> dict[str, Any]:
-        """What a reply says of the models. It is empty until one has been called."""
+        """Return what the agent's reply says about the models, or nothing before the first call."""
         if self._threads_used is None:
             return {}
         offered = self._survey.offered() if self._survey else {}

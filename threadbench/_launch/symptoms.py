@@ -44,7 +44,7 @@ def _is_tensor(value: Any) -> bool:
 
 
 def _extent(value: Any) -> tuple[int, int] | None:
-    """The address and the number of elements of a dense array or tensor."""
+    """Return the address and the number of elements of a dense array or tensor, or else None."""
     if _is_tensor(value) and value.is_contiguous():
         return value.data_ptr(), value.numel()
     if type(value).__name__ == "ndarray" and value.flags.forc:
@@ -68,7 +68,7 @@ def _has_denormals(value: Any) -> bool:
 
 
 class Symptoms:
-    """Adds up, sample by sample, the seconds in which each symptom has shown."""
+    """A running total, over stack samples, of the seconds in which each symptom was seen."""
 
     def __init__(self) -> None:
         self._seconds: Counter[str] = Counter()

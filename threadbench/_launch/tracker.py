@@ -42,13 +42,16 @@ _EARLY_STEPS = 4
 
 
 def _has_optimizer(kind: type = Optimizer) -> bool:
-    """torch marks a class's ``step`` when the first of the class is made."""
+    """Whether the program has created an optimizer.
+
+    torch marks a class's ``step`` when the first instance of the class is made.
+    """
     is_made = hasattr(getattr(kind, "step", None), "hooked")
     return is_made or any(map(_has_optimizer, kind.__subclasses__()))
 
 
 def _busy_seconds() -> float:
-    """This thread's time on a CPU or in the queue for one. The rest of the time it has waited."""
+    """Return this thread's time on a CPU or in the run queue, without the time spent blocked."""
     fields = procfs.read("/proc/thread-self/schedstat").split()
     return time.thread_time() + (int(fields[1]) / 1e9 if fields else 0.0)
 
@@ -69,7 +72,7 @@ def _batch_size(inputs: Iterable[Any]) -> int:
 
 
 class StepTracker:
-    """Logs the end of each model call and optimizer step, on a clock that skips its own work."""
+    """A logger of the end of each model call and optimizer step, whose clock skips its own work."""
 
     def __init__(self, folder: str) -> None:
         self._folder = folder
@@ -208,7 +211,10 @@ class StepTracker:
             self._finish_checks()
 
     def _note_capture(self) -> None:
-        """A capture is made once, so it is left out of the steps and reported by itself."""
+        """Take the time of new graph captures off the clock, and log it separately.
+
+        A capture is made once, so it is no part of a step.
+        """
         if seconds := capture.seconds_spent - self._capture_seconds:
             self._capture_seconds += seconds
             self._zero += seconds

@@ -1,4 +1,4 @@
-"""Inside a started process, once it has imported torch: all that waits for that."""
+"""The set-up that runs inside a started process once the program has imported torch."""
 
 from __future__ import annotations
 

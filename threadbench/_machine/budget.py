@@ -25,7 +25,7 @@ class Budget:
 
 
 def on_this_node(name: str, environ: Mapping[str, str]) -> int | None:
-    """From a Slurm variable with a number for each node, such as 24(x2),8 for three."""
+    """Return this node's number from a Slurm variable with one for each node, such as 24(x2),8."""
     node = environ.get("SLURM_NODEID", "")
     index = int(node) if node.isdecimal() else 0
     for count, times in re.findall(r"([1-9][0-9]*)(?:\(x([0-9]+)\))?", environ.get(name, "")):
@@ -47,7 +47,10 @@ def _slurm(environ: Mapping[str, str]) -> tuple[int, str] | None:
 def read_budget(
     root: Path, online: tuple[int, ...], affinity: tuple[int, ...], environ: Mapping[str, str]
 ) -> Budget:
-    """The tightest of all limits. A fractional quota is rounded down: more is throttled."""
+    """Return the tightest of the limits from online CPUs, cpuset, affinity, CPU quota and Slurm.
+
+    A fractional quota is rounded down, since more threads would be throttled.
+    """
     limits = [(len(online), "all online CPUs")]
     cpus = online
     for name, mask in (("cpuset", cgroup.cpuset(root)), ("affinity", affinity)):
@@ -62,7 +65,10 @@ def read_budget(
 
 
 def _openmp_places() -> set[int]:
-    """OpenMP binds the main thread to one place as it loads, but remembers the mask it found."""
+    """Return the CPUs of OpenMP's places, which are those that the process had before binding.
+
+    OpenMP binds the main thread to one place as it loads, but remembers the mask that it found.
+    """
     process = ctypes.CDLL(None)
     cpus: set[int] = set()
     if hasattr(process, "omp_get_num_places"):
@@ -96,5 +102,8 @@ def cpu_budget(allowed: tuple[int, ...] | None = None) -> Budget:
 
 
 def available_parallelism() -> int:
-    """What Rust's function of that name gives. It obeys affinity and a quota, but not Slurm."""
+    """Return the CPU count as Rust's function of this name does.
+
+    It obeys affinity and a quota, but not Slurm.
+    """
     return _budget_on(allowed_cpus()).count

@@ -1,4 +1,4 @@
-"""The cache that a kernel's blocks are sized for."""
+"""The size of the L2 cache, for which the compiled kernels size their blocks."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _USUAL_BYTES = 1 << 20
 
 
 def second_level_share(root: Path, allowed: Collection[int]) -> int:
-    """The least L2 that one of these CPUs has to itself, or a usual size if Linux does not say.
+    """Return the fewest bytes of L2 that an allowed CPU has to itself, or a usual size if unknown.
 
     A cluster of cores shares one L2 evenly. Hardware threads of one core are not counted, since
     torch runs one thread on each core unless it is told otherwise.

@@ -8,7 +8,7 @@ from . import sysfs
 
 
 def folders(controller: str, root: Path = sysfs.ROOT) -> list[Path]:
-    """The process's group for a controller and its visible ancestors, innermost first."""
+    """Return the folders of this process's cgroup and its visible ancestors, innermost first."""
     groups = {}
     for line in sysfs.read(root / "proc/self/cgroup").splitlines():
         if line.count(":") >= 2:
@@ -65,7 +65,7 @@ def _statistics(path: Path) -> dict[str, int]:
 
 
 def throttling(root: Path = sysfs.ROOT) -> tuple[int, int]:
-    """How many quota periods have run, and in how many the group used its quota up."""
+    """Return how many quota periods have run, and in how many of them the cgroup was throttled."""
     counts = [_statistics(folder / "cpu.stat") for folder in folders("cpu", root)]
     return (
         sum(count.get("nr_periods", 0) for count in counts),
@@ -74,7 +74,7 @@ def throttling(root: Path = sysfs.ROOT) -> tuple[int, int]:
 
 
 def memory(root: Path = sysfs.ROOT) -> list[tuple[int, int]]:
-    """Each memory limit in bytes, with what is left under it once caches are given back."""
+    """Return each cgroup memory limit, and the bytes left under it if file caches are reclaimed."""
     levels = []
     for folder in folders("memory", root):
         names = ("memory.max", "memory.high", "memory.limit_in_bytes")

@@ -37,7 +37,10 @@ def from_kernel(cpuinfo: str) -> str:
 
 @cache
 def probed() -> dict[str, Any]:
-    """It takes over a second, so it is for where the kernel gives no name."""
+    """Return py-cpuinfo's description of the CPU.
+
+    Probing takes over a second, so it is used only where the kernel gives no name.
+    """
     import cpuinfo
 
     return dict(cpuinfo.get_cpu_info())

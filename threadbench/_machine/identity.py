@@ -42,7 +42,7 @@ class Gpu:
 
 @dataclass(frozen=True)
 class Machine:
-    """A computer's CPUs, memory and GPUs. What is None or empty is unknown."""
+    """A computer's CPUs, memory and GPUs. A field that is None or empty is unknown."""
 
     model: str
     cpus: int
@@ -65,16 +65,19 @@ class Machine:
     governor: str | None = None
     huge_pages: str | None = None
     gpus: tuple[Gpu, ...] = ()
-    allowed_cores: int | None = None  # those with an allowed CPU
+    allowed_cores: int | None = None  # the cores that have an allowed CPU
 
     @property
     def usable_cores(self) -> int:
-        """How many threads can each have a core. A quota limits time, and leaves the cores."""
+        """The number of threads that can each have a physical core, within the CPU budget.
+
+        A quota limits CPU time, and does not reduce the cores that threads may run on.
+        """
         cores = self.allowed_cores or self.cores or self.cpus // (self.threads_per_core or 1)
         return max(1, min(self.cpu_budget, cores))
 
     def likeness(self) -> dict[str, object]:
-        """What two machines must have in common for their timings to be alike."""
+        """Return the fields that two machines must share for their timings to be comparable."""
         names = ("model", "cpus", "cores", "sockets", "numa_nodes", "cpu_budget")
         return {name: getattr(self, name) for name in names}
 
@@ -89,7 +92,7 @@ def simd_flags(flags: str) -> tuple[str, ...]:
 
 
 def parse_size(text: str) -> int | None:
-    """``32K`` or ``1.5 MiB`` in bytes."""
+    """Parse a size such as ``32K`` or ``1.5 MiB`` into bytes, or return None."""
     match = re.match(r"([0-9]{1,15}(?:[.,][0-9]+)?)\s*([KMG]?)", text)
     if not match:
         return None
@@ -97,7 +100,7 @@ def parse_size(text: str) -> int | None:
 
 
 def huge_page_mode(root: Path = sysfs.ROOT) -> str | None:
-    """``always``, ``madvise`` or ``never``."""
+    """Return the transparent huge page mode, if known: ``always``, ``madvise`` or ``never``."""
     match = re.search(r"\[(\w+)]", sysfs.read(root / "sys/kernel/mm/transparent_hugepage/enabled"))
     return match[1] if match else None
 
@@ -164,7 +167,7 @@ def _describe(root: Path, cores: tuple[topology.Core, ...], allowed: budget.Budg
 
 
 def local_machine() -> Machine:
-    """This machine, without its GPUs: only torch can say which of those it sees."""
+    """Describe this machine, without its GPUs: only torch can say which GPUs it sees."""
     machine = _describe(sysfs.ROOT, topology.local_cores(), budget.cpu_budget())
     if machine.model == cpu_model.UNKNOWN:
         simd = machine.simd or simd_flags(" ".join(cpu_model.probed().get("flags", ())))

@@ -16,7 +16,10 @@ _ENGLISH = {"Architecture", "Model name", "Thread(s) per core", "Core(s) per soc
 
 
 def _entries(text: str) -> list[tuple[str, str]]:
-    """The keys and values. In a terminal a long value, such as the flags, takes several lines."""
+    """Return the keys and values of lscpu's output.
+
+    In a terminal a long value, such as the flags, takes several lines.
+    """
     entries: list[tuple[str, list[str]]] = []
     for line in _COLOURS.sub("", text).splitlines():
         if match := _KEY_LINE.match(line):
@@ -33,9 +36,10 @@ def _numbers(entries: list[tuple[str, str]], *keys: str) -> list[int]:
 
 
 def _caches(entries: list[tuple[str, str]], is_hybrid: bool) -> tuple[Cache, ...]:
-    """The old layout gives one cache's size. The new one gives the sum, and says of how many.
+    """Return the caches that lscpu lists, each with the size of one instance.
 
-    Where the cores differ, the mean of their caches is a size that none of them has.
+    The old layout gives one cache's size. The new one gives the sum and the number of instances.
+    Where the cores differ the size is left unknown, since the mean is a size that no cache has.
     """
     caches = []
     for key, value in entries:
@@ -56,7 +60,10 @@ def _cpu_list(value: str, as_mask: bool) -> tuple[int, ...]:
 
 
 def _check_language(entries: list[tuple[str, str]], source: str) -> None:
-    """Some translations keep ``CPU(s)``, and the rest would then be silently missed."""
+    """Raise InputError if lscpu's output is not in English.
+
+    Some translations keep ``CPU(s)``, and the other keys would then be silently missed.
+    """
     keys = [key for key, _ in entries]
     nodes = [key for key in keys if re.search("NUMA.*[0-9]|[0-9].*NUMA", key)]
     is_english = len(keys) < 3 or not _ENGLISH.isdisjoint(keys)
@@ -65,7 +72,10 @@ def _check_language(entries: list[tuple[str, str]], source: str) -> None:
 
 
 def _sockets(entries: list[tuple[str, str]]) -> int | None:
-    """With no firmware table for sockets, lscpu counts cores by cluster and guesses the rest."""
+    """Return the number of sockets, or None if lscpu does not know it.
+
+    With no firmware table for sockets, lscpu counts cores by cluster and guesses the rest.
+    """
     if _numbers(entries, "Core(s) per cluster"):
         stated = _numbers(entries, "Socket(s)")
         return max(stated) if stated and stated == _numbers(entries, "Cluster(s)") else None
@@ -76,7 +86,10 @@ def _sockets(entries: list[tuple[str, str]]) -> int | None:
 
 
 def _cores(cpus: int, threads: int | None, stated: int, all_online: bool) -> int | None:
-    """``stated`` is the cores a socket times the sockets, which may be those of a host."""
+    """Return the number of physical cores, or None if lscpu's figures do not settle it.
+
+    ``stated`` is the cores per socket times the sockets, which may describe a container's host.
+    """
     if threads == 1:
         return cpus
     if not threads or stated > cpus:

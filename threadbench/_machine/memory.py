@@ -34,19 +34,19 @@ def headroom() -> int:
 
 
 def resident() -> int:
-    """This process's resident size. It is 0 where there is no /proc."""
+    """Return this process's resident size in bytes, or 0 where there is no /proc."""
     fields = procfs.read("/proc/self/statm").split()
     return int(fields[1]) * resource.getpagesize() if fields else 0
 
 
 def kilobytes(path: Path, key: str) -> int | None:
-    """A ``key: 123 kB`` line of a /proc file, in bytes."""
+    """Return the value of a ``key: 123 kB`` line of a /proc file, in bytes."""
     words = sysfs.fields(sysfs.read(path)).get(key, "").split()
     return int(words[0]) * 1024 if words and words[0].isdecimal() else None
 
 
 def peak_of(usage: resource.struct_rusage) -> int:
-    """In bytes, which only macOS counts it in."""
+    """Return the peak resident size in bytes. macOS reports bytes, and other systems kilobytes."""
     return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 

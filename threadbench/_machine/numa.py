@@ -16,9 +16,10 @@ _WORD_BITS = 8 * ctypes.sizeof(ctypes.c_ulong)
 
 
 def prefer_node_of(cpus: Collection[int]) -> None:
-    """For the calling thread and all that it starts, if these CPUs are on one node of several.
+    """Make the calling thread, and all that it starts, prefer memory on these CPUs' NUMA node.
 
-    A container may forbid it. Pages then go to the node that first touches them, which is the same.
+    Nothing is done unless the CPUs are all on one node of several. A container may forbid the call.
+    Pages then go to the node that first touches them, which has the same effect.
     """
     cores = topology.local_cores()
     nodes = {core.node for core in topology.cores_within(cores, cpus)}
@@ -32,7 +33,7 @@ def prefer_node_of(cpus: Collection[int]) -> None:
 
 @contextlib.contextmanager
 def thread_pinned(cpus: Collection[int]) -> Iterator[None]:
-    """A new process inherits the mask of the thread that starts it."""
+    """Pin the calling thread to ``cpus`` inside the block, so that a new process inherits them."""
     if not hasattr(os, "sched_setaffinity"):
         yield
         return

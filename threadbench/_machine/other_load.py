@@ -25,7 +25,7 @@ def busy_seconds(cpus: Collection[int]) -> float:
 
 
 def busy_cpus(cpus: Collection[int]) -> float:
-    """How many of these CPUs other programs use now. It takes a fifth of a second to find out."""
+    """Measure, for a fifth of a second, how many of these CPUs other programs keep busy."""
     before, started = busy_seconds(cpus) - time.process_time(), time.monotonic()
     time.sleep(_LOOK_SECONDS)
     return (busy_seconds(cpus) - time.process_time() - before) / (time.monotonic() - started)

@@ -1,4 +1,4 @@
-"""A process's threads and files, from /proc. Where there is none, they come out empty."""
+"""Reading a process's threads and files from /proc. Results are empty where there is no /proc."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ _TIME_FIELDS = slice(11, 13)
 
 
 def read(path: str) -> str:
-    """A file of a process that may be gone by now."""
+    """Return the text of a /proc file, or "" if it is unreadable, as when its process is gone."""
     try:
         with open(path, "rb", buffering=0) as file:
             return file.readall().decode(errors="replace")
@@ -27,7 +27,10 @@ def threads(pid: int | str) -> list[int]:
 
 
 def status(pid: int, thread: int) -> list[str]:
-    """The fields after the name: state, parent and so on. Empty if the thread is gone."""
+    """Return a thread's stat fields after its name: state, parent and so on.
+
+    The list is empty if the thread is gone.
+    """
     return read(f"/proc/{pid}/task/{thread}/stat").rpartition(")")[2].split()
 
 
@@ -44,25 +47,28 @@ def is_fork(pid: int) -> bool:
 
 
 def is_idle_fork_server(pid: int) -> bool:
-    """Whether it is multiprocessing's, and has started no thread that its children would lack."""
+    """Whether a process is multiprocessing's fork server, with no thread that a fork would lack."""
     is_server = "multiprocessing.forkserver" in read(f"/proc/{pid}/cmdline")
     return is_server and len(threads(pid)) == 1 and not is_fork(pid)
 
 
 def cpu_seconds(pid: int, thread: int) -> float:
-    """What a thread has used. A kernel without scheduler statistics counts in ticks."""
+    """Return a thread's CPU time.
+
+    A kernel without scheduler statistics counts it in whole ticks.
+    """
     if exact := read(f"/proc/{pid}/task/{thread}/schedstat"):
         return int(exact.split()[0]) / 1e9
     return sum(map(int, status(pid, thread)[_TIME_FIELDS])) / os.sysconf("SC_CLK_TCK")
 
 
 def code_ranges(pid: int) -> list[tuple[int, int, str]]:
-    """Where each file's machine code lies in a process."""
+    """Return the start, end and file of each range of machine code that a process has mapped."""
     pattern = r"^([0-9a-f]+)-([0-9a-f]+) ..x. \S+ \S+ \S+ +(/.*)$"
     ranges = re.findall(pattern, read(f"/proc/{pid}/maps"), re.MULTILINE)
     return [(int(start, 16), int(end, 16), path) for start, end, path in ranges]
 
 
 def thread_names() -> dict[int, str]:
-    """Those of this process."""
+    """Return the name of each of this process's threads, by thread id."""
     return {thread: read(f"/proc/self/task/{thread}/comm").strip() for thread in threads("self")}

@@ -27,7 +27,7 @@ def number(path: Path) -> int | None:
 
 
 def fields(text: str) -> dict[str, str]:
-    """The ``key: value`` lines of a text. Where a key repeats, its first value."""
+    """Parse the ``key: value`` lines of a text. A key that repeats keeps its first value."""
     values: dict[str, str] = {}
     for line in text.splitlines():
         key, colon, value = line.partition(":")
@@ -37,9 +37,10 @@ def fields(text: str) -> dict[str, str]:
 
 
 def parse_cpus(text: str) -> tuple[int, ...]:
-    """``0-2,8`` as (0, 1, 2, 8). Raises ValueError for anything else.
+    """Parse a CPU list such as ``0-2,8`` into (0, 1, 2, 8), or raise ValueError.
 
-    ``0-6:2`` is every second, as util-linux has it, and ``0-7:2/4`` two of each four, as Linux has.
+    ``0-6:2`` means every second CPU, as in util-linux, and ``0-7:2/4`` means two of each four, as
+    in Linux.
     """
     cpus: set[int] = set()
     for part in filter(None, "".join(text.split()).split(",")):
@@ -54,7 +55,7 @@ def parse_cpus(text: str) -> tuple[int, ...]:
 
 
 def parse_mask(text: str) -> tuple[int, ...]:
-    """A set of CPUs in hexadecimal, such as ``0x00ff`` or ``f,0000ffff``."""
+    """Parse a hexadecimal mask of CPUs, such as ``0x00ff`` or ``f,0000ffff``."""
     digits = "".join(text.split()).replace(",", "") or "0"
     if len(digits) > MAX_CPUS // 4 or not re.fullmatch("(0x)?[0-9a-fA-F]+", digits):
         raise ValueError(f"{text[:40]!r} is not a mask of CPUs below {MAX_CPUS}")
@@ -63,7 +64,7 @@ def parse_mask(text: str) -> tuple[int, ...]:
 
 
 def format_cpus(cpus: Iterable[int]) -> str:
-    """(0, 1, 2, 8) as ``0-2,8``."""
+    """Format CPU ids as a list of ranges: (0, 1, 2, 8) becomes ``0-2,8``."""
     parts = []
     for _, run in groupby(enumerate(sorted(cpus)), lambda pair: pair[1] - pair[0]):
         ids = [cpu for _, cpu in run]

@@ -1,4 +1,4 @@
-"""The files in whose code a process's threads started.
+"""Finding the library file in whose code each thread of a process started.
 
 Few pools name their threads. But glibc's record of a thread holds the address of the function that
 it started in, and the kernel knows where that record is: it also holds the thread's list of robust
@@ -35,7 +35,7 @@ def _record_of(thread: int) -> int | None:
 
 
 class CodeMap:
-    """Where each file's code lay in a process when this was made."""
+    """A snapshot of where each file's code is mapped in a process, for tracing threads to files."""
 
     def __init__(self, pid: int) -> None:
         self._pid = pid
@@ -43,7 +43,7 @@ class CodeMap:
         self._starts = [start for start, _, _ in self.ranges]
 
     def words(self, address: int, count: int) -> list[int]:
-        """Empty where the system does not let us look."""
+        """Read ``count`` words of the process's memory, or none where the system forbids it."""
         try:
             with open(f"/proc/{self._pid}/mem", "rb", buffering=0) as memory:
                 read = os.pread(memory.fileno(), count * _WORD, address)
@@ -56,13 +56,16 @@ class CodeMap:
         return self.ranges[at][2] if at >= 0 and address < self.ranges[at][1] else ""
 
     def _file_of_object(self, address: int) -> str:
-        """A ``std::thread`` gets its work as an object, whose third virtual function does it."""
+        """Return the file whose code a ``std::thread`` runs, from the address of its work object.
+
+        The object's third virtual function does the work.
+        """
         table = self.words(address, 1)
         functions = self.words(table[0] + 2 * _WORD, 1) if table else []
         return self._file_at(functions[0]) if functions else ""
 
     def start_files(self, thread: int) -> list[str] | None:
-        """The files that its record points into, or None if that cannot be read."""
+        """Return the files that glibc's record of a thread points into, or None if unreadable."""
         record = _record_of(thread)
         words = self.words(record, _RECORD_WORDS) if record else []
         files = []
@@ -73,7 +76,10 @@ class CodeMap:
         return list(filter(None, files)) if words else None
 
     def stack_files(self, thread: int) -> list[str]:
-        """The files that its stack, which lies below its record, points into: outermost first."""
+        """Return the files that a thread's stack points into, outermost first.
+
+        The stack lies just below glibc's record of the thread.
+        """
         record = _record_of(thread)
         words = self.words(record - _STACK_WORDS * _WORD, _STACK_WORDS) if record else []
         return list(filter(None, map(self._file_at, reversed(words))))

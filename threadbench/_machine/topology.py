@@ -67,7 +67,7 @@ def local_cores() -> tuple[Core, ...]:
 
 
 def cores_within(cores: Collection[Core], allowed: Collection[int]) -> list[Core]:
-    """The cores cut down to the allowed CPUs, node by node and the fastest first."""
+    """Return the cores cut down to the allowed CPUs, the fastest first and then node by node."""
     allowed = set(allowed)
     known = {cpu for core in cores for cpu in core.cpus}
     kept = [
@@ -79,7 +79,7 @@ def cores_within(cores: Collection[Core], allowed: Collection[int]) -> list[Core
 
 
 def place(cores: list[Core], count: int, policy: str = "compact") -> tuple[int, ...]:
-    """CPUs for ``count`` threads: a core each, and second hardware threads only after that.
+    """Choose CPUs for ``count`` threads: a core each, and second hardware threads only after that.
 
     ``compact`` fills one NUMA node before the next. ``spread`` takes from the nodes in turn.
     """
@@ -94,7 +94,7 @@ def place(cores: list[Core], count: int, policy: str = "compact") -> tuple[int, 
 
 
 def portion(cores: list[Core], parts: int, index: int) -> tuple[int, ...]:
-    """The ``index``-th of ``parts`` slices: whole cores, while there are enough to go round."""
+    """Return the CPUs of slice ``index`` out of ``parts``, in whole cores if there are enough."""
     units = [core.cpus for core in cores]
     if len(units) < parts:
         units = [(cpu,) for core in cores for cpu in core.cpus]

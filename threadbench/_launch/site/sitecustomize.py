@@ -58,7 +58,7 @@ def _report(started: float) -> None:
 
 
 def _run_the_hidden_one() -> None:
-    """This module hides any sitecustomize that the user or their system has."""
+    """Run the sitecustomize of the user or the system, if there is one, which this file hides."""
     sys.path[:] = [entry for entry in sys.path if entry != _FOLDER]
     spec = PathFinder.find_spec("sitecustomize")
     if spec is not None and spec.loader is not None:
