@@ -1,1 +1,1 @@
-"""The torch engine: what applies the model knobs. docs/architecture.md has its picture."""
+"""The torch engine, which applies the model knobs. docs/architecture.md has a diagram of it."""

@@ -18,14 +18,17 @@ def _called(function: Callable[..., Any], module: torch.nn.Module, args: Any, kw
 
 @cache
 def _compiled() -> Callable[..., Any]:
-    """Inductor would otherwise draw its own random numbers."""
+    """Return ``_called`` wrapped in ``torch.compile``.
+
+    Without ``fallback_random``, Inductor would draw different random numbers from stock.
+    """
     return torch.compile(_called, options={"fallback_random": True})
 
 
 def run(
     knobs: ModelKnobs, call: Callable[..., Any], module: torch.nn.Module, args: Any, kwargs: Any
 ) -> Any:
-    """What torch cannot compile runs as stock."""
+    """Call a module through ``torch.compile``. Code that torch cannot compile runs as stock."""
     with dynamo_options(suppress_errors=True):
         output = _compiled()(call, module, args, kwargs)
     knobs.coverage["compile"].note(next(module.parameters()), has_compiled_anything())

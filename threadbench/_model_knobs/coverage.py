@@ -13,18 +13,22 @@ MOST_LAYERS = 10_000  # a program may make new layers without end
 
 
 def is_parameter(tensor: Tensor) -> bool:
-    """Whether it is a parameter, or a view of one."""
+    """Return whether a tensor is a parameter or a view of one."""
     return isinstance(base_of(tensor), torch.nn.Parameter)
 
 
 class LayerCoverage:
-    """The layers that a knob was shown, and those among them that it did not leave to torch."""
+    """A record of the layers that a knob has seen, and of which ones it has acted on."""
 
     def __init__(self) -> None:
         self._is_reached: dict[Hashable, bool] = {}
 
     def note(self, weight: Tensor, is_reached: bool) -> None:
-        """A layer is known by its weight, or by the shape of one that is made anew each time."""
+        """Record whether the knob acted on the layer that has this weight.
+
+        A layer is identified by its parameter or, if its weight is computed on each call, by the
+        weight's shape.
+        """
         base = base_of(weight)
         layer = id(base) if isinstance(base, torch.nn.Parameter) else weight.shape
         if not self._is_reached.get(layer) and len(self._is_reached) < MOST_LAYERS:

@@ -18,12 +18,12 @@ from .operators import dispatcher
 from .survey import Survey
 
 _lock = threading.RLock()
-_users = 0  # of the hook
+_users = 0  # how many callers need the hook installed
 
 
 @functools.cache
 def is_supported() -> bool:
-    """Whether this torch has all that the engine uses. If not, it warns once."""
+    """Return whether this torch has every name that the engine uses, and warn once if not."""
     if lacking := private.missing():
         warnings.warn(
             f"threadbench: torch {torch.__version__} has no {lacking[0]}, so models run as stock",
@@ -50,7 +50,7 @@ def _release(operators: frozenset[str]) -> None:
 
 
 def set_for_process(knobs: ModelKnobs | None) -> None:
-    """From now on, these knobs hold for the models of every thread."""
+    """Apply these knobs to the models of every thread, or with None remove the process's knobs."""
     if not is_supported():
         return
     capture.policy()  # a wrong value of its variable is refused here, not in a model's call
@@ -68,7 +68,7 @@ def set_for_process(knobs: ModelKnobs | None) -> None:
 
 
 def set_operators(survey: Survey, is_watching: bool) -> None:
-    """Start or stop the watching of the survey that holds for the process."""
+    """Start or stop showing torch's operator calls to a survey, if it is the process's survey."""
     wanted = Survey.OPERATORS if is_watching else frozenset()
     if wanted != survey.operators and survey is hook.for_process:
         with _lock:
@@ -86,7 +86,10 @@ def observe(observer: hook.Observer) -> None:
 
 @contextlib.contextmanager
 def installed(knobs: ModelKnobs) -> Iterator[None]:
-    """Have the engine ready for knobs that ``in_thread`` will apply. That takes some time."""
+    """Install the hook and the kernels that these knobs need, for the length of a block.
+
+    Installing takes some time, so it is separate from ``in_thread``, which applies the knobs.
+    """
     is_needed = bool(knobs.values or knobs.operators) and is_supported()
     if is_needed:
         capture.policy()

@@ -1,4 +1,4 @@
-"""Standing in for ``Module.__call__``, which is how a program's models are found.
+"""A replacement for ``Module.__call__``, which is how a program's models are found.
 
 torch's own global hooks would show in every module, and would take each off its quickest path.
 """
@@ -23,7 +23,7 @@ from .outline import outline
 
 
 class Observer(Protocol):
-    """Is told of each call of a model that no other model has made."""
+    """A listener that is told before and after each outermost model call."""
 
     def before(self, model: Module, args: Any, kwargs: dict[str, Any]) -> None: ...
 
@@ -31,7 +31,7 @@ class Observer(Protocol):
 
 
 class _Place(Enum):
-    """Where a thread is."""
+    """Whether a thread is inside a model's call, and whether graphs may still be captured there."""
 
     OUTSIDE = "outside any model"
     OPEN = "in a model whose layers may still be captured"
@@ -39,7 +39,7 @@ class _Place(Enum):
 
 
 class _Thread(threading.local):
-    """Each thread has its own place."""
+    """The ``_Place`` of each thread."""
 
     place = _Place.OUTSIDE
 
@@ -63,7 +63,7 @@ def _within(
 
 
 def _with_graphs(knobs: ModelKnobs, module: Module, args: Any, kwargs: dict[str, Any]) -> Any:
-    """By a captured graph if it has or earns one, and otherwise layer by layer."""
+    """Call a module through a captured graph if it has one or is due one, else layer by layer."""
 
     def in_parts(is_open: bool) -> Any:
         if not is_open:
@@ -110,12 +110,18 @@ def _call(module: Module, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _is_model_call(module: Module) -> bool:
-    """A loss is no model, and neither is a layer that checkpointing runs again."""
+    """Return whether a call counts as a model's: it has weights, outside backward and tracing.
+
+    This excludes a loss, and a layer that checkpointing runs again.
+    """
     return outline(module).has_weights and not (private.is_in_backward() or private.is_tracing())
 
 
 def set_installed(is_wanted: bool) -> None:
-    """If another has stood in since, this one stays beneath it, and passes the calls on."""
+    """Install or remove the replacement for ``Module.__call__``.
+
+    If other code has since wrapped the replacement, it stays in place and passes the calls on.
+    """
     global _is_installed, stock_call
     if is_wanted and not _is_installed:
         stock_call = Module.__call__

@@ -24,7 +24,7 @@ _OFF = (False, "contiguous")  # values that ask for what stock does
 
 
 class ModelKnobs:
-    """The model knobs among some settings.
+    """The model knobs of one ``Settings``, with a record of the layers that each has reached.
 
     The dispatcher calls the methods that are named after torch's operators, with those operators'
     arguments. With ``captures_at_once``, a graph is captured at the first call that could use one.
@@ -52,7 +52,7 @@ class ModelKnobs:
         self._linear: str | None = on.get("linear") or ("native" if self.fuses else None)
         self._is_native = self._linear == "native" and library.is_available()
         takes_products = self._is_native or self._linear == "onednn" or self._precision
-        # What a graph's stretches may take. They have neither oneDNN's kernels nor fewer bits.
+        # What a graph's stretches may take. They have no oneDNN kernels and no lower precision.
         self.stretch_convolution = self._conv if self._conv != "direct" else None
         self.fuses_dense_layers = self.fuses and self._is_native and not self._precision
         self.operators = frozenset(
@@ -61,7 +61,7 @@ class ModelKnobs:
 
     @contextlib.contextmanager
     def uncounted(self) -> Iterator[None]:
-        """The layers that run in this block are not added to ``coverage``."""
+        """Keep the layers that run in this block out of ``coverage``."""
         counted, self.coverage = self.coverage, {name: LayerCoverage() for name in MODEL_KNOBS}
         try:
             yield
@@ -69,7 +69,7 @@ class ModelKnobs:
             self.coverage = counted
 
     def is_new(self, stretch: object, weight: Tensor) -> bool:
-        """Whether a stretch has yet to be counted for the model that has this weight."""
+        """Return True only the first time that a stretch is seen for the model with this weight."""
         key = id(self.coverage), id(stretch), id(weight) if is_parameter(weight) else 0
         if key in self._counted or len(self._counted) > MOST_LAYERS:
             return False
@@ -77,13 +77,13 @@ class ModelKnobs:
         return True
 
     def note_compiled(self, layers: Iterable[tuple[str, Tensor]]) -> None:
-        """Count layers that the compiled kernels have run, each by a knob and its weight."""
+        """Record layers that the compiled kernels have run, given as (knob, weight) pairs."""
         self._engines.add("compiled")
         for knob, weight in layers:
             self.coverage[knob].note(weight, True)
 
     def algorithm(self, call: ConvCall) -> Algorithm | None:
-        """What is to run a convolution's forward pass, which is counted as having run."""
+        """Choose the algorithm for a convolution's forward pass, and record it as having run."""
         algorithm = call.algorithm(self._conv) if self._conv else None
         is_asked = algorithm and (algorithm.name == self._conv or algorithm.engine == "compiled")
         self.coverage["conv"].note(call.weight, bool(is_asked))
@@ -137,7 +137,10 @@ class ModelKnobs:
         return output
 
     def _value_read(self, name: str) -> Any:
-        """A knob has taken effect once it has reached a layer. Before a capture, that is open."""
+        """Return a knob's reading: its value if it has taken effect, or else ``NOT_REACHED``.
+
+        A graph knob reads as None while a capture is pending, since it may yet reach a layer.
+        """
         value = self.values[name]
         has_acted = self.coverage[name] or (name == "fuse" and self.optimizers.steps)
         if has_acted or value in (*_OFF, "blas"):
@@ -167,7 +170,7 @@ def parsed_convolution(
     output_padding: Sequence[int],
     groups: int,
 ) -> ConvCall | None:
-    """From the arguments of ``torch.ops.aten.convolution``."""
+    """Return a ``ConvCall`` for the arguments of ``aten.convolution``, or None if unsupported."""
     if is_transposed or any(output_padding):
         return None
     return conv.parsed(x, weight, bias, stride, padding, dilation, groups)

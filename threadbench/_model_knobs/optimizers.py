@@ -18,7 +18,10 @@ Serves = Callable[[Sequence[Any], dict[str, Any]], bool]  # from a loop's args a
 
 
 def _are_alike(weights: Sequence[Any], *others: Sequence[Any]) -> bool:
-    """The fused kernels walk through each tensor's memory, and check neither size nor layout."""
+    """Return whether all the tensors are contiguous float32, with the shapes of their weights.
+
+    The fused kernels walk through each tensor's memory, and check neither size nor layout.
+    """
     return bool(weights) and all(
         is_float32(tensor) and tensor.is_contiguous() and tensor.shape == weight.shape
         for tensors in (weights, *others)
@@ -35,7 +38,7 @@ def _serves_adam(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
 
 
 def _serves_sgd(args: Sequence[Any], kwargs: dict[str, Any]) -> bool:
-    """The step that makes the momentum's buffers is left to torch."""
+    """Return whether an SGD step can be fused. The step that creates momentum buffers cannot."""
     return _are_alike(*args)
 
 
@@ -43,7 +46,10 @@ _SERVES: dict[str, Serves] = {"adam": _serves_adam, "sgd": _serves_sgd}  # AdamW
 
 
 class FusedOptimizers:
-    """Counts the steps that it can fuse. Unless it ``only_watches``, it also fuses them."""
+    """A patch that runs Adam and SGD steps through torch's fused functions, and counts them.
+
+    With ``only_watches``, it counts the steps that it could fuse and leaves them unchanged.
+    """
 
     def __init__(self, only_watches: bool = False) -> None:
         self.steps = 0

@@ -1,4 +1,4 @@
-"""What a module is made of, as far as that decides how it is run."""
+"""A summary of a module's layers and weights, which decides how the engine runs it."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _SHARE_OF_CONVOLUTIONS = 0.25  # of the layers with a matrix, for a graph of the
 
 
 class PerModule(Generic[T]):
-    """A value for each module, for as long as that lives. Nothing is put on a module itself."""
+    """A cache of one value for each live module. It stores nothing on the modules themselves."""
 
     def __init__(self, make: Callable[[nn.Module], T]) -> None:
         self._make = make

@@ -1,8 +1,8 @@
-"""Checking knobs on a real call: it is made again as stock and under them, and leaves no trace.
+"""Checking the knobs by repeating a real call, as stock and under them, without side effects.
 
-Both are in one process and draw the same random numbers, so the program needs no seed. Each output
-and each parameter's gradient is judged by itself. What it may differ by is found from stock: it is
-a few times what that tensor changes by when stock's weights are rounded to fewer bits.
+Both runs are in one process and draw the same random numbers, so the program needs no seed. Each
+output and each parameter's gradient is judged separately. Its tolerance is a few times the change
+in that tensor when stock's weights are disturbed as if rounded to fewer bits.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ _WHOLLY_WRONG = 1e9  # stands for any error that is not a number
 
 
 class Errors(NamedTuple):
-    """The worst relative errors: the length of the difference, over the length of stock's."""
+    """The worst relative errors of a replay: the difference's norm over the norm of stock's."""
 
     outputs: float
     gradients: float | None
@@ -41,7 +41,7 @@ class Errors(NamedTuple):
 
 
 def _copied(value: Any) -> Any:
-    """A call may change what it is given, as it does a cache of keys and values."""
+    """Return a deep copy of a value, since a call may change its arguments, such as a KV cache."""
     if isinstance(value, Tensor):
         return value.detach().clone().requires_grad_(value.requires_grad)
     return copy.deepcopy(value)
@@ -53,7 +53,10 @@ def _as_argument(value: Any) -> Any:
 
 
 def _numbers(output: Any) -> list[Tensor]:
-    """Also those in an object that torch does not look into, such as a distribution."""
+    """Return the dense tensors in a model's output.
+
+    They include the attributes of objects that torch does not flatten, such as a distribution.
+    """
     leaves = [
         each
         for leaf in tree_leaves(output)
@@ -67,7 +70,10 @@ def _numbers(output: Any) -> list[Tensor]:
 
 @contextlib.contextmanager
 def _without_trace(module: nn.Module, disturbance: float, seed: int) -> Iterator[None]:
-    """Gives the module stand-ins for its tensors, and then puts back all that a call may change."""
+    """Give a module temporary tensors, and afterwards restore all that a call may change.
+
+    ``disturbance`` is the relative size of the random noise that is added to the weights.
+    """
     generator = torch.Generator().manual_seed(seed)
     stand_ins: dict[int, Tensor] = {}
 
@@ -105,7 +111,10 @@ def _length(tensor: Tensor) -> float:
 
 
 def _distance(found: Tensor | None, stock: Tensor) -> float:
-    """The length of the difference. Infinities and NaNs must be in the same places."""
+    """Return the norm of the difference.
+
+    It is huge if infinities or NaNs are in different places.
+    """
     if found is None or found.shape != stock.shape:
         return _WHOLLY_WRONG * (1 + _length(stock.nan_to_num(0, 0, 0)))
     is_alike = (found == stock) | found.isnan() & stock.isnan()
@@ -114,13 +123,16 @@ def _distance(found: Tensor | None, stock: Tensor) -> float:
 
 
 class _Answer(NamedTuple):
-    """What one call gave, by name."""
+    """The outputs and the parameter gradients of one call, by name."""
 
     outputs: dict[str, Tensor]
     gradients: dict[str, Tensor]
 
     def sizes(self) -> dict[str, float]:
-        """What each tensor's error is relative to: its length, or the noise of its layer."""
+        """Return the scale of each tensor's error, which is usually its norm.
+
+        A gradient that is only noise takes the scale of its layer's other gradients.
+        """
         tensors = self.outputs | self.gradients
         lengths = {name: _length(each.nan_to_num(0, 0, 0)) for name, each in tensors.items()}
         typical: dict[str, float] = {}
@@ -129,7 +141,7 @@ class _Answer(NamedTuple):
             typical[layer] = max(typical.get(layer, 0), lengths[name] / max(1, each.numel()) ** 0.5)
         for name, each in self.gradients.items():
             noise = _SHARE_OF_LAYER * typical[name.rpartition(".")[0]] * each.numel() ** 0.5
-            if lengths[name] < noise:  # as that of a bias before a batch norm is
+            if lengths[name] < noise:  # for example, a bias before a batch norm
                 lengths[name] = noise / _SHARE_OF_LAYER
         return {name: max(length, 1e-30) for name, length in lengths.items()}
 
@@ -143,7 +155,7 @@ class _Answer(NamedTuple):
 
 
 class Replay:
-    """One call of a model, noted just before the program makes it.
+    """One call of a model, recorded just before the program makes it so that it can be repeated.
 
     In training, ``watch`` notes the gradients that the program's own backward pass sends into the
     outputs. Without them, a fixed random mixture of the outputs is differentiated.
@@ -161,7 +173,7 @@ class Replay:
             self._arguments = None
 
     def watch(self, output: Any) -> bool:
-        """Returns whether a backward pass can follow."""
+        """Hook the outputs to record their gradients. Return whether a backward pass can follow."""
 
         def noting(number: int) -> Any:
             return lambda gradient: self._note(number, gradient)
@@ -208,7 +220,10 @@ class Replay:
         return _Answer({f"output {at}": each for at, each in enumerate(numbers, 1)}, gradients)
 
     def errors(self, knobs: ModelKnobs) -> Errors | None:
-        """None if the call cannot be repeated, or if stock gives something else each time."""
+        """Repeat the call as stock and under the knobs, and return the errors between the two.
+
+        Return None if the call cannot be repeated, or if stock gives a different result each time.
+        """
         try:
             stock = self._answer(None)
         except Exception:  # noqa: BLE001  (the program's own code may raise anything)

@@ -16,7 +16,7 @@ UNSET: Final = "unset"  # the thread is in no model, and the process's knobs wou
 
 
 class _Thread(threading.local):
-    """``knobs`` is a ``ModelKnobs``, None for stock, or UNSET."""
+    """The active knobs of each thread: a ``ModelKnobs``, None for stock, or ``UNSET``."""
 
     knobs: Any = UNSET
 
@@ -26,7 +26,7 @@ thread: _Thread = vars(sys).setdefault("_threadbench_model_knobs", _Thread())
 
 @contextlib.contextmanager
 def using(knobs: Any) -> Iterator[None]:
-    """These knobs, or with None stock, for this thread's models and backward passes."""
+    """Apply knobs, or stock if None, to this thread's models and backward passes within a block."""
     before = thread.knobs
     thread.knobs = knobs
     try:

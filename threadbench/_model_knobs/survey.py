@@ -1,4 +1,4 @@
-"""Which model knobs could act on a program, from watching its operators without changing one."""
+"""Finding which model knobs could act on a program, by watching its operators unchanged."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from .optimizers import FusedOptimizers
 
 
 class Survey(ModelKnobs):
-    """Knobs that leave every call to torch, and note the values that could have taken it."""
+    """Model knobs that leave every call to torch, and record which values could have run it."""
 
     OPERATORS = frozenset(["convolution", "addmm", "mm"])
 

@@ -1,4 +1,4 @@
-"""The program's other threads."""
+"""Checking whether the program's other Python threads are idle."""
 
 from __future__ import annotations
 

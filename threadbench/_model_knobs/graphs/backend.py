@@ -1,4 +1,4 @@
-"""``torch.compile(model, backend="threadbench")``: the graph tier by itself."""
+"""The backend for ``torch.compile(model, backend="threadbench")``: the graph tier alone."""
 
 from __future__ import annotations
 
@@ -25,9 +25,11 @@ _DEFAULTS: dict[str, Any] = {
 
 
 def _checkpointed(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
-    """Dynamo's own node for this leaves the random stream to a compiler, and would draw anew.
+    """Run a function under activation checkpointing, in place of Dynamo's checkpoint node.
 
-    ``args`` include the layers' buffers. Those may change, so they must not be saved as inputs.
+    Dynamo's node leaves the random state to a compiler, so the recomputation would draw new
+    numbers. ``args`` include the layers' buffers, which may change and so must not be saved as
+    inputs.
     """
     inputs = [each for each in args if getattr(each, "requires_grad", False)]
     return checkpoint(lambda *_: function(*args), *inputs, use_reentrant=False)

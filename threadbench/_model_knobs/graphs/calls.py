@@ -1,4 +1,4 @@
-"""The calls in a graph that we understand, however a model spells them."""
+"""Recognising the graph nodes that the rewrite supports, however a model spells the calls."""
 
 from __future__ import annotations
 
@@ -17,7 +17,10 @@ from ..stretches.lowering import function_of
 
 
 class Kind(Enum):
-    """What a call does. The first five are the steps of a chain, in the order that a kernel has."""
+    """The kind of operation that a call performs.
+
+    The first five are the steps of a chain, in the order in which a kernel applies them.
+    """
 
     CONVOLUTION = 0
     NORM = 1
@@ -29,7 +32,7 @@ class Kind(Enum):
 
 
 class Call(NamedTuple):
-    """A node as we read it. ``details`` are those of its kind, by name."""
+    """A graph node that has been recognised. ``details`` holds its kind's arguments, by name."""
 
     kind: Kind
     function: Callable[..., Any]
@@ -148,7 +151,10 @@ _READERS: dict[Any, Callable[..., Reading]] = {
 
 
 def read(node: fx.Node) -> Call | None:
-    """None for a node that we do not understand. It then runs as it is, on stock's tensors."""
+    """Return a node as a ``Call``, or None if it is not supported.
+
+    An unsupported node runs unchanged, on the tensors that stock would give it.
+    """
     function = function_of(node)
     if not callable(function) or function not in _READERS or "out" in node.kwargs or not node.args:
         return None

@@ -35,9 +35,9 @@ from . import sequential
 from .prepared import PreparedGraph
 
 VARIABLE = "THREADBENCH_CAPTURE"
-_IMPORT_SECONDS = 2.5  # of Dynamo
+_IMPORT_SECONDS = 2.5  # the time that importing Dynamo takes
 _SECONDS_FOR_A_LAYER = 0.025
-_MOST_CAPTURES = 8  # of one module. One that needs more changes with every call
+_MOST_CAPTURES = 8  # per module. A module that needs more is taken to change on every call
 _MOST_GRAPHS = 256  # for all the modules of one structure
 # Under Dynamo the first two leave their fast path, which treats padding in its own way. The others
 # talk to other processes or threads.
@@ -49,11 +49,11 @@ _NOT_TRACED = (
 )
 _MISSED = "no graph fits the call"
 
-seconds_spent = 0.0  # on capturing, by this process so far
+seconds_spent = 0.0  # the time that this process has spent capturing
 
 
 def policy() -> str:
-    """``always``, ``never``, or ``auto`` for when it will pay."""
+    """Return the capture policy: ``always``, ``never``, or ``auto`` to capture when it pays."""
     value = os.environ.get(VARIABLE, "").strip().lower() or "auto"
     if value not in ("auto", "always", "never"):
         raise unknown(f"{VARIABLE} value", value, ("always", "never"))
@@ -61,7 +61,10 @@ def policy() -> str:
 
 
 def _fuses_dense_layers(knobs: ModelKnobs, found: Outline) -> bool:
-    """Those gain from a graph only in stretches, which compute no gradients."""
+    """Return whether a graph would fuse a module's dense layers.
+
+    Dense layers gain from a graph only in stretches, which compute no gradients.
+    """
     return knobs.fuses_dense_layers and found.matrices > 1 and not torch.is_grad_enabled()
 
 
@@ -71,7 +74,10 @@ def may_gain(knobs: ModelKnobs, found: Outline) -> bool:
 
 
 def is_allowed(module: nn.Module) -> bool:
-    """Whether any graph may run in a module. An old-style backward hook would see its nodes."""
+    """Return whether graphs may run inside a module, given the hooks, modes and policy in force.
+
+    For example, an old-style backward hook would see a graph's fused nodes.
+    """
     is_hooked = private.has_backward_hooks(module) or private.has_global_hooks()
     is_watched = private.has_saved_tensor_hooks() or private.has_function_mode()
     return not (is_hooked or is_watched) and policy() != "never"
@@ -79,12 +85,12 @@ def is_allowed(module: nn.Module) -> bool:
 
 @dataclass
 class _History:
-    """What is known of one module."""
+    """The timings and capture attempts of one module."""
 
     is_wanted: bool
-    seconds: float = 0.0  # that its calls have taken without a graph, since the last capture
+    seconds: float = 0.0  # the time of its calls without a graph, since the last capture
     captures: int = 0
-    capture_seconds: float = 0.0  # of the last one
+    capture_seconds: float = 0.0  # the time that the last capture took
     has_been_due: bool = False
     has_just_missed: bool = False  # no graph fitted its last call
 
@@ -105,7 +111,10 @@ def needs_tracing(knobs: ModelKnobs, module: nn.Module) -> bool:
 
 
 class _Thread(threading.local):
-    """``quiet`` is open from the start of a capture until its graph begins to run."""
+    """The capture state of one thread.
+
+    ``quiet`` silences warnings and logs from the start of a capture until its graph begins to run.
+    """
 
     quiet: contextlib.ExitStack | None = None
 
@@ -115,7 +124,10 @@ _capturing = threading.RLock()  # Dynamo's settings and the logging level are th
 
 
 def _structure(module: nn.Module) -> tuple[type, ...] | None:
-    """The classes of all its layers. None if any must be called for real, as for its hooks."""
+    """Return the classes of a module and all its layers, or None if it cannot be traced.
+
+    A module cannot be traced if any layer must really be called, for example to run its hooks.
+    """
     layers = private.plain_layers(module, 100 * outline(module).layers)
     structure = layers and tuple(map(type, layers))
     return structure if structure and _can_be_traced(frozenset(structure)) else None
@@ -152,10 +164,10 @@ def _backend(graph: fx.GraphModule, inputs: Any) -> Callable[..., Any]:
 
 @functools.lru_cache(maxsize=_MOST_GRAPHS)
 def _entries(structure: tuple[type, ...]) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    """A function that only runs this structure's graphs, and one that also captures.
+    """Return two functions for a module structure: one runs its graphs, and one also captures.
 
-    Dynamo keeps graphs by the code object, so each structure gets a copy of that. A model without
-    convolutions usually reads text, whose length changes, so its first graph serves any sizes.
+    Dynamo stores graphs by code object, so each structure gets its own copy of the code. A model
+    without convolutions usually reads text of varying length, so its graph has dynamic sizes.
     """
     code = _traced_call.__code__.replace(co_name=f"call_of_{structure[0].__name__}_{id(structure)}")
     function = types.FunctionType(code, globals())
@@ -171,7 +183,7 @@ def _end_quiet() -> None:
 
 
 def _capture(history: _History, structure: tuple[type, ...], *arguments: Any) -> Any:
-    """Capture the call and make it. Returns _MISSED, with nothing run, if it cannot be captured."""
+    """Capture a module's call and run it. If capture fails, run nothing and return ``_MISSED``."""
     started = perf_counter()
 
     def note_time() -> None:
@@ -188,7 +200,7 @@ def _capture(history: _History, structure: tuple[type, ...], *arguments: Any) ->
         if lacking := private.missing_for_capture():
             _warn_once(f"torch {torch.__version__} has no {lacking[0]}, so no graph is captured")
             raise NotImplementedError
-        # What Dynamo has to say of a failure is no business of the program's.
+        # Keep Dynamo's warnings and logs about a failed capture out of the program's output.
         quiet.enter_context(warnings.catch_warnings())
         warnings.simplefilter("ignore")
         quiet.callback(logging.disable, logging.root.manager.disable)
@@ -220,7 +232,7 @@ def _warn_once(text: str) -> None:
 
 
 def expected_seconds(module: nn.Module) -> float:
-    """What a first capture of a module is taken to cost."""
+    """Estimate the seconds that the first capture of a module will take."""
     importing = 0 if "torch._dynamo" in sys.modules else _IMPORT_SECONDS
     return importing + _SECONDS_FOR_A_LAYER * (20 + outline(module).layers)
 
@@ -236,14 +248,17 @@ def _is_due(knobs: ModelKnobs, module: nn.Module, history: _History) -> bool:
 
 
 def _hand_down(module: nn.Module, seconds: float) -> None:
-    """Give each of a module's layers its share of this time, in place of what it has counted."""
+    """Replace each layer's recorded running time with its share of the module's ``seconds``."""
     for layer in module.modules():
         if layer is not module:
             _history(layer).seconds = seconds * outline(layer).layers / outline(module).layers
 
 
 def _has_cpu_tensor(args: Any, kwargs: dict[str, Any]) -> bool:
-    """A call on a GPU has none, and neither has one that ``torch.fx`` is tracing."""
+    """Return whether a call's arguments include a plain CPU tensor.
+
+    A call on a GPU has none, and neither has a call that ``torch.fx`` is tracing.
+    """
     return any(map(is_ordinary, args)) or any(map(is_ordinary, private.tree_leaves((args, kwargs))))
 
 
@@ -255,9 +270,10 @@ def run(
     kwargs: dict[str, Any],
     in_parts: Callable[[bool], Any],
 ) -> Any:
-    """Make a module's call by a graph, or else by ``in_parts``. ``call`` is stock's way.
+    """Run a module's call as a captured graph if possible, and otherwise through ``in_parts``.
 
-    ``in_parts`` is told whether the module's layers may have graphs of their own.
+    ``call`` is stock's way to call the module. ``in_parts`` is told whether the module's layers may
+    have graphs of their own.
     """
     history = _history(module)
     is_wanted = needs_tracing(knobs, module)

@@ -26,7 +26,7 @@ from .private_images import PrivateImages, apply, as_stock, can_join, joined
 
 
 class _Step(NamedTuple):
-    """One call with its operands. None among its ``args`` stands for the step before's result."""
+    """One step of a chain, with its operands. None in ``args`` stands for the previous result."""
 
     call: Call
     args: Any
@@ -40,7 +40,7 @@ class _Step(NamedTuple):
 
     @property
     def addend(self) -> Any:
-        """What an addition adds to the result of the step before."""
+        """The operand that an addition adds to the previous step's result."""
         return self.args[1] if self.args[0] is None else self.args[0]
 
     def on(self, images: Any) -> Any:
@@ -50,7 +50,7 @@ class _Step(NamedTuple):
 
 
 def usable_knobs() -> ModelKnobs | None:
-    """The thread's knobs, unless something around the call would notice a fused step."""
+    """Return the thread's knobs, or None if a hook, mode or tracer would notice fused steps."""
     knobs = state.thread.knobs
     is_watched = private.has_saved_tensor_hooks() or private.has_function_mode()
     is_free = isinstance(knobs, ModelKnobs) and not is_watched and private.is_unobserved()
@@ -82,7 +82,10 @@ def _pool_fits(step: _Step, sizes: Sequence[int]) -> bool:
 
 
 def _fold_norm(details: dict[str, Any], finish: Epilogue) -> None:
-    """It is folded anew on every call, so it is never stale."""
+    """Fold an inference batch norm into an epilogue's scale and shift.
+
+    This is done on every call, so the folded values are never stale.
+    """
     scale = (details["variance"] + details["epsilon"]).rsqrt_()
     finish.scale = scale if details["weight"] is None else scale.mul_(details["weight"])
     offset = details["mean"] if finish.shift is None else details["mean"] - finish.shift
@@ -95,7 +98,7 @@ def _fold_norm(details: dict[str, Any], finish: Epilogue) -> None:
 def _fill_epilogue(
     finish: Epilogue, steps: Sequence[_Step], sizes: tuple[int, ...], is_private: bool
 ) -> int:
-    """Put the first steps into an epilogue, as far as none needs a gradient. Returns how many."""
+    """Move the leading steps that fit and need no gradient into an epilogue. Return how many."""
     for count, step in enumerate(steps):
         kind, details = step.call.kind, step.details
         if kind is Kind.NORM:
@@ -121,7 +124,10 @@ def _fill_epilogue(
 
 
 def _finished(images: Tensor, steps: Sequence[_Step], is_private: bool) -> tuple[Tensor, int]:
-    """Apply the first steps in one pass over images that are there. Also returns how many."""
+    """Apply the leading steps to existing images in one pass.
+
+    Return the result and how many ran.
+    """
     if needs_gradient(images) or not (is_float32(images) and has_layout(images, LAST)):
         return images, 0
     finish = Epilogue()
@@ -134,7 +140,7 @@ def _finished(images: Tensor, steps: Sequence[_Step], is_private: bool) -> tuple
 
 
 def _trained_steps(steps: Sequence[_Step], sizes: Sequence[int]) -> list[_Step]:
-    """The first steps, as far as the convolution's kernels have their gradients."""
+    """Return the leading steps whose gradients the convolution kernels can compute."""
     taken = []
     for step in steps:
         if not (step.is_relu or (step.call.kind is Kind.POOL and _pool_fits(step, sizes))):
@@ -160,7 +166,7 @@ def _compiled(
 
 
 def _convolve(head: _Step, steps: Sequence[_Step]) -> tuple[Any, int]:
-    """The result of a convolution and of its first steps, and how many of those it includes."""
+    """Run a convolution fused with its leading steps. Return the result and how many were fused."""
     knobs = usable_knobs()
     given, *others = head.args
     is_x_private = type(given) is PrivateImages
@@ -206,7 +212,11 @@ def _normalised_in_training(
 
 
 def _normalise(head: _Step, steps: Sequence[_Step]) -> tuple[Any, int]:
-    """The same for a batch norm. torch's own loses precision on channels-last images."""
+    """Run a batch norm fused with its leading steps.
+
+    Return the result and how many were fused. torch's own batch norm loses precision on
+    channels-last images.
+    """
     knobs = usable_knobs()
     given, details = head.args[0], head.details
     if not (knobs and type(given) is PrivateImages and _norm_fits(details, given.shape)):
@@ -227,8 +237,8 @@ def _normalise(head: _Step, steps: Sequence[_Step]) -> tuple[Any, int]:
 
 
 def runner(calls: Sequence[Call]) -> Callable[..., Any]:
-    """The function that a graph calls for a chain, with each step's args, kwargs and details."""
-    bare = [call._replace(details={}) for call in calls]  # those hold the old graph's nodes
+    """Return the function that runs a chain, given each step's args, kwargs and details."""
+    bare = [call._replace(details={}) for call in calls]  # details hold the old graph's nodes
     start = _convolve if calls[0].kind is Kind.CONVOLUTION else _normalise
 
     def chain(*given: Any) -> Any:

@@ -22,7 +22,7 @@ def _product(knobs: ModelKnobs, left: Tensor, right: Tensor, bias: Tensor | None
 
 
 class _Linear(torch.autograd.Function):
-    """It saves what torch's own product does."""
+    """A dense layer on our kernels. It saves the same tensors for backward as torch's product."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Any, knobs: ModelKnobs) -> Tensor:

@@ -46,7 +46,10 @@ def _unpooled(gradient: Tensor, winners: Tensor, sizes: tuple[int, ...]) -> Tens
 
 
 class FusedConvolution(torch.autograd.Function):
-    """A convolution, its bias, and perhaps a ReLU and a pool. A pool's winners stand for both."""
+    """A convolution with its bias, and optionally a ReLU and a max pool, as one autograd node.
+
+    With a pool, the saved ``winners`` give the gradients of both the pool and the ReLU.
+    """
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, plan: ConvPlan) -> Tensor:

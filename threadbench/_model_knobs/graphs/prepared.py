@@ -26,7 +26,10 @@ _ONLY_IN_CHAINS = (torch.conv_transpose2d, functional.interpolate, functional.el
 
 
 class PreparedGraph:
-    """Called as the graph is. ``takes_dense_layers`` is for one without the operator tier."""
+    """A callable that runs a captured graph as stretches or as chains.
+
+    Set ``takes_dense_layers`` for a graph that runs without the operator tier.
+    """
 
     def __init__(self, module: fx.GraphModule, takes_dense_layers: bool = False) -> None:
         self._module = module

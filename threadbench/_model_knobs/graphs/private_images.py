@@ -18,7 +18,10 @@ from ..operators.tensors import copied, has_layout, is_float32, laid_out, needs_
 
 
 class PrivateImages:
-    """A tensor of four axes. A graph may ask it for its sizes and its type, but nothing else."""
+    """A four-axis tensor that is internal to a graph, and so may have any layout.
+
+    The graph may read its sizes, type and device, but nothing else.
+    """
 
     __slots__ = ("tensor",)
     ATTRIBUTES = frozenset({"shape", "ndim", "dtype", "device", "size", "dim", "numel"})
@@ -33,7 +36,7 @@ class PrivateImages:
 
 
 def is_first_order(gradient: Tensor) -> bool:
-    """Whether a backward pass may leave torch's operators: nothing is recording or batching it."""
+    """Return whether a backward pass may use our kernels: nothing is recording or batching it."""
     return not torch.is_grad_enabled() and is_plain(gradient)
 
 
@@ -44,7 +47,7 @@ def gradient_in(gradient: Tensor, layout: torch.memory_format) -> Tensor:
 
 
 class _ChangeLayout(torch.autograd.Function):
-    """A copy in one layout, whose gradient goes back in the other."""
+    """An autograd node that copies images to one layout, and their gradient to the other."""
 
     @staticmethod
     def forward(ctx: Any, images: Tensor, layout: torch.memory_format) -> Tensor:
@@ -63,7 +66,7 @@ def _changed(images: Tensor, layout: torch.memory_format) -> Any:
 
 
 def exposed(value: Any) -> Any:
-    """A value as stock would have it."""
+    """Return a value as stock would have it, with any ``PrivateImages`` made contiguous tensors."""
     if type(value) is list or type(value) is tuple:
         return type(value)(map(exposed, value))
     if type(value) is not PrivateImages:
@@ -72,7 +75,10 @@ def exposed(value: Any) -> Any:
 
 
 def can_join(value: Any) -> bool:
-    """Whether stock's result is still contiguous with this among the operands."""
+    """Return whether an operand may be mixed with private images.
+
+    That is so if stock's result is still contiguous with it among the operands.
+    """
     if not isinstance(value, Tensor):
         return True
     return is_float32(value) and (
@@ -81,7 +87,7 @@ def can_join(value: Any) -> bool:
 
 
 def joined(value: Any) -> Any:
-    """An operand that ``can_join``, as an operator on channels-last images is to get it."""
+    """Convert an operand that passed ``can_join`` for an operator on channels-last images."""
     if type(value) is list or type(value) is tuple:
         return type(value)(map(joined, value))
     if type(value) is PrivateImages:
@@ -99,7 +105,7 @@ def as_stock(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) ->
 
 
 def apply(function: Callable[..., Any], in_place: bool, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Call one of torch's operators to which the layout of its images makes no difference."""
+    """Call a torch operator that accepts any layout, keeping private images private if possible."""
     operands = list(_operands(args, kwargs))
     changed = operands[:1] if in_place else operands
     if not any(type(each) is PrivateImages for each in changed) or not all(map(can_join, operands)):

@@ -33,7 +33,10 @@ def _is_harmless(node: fx.Node, call: Call | None) -> bool:
 
 
 def _follow_aliases(graph: fx.Graph) -> None:
-    """After ``y = relu_(x)``, have later nodes name the tensor ``y``. Drop what does nothing."""
+    """Remove identity nodes, and make later nodes use the result of each in-place call.
+
+    After ``y = relu_(x)``, later uses of ``x`` become uses of ``y``.
+    """
     places = {node: at for at, node in enumerate(graph.nodes)}
     for node in list(graph.nodes):
         call = calls.read(node)
@@ -49,12 +52,19 @@ def _follow_aliases(graph: fx.Graph) -> None:
 
 
 def _is_tensor(node: fx.Node) -> bool:
-    """``+=`` on a size makes a new number. Dynamo notes what each node gave while it traced."""
+    """Return whether a node gave a tensor when Dynamo traced it, assuming so if it was not traced.
+
+    This matters because ``+=`` on a size makes a new number, and changes nothing in place.
+    """
     return isinstance(node.meta.get("example_value", torch.Tensor()), torch.Tensor)
 
 
 def _can_follow(call: Call, earlier: list[Call]) -> bool:
-    """A clamp and a pool give the same in either order. Training's batch norm starts a chain."""
+    """Return whether a call can extend a chain that holds the ``earlier`` calls.
+
+    A clamp and a pool give the same result in either order. A training batch norm always starts a
+    new chain.
+    """
     kinds = [each.kind for each in earlier]
     if call.kind.value > Kind.POOL.value or call.kind in kinds or call.details.get("training"):
         return False
@@ -67,7 +77,7 @@ class _Rewriter:
     def __init__(self, graph: fx.Graph) -> None:
         self._graph = graph
         _follow_aliases(graph)
-        self._calls: dict[fx.Node, Call] = {}  # those whose results may be private images
+        self._calls: dict[fx.Node, Call] = {}  # nodes whose results may be private images
         self._read = {node: calls.read(node) for node in graph.nodes}
         for node, call in self._read.items():
             is_fed = any(each in self._calls for each in node.all_input_nodes)
@@ -103,7 +113,10 @@ class _Rewriter:
         return found
 
     def _expose(self, node: fx.Node) -> None:
-        """If any unknown node gets a value, all do, since that node may keep it or change it."""
+        """Convert a node's result to stock's layout if any of its users is not supported.
+
+        All users then get the converted tensor, since the unsupported one may keep it or change it.
+        """
         if all(user in self._calls or _reads_sizes(user) for user in node.users):
             return
         users = list(node.users)
@@ -116,7 +129,10 @@ class _Rewriter:
         node.op, node.target, node.args, node.kwargs = "call_function", function, args, {}
 
     def _fuse(self, chain: list[fx.Node]) -> None:
-        """The chain runs where its last node stood. None marks the result of the step before."""
+        """Replace a chain's nodes with one node, at the position of the last.
+
+        Among its operands, None marks the previous step's result.
+        """
         operands = []
         for before, node in zip([None, *chain], chain, strict=False):
             details = calls.read(node).details  # type: ignore[union-attr]

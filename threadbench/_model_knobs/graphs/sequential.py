@@ -1,4 +1,4 @@
-"""The graph of an ``nn.Sequential``, which can be read off its layers in no time.
+"""Building the graph of an ``nn.Sequential`` directly from its layers, without tracing.
 
 Dynamo takes seconds to import and to trace. torch's own layers need no tracing, since each is one
 call of a function. Any other layer, and one with a hook, is called as the program would call it.
@@ -18,7 +18,7 @@ from ..operators.tensors import is_float32
 from .prepared import PreparedGraph
 
 _OPERAND = "operand"  # in a description, the place of a tensor or a layer that each call supplies
-# Of a call: the function's name, and the attributes that are its arguments after the images.
+# For each layer class: its function's name, and the attributes that follow the images as arguments.
 _CALLS: dict[type, tuple[str, str]] = {
     nn.Conv2d: ("conv2d", "weight bias stride padding dilation groups"),
     nn.BatchNorm2d: ("batch_norm", "running_mean running_var weight bias training momentum eps"),
@@ -122,14 +122,14 @@ def _described(module: nn.Module) -> tuple[tuple[_Layer, ...], list[Any]] | None
 
 
 def needs_no_tracing(module: nn.Module) -> bool:
-    """Whether all its convolutions are torch's own layers, directly or in plain containers."""
+    """Return whether a module's convolutions are all ``Conv2d``, bare or in ``Sequential``."""
     if type(module) is nn.Sequential:
         return all(needs_no_tracing(each) for each in private.children(module) if each is not None)
     return type(module) is nn.Conv2d or not any(each.dim() == 4 for each in module.parameters())
 
 
 def graph_of(module: nn.Module, args: Any, kwargs: dict[str, Any]) -> Callable[[], Any] | None:
-    """This call as a rewritten graph, if the module is a ``Sequential`` that gets images."""
+    """Return a function that runs this call as a graph, if it is a ``Sequential`` on images."""
     if kwargs or len(args) != 1 or not is_float32(args[0]) or args[0].dim() != 4:
         return None
     if (described := _described(module)) is None:

@@ -32,12 +32,12 @@ class ConvCall(NamedTuple):
 
     @property
     def is_widened(self) -> bool:
-        """Whether it has a 16-bit type that the CPU cannot multiply, and so runs in float32."""
+        """Whether the call runs in float32, as torch has no faster product for its 16-bit type."""
         is_narrow = self.x.dtype in (torch.bfloat16, torch.float16) and library.is_available()
         return is_narrow and not gemm.is_quicker_in_torch(self.x.dtype, self.x.numel())
 
     def stock_layout(self) -> torch.memory_format:
-        """That of stock's result, and of the gradients of the input and the weight."""
+        """Return the layout that stock gives the result, and the input and weight gradients."""
         x, weight = self.x, self.weight
         if has_layout(x, IN_ORDER) and has_layout(weight, IN_ORDER):
             return IN_ORDER
@@ -60,7 +60,10 @@ def parsed(
     dilation: Any = 1,
     groups: Any = 1,
 ) -> ConvCall | None:
-    """None for a call that only torch's own kernels handle, or that it will refuse in its words."""
+    """Return a ``ConvCall`` for a convolution's arguments, or None to leave the call to torch.
+
+    Invalid calls are left to torch too, so that it raises its own error.
+    """
     for operand in (input, weight) if bias is None else (input, weight, bias):
         if not is_ordinary(operand) or operand.dtype is not input.dtype:
             return None
@@ -79,7 +82,7 @@ def parsed(
 
 
 def as_stock_gives(result: Tensor, layout: torch.memory_format) -> Tensor:
-    """With stock's strides, and no view of another tensor."""
+    """Return a result with stock's strides, copying it if they differ or if it is a view."""
     is_right = has_layout(result, layout) and base_of(result) is result
     return result if is_right else copied(result, layout)
 

@@ -29,7 +29,7 @@ class Dense(NamedTuple):
 
 
 def parsed(left: Any, right: Any, bias: Any = None) -> Dense | None:
-    """For ``left @ right + bias``. None if that is no plain product of matrices of floats."""
+    """Return the operands of ``left @ right + bias``, or None if they are not plain floats."""
     for operand in (left, right) if bias is None else (left, right, bias):
         if not is_ordinary(operand) or operand.dtype is not left.dtype:
             return None
@@ -52,8 +52,10 @@ def fits_native(call: Dense) -> bool:
 
 
 def on_native(left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor | None:
-    """It makes its own checks, and few of them, since a language model calls it for every layer of
-    every token. Below the dispatcher, every tensor is a dense one on the CPU.
+    """Compute ``left @ right + bias`` with the compiled GEMM, or return None to leave it to torch.
+
+    It makes few checks, since a language model calls it for every layer of every token. Below the
+    dispatcher, every tensor is already dense and on the CPU.
     """
     dtype, sizes, others = left.dtype, left.shape, right.shape
     if not (type(left) in ORDINARY and type(right) in ORDINARY and len(sizes) == len(others) == 2):

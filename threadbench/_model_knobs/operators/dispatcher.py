@@ -33,7 +33,11 @@ os.register_at_fork(after_in_child=_new_lock)
 
 
 def _kernel(name: str) -> Callable[..., Any]:
-    """It calls the method of that name on the knobs that hold, and else what it has replaced."""
+    """Return the dispatcher kernel for an operator.
+
+    The kernel calls the method of that name on the active knobs, and falls back to the kernel that
+    it replaced.
+    """
     replaced = torch.library.get_kernel(f"aten::{name}", "CPU")
     thread = state.thread
 
@@ -68,7 +72,10 @@ def acquire(names: Iterable[str]) -> None:
 
 
 def release(names: Iterable[str]) -> None:
-    """A kernel that another thread may be running is not removed. It then passes each call on."""
+    """Drop one use of each operator's kernel, and unregister the kernels that are unused.
+
+    A kernel that another thread may be running stays registered, and passes each call on.
+    """
     with _lock:
         _users.subtract(names)
         unused = [name for name in _libraries if not _users[name]]

@@ -18,7 +18,7 @@ from .tensors import needs_gradient
 
 T = TypeVar("T")
 aten = torch.ops.aten
-_USUAL_ROWS = 8  # oneDNN asks, and then packs alike for any number but one
+_USUAL_ROWS = 8  # oneDNN needs a row count to pack a weight, but packs alike for all except 1
 
 
 def _half(tensor: Tensor | None) -> Tensor | None:
@@ -44,7 +44,7 @@ def dense_in_bf16(call: Dense, is_inference: bool) -> Tensor | None:
 
 
 def _quantised(weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Packed, with a scale and a zero point for each output."""
+    """Return a weight packed as int8, with a scale and a zero point for each output."""
     scales = (weight.abs().amax(1) / 127).clamp_min(1e-30)
     levels = (weight / scales[:, None]).round().to(torch.int8).contiguous()
     zeros = torch.zeros_like(scales, dtype=torch.long)

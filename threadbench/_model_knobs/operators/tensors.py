@@ -16,7 +16,7 @@ ORDINARY = (Tensor, torch.nn.Parameter)
 
 
 def is_ordinary(tensor: Any) -> bool:
-    """A dense CPU tensor of no class that gives its operators another meaning."""
+    """Return whether a value is a dense CPU ``Tensor`` or ``Parameter``, and not a subclass."""
     return type(tensor) in ORDINARY and is_plain(tensor)
 
 
@@ -39,12 +39,12 @@ def _new_strides(sizes: tuple[int, ...], layout: torch.memory_format) -> tuple[i
 
 
 def has_layout(tensor: Tensor, layout: torch.memory_format) -> bool:
-    """Whether it has the very strides of a new tensor, on its axes of size 1 too."""
+    """Return whether a tensor has exactly a new tensor's strides, even on axes of size 1."""
     return tensor.stride() == _new_strides(tensor.shape, layout)
 
 
 def copied(tensor: Tensor, layout: torch.memory_format) -> Tensor:
-    """A copy in a layout, with no history. The compiled transposition is the quicker."""
+    """Return a detached copy in a layout, by the faster compiled transposition where possible."""
     if tensor.dim() == 4 and is_float32(tensor) and library.is_available():
         is_first, is_last = tensor.is_contiguous(), tensor.is_contiguous(memory_format=LAST)
         if layout == LAST and is_first and not is_last:

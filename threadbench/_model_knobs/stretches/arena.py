@@ -23,7 +23,7 @@ _kept = _Kept()
 
 
 def memory_for(size: int) -> Memory:
-    """At least so many bytes, which are the caller's until it next asks."""
+    """Return at least ``size`` bytes, which the calling thread may use until it next asks."""
     if size > _MOST_KEPT:
         return Memory(size)
     if _kept.memory is None or _kept.memory.size < size:
@@ -32,10 +32,10 @@ def memory_for(size: int) -> Memory:
 
 
 def plan(uses: Sequence[Sequence[Buffer]]) -> tuple[dict[Buffer, Size], Size]:
-    """Each buffer's offset and the arena's size, in bytes, from the buffers that each job uses.
+    """Return each buffer's offset and the arena's size, in bytes, given each job's buffers.
 
-    Buffers whose lives do not overlap share a slot. Which do so is decided on the present sizes,
-    but a slot is as large as its largest buffer at any sizes.
+    Buffers whose lifetimes do not overlap share a slot. The sharing is decided on the present
+    sizes, but a slot is as large as its largest buffer at any sizes.
     """
     last_use = {buffer: number for number, buffers in enumerate(uses) for buffer in buffers}
     slots: dict[Buffer, int] = {}

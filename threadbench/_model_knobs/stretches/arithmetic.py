@@ -19,7 +19,7 @@ from .values import Value, require
 from .views import axis_of, by_name, squeeze
 
 Lowering = Callable[..., Any]
-# It gets a function that records one operation, and then the call's own arguments.
+# A recipe gets a function that records one operation, and then the call's own arguments.
 Recipe = Callable[..., Value]
 
 
@@ -29,7 +29,10 @@ def _number(given: Any) -> float:
 
 
 def _elementwise(stock: Callable[..., Any], recipe: Recipe, operands: int = 1) -> Lowering:
-    """``stock`` takes the first ``operands``, and shows the result's type and strides."""
+    """Return the lowering of an elementwise operator, whose operations ``recipe`` records.
+
+    ``stock`` is run on the first ``operands`` arguments to find the result's type and strides.
+    """
 
     def lower(r: Recording, *args: Any, inplace: bool = False, **options: Any) -> Any:
         require(len(args) >= operands and any(isinstance(x, Value) for x in args[:operands]))
@@ -185,7 +188,7 @@ def _batch_norm(
     momentum: Any = 0.1,
     eps: Any = 1e-5,
 ) -> Value:
-    """Its scale and shift are worked out on every call, so they are never stale."""
+    """Lower an inference batch norm. Its scale and shift are recomputed on every call."""
     require(training is False and running_mean and running_var and len(x.sizes) > 1)
     for each in (running_mean, running_var, weight, bias):
         require(each is None or (each.sizes == x.sizes[1:2] and each.dtype is x.dtype))
@@ -204,7 +207,7 @@ def _batch_norm(
 
 
 def _on_sizes(function: Callable[..., Any], on_tensors: Lowering | None = None) -> Lowering:
-    """One of Python's operators, which a graph uses for sizes as well as for tensors."""
+    """Return the lowering of a Python operator, which a graph may apply to sizes or to tensors."""
 
     def lower(r: Recording, *args: Any) -> Any:
         if not any(isinstance(each, Value) for each in args):
@@ -236,7 +239,7 @@ _BY_NAME = {
     "masked_fill": _elementwise(_filled, _masked_fill, 2),
 }
 _OPERATORS = {"add": "add", "sub": "sub", "mul": "mul", "truediv": "div"}
-_WITH_AN_OPTION = {  # which says whether they work in place, and its place among the arguments
+_WITH_AN_OPTION = {  # functions with an ``inplace`` argument: their lowering, and its position
     functional.relu: (_RELU, 1),
     functional.relu6: (_elementwise(functional.relu6, lambda f, x, _=False: _clamp(f, x, 0, 6)), 1),
     functional.hardtanh: (_elementwise(functional.hardtanh, _hardtanh), 3),

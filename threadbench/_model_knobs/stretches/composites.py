@@ -29,7 +29,10 @@ def _attended(
     bias: Any,
     masks: list[Value],
 ) -> tuple[Value, Value]:
-    """From (sample, token, width) inputs: the heads' results side by side, and their weights."""
+    """Lower multi-head attention, and return the concatenated heads and the attention weights.
+
+    The inputs are shaped (sample, token, width).
+    """
     require(all(len(each.sizes) == 3 and each.sizes[0] == inputs[0].sizes[0] for each in inputs))
     biases = (None,) * 3 if bias is None else _chunk(r, bias, 3)
     query, key, value = (
@@ -56,7 +59,7 @@ def _multi_head_attention(
     need_weights: Any = True, attn_mask: Any = None, average_attn_weights: Any = True,
     is_causal: Any = False,
 ) -> tuple[Value, Value | None]:  # fmt: skip
-    """Its inputs and its result are (token, sample, width)."""
+    """Lower ``multi_head_attention_forward``. Its inputs and result are (token, sample, width)."""
     require(not (key_bias or value_bias or adds_zeros or is_causal or (training and dropout_p)))
     require(len(query.sizes) == 3 and query.sizes[2] == width and key.sizes == value.sizes)
     (queries, samples, _), keys = query.sizes, key.sizes[0]

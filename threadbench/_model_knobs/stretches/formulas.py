@@ -33,7 +33,7 @@ class _FormulaWriter:
         self.instructions: list[dict[str, Any]] = []
         self.operands: list[dict[str, Any]] = []
         self.held: dict[Buffer, int] = {}
-        self._busy: set[int] = set()  # by the member that is being written
+        self._busy: set[int] = set()  # registers used by the member that is being written
         self._last_use = {
             source: number
             for number, member in enumerate(members)
@@ -42,7 +42,7 @@ class _FormulaWriter:
         }
 
     def emit(self, operation: Operation, **fields: Any) -> int:
-        """An instruction whose result goes to a register that holds nothing of use."""
+        """Append an instruction whose result goes to a free register, and return that register."""
         free = set(range(jobs.REGISTERS)) - self._busy - set(self.held.values())
         if not free:
             raise TooLong
@@ -67,7 +67,7 @@ class _FormulaWriter:
         return self.emit(Operation.CONSTANT, x=source)
 
     def write(self, number: int, member: Member) -> int:
-        """Returns the register of the member's result."""
+        """Append the instructions for one member, and return the register of its result."""
         self.held = {k: v for k, v in self.held.items() if self._last_use.get(k, -1) >= number}
         self._busy = set()
         registers = [self._register_of(source) for source in member.sources]
@@ -82,10 +82,10 @@ class _FormulaWriter:
 def formula_of(
     members: Sequence[Member], stored: Collection[Buffer], sums: Rows | None = None
 ) -> dict[str, Any]:
-    """The fields of a formula that stores the results that are among ``stored``.
+    """Return the fields of a formula that computes ``members`` and stores those in ``stored``.
 
-    ``sums`` is the result of the kernel that it follows. With nothing to store, the last result
-    takes the place of those sums.
+    ``sums`` is the result of the kernel that the formula follows. With nothing to store, the last
+    result overwrites those sums.
     """
     writer = _FormulaWriter(members)
     if sums:

@@ -1,4 +1,4 @@
-"""Turning a recording into jobs: each group is one, and some neighbouring jobs become one."""
+"""Turning a recording into jobs: one for each fusion group, with some neighbouring jobs merged."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ class FusedJob:
     fields: dict[str, Any]
     work: Size
     head: KernelCall | None = None
-    result: Buffer | None = None  # its only one, if that is contiguous rows of float32
+    result: Buffer | None = None  # its only result, if that is contiguous rows of float32
     # Its finish and a formula without operands, if those can stand for its epilogue.
     closed_epilogue: dict[str, Any] | None = None
 
@@ -48,7 +48,7 @@ class _JobBuilder:
         self._readers = readers
 
     def _stored(self, members: Sequence[Member], *others: Buffer) -> set[Buffer]:
-        """The results that something besides these members reads."""
+        """Return the results that are read from outside ``members``, and so must be stored."""
         inside = {member.operation for member in members}
         results = [*others, *(member.result.value.buffer for member in members)]
         return {buffer for buffer in results if self._readers[buffer] - inside}
@@ -59,7 +59,7 @@ class _JobBuilder:
         return result
 
     def _absorb(self, finish: dict[str, Any], member: Member, group: FusionGroup) -> bool:
-        """Make an operation on the sums a part of the finish, if its place there is free."""
+        """Fold a member into the kernel's finish if there is room, and return whether it was."""
         operation = member.operation.operation
         others = [each for each in member.sources if not isinstance(each, Buffer)]
         if "low" in finish or member.result.value.dtype is not torch.float32:
@@ -88,7 +88,7 @@ class _JobBuilder:
         return False
 
     def _finish_of(self, group: FusionGroup, sums: Rows) -> tuple[dict[str, Any], Rows, int]:
-        """The finish, its result, and how many members it stands for."""
+        """Return a kernel's finish, its result, and how many of the group's members it absorbs."""
         finish: dict[str, Any] = {}
         count = 0
         for member in group.members:
@@ -106,7 +106,7 @@ class _JobBuilder:
     def _closed(
         self, group: FusionGroup, rest: Sequence[Member], sums: Rows
     ) -> dict[str, Any] | None:
-        """A formula that needs only the sums and numbers, and has one result, if these make one."""
+        """Return ``rest`` as a formula with no tensor operands and one result, or else None."""
         if not rest:
             return {}
         last = rest[-1].result.value.buffer
@@ -117,7 +117,7 @@ class _JobBuilder:
         return formula_of(rest, (), sums)
 
     def _with_epilogue(self, head: KernelCall, group: FusionGroup) -> tuple[FusedJob, int]:
-        """The kernel's job, and how many of the group's members are in it."""
+        """Return a kernel's job with its epilogue, and how many of the group's members it has."""
         job = FusedJob(head.job, dict(head.fields), head.work, head, head.result.buffer)
         if head.job not in groups.WITH_A_FINISH:
             job.fields.setdefault("output", address_of(head.result))
@@ -169,7 +169,7 @@ class _JobBuilder:
         return found
 
     def _feeds_only(self, first: FusedJob, second: FusedJob) -> bool:
-        """Whether the second's images are all of the first's result, which nothing else reads."""
+        """Return whether the second job is the first's only reader, and reads all its result."""
         if not (first.result and first.head and second.head and "input" in second.fields):
             return False
         images = second.head.reads[0]
@@ -186,7 +186,7 @@ class _JobBuilder:
 
 
 def _as_pointwise(job: FusedJob) -> dict[str, Any] | None:
-    """A 1x1 convolution as a part of a grouped job, if that is likely to gain."""
+    """Return a 1x1 convolution's fields for use in a grouped job, or None if it would not gain."""
     if job.kind is not jobs.Im2col or not (job.head and job.closed_epilogue):
         return None
     shape = job.head.facts["shape"]
@@ -206,7 +206,10 @@ def _halves(window: dict[str, Any], images: dict[str, Any]) -> bool:
 
 
 def _joined(first: FusedJob, second: FusedJob) -> FusedJob | None:
-    """One job for two, of which the second reads the first's result."""
+    """Merge a job with the next one, which reads its result.
+
+    Return None if they cannot be merged.
+    """
     work = first.work + second.work
     if first.kind is jobs.Winograd and second.kind is jobs.Pooling:
         is_largest = second.fields["kind"] is jobs.PoolingKind.LARGEST
@@ -227,7 +230,7 @@ def _joined(first: FusedJob, second: FusedJob) -> FusedJob | None:
 
 
 def fused(recording: Recording, outputs: Iterable[Buffer]) -> list[FusedJob]:
-    """The jobs that compute these buffers."""
+    """Return the fused jobs that compute a recording's ``outputs``."""
     readers = groups.readers_of_outputs(outputs)
     fusing = _JobBuilder(recording, readers)
     main = fusing.jobs_of(groups.needed(recording.operations, readers))

@@ -30,7 +30,10 @@ class Rows(NamedTuple):
     column_stride: Size
 
     def is_all_of_its_buffer(self, rows: Size, columns: Size) -> bool:
-        """Whether it is, and in order. With a ``column_stride`` of 0 each row has one element."""
+        """Return whether these rows cover their whole buffer, in order.
+
+        With a ``column_stride`` of 0, each row has one element.
+        """
         width = 1 if self.column_stride == 0 else columns
         return bool(
             self.value.layout.offset == 0
@@ -70,7 +73,10 @@ def _as_rows(value: Value, order: Sequence[int], columns: Size) -> Rows | None:
 
 @dataclass
 class FusionGroup:
-    """``computed`` has the buffers whose every element is in a register at some point."""
+    """An optional kernel, and the elementwise operations that share its pass over memory.
+
+    ``computed`` holds the buffers whose every element is in a register at some point.
+    """
 
     head: KernelCall | None
     rows: Size
@@ -80,7 +86,7 @@ class FusionGroup:
     written: set[Buffer] = field(default_factory=set)
 
     def member_for(self, operation: Elementwise) -> Member | None:
-        """None if the operation cannot be seen as this group's rows and columns."""
+        """Return an operation as a member, or None if it does not fit these rows and columns."""
         count = count_of(operation.sizes)
         columns = self.columns if count == self.rows * self.columns else 1
         if count != self.rows * columns or operation.result.buffer in self.written:
@@ -154,7 +160,10 @@ def next_group(
 
 
 def _feeds_a_sum(operations: Sequence[Elementwise | KernelCall], at: int) -> bool:
-    """Whether it widens or squares a value for a norm, which is better done in the norm's pass."""
+    """Return whether the operation at ``at`` widens or squares a value for a norm.
+
+    Such an operation is better done in the norm's own pass.
+    """
     for operation in operations[at : at + 3]:
         if not isinstance(operation, Elementwise) or len({x.buffer for x in operation.reads}) != 1:
             return False
@@ -173,7 +182,7 @@ Readers = dict[Buffer, set[Elementwise | KernelCall | None]]  # None stands for 
 def needed(
     operations: Sequence[Elementwise | KernelCall], readers: Readers
 ) -> list[Elementwise | KernelCall]:
-    """The operations that lead to something that is read. It adds them to ``readers``."""
+    """Return the operations whose results are used, and add them to ``readers``."""
     kept = []
     for operation in reversed(operations):
         if readers[operation.result.buffer]:

@@ -27,7 +27,7 @@ def _usable(r: Recording, x: Value) -> Value:
 
 
 def _images(x: Value) -> dict[str, Any]:
-    """An axis with one element gets the step that it would have if there were no gaps."""
+    """Return the fields of a ``jobs.Images``. An axis of size 1 gets the stride of dense images."""
     count, channels, height, width = x.sizes
     pixel_stride = channels if width == 1 else x.strides[3]
     row_stride = width * pixel_stride if height == 1 else x.strides[2]
@@ -45,13 +45,17 @@ def _images(x: Value) -> dict[str, Any]:
 
 
 def _window(*pairs: Sequence[Size]) -> dict[str, Any]:
-    """From the kernel, the stride, the dilation, the padding and the output's size."""
+    """Return a window's fields, from the kernel, stride, dilation, padding and output size."""
     numbers = [number for pair in pairs for number in pair]
     return {name: n for (name, *_), n in zip(jobs.Window._fields_, numbers, strict=True)}
 
 
 def _stock_order(x: Value, weight: Value, shape: _shape.Shape) -> Sequence[int] | None:
-    """Stock chooses by its backend, so it is asked about tensors of the real sizes."""
+    """Return the axis order of stock's convolution result, or None if it is contiguous.
+
+    The layout depends on the backend that torch picks, so torch is asked about tensors of the real
+    sizes.
+    """
 
     def unfilled(value: Value) -> Tensor:
         sizes, strides = (

@@ -27,7 +27,7 @@ class _ProxyTensor(NamedTuple):
 
 
 class StockLayout(NamedTuple):
-    """What a result is like, whatever its sizes."""
+    """The type and the axis order that stock gives a result, whatever its sizes."""
 
     dtype: torch.dtype
     order: tuple[int, ...]
@@ -82,8 +82,11 @@ def _probed(function: Callable[..., Any], operands: Any, options: Any) -> StockL
 def like(
     function: Callable[..., Any], *operands: Any, options: tuple[Any, ...] = ()
 ) -> StockLayout:
-    """For ``function(*operands, *options)``. Of a number, only the type counts."""
+    """Return the type and axis order that stock gives ``function(*operands, *options)``.
+
+    For an operand that is a number, only its type matters.
+    """
     likeness = _probed(function, tuple(map(_described, operands)), options)
-    if likeness is None:  # torch refuses these operands, and is to say so in its own words
+    if likeness is None:  # torch refuses these operands, so let it raise its own error
         raise CannotLower
     return likeness

@@ -23,14 +23,20 @@ LOWERINGS = views.LOWERINGS | arithmetic.LOWERINGS | HEAVY
 
 
 class Refused(Exception):
-    """One node has to run as stock. With None, they all have to."""
+    """Raised when ``node`` cannot be lowered and must run as stock.
+
+    None means the whole stretch.
+    """
 
     def __init__(self, node: fx.Node | None) -> None:
         self.node = node
 
 
 class Program(NamedTuple):
-    """``run`` takes the inputs and gives the outputs, or None if it does not fit these inputs."""
+    """A stretch, lowered for one kind of input.
+
+    ``run`` takes the inputs and returns the outputs, or None if the inputs fail its guards.
+    """
 
     run: Callable[[Sequence[Any]], Sequence[Any] | None]
     reached: list[tuple[str, int]]  # each knob, with the number of an input that it acts on
@@ -63,10 +69,14 @@ class _Lowering:
         self.recording = Recording(choices)
         self.outputs: list[Buffer] = []
         self._symbols: dict[int, Symbol] = {}
-        self._names: dict[Value, str] = {}  # of the tensors that the source has
+        self._names: dict[Value, str] = {}  # each tensor's variable in the source
 
     def _size(self, code: str, value: int) -> Size:
-        """Numbers that are equal now are taken to be equal always, which a guard then checks."""
+        """Return the symbol for an input's size or stride.
+
+        The values 0 and 1 stay constants. Numbers that are equal in this call share a symbol, and a
+        guard checks that they stay equal.
+        """
         if value in (0, 1):
             return value
         if value not in self._symbols:
@@ -98,7 +108,10 @@ class _Lowering:
         return value
 
     def input(self, number: int, given: Any, is_fixed: bool) -> Any:
-        """``is_fixed`` says that a tensor is a plain one whose sizes are not expected to change."""
+        """Add the guards for one input, and return the value that stands for it.
+
+        ``is_fixed`` says that a tensor is a plain one whose sizes are not expected to change.
+        """
         name = f"i{number}"
         if is_ordinary(given) and given.shape == (0,):
             dtype = self.source.constant(given.dtype)
@@ -118,7 +131,10 @@ class _Lowering:
         return views.ShapeOf(given) if type(given) is torch.Size else given
 
     def node(self, node: fx.Node, known: dict[fx.Node, Any]) -> Any:
-        """``known`` has the values that this node or a later one uses."""
+        """Lower one node and return its result.
+
+        ``known`` holds the values that are still needed.
+        """
         require(all(known[each] is not CannotLower for each in node.all_input_nodes))
         function = function_of(node)
         args, kwargs = arguments_of(node, known)
@@ -139,7 +155,10 @@ class _Lowering:
         return result
 
     def _allocated(self, root: Value) -> str:
-        """A new tensor with stock's strides. If it can, the value is computed straight into it."""
+        """Add a line that allocates an output with stock's strides, and return its variable.
+
+        Where possible, the value is computed directly into that tensor.
+        """
         buffer, name = root.buffer, f"o{len(self.outputs)}"
         is_all = root.layout.offset == 0 and count_of(root.sizes) == buffer.count
         if buffer.tensor or not (
@@ -156,7 +175,7 @@ class _Lowering:
         return name
 
     def output(self, given: Any) -> str:
-        """The source of an expression for what stock would have."""
+        """Return the source of an expression that gives a result as stock would have it."""
         if isinstance(given, tuple | list):
             kind = torch.Size if type(given) is views.ShapeOf else tuple
             return f"{self.source.constant(kind)}([{', '.join(map(self.output, given))}])"
@@ -181,7 +200,10 @@ def lowered(
     outputs: Sequence[fx.Node],
     choices: Choices,
 ) -> Program:
-    """Raises Refused. Nothing has been computed or changed by then."""
+    """Lower a stretch's nodes to a ``Program`` for inputs like these.
+
+    Raises ``Refused`` if that is not possible, before anything has been computed or changed.
+    """
     lowering = _Lowering(choices)
     names = "".join(f"i{number}, " for number in range(len(inputs)))
     lowering.source.lines.append(f"({names}) = inputs")

@@ -32,7 +32,7 @@ _MOVABLE = {
 
 
 def _examples(node: fx.Node) -> list[Any]:
-    """What Dynamo saw a node give. A graph that was not traced has none."""
+    """Return the example values that Dynamo recorded for a node. An untraced graph has none."""
     return private.tree_leaves(node.meta.get("example_value", ()))
 
 
@@ -49,7 +49,7 @@ def _is_about_sizes(node: fx.Node) -> bool:
 
 
 def can_be_lowered(node: fx.Node, choices: Choices) -> bool:
-    """As far as the graph shows. Lowering may still refuse it."""
+    """Return whether the graph shows a node to be supported. Lowering may still refuse it."""
     function = function_of(node)
     if function not in LOWERINGS or "out" in node.kwargs:
         return False
@@ -80,7 +80,7 @@ def _is_movable(node: fx.Node) -> bool:
 
 
 def parts_of(nodes: Sequence[fx.Node]) -> Iterator[fx.Node | list[fx.Node]]:
-    """These nodes as one stretch, or one by one if that is not worth a call."""
+    """Yield the nodes as one stretch, or one by one if they are not worth a compiled call."""
     if len(nodes) >= _FEWEST_LIGHT_NODES or any(function_of(node) in HEAVY for node in nodes):
         yield list(nodes)
     else:
@@ -88,7 +88,10 @@ def parts_of(nodes: Sequence[fx.Node]) -> Iterator[fx.Node | list[fx.Node]]:
 
 
 def partition(graph: fx.Graph, choices: Choices) -> Iterator[fx.Node | list[fx.Node]]:
-    """Each list is a stretch. The order is the graph's, but for nodes that have moved forward."""
+    """Yield a graph's stretches, as lists of nodes, and the single nodes between them.
+
+    The order is the graph's, except that an independent node may move ahead of a stretch.
+    """
     stretch: dict[fx.Node, None] = {}
     may_move = True
     for node in (each for each in graph.nodes if each.op not in ("placeholder", "output")):

@@ -20,7 +20,7 @@ from .strides import Sizes, count_of, dense_strides, merged, same_strides
 from .values import Elementwise, KernelCall, Value, address_of, require
 from .views import by_name
 
-_TOKENS_BEFORE_HEADS = (0, 2, 1, 3)  # the order in which the next dense layer wants attention's
+_TOKENS_BEFORE_HEADS = (0, 2, 1, 3)  # the next dense layer reads attention's result in this order
 
 
 def _matrices(value: Value, strides: Sizes) -> dict[str, Any]:
@@ -36,7 +36,7 @@ def _check(r: Recording, rows: Size, *operands: Any) -> None:
 
 
 def _product(r: Recording, left: Value, right: Value, sizes: Sizes) -> Value:
-    """Of two values with four axes. The result has these ``sizes``, and is float32."""
+    """Record the batched product of two four-axis values. The result is float32, with ``sizes``."""
     (outer, inner, rows, depth), columns = left.sizes, right.sizes[3]
     fields = {
         "left": _matrices(left, left.strides),
@@ -111,7 +111,7 @@ def _of_rank(rank: int) -> Callable[..., Value]:
 def _attention(
     r: Recording, query: Value, key: Value, value: Value, mask: Value | None, **options: Any
 ) -> Value:
-    """Of values with four axes, whose sizes have been checked."""
+    """Record an attention kernel on four-axis values, whose sizes the caller has checked."""
     query, key, value = (
         each if each.strides[3] == 1 else r.in_order(each) for each in (query, key, value)
     )
@@ -136,7 +136,7 @@ def _attention(
 
 
 def _writer_of(value: Any) -> Elementwise | KernelCall | None:
-    """The operation whose whole result this is, in order, apart from changes of type."""
+    """Return the operation that computed all of a value, in order, looking through casts."""
     writer = value.buffer.writer if isinstance(value, Value) else None
     if not (writer and writer.result.sizes == value.sizes and value.layout.offset == 0):
         return None
@@ -156,9 +156,10 @@ def _is(writer: Any, *operations: Operation) -> bool:
 
 
 def _as_attention(r: Recording, weights: Value, value: Value, sizes: Sizes) -> Value | None:
-    """``softmax(query @ key * scale + mask) @ value``, where a model has spelled that out.
+    """Lower a spelled-out ``softmax(query @ key * scale + mask) @ value`` to one attention kernel.
 
-    If nothing else needs the scores, they are then never computed as a whole.
+    Return None if ``weights`` were not computed in that way. If nothing else needs the scores, they
+    are never computed as a whole.
     """
     step: Any = _writer_of(weights)
     if not (_is(step, Operation.SOFTMAX) and len(sizes) in (3, 4)):

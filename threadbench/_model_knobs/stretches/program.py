@@ -59,7 +59,7 @@ class Steps:
                 self._gaps.append((place // _WORD, which))
 
     def run(self, numbers: Sequence[int], work: int) -> None:
-        """Each calling thread fills a copy of its own."""
+        """Fill in this call's numbers and run the steps. Each calling thread fills its own copy."""
         words = getattr(self._copies, "words", None)
         if words is None:
             words = self._copies.words = array("q", self._bytes)
@@ -69,7 +69,11 @@ class Steps:
 
 
 def _winograd_plan(shape: Shape, is_last: bool) -> Any:
-    """Winograd's plan depends on the sizes, the threads and the weight, so each call gets one."""
+    """Return a function that plans a Winograd job on each call.
+
+    The plan depends on the sizes, the thread count and the weight, so it cannot be fixed in the
+    program.
+    """
     layout = torch.channels_last if is_last else torch.contiguous_format
 
     def plan(sizes: tuple[int, ...], weight: Tensor | None) -> tuple[Any, ...]:
@@ -91,7 +95,7 @@ def _resolved(fields: Any, starts: dict[Buffer, Size]) -> Any:
 
 
 def write(source: Source, found: Sequence[FusedJob]) -> None:
-    """Add the lines that run these jobs. Each input and output is a variable there already."""
+    """Add the source lines that run these jobs. Each input and output already has a variable."""
     if not found:
         return
     used = [list(dict.fromkeys(each.buffer for each in addresses_in(job.fields))) for job in found]

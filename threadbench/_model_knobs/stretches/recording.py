@@ -17,7 +17,7 @@ _ROUNDING = {torch.bfloat16: Operation.TO_BFLOAT16, torch.float16: Operation.TO_
 
 
 class Choices(NamedTuple):
-    """What the knobs leave to a stretch."""
+    """The convolutions and matrix products that the knobs allow a stretch to run."""
 
     convolution: str | None  # the algorithm that is asked for, or None to leave them to torch
     takes_products: bool
@@ -34,13 +34,13 @@ def broadcast(*all_sizes: Sizes) -> Sizes:
 
 
 def spread(value: Value, sizes: Sizes) -> Value:
-    """A value with the strides of one that has been broadcast to these sizes."""
+    """Return a value broadcast to ``sizes``, with a stride of 0 on each repeated axis."""
     own = (0 if size == 1 else step for size, step in zip(value.sizes, value.strides, strict=True))
     return value.laid(sizes, (*[0] * (len(sizes) - len(value.sizes)), *own))
 
 
 def _leading_order(sources: Sequence[Any], sizes: Sizes) -> list[int]:
-    """That of the first source with every element, so that it is read from start to end."""
+    """Return the axis order of the first source that is not broadcast, to read it sequentially."""
     values = [each for each in sources if isinstance(each, Value)]
     for value in sorted(values, key=lambda each: each.buffer.input is not None):
         if all(size == 1 or step != 0 for size, step in zip(sizes, value.strides, strict=True)):
@@ -49,7 +49,10 @@ def _leading_order(sources: Sequence[Any], sizes: Sizes) -> list[int]:
 
 
 class Recording:
-    """``early`` operations depend on the inputs alone, and run before all the others."""
+    """The operations that lowering a stretch has produced.
+
+    The ``early`` operations depend on the inputs alone, and run before all the others.
+    """
 
     def __init__(self, choices: Choices) -> None:
         self.choices = choices
@@ -76,7 +79,10 @@ class Recording:
         constants: tuple[float, float] = (0, 0),
         early: bool = False,
     ) -> Value:
-        """An elementwise operation on values and numbers. It is early only if they all are."""
+        """Record an elementwise operation on values and numbers, and return its result.
+
+        ``early`` takes effect only if every source is early too.
+        """
         values = [each for each in sources if isinstance(each, Value)]
         require(all(type(x) in (int, float, Symbol) or isinstance(x, Value) for x in sources))
         sizes = broadcast(*(each.sizes for each in values))
@@ -94,7 +100,10 @@ class Recording:
         dtype: torch.dtype,
         eps: float = 0,
     ) -> Value:
-        """An operation along these axes. A sum keeps them, with size 1."""
+        """Record a sum, mean, normalisation or softmax along ``axes``, and return its result.
+
+        A sum or a mean keeps those axes, with size 1.
+        """
         own = order_of(x.sizes, x.strides)
         order = [*(a for a in own if a not in axes), *(a for a in own if a in axes)]
         if not is_one_axis(x, order[-len(axes) :]):
@@ -113,7 +122,10 @@ class Recording:
         return self.apply(_ROUNDING.get(dtype), x, dtype=dtype, early=early)
 
     def copy_into(self, target: Value, source: Value | float) -> None:
-        """It goes through the source in its own order, if the target's rows are the same."""
+        """Record a copy of ``source`` into ``target``.
+
+        The copy follows the source's axis order if both have the same innermost axis.
+        """
         order = order_of(target.sizes, target.strides)
         if isinstance(source, Value):
             source = spread(source, target.sizes)
@@ -122,7 +134,7 @@ class Recording:
         self.add(Elementwise(None, [source], target, target.sizes, order))
 
     def in_order(self, x: Value, order: Sequence[int] | None = None) -> Value:
-        """The same elements with no gaps, and their axes in this order. It copies if it has to."""
+        """Return a value with no gaps and with its axes in ``order``, copying it if necessary."""
         if same_strides(x.sizes, x.strides, strides := dense_strides(x.sizes, order)):
             return x.laid(x.sizes, strides)
         copy = self.new(x.sizes, x.dtype, order)

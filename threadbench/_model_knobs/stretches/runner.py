@@ -17,8 +17,8 @@ from . import partition
 from .lowering import Program, Refused, arguments_of, lowered
 from .recording import Choices
 
-_MOST_PROGRAMS = 32  # of one stretch. Each serves all the sizes that lead to the same choices
-seconds_lowering = 0.0  # by this process so far
+_MOST_PROGRAMS = 32  # per stretch. Each serves all the sizes that lead to the same choices
+seconds_lowering = 0.0  # the time that this process has spent lowering
 Known = dict[fx.Node, Any]
 
 
@@ -42,7 +42,7 @@ def _run_node(node: fx.Node, known: Known) -> None:
 
 
 class GraphStretch:
-    """Some of a graph's nodes, and the programs that have been made of them."""
+    """A run of a graph's nodes that is one compiled call, with the programs lowered from it."""
 
     def __init__(self, nodes: list[fx.Node]) -> None:
         inside = set(nodes)
@@ -54,7 +54,7 @@ class GraphStretch:
         self._programs: list[Program] = []  # replaced whole, so threads need no lock
 
     def _count(self, program: Program, inputs: Sequence[Any], knobs: ModelKnobs) -> None:
-        """Add its layers to the knobs' coverage, once for each model that the graph serves."""
+        """Add a program's layers to the knobs' coverage, once for each model that runs it."""
         if program.reached and knobs.is_new(self, inputs[program.reached[0][1]]):
             knobs.note_compiled((knob, inputs[number]) for knob, number in program.reached)
 
@@ -67,7 +67,10 @@ class GraphStretch:
             seconds_lowering += perf_counter() - started
 
     def run(self, known: Known, knobs: ModelKnobs, choices: Choices) -> None:
-        """Raises Refused, with nothing run."""
+        """Run the stretch, lowering it first if no program fits, and add its results to ``known``.
+
+        Raises ``Refused``, with nothing run, if it cannot be lowered.
+        """
         inputs = [known[node] for node in self.all_input_nodes]
         for program in self._programs:
             if (results := program.run(inputs)) is not None:
@@ -101,20 +104,26 @@ def _as_parts(parts: Iterable[fx.Node | list[fx.Node]]) -> list[Part]:
 
 
 def _may_fuse(stretch: GraphStretch, known: Known) -> bool:
-    """A graph may turn gradients or autocast on for some of its nodes."""
+    """Return whether a stretch may run compiled: it needs no gradient, and nothing observes it.
+
+    A graph may turn gradients or autocast on for only some of its nodes.
+    """
     if any_needs_gradient(known[x] for x in stretch.all_input_nodes):
         return False
     return private.is_unobserved()
 
 
 def any_needs_gradient(inputs: Iterable[Any]) -> bool:
-    """The inputs may be nested. They are not looked at where gradients are off."""
+    """Return whether any tensor in the inputs, which may be nested, needs a gradient.
+
+    The inputs are not examined when gradients are off.
+    """
     leaves = private.tree_leaves(list(inputs)) if torch.is_grad_enabled() else ()
     return needs_gradient(*(each for each in leaves if isinstance(each, Tensor)))
 
 
 class GraphRunner:
-    """One graph under one set of choices."""
+    """A callable that runs one graph, under one set of choices, as stretches and single nodes."""
 
     def __init__(self, graph: fx.Graph, choices: Choices) -> None:
         self._choices = choices
@@ -123,7 +132,7 @@ class GraphRunner:
         self._plan = self._with_last_uses(_as_parts(partition.partition(graph, choices)))
 
     def _with_last_uses(self, parts: list[Part]) -> list[tuple[Part, list[fx.Node]]]:
-        """Each part, with the results that can be freed once it has run."""
+        """Pair each part with the results that can be freed once it has run."""
         seen, found = {*self._output.all_input_nodes, *self._placeholders}, []
         for part in reversed(parts):
             found.append((part, [node for node in part.all_input_nodes if node not in seen]))

@@ -19,7 +19,7 @@ _COMPARISONS = {"==": operator.eq, "<": operator.lt, "<=": operator.le}
 
 
 class Source:
-    """The body of a function that returns None as soon as a guard fails."""
+    """The Python source of a generated function, which returns None as soon as a guard fails."""
 
     def __init__(self) -> None:
         self.lines: list[str] = []
@@ -40,7 +40,7 @@ class Source:
             self.lines.append(f"if not ({condition}): return None")
 
     def constant(self, value: Any) -> str:
-        """A name for any object."""
+        """Add an object to the generated function's globals, and return its name there."""
         name = f"c{id(value)}"
         self.names[name] = value
         return name
@@ -53,7 +53,10 @@ class Source:
 
 
 def example_of(size: Size) -> int:
-    """Its value in the present call, with no guard. It may decide speed, but never a result."""
+    """Return a size's value in the present call, without adding a guard.
+
+    The value may decide speed, but never a result.
+    """
     return size.example if type(size) is Symbol else int(size)
 
 
@@ -91,7 +94,10 @@ def _comparison(sign: str, is_negated: bool = False) -> Callable[[Symbol, Any], 
 
 
 class Symbol:
-    """An integer that is known only when a program runs. ``int`` of it pins its present value."""
+    """An integer that is known only when a program runs.
+
+    Calling ``int`` on it adds a guard that fixes it at its present value.
+    """
 
     __slots__ = ("example", "name", "source")
 
@@ -123,7 +129,7 @@ class Symbol:
 
 
 def larger(one: Size, other: Size) -> Size:
-    """The larger of two, with no guard on which that is."""
+    """Return the larger of two sizes, without adding a guard on which one that is."""
     symbol = next((each for each in (one, other) if type(each) is Symbol), None)
     if symbol is None or one is other:
         return one if one is other else max(one, other)

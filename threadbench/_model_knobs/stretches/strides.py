@@ -29,7 +29,7 @@ def dense_strides(sizes: Sizes, order: Sequence[int] | None = None) -> Sizes:
 
 
 def order_of(sizes: Sizes, strides: Sizes) -> list[int]:
-    """Axes that have one element, or that repeat one, are outermost."""
+    """Return a tensor's axes from outermost to innermost. Size-1 and broadcast axes come first."""
     moving = [axis for axis, size in enumerate(sizes) if size != 1 and strides[axis] != 0]
     still = [axis for axis in range(len(sizes)) if axis not in moving]
     return [*still, *sorted(moving, key=strides.__getitem__, reverse=True)]
@@ -58,7 +58,7 @@ def merged(axes: Iterable[tuple[Size, Size]]) -> list[tuple[Size, Size]]:
 
 
 def viewed(sizes: Sizes, strides: Sizes, wanted: Sizes) -> Sizes | None:
-    """The strides of the same elements with other sizes, as torch gives them. None if none do."""
+    """Return the strides that torch gives a view of ``wanted`` sizes, or None if it must copy."""
     found: list[Size] = []
     remaining = list(wanted)
     runs = merged(zip(sizes, strides, strict=True)) or [(1, strides[-1] if strides else 1)]

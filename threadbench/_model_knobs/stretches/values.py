@@ -37,9 +37,9 @@ class Buffer:
 
 @dataclass(frozen=True, eq=False)
 class Value:
-    """A tensor. ``layout`` is where its elements really are, and ``stock`` where stock has them.
+    """A tensor in a stretch, with its real ``layout`` and the layout that ``stock`` would give it.
 
-    The kernels use the first. The second decides what is a view, and what a program gets to see.
+    The kernels use the first. The second decides what is a view, and what the user's program sees.
     """
 
     buffer: Buffer
@@ -47,7 +47,7 @@ class Value:
     layout: Layout
     stock: Layout
     base: Value | None = None  # the tensor that it is a view of in stock
-    unpadded: tuple[Value, Sizes] | None = None  # the images and the zeros that it is made of
+    unpadded: tuple[Value, Sizes] | None = None  # if zero-padded: the images, and the padding
 
     @property
     def dtype(self) -> torch.dtype:
@@ -63,16 +63,19 @@ class Value:
 
     @property
     def is_input(self) -> bool:
-        """Whether it is one of the tensors that the stretch was given, and no view or copy."""
+        """Whether this value is one of the stretch's input tensors, and not a view or a copy."""
         return isinstance(self, Input)
 
     def laid(self, sizes: Sizes, strides: Sizes, offset: Size = 0) -> Value:
-        """Other elements of its buffer, for a kernel's own use."""
+        """Return a view of the same buffer with other sizes and strides, for a kernel's own use."""
         layout = Layout(strides, self.layout.offset + offset)
         return Value(self.buffer, sizes, layout, layout)
 
     def as_new(self, stock_strides: Sizes) -> Value:
-        """A tensor that stock has as a copy. No copy is made until one is needed."""
+        """Return this value as a tensor that stock would have newly allocated with these strides.
+
+        No copy is made until one is needed.
+        """
         return Value(self.buffer, self.sizes, self.layout, Layout(stock_strides))
 
 
@@ -81,7 +84,7 @@ class Input(Value):
 
 
 class Address(NamedTuple):
-    """A pointer in a job."""
+    """A pointer in a job, given as a buffer and an offset until the memory is planned."""
 
     buffer: Buffer
     offset: Size  # in elements

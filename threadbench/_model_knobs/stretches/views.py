@@ -29,12 +29,12 @@ from .values import Value, require
 
 
 class ShapeOf(tuple[Size, ...]):
-    """What is a ``torch.Size`` in stock."""
+    """A tuple of sizes that would be a ``torch.Size`` in stock."""
 
 
 @dataclass(frozen=True)
 class EmptyVector:
-    """What a key-value cache may start with. ``torch.cat`` skips it, whatever the others' sizes."""
+    """A tensor of shape ``(0,)``, such as a new key-value cache, which ``torch.cat`` skips."""
 
     dtype: torch.dtype
 
@@ -46,7 +46,7 @@ def axis_of(x: Value, dim: Any, extra: int = 0) -> int:
 
 
 def _listed(given: Sequence[Any]) -> list[Any]:
-    """``f(1, 2)`` and ``f((1, 2))`` mean the same."""
+    """Return integer arguments as a list, treating ``f(1, 2)`` and ``f((1, 2))`` alike."""
     found = list(given[0] if len(given) == 1 and isinstance(given[0], tuple | list) else given)
     require(all(type(each) in (int, Symbol) for each in found))
     return found
@@ -240,7 +240,7 @@ def _joined(*given: Any) -> Tensor:
 
 
 def cat(r: Recording, tensors: Any, dim: Any = 0) -> Value:
-    """Images stay channels-last if any of them is."""
+    """Lower ``torch.cat``. The result is stored channels-last if any of the inputs is."""
     require(all(each.dtype is tensors[0].dtype for each in tensors))
     given, tensors = tensors, [each for each in tensors if type(each) is not EmptyVector]
     require(tensors and all(isinstance(each, Value) for each in tensors))
@@ -282,7 +282,10 @@ def _padded_by_one(x: Tensor, count: int) -> Tensor:
 
 
 def _pad(r: Recording, x: Value, pad: Any, mode: Any = "constant", value: Any = None) -> Value:
-    """A convolution reads the images themselves, and this copy is then never made."""
+    """Lower constant padding.
+
+    A convolution may read the unpadded images, so that no copy is made.
+    """
     pads = _listed([pad])
     require(mode == "constant" and len(pads) % 2 == 0 and len(pads) <= 2 * len(x.sizes))
     require(all(each >= 0 for each in pads) and type(value or 0) in (int, float))
@@ -325,7 +328,7 @@ def _dropout(
 
 
 def by_name(**functions: Callable[..., Any]) -> dict[Any, Callable[..., Any]]:
-    """Each as a method, and as a function of ``torch`` if there is one."""
+    """Map the ``Tensor`` method and any ``torch`` function of each name to its lowering."""
     homes = (torch, Tensor)
     return {
         getattr(h, n): f for n, f in functions.items() for h in homes if callable(getattr(h, n, 0))
