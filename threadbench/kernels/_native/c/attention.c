@@ -23,7 +23,7 @@ typedef struct {
     i64 keys_size, values_size;
 } Layout;
 
-/* A query's softmax so far. */
+/* The running state of one query's softmax: its largest score, and the sum of its weights. */
 typedef struct {
     float largest, total;
 } Running;

@@ -53,7 +53,8 @@ INLINE Range pixels_in(const Layout *l, i64 run) {
         }                                                                                          \
     }
 
-/* A second pass starts where the first has ended, since that part may still be in the cache. */
+/* Reverses the order of the pieces, so that a second pass starts on data that may still be in the
+ * cache. */
 INLINE i64 last_first(const Layout *l, i64 piece) { return l->pieces - 1 - piece; }
 
 INLINE Vector streamed(const float *from, i64 lanes) {
@@ -79,7 +80,8 @@ INLINE Vector normalized(const float *statistics, i64 channels, Vector centred, 
            row_at(statistics, SHIFT, channels, c, lanes);
 }
 
-/* The centre is the median of three pixels, so that one outlier does not become it. */
+/* Clears a run's sums, stores its centre, and returns the sums. The centre is the median of three
+ * pixels, so that one outlier does not become it. */
 INLINE float *centred_sums(const Layout *l, const float *input, i64 run) {
     Range pixels = pixels_in(l, run);
     float *sums = cleared_sums(l, run);
@@ -119,8 +121,8 @@ static void store_statistics(const BatchNorm *job, i64 c, double mean, double sq
     job->running_variance[c] = kept * job->running_variance[c] + job->momentum * variance;
 }
 
-/* The runs' means are summed around the first run's centre, for which float64 has digits to spare.
- */
+/* Combines the runs' sums into each channel's statistics. They are summed around the first run's
+ * centre, for which float64 has digits to spare. */
 static void combine_runs(const void *context, i64 piece, Worker *worker) {
     (void)worker;
     const Layout *l = context;

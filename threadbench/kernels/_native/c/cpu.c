@@ -1,4 +1,5 @@
-/* The one file that is compiled for any CPU of the architecture, so it is safe to call first. */
+/* CPU feature checks. Only this file is compiled for any CPU of the architecture, so its functions
+ * are safe to call first. */
 #include "kernels.h"
 
 #if defined(__x86_64__)

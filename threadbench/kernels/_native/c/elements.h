@@ -21,7 +21,7 @@ INLINE Words bfloat16_bits(Vector value) {
     return (Words)choose((Integers)(value == value), (Vector)bits, splat(__builtin_nanf("")));
 }
 
-/* `lanes` elements from `index` on, and 0 in the other lanes. */
+/* Loads `lanes` elements from `index` on as floats, with 0 in the other lanes. */
 INLINE Vector load_as(const i64 type, const void *data, i64 index, i64 lanes) {
     const void *from = element(data, type, index);
     if (type == FLOAT32) return lanes == LANES ? load(from) : load_some(from, lanes);
@@ -48,7 +48,7 @@ INLINE float value_at(const i64 type, const void *data, i64 index) {
     return type == FLOAT32 ? ((const float *)data)[index] : load_as(type, data, index, 1)[0];
 }
 
-/* For the three types of floats. */
+/* Stores the first `lanes` values at `index`, as float32, bfloat16 or float16. */
 INLINE void store_as(const i64 type, void *data, i64 index, Vector value, i64 lanes) {
     void *to = element(data, type, index);
     if (type == FLOAT32) {

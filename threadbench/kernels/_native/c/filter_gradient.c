@@ -9,21 +9,22 @@
 
 enum { VALUES_ADDED_AT_ONCE = 1024, MOST_MIXING = 16 * MOST_RATIO /* 64 in even images */ };
 
-/* Channels are cut into panels. A cell's gradient and its panels of input lie side by side, to be
- * fetched as one stretch. The sums have all cells of one panel before the next. */
+/* The sizes and scratch layout of one job. Channels are cut into panels. A cell's gradient and its
+ * panels of input lie side by side, to be fetched as one stretch. The sums have all cells of one
+ * panel before the next. */
 typedef struct {
     const FilterGradient *job;
     i64 cells, tiles, filter_size;
     i64 channels, channel_range; /* for patches, those of a patch */
     i64 filter_ranges, channel_ranges, panels;
-    Cells gradient, sums; /* their steps; the data is each worker's */
+    Cells gradient, sums; /* their strides; the data is each worker's */
     i64 input_size;       /* of one panel of one cell */
     i64 patch_stride;
     i64 part_size; /* a weight and then a bias */
     float *parts;
 } Layout;
 
-/* One piece of work, and where its things lie in the worker's scratch memory. */
+/* One piece of work, and its buffers in the worker's scratch memory. */
 typedef struct {
     Range filters, channels;
     float *lines, *input, *gradient, *sums, *totals, *patches, *masses;
@@ -76,8 +77,9 @@ static void load_gradient(const Layout *l, const Share *s, Range pixels) {
     }
 }
 
-/* Winograd multiplies all of a tile's gradient by all of its input, and the products that do not
- * belong cancel. These are the sums of all that it multiplies, and of the least that belongs. */
+/* An estimate of the cancellation in Winograd's filter gradient. Winograd multiplies all of a
+ * tile's gradient by all of its input, and the unwanted products cancel. `mixed` sums the
+ * magnitudes of all the products, and `wanted` is a lower bound for the wanted ones. */
 typedef struct {
     double mixed, wanted;
 } Mixing;
@@ -169,7 +171,8 @@ static void store_sums(const Layout *l, const Share *s, float *weight) {
     }
 }
 
-/* What is left is cut evenly. A block of a planar gradient ends where its image does. */
+/* Returns the block of tiles that starts at `first`, cutting the remaining tiles evenly. A block of
+ * a planar gradient ends where its image does. */
 static Range next_block(const Layout *l, Range tiles, i64 first) {
     i64 left = tiles.first + tiles.count - first;
     if (l->job->planar) left = min(left, plane_of(l->job) - first % plane_of(l->job));

@@ -21,14 +21,15 @@ INLINE Vector clamped(const Finish *f, Vector value) {
     return at_most(splat(f->high), at_least(splat(f->low), value));
 }
 
-/* All but the pooling. `offset` is the residual's. */
+/* Applies every step of a Finish except the pooling. `offset` is the position in the residual. */
 INLINE Vector finished(const Finish *f, Channels c, Vector sum, i64 offset) {
     Vector value = scaled(c, sum);
     if (f->residual) value += load_some(f->residual + offset, c.lanes);
     return clamped(f, value);
 }
 
-/* As in torch, the first of equals wins, and a NaN beats anything. */
+/* Stores the largest of four pixels and, if asked, which one it was. As in torch, the first of
+ * equals wins, and a NaN beats anything. */
 INLINE void store_largest(const Finish *f, Channels c, const Vector values[4], float *output,
                           i64 offset) {
     Vector best = values[0], winner = splat(0);

@@ -1,6 +1,5 @@
-/* An interpreter whose every instruction is a loop over a block that fits in the first-level cache.
- * The cost of interpreting is thus shared by about a thousand values.
- */
+/* The interpreter of formulas. Each instruction is a loop over a block that fits in the first-level
+ * cache, so about a thousand values share the cost of interpreting it. */
 #include "formula.h"
 
 #include "functions.h"
@@ -35,7 +34,8 @@ INLINE void *row_of(const Operand *o, i64 row, i64 column, i64 *evenly_spaced) {
     return element(o->data, o->type, offset + row * o->steps[axis]);
 }
 
-/* The block's part of an operand, if whole vectors of floats can be used where they lie. */
+/* Returns the block's address in an operand if it can be used directly as whole vectors of floats,
+ * or else NULL. */
 INLINE float *in_place(const Operand *o, const Block *b) {
     if (o->type != FLOAT32 || o->column_stride != 1 || b->columns.count % LANES) return NULL;
     i64 run;
@@ -63,7 +63,8 @@ static View loaded(const Operand *o, const Block *b, Target wide, float *narrow)
 
 #define AT(view) load((view).data + row * (view).row_stride + c * (view).step)
 
-/* Where rows follow each other with no gap, a row's last vector may run on into the next rows. */
+/* Stores a register's rows as `type`. Where rows follow each other with no gap, a row's last vector
+ * may run on into the next rows. */
 INLINE void store_rows(const i64 type, void *to, i64 step, View from, i64 rows, i64 columns) {
     for (i64 row = 0; row < rows; row++) {
         i64 c = 0, room = step == columns ? (rows - row) * columns : columns;
@@ -73,7 +74,8 @@ INLINE void store_rows(const i64 type, void *to, i64 step, View from, i64 rows, 
     }
 }
 
-/* An operand whose columns are not side by side. With a `column_stride` of 0 it has only one. */
+/* Stores rows to an operand whose columns are not contiguous. With a `column_stride` of 0 the
+ * operand has only one column. */
 static void store_scattered(const Operand *o, void *to, View from, i64 rows, i64 columns) {
     for (i64 row = 0; row < rows; row++)
         for (i64 c = 0; c < (o->column_stride ? columns : 1); c++) {
@@ -157,7 +159,8 @@ INLINE float row_sum(const float *row, i64 step, i64 columns, float centre, cons
     return sum_of(total);
 }
 
-/* Summing around the first value keeps a large offset out of the rounding. */
+/* Normalizes a row to mean 0 and variance 1. Summing around the first value keeps a large offset
+ * out of the rounding. */
 static void normalize(float *to, const float *from, i64 step, i64 columns, float epsilon) {
     float mean = from[0] + row_sum(from, step, columns, from[0], false) / columns;
     float variance = row_sum(from, step, columns, mean, true) / columns;
@@ -193,7 +196,8 @@ static void along_rows(const Instruction *i, Target to, View from, i64 rows, i64
     }
 }
 
-/* Where the next instruction would store this one's result, if it can be put there at once. */
+/* Returns where the next instruction would store this one's result, if the result can be written
+ * there directly. Otherwise the target's data is NULL. */
 static Target final_place(const Formula *f, i64 number, const Block *b) {
     const Instruction *next = &f->instructions[number + 1];
     if (number + 1 == f->length || next->operation != STORE ||

@@ -7,7 +7,7 @@
 #define POLYNOMIAL(x, ...)                                                                         \
     polynomial(x, (const float[]){__VA_ARGS__}, sizeof((float[]){__VA_ARGS__}) / sizeof(float))
 
-/* The highest power's coefficient comes first. */
+/* Evaluates a polynomial by Horner's rule. The highest power's coefficient comes first. */
 INLINE Vector polynomial(Vector x, const float *coefficients, const int count) {
     Vector value = splat(coefficients[0]);
     UNROLLED for (int i = 1; i < count; i++) value = value * x + coefficients[i];
@@ -19,7 +19,7 @@ static const float ROUNDING = 12582912.0f;
 
 INLINE Vector power_of_two(Integers exponent) { return (Vector)((Words)(exponent + 127) << 23); }
 
-/* exp(x) is the result times two to the power of `exponent`. */
+/* Returns r and sets `exponent`, such that exp(x) = r * 2^exponent. */
 INLINE Vector reduced_exp(Vector x, Integers *exponent) {
     Vector shifted = x * 1.44269504f + ROUNDING, whole = shifted - ROUNDING;
     *exponent = (Integers)((Words)shifted - (Words)splat(ROUNDING));
@@ -28,7 +28,8 @@ INLINE Vector reduced_exp(Vector x, Integers *exponent) {
                       0.499999934f, 1, 1);
 }
 
-/* The power of two is applied in halves, so that overflow and denormal results are right. */
+/* Returns exp(x). The power of two is applied in halves, so that overflow and denormal results are
+ * right. */
 INLINE Vector exp_of(Vector x) {
     Integers exponent;
     Vector value = reduced_exp(at_most(splat(89), at_least(splat(-104), x)), &exponent);
@@ -36,7 +37,7 @@ INLINE Vector exp_of(Vector x) {
     return value * power_of_two(half) * power_of_two(exponent - half);
 }
 
-/* For x <= 0. What would be denormal is 0. */
+/* Returns exp(x) for x <= 0, with 0 in place of a denormal result. */
 INLINE Vector exp_of_negative(Vector x) {
     Integers exponent;
     Vector value = reduced_exp(at_least(splat(-87), x), &exponent) * power_of_two(exponent);
@@ -47,7 +48,8 @@ INLINE Vector with_sign_of(Vector value, Vector sign) {
     return (Vector)((Words)value | ((Words)sign & 0x80000000u));
 }
 
-/* The denominator of a sigmoid. Where exp(-x) is lost beside 1, it is kept from being denormal. */
+/* Returns 1 + exp(-x), the denominator of a sigmoid. Where exp(-x) is negligible beside 1, it is
+ * kept from being denormal. */
 INLINE Vector one_plus_exp_of_minus(Vector x) { return 1 + exp_of(at_least(splat(-30), -x)); }
 
 INLINE Vector tanh_of(Vector x) {

@@ -1,9 +1,9 @@
-/* What the two ways of running a Gemm share. */
+/* Declarations shared by the GEMM for few rows and the blocked GEMM. */
 #pragma once
 
 #include "team.h"
 
-/* A Gemm, or an Im2col as one. The depth of the second runs over taps and channels. */
+/* A matrix product, from a Gemm or an Im2col job. An Im2col's depth runs over taps and channels. */
 typedef struct {
     Matrices left, right;
     float *output;

@@ -12,12 +12,12 @@
 enum {
     DEEPEST = PANEL > 16 ? 512 : 768,
     WIDEST = 512,
-    MOST_SUMS = 1 << 18,    /* that a piece keeps from one block of the depth to the next */
-    STAGED_ROWS = 8 * ROWS, /* of a left matrix that has to be copied */
+    MOST_SUMS = 1 << 18,    /* sums that a piece keeps from one block of the depth to the next */
+    STAGED_ROWS = 8 * ROWS, /* rows at once of a left matrix that has to be copied */
     SHORT_ROW = 64,         /* floats */
     SMALL_MATRIX = 1 << 12, /* floats. Such a right matrix is not packed */
     PAGE = 1024,            /* floats. Rows this far apart compete for one set of the cache */
-    THIN = 48,              /* a depth at which writing the output sets the pace */
+    THIN = 48,              /* up to this depth, writing the output is the bottleneck */
     LARGE_OUTPUT = 1 << 21, /* floats */
     TRANSPOSED_STEP = 8 > LANES ? 8 : LANES, /* floats for one depth of one strip */
 };
@@ -59,7 +59,8 @@ static Part part_of(const Layout *l, i64 matrix, i64 column_block, i64 row_block
                   rows,   columns_in(l, column_block), channels_in(l, 0)};
 }
 
-/* Filters that lie tap after tap are transposed as they lie, and each vector is sent to its row. */
+/* Packs filters whose taps are contiguous. They are transposed in memory order, and each vector is
+ * then stored in its row. */
 static void pack_planar(float *to, i64 width, const float *from, i64 filter_stride, i64 lanes,
                         i64 channels, i64 taps) {
     for (i64 done = 0, tap = 0, channel = 0; done < channels * taps; done += LANES) {
@@ -111,7 +112,8 @@ static Upcoming right_of(const Layout *l, const Part *p, i64 depth, i64 blocks) 
                     depth, blocks);
 }
 
-/* For a left matrix whose columns are contiguous: each strip's values for one depth, together. */
+/* Copies a left matrix whose columns are contiguous, so that each strip's values for one depth lie
+ * together. */
 static void stage_transposed(float *to, const float *from, i64 step, i64 rows, i64 depth) {
     for (i64 k = 0; k < depth; k++, from += step) {
         UNROLLED for (int line = 0; line <= STAGED_ROWS; line += LINE)
@@ -172,7 +174,8 @@ INLINE void find_left(const Layout *l, const Part *p, i64 done, float *staged, S
                                                  : row * l->staged_stride);
 }
 
-/* One block of the depth. `next` is the part whose right matrix will be packed next, if any. */
+/* Multiplies one part over one block of the depth. `next` is the part whose right matrix will be
+ * packed next, if any. */
 static void multiply_part(const Layout *l, const Part *p, const Part *next, float *scratch) {
     const Multiplication *m = l->m;
     float *staged = scratch + l->packed_size, *sums = staged + l->staged_size;
@@ -312,7 +315,8 @@ static Staging staging_for(const Multiplication *m) {
     return m->left.row_stride == 1 ? TRANSPOSED : COPIED;
 }
 
-/* A thin layer with a large output. Writing past the cache saves reading each line first. */
+/* Whether the product is shallow with a large output, so that writing is the bottleneck. Writing
+ * past the cache then saves reading each line first. */
 static bool is_bound_by_writing(const Multiplication *m) {
     bool whole_lines = (uintptr_t)m->output % 64 == 0 && m->columns % LINE == 0;
     bool is_large = m->rows * m->columns >= LARGE_OUTPUT;

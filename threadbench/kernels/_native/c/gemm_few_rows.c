@@ -17,7 +17,7 @@ enum {
     FEW = 64,
     MOST_PACKED = 1 << 16, /* floats of the left matrix, unless it is a single panel */
     UNIT = 48,             /* columns: whole cache lines, and whole strips */
-    DEEPEST = 1024,        /* of one sum, and of a strip that has to be converted */
+    DEEPEST = 1024,        /* the depth of one sum, and of a strip that has to be converted */
     WORK_FOR_A_WEIGHT = 8, /* reading one from memory takes as long as this many multiply-adds */
 };
 

@@ -2,7 +2,7 @@
 
 #include "register_block.h"
 
-/* How far the fetching has come. */
+/* The progress of prefetching during one product. */
 typedef struct {
     uintptr_t at[2], step[2];
     Lines lines;
@@ -10,7 +10,7 @@ typedef struct {
 
 INLINE void fetch(uintptr_t address) { __builtin_prefetch((const void *)address, 0, 2); }
 
-/* `groups` register blocks of this size, one below the other, from `row` on. */
+/* Computes `groups` register blocks of this size, one below the other, from `row` on. */
 INLINE void blocks(const Product *p, i64 row, i64 groups, Prefetch *prefetch, const int rows,
                    const int vectors) {
     const i64 row_stride = p->row_stride, depth_stride = p->depth_stride,

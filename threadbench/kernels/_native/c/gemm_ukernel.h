@@ -1,4 +1,5 @@
-/* Any number of rows, times one packed panel of columns. It stores whole vectors. */
+/* A GEMM micro-kernel for any number of rows times one packed panel of columns. It stores whole
+ * vectors. */
 #pragma once
 
 #include "prefetch.h"
@@ -10,8 +11,8 @@ typedef struct {
     float *output;
     i64 output_stride;
     i64 rows, columns, depth;
-    bool add;         /* the sums to what the output holds, which rounds less */
-    bool resume;      /* start from that, which gives the bits of one longer product */
+    bool add;         /* add the sums to the output at the end, which rounds less */
+    bool resume;      /* start from the output, which gives the bits of one longer product */
     Stretch ahead[2]; /* the first may have two lines for each fetch, the second one */
     Lines *lines;     /* optional */
 } Product;

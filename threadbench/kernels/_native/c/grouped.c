@@ -39,7 +39,7 @@ typedef struct {
     Source source;
     void (*convolve_row)(const Row *row);
     i64 inputs, outputs; /* of one group */
-    i64 groups, blocks;  /* in a block, and how many of those there are */
+    i64 groups, blocks;  /* the groups in a block, and the number of blocks */
     i64 bands;
     Ring ring;
     i64 weights_size, expansion_size, projection_size, row_stride;

@@ -1,7 +1,7 @@
-/* What Python calls. jobs.py has the same structures, field for field.
+/* The interface that Python calls. jobs.py has the same structures, field for field.
  *
  * Nothing here checks its arguments or allocates. A kernel that finds too little scratch memory
- * does no work, notes in the team how much it needs, and returns false. Sizes and steps count
+ * does no work, notes in the team how much it needs, and returns false. Sizes and strides count
  * elements. Images have their channels innermost.
  */
 #pragma once
@@ -27,7 +27,7 @@ typedef struct {
     i64 *log;
     i64 log_room;
     i64 step;     /* the number of the job that is running, or that lacked scratch memory */
-    void *region; /* team.c's own */
+    void *region; /* private to team.c */
 } Team;
 
 /* The types of elements. All arithmetic is in float32. */
@@ -35,7 +35,7 @@ enum { FLOAT32, BFLOAT16, FLOAT16, BOOLEAN };
 
 typedef struct {
     const float *data;
-    const float *gate; /* optional, with the same steps: where it is 0 or less, data counts as 0 */
+    const float *gate; /* optional, with the same strides: where it is <= 0, data counts as 0 */
     i64 count, height, width, channels;
     i64 image_stride, row_stride, pixel_stride;
 } Images;
@@ -47,14 +47,15 @@ typedef struct {
     i64 mirrored; /* whether the taps are read from last to first */
 } Filters;
 
-/* How a kernel moves over its input. A negative padding crops. */
+/* A sliding window and the size of its output. A negative padding crops. */
 typedef struct {
     i64 height, width;
     i64 stride_y, stride_x, dilation_y, dilation_x, padding_y, padding_x;
     i64 output_height, output_width;
 } Window;
 
-/* What is done to each sum before it is stored, in this order. Each pointer may be null. */
+/* A kernel's fixed epilogue: the steps applied to each sum before it is stored, in this order. Each
+ * pointer may be null. */
 typedef struct {
     const float *scale, *shift; /* one value for each channel */
     const float *residual;      /* laid out as the output is before any pooling */
@@ -110,7 +111,8 @@ typedef struct {
 
 enum { MOST_INSTRUCTIONS = 40, MOST_OPERANDS = 10, REGISTERS = 10 };
 
-/* Elementwise operations and sums along rows, applied to one block in the cache after another. */
+/* A short program of elementwise operations and reductions along rows. It is applied to one
+ * cache-sized block after another. */
 typedef struct {
     i64 length;
     Instruction instructions[MOST_INSTRUCTIONS];
@@ -122,7 +124,8 @@ typedef struct {
     Formula formula;
 } Rowwise;
 
-/* A piece of work is a block of tiles times a panel of filters. */
+/* A 3 x 3 convolution by Winograd's algorithm. A piece of work is a block of tiles times a panel of
+ * filters. */
 typedef struct {
     Images input;
     Filters filters;
@@ -137,12 +140,13 @@ typedef struct {
     float *packed; /* for the last two: packed_size floats, aligned to 64 bytes */
 } Winograd;
 
-/* When the filters are packed: by each piece as it goes, all first, now for later calls and nothing
- * else is done, or by such a call. Only the tile, the panel and the depth need be the same then.
- * The filters themselves are always needed too. */
+/* When the filters are packed. EACH: by each piece as it goes. FIRST: all before the convolution.
+ * ONLY: into `packed` for later calls, with no convolution. NEVER: an ONLY call with the same tile,
+ * panel and depth has packed them. The unpacked filters are always needed too. */
 enum { PACK_EACH, PACK_FIRST, PACK_ONLY, PACK_NEVER };
 
-/* A piece of work is a part of the tiles, times a range of filters, times a range of channels. */
+/* The gradients of a dense convolution's weight and bias. A piece of work is a part of the tiles,
+ * times a range of filters, times a range of channels. */
 typedef struct {
     Images input, gradient;
     Window window;
@@ -162,9 +166,9 @@ typedef struct {
     i64 outer_stride, inner_stride, row_stride, column_stride;
 } Matrices;
 
-/* left @ right, then the finish, then the formula. A formula stores its own results, and numbers
- * the rows of all the matrices in order. Without one, `output` gets them, in float32. The output
- * and the finish's residual are contiguous. */
+/* A batch of products left @ right, followed by the finish and then the formula. A formula stores
+ * its own results, and numbers the rows of all the matrices in order. Without one, `output` gets
+ * the results, in float32. The output and the finish's residual are contiguous. */
 typedef struct {
     Matrices left, right;
     float *output;
@@ -233,7 +237,7 @@ typedef struct {
     i64 kind;
 } Pooling;
 
-/* Finish contiguous images that are there already. The sizes are those of the input. */
+/* Apply a Finish to existing contiguous images. The sizes are those of the input. */
 typedef struct {
     const float *input;
     float *output;
@@ -268,7 +272,8 @@ typedef struct {
     float low, high;
 } BatchNorm;
 
-/* Its gradients. `output` and `d_residual` are given if a residual was added and then clamped. */
+/* The gradients of a BatchNorm. `output` and `d_residual` are given if a residual was added and
+ * then clamped. */
 typedef struct {
     const float *input, *gradient, *statistics, *output;
     float *d_input, *d_residual, *d_weight, *d_bias;
@@ -295,7 +300,7 @@ typedef struct {
 #define DECLARE_KERNEL(name, Job) bool name(const Job *job, Team *team);
 EACH_KERNEL(DECLARE_KERNEL)
 
-/* A list of steps is one of these, then its job, then the next of these. */
+/* The header of one step. A list of steps alternates headers and their jobs. */
 typedef struct {
     i64 kernel;
     i64 threads; /* at most, or 0 for all the team's */

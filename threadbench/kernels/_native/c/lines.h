@@ -25,7 +25,7 @@ INLINE float coefficient(const int m, const int except, const int power) {
     return terms[power];
 }
 
-/* What the cells of a pair weigh in output `at`, but for the sign of the second. */
+/* The weight of a pair's two cells in output `at`, apart from the sign of the second. */
 INLINE float weight(const int m, const int pair, const int at) {
     double result = 0.5 / square(m, pair);
     UNROLLED for (int other = 0; other < m / 2; other++) if (other != pair) result /=
@@ -36,7 +36,7 @@ INLINE float weight(const int m, const int pair, const int at) {
 
 INLINE float weight_of_zero(const int m) { return 1 / coefficient(m, -1, 0); }
 
-/* That product as weights on every second value. */
+/* The sum of every second value, weighted by the polynomial that `coefficient` describes. */
 INLINE Vector alternate_sum(const Vector *values, const int m, const int except) {
     const int degree = m / 2 - (except >= 0);
     Vector sum = values[2 * degree];

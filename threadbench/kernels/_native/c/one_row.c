@@ -2,7 +2,7 @@
 
 #include "elements.h"
 
-enum { STREAMS = 4 /* of the matrix's rows, read side by side */ };
+enum { STREAMS = 4 /* rows of the matrix that are read side by side */ };
 enum { LONG_ROW = 32768, AHEAD = 2048 }; /* bytes */
 
 INLINE void dot_some(const i64 type, float *to, const float *x, const void *matrix, i64 step,

@@ -1,4 +1,4 @@
-/* Cells back to pixels, which are finished and stored. */
+/* Winograd's output transform: cells go back to pixels, which are finished and stored. */
 #include "finish.h"
 #include "squares.h"
 #include "uneven.h"

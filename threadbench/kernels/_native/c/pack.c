@@ -124,7 +124,8 @@ INLINE void copy_run(float *to, const Images *input, i64 offset, i64 count) {
         store(to + i, load_gated(input, offset + i, min(LANES, count - i)));
 }
 
-/* One row of the kernel, tap by tap, for the output pixel whose window starts at column `left`. */
+/* Copies the input under one row of the kernel, tap by tap, for the output pixel whose window
+ * starts at column `left`. */
 static void copy_taps(float *to, const Images *input, const Window *w, i64 image, i64 y, i64 left) {
     for (i64 tap = 0; tap < w->width; tap++, to += input->channels) {
         i64 x = left + tap * w->dilation_x;
@@ -135,7 +136,8 @@ static void copy_taps(float *to, const Images *input, const Window *w, i64 image
     }
 }
 
-/* The same for `count` output pixels side by side. Away from the edges their taps are one run. */
+/* Copies the input under one row of the kernel for `count` adjacent output pixels. Away from the
+ * edges, each pixel's taps are one contiguous run. */
 static void copy_kernel_row(float *to, i64 to_stride, const Images *images, const Window *w,
                             Place at, i64 y, i64 count) {
     const Images input = *images;

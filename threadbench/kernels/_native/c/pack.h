@@ -3,32 +3,33 @@
 
 #include "elements.h"
 
-/* `count` vectors, of which vector i has from[i * step + lane * lane_stride] in its first `lanes`.
- */
+/* Packs `count` vectors. Vector i gets from[i * step + lane * lane_stride] in its first `lanes`. */
 void pack_vectors(float *to, i64 to_stride, const float *from, i64 step, i64 lane_stride, i64 lanes,
                   i64 count);
 
-/* The same from elements of any type. */
+/* Packs vectors as pack_vectors does, from elements of any type. */
 void pack_elements(float *to, i64 to_stride, const void *from, i64 type, i64 step, i64 lane_stride,
                    i64 lanes, i64 count);
 
-/* Rows of any type and steps as rows of floats, each padded with zeros to whole vectors. */
+/* Copies rows of any type and strides to rows of floats, each padded with zeros to whole
+ * vectors. */
 void copy_rows(float *to, i64 to_stride, const void *from, i64 type, i64 row_stride,
                i64 column_stride, i64 rows, i64 columns);
 
-/* A matrix as panels of PANEL columns, one after the other. The last has whole vectors. */
+/* Packs a matrix as consecutive panels of PANEL columns. The last is padded to whole vectors. */
 void pack_panels(float *to, const void *from, i64 type, i64 row_stride, i64 column_stride, i64 rows,
                  i64 columns);
 
-/* One vector, across the filters from `filter` on, for each tap of each of these channels. */
+/* Packs one vector, across the filters from `filter` on, for each tap of each of these channels. */
 void pack_taps(float *to, i64 to_channel_stride, i64 to_tap_stride, const Filters *filters,
                i64 filter, Range channels, i64 taps);
 
-/* A row of (tap, channel) values for each of these output pixels. It may write a vector more. */
+/* Packs a row of (tap, channel) values for each of these output pixels. It may write one vector
+ * past the end of a row. */
 void pack_patches(float *to, i64 to_stride, const Images *input, const Window *window,
                   Range pixels);
 
-/* One panel of filters: one cell of one chunk of channels. */
+/* The floats in one packed panel of filters, for one cell of one chunk of channels. */
 INLINE i64 packed_panel_size(const Winograd *job) { return odd_lines(job->depth * job->panel); }
 
 INLINE Vector load_gated(const Images *images, i64 offset, i64 lanes) {

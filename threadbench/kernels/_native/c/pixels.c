@@ -4,7 +4,7 @@
 
 enum { VALUES_IN_A_PIECE = 1 << 15, MOST_CHANNELS = 256 };
 
-/* With many channels, as when a layout is changed back, a piece has a range of them. */
+/* The channels in one piece. Many channels, as when a layout is changed back, are split up. */
 static i64 channels_in_a_piece(i64 channels) { return min(channels, MOST_CHANNELS); }
 
 static i64 pixels_in_a_piece(i64 channels) {
@@ -16,7 +16,7 @@ INLINE Vector finished_pixel(const Finishing *job, Channels c, i64 pixel, i64 ch
     return finished(&job->finish, c, load_some(job->input + offset, c.lanes), offset);
 }
 
-/* A piece is one row of the output. */
+/* Applies the Finish for one row of the output. */
 static void finish_row(const void *context, i64 row, Worker *worker) {
     (void)worker;
     const Finishing job = *(const Finishing *)context;
@@ -46,7 +46,8 @@ bool finishing(const Finishing *job, Team *team) {
     return true;
 }
 
-/* A piece is one row of the output. An odd last row or column was never pooled, and gets zeros. */
+/* Writes one row of the unpooled gradient. An odd last row or column was never pooled, and gets
+ * zeros. */
 static void unpool_row(const void *context, i64 piece, Worker *worker) {
     (void)worker;
     const Unpooling job = *(const Unpooling *)context;

@@ -16,7 +16,8 @@ INLINE Range inside(i64 at, i64 stride, i64 padding, i64 length, i64 size) {
     return (Range){first, min(size, at * stride - padding + length) - first};
 }
 
-/* As in torch, a NaN is the largest. Each row is summed by itself, which rounds less. */
+/* Pools one window for some channels. As in torch, a NaN is the largest. Each row is summed by
+ * itself, which rounds less. */
 INLINE void pool(const Pooling *job, float *to, const float *from, i64 rows, i64 columns,
                  i64 channels, const int vectors, const bool is_largest) {
     Vector results[VECTORS];

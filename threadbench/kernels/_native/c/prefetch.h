@@ -27,7 +27,8 @@ typedef struct {
 
 INLINE Lines no_lines(float *scratch) { return (Lines){.addresses = (Address *)scratch}; }
 
-/* `rows` stretches of `size` floats, `step` apart. What the list has no room for is left out. */
+/* Adds the cache lines of `rows` stretches of `size` floats, `step` apart, to the list. Lines that
+ * do not fit in the list are left out. */
 INLINE void add_lines(Lines *list, const float *data, i64 offset, i64 size, i64 rows, i64 step) {
     for (i64 row = 0; row < rows && size > 0 && list->count < MOST_LINES; row++) {
         uintptr_t start = (uintptr_t)data + (offset + row * step) * sizeof(float);

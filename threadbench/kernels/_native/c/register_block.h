@@ -15,7 +15,7 @@ INLINE Vector add_product(Vector sum, Vector factor, Vector other) {
     return sum;
 }
 
-/* Each row gets a register, so that one index serves them all and no address needs working out. */
+/* Puts each row's address in a register, so that one index serves all the rows. */
 INLINE void find_rows(const float *starts[], const float *left, i64 row_stride, const int rows) {
     UNROLLED for (int r = 0; r < rows; r++) {
         starts[r] = left + r * row_stride;

@@ -1,4 +1,4 @@
-/* The last few rows of an image, for a range of its channels, with the padding written out.
+/* A ring buffer of an image's last few rows, for a range of channels, with explicit padding.
  *
  * The direct convolutions read their input from here. They then need no care at the edges, and
  * their pixels do not compete for cache sets, however many channels the image has.
@@ -7,7 +7,7 @@
 
 #include "team.h"
 
-enum { MOST_PIXELS = 8 /* that a direct kernel computes at once */ };
+enum { MOST_PIXELS = 8 /* pixels that a direct kernel computes at once */ };
 
 typedef struct {
     const Window *window;

@@ -18,7 +18,7 @@
 typedef struct {
     float *data;
     i64 row_stride, column_stride;
-    i64 ahead; /* how far on the square lies that is fetched meanwhile, or 0 */
+    i64 ahead; /* the offset of the square to prefetch meanwhile, or 0 */
 } Square;
 
 INLINE Square local_square(Vector *vectors, i64 side) {
@@ -49,7 +49,7 @@ INLINE void weigh(Vector *mass, const Vector *values, const int count) {
 #define BOTH_AXES(line, to, outputs, from, inputs, m)                                              \
     WEIGHING_BOTH_AXES(line, to, outputs, from, inputs, m, NULL)
 
-/* The same, and the magnitudes of all that it reads are added to `*mass`. */
+/* Applies `line` as BOTH_AXES does, and adds the magnitudes of all its inputs to `*mass`. */
 #define WEIGHING_BOTH_AXES(line, to, outputs, from, inputs, m, mass)                               \
     do {                                                                                           \
         Vector half[MOST_SIDE][MOST_SIDE], before[MOST_SIDE], after[MOST_SIDE];                    \

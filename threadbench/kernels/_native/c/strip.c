@@ -7,7 +7,8 @@ typedef struct {
     uintptr_t at, pace;
 } Fetch;
 
-/* What one register block is to fetch. Fetching what is in the cache is cheaper than a branch. */
+/* Returns the memory for one register block to prefetch. With none left it returns an address that
+ * is in the cache, since fetching that is cheaper than a branch. */
 INLINE Fetch next_fetch(Strip *s, i64 fetches) {
     Upcoming *from = s->near.rows > 0 ? &s->near : &s->far;
     if (from->rows <= 0) return (Fetch){(uintptr_t)s, 0};
@@ -21,7 +22,7 @@ INLINE Fetch next_fetch(Strip *s, i64 fetches) {
     return fetch;
 }
 
-/* The same columns of the next strip. */
+/* Prefetches the same columns of the next strip. */
 INLINE void fetch_below(const float *data, i64 step, const int rows, const int vectors) {
     UNROLLED for (int r = 0; r < rows; r++) UNROLLED for (int c = 0; c < vectors * LANES; c += LINE)
         prefetch(data, ((rows + r) * step + c) * sizeof(float));
@@ -60,8 +61,8 @@ INLINE void store_block(const Strip *s, i64 first, Vector sums[][PANEL_VECTORS],
         EACH_SUM store_some(output + r * step + v * LANES, sums[r][v], LANES_OF(v));
 }
 
-/* Register blocks of this size side by side, for the columns from `first` to `end`. The
- * usual case has contiguous rows and packed panels, whose steps are then constants. */
+/* Computes register blocks of this size side by side, for the columns from `first` to `end`. The
+ * usual case has contiguous rows and packed panels, whose strides are then constants. */
 INLINE void blocks(Strip *s, i64 first, i64 end, const int rows, const int vectors,
                    const bool is_usual) {
     const i64 row_stride = s->row_stride, depth_stride = is_usual ? 1 : s->depth_stride,

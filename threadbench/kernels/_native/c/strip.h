@@ -13,7 +13,7 @@ typedef struct {
 
 enum { STEPS_FOR_A_FETCH = 4 };
 
-/* To be fetched during so many register blocks of this depth, as far as that is possible. */
+/* Returns rows to prefetch, paced over `blocks` register blocks of this depth where possible. */
 INLINE Upcoming upcoming(uintptr_t start, i64 rows, i64 step, i64 size, i64 depth, i64 blocks) {
     i64 fetches = max(1, depth / STEPS_FOR_A_FETCH);
     if (step != size) return (Upcoming){start, rows, step, size, min(64, size / fetches + 1), 0};
@@ -21,7 +21,7 @@ INLINE Upcoming upcoming(uintptr_t start, i64 rows, i64 step, i64 size, i64 dept
     return (Upcoming){start, rows > 0, 0, rows * size, pace, 0};
 }
 
-/* sums = left @ right + earlier. Steps count floats. */
+/* The operands of one strip: output = left @ right + earlier. Strides count floats. */
 typedef struct {
     const float *left;
     i64 row_stride, depth_stride;
@@ -41,7 +41,8 @@ typedef struct {
     Upcoming near, far; /* the second is fetched once the first is done */
 } Strip;
 
-/* `rows` is at most ROWS or, with less than a whole panel, MOST_ROWS for its vectors. */
+/* Multiplies one strip. Its `rows` is at most ROWS or, with less than a whole panel, MOST_ROWS for
+ * its vectors. */
 void multiply_strip(Strip *strip);
 
 INLINE bool does_anything(const Finish *f) {

@@ -1,6 +1,6 @@
-/* The first thread to enter the region leads it, and the others wait for rounds of pieces from it.
- * The leader never waits for a thread that has not started, so any number of them may be missing.
- */
+/* A parallel region with work stealing. The first thread to enter leads it, and the others wait for
+ * rounds of pieces from the leader. The leader never waits for a thread that has not started, so
+ * any number of them may be missing. */
 #include "team.h"
 
 #include <sched.h>
@@ -9,8 +9,8 @@
 
 enum {
     MOST_THREADS = 512,
-    NEIGHBOURS = 8, /* whose queues a thread looks at once its own is empty */
-    SPINS = 2000,   /* after which a waiting thread offers its CPU to others */
+    NEIGHBOURS = 8, /* adjacent queues that a thread steals from once its own is empty */
+    SPINS = 2000,   /* spins after which a waiting thread offers its CPU to others */
 };
 enum { IDLE, ASKED, WORKING };
 
@@ -51,7 +51,8 @@ static void drain(const Region *r, Member *queue, bool is_own, Worker *worker) {
         r->piece(r->context, is_own ? queue->front++ : --queue->back, worker);
 }
 
-/* Steps of 1, 2, 4 and so on reach far parts of a large team without visiting all of it. */
+/* Runs a thread's own pieces, and then steals from other queues. Beyond its neighbours the distance
+ * doubles, which reaches far parts of a large team without visiting all of it. */
 static void work(Region *r, i64 number, Worker *worker) {
     drain(r, &r->members[number], true, worker);
     for (i64 i = 1; i < r->workers; i += i < NEIGHBOURS ? 1 : i)

@@ -4,13 +4,14 @@
 #include "vector.h"
 
 typedef struct {
-    float *scratch; /* its own part */
-    i64 holds;      /* what an earlier piece left there: -1 at first */
+    float *scratch; /* this thread's own scratch memory */
+    i64 holds;      /* identifies the data that an earlier piece left in it, or -1 */
 } Worker;
 
 typedef void (*Piece)(const void *context, i64 piece, Worker *worker);
 
-/* Whether the team has so many floats of shared scratch memory, and so many for each thread. */
+/* Records the floats of scratch memory that a job needs, shared and for each thread, and returns
+ * whether the team has them. */
 INLINE bool reserve(Team *team, i64 shared, i64 own) {
     team->shared_needed = shared;
     team->own_needed = own;
@@ -29,7 +30,7 @@ INLINE i64 pieces_for(const Team *team, i64 work, i64 most) {
     return each * team->threads;
 }
 
-/* Returns when all the pieces are done. Only as many threads as there are pieces are told. */
+/* Runs the pieces and returns when all are done. It uses no more threads than there are pieces. */
 void run_pieces(Team *team, i64 pieces, Piece piece, const void *context);
 
 /* Opens one parallel region, in which `lead` runs on one thread and may call run_pieces. */

@@ -1,8 +1,8 @@
-/* Pixels to cells, and filters to cells and back. */
+/* Winograd's transforms from pixels to cells, and from filters to cells and back. */
 #include "squares.h"
 
-/* `side` x `side` pixels, where they lie if that will do. Otherwise they are copied to `spare`,
- * gated, and with zeros around the image. The next tile is `step` pixels on. */
+/* Returns a square of `side` x `side` pixels, in place if possible. Otherwise they are copied to
+ * `spare`, gated, and with zeros around the image. The next tile is `step` pixels on. */
 INLINE Square pixels_at(const Images *images, Place corner, Range channels, i64 done, Vector *spare,
                         const int side, const int step) {
     i64 offset = offset_of(images, corner.image, corner.y, corner.x) + channels.first + done;
@@ -28,8 +28,9 @@ INLINE Square pixels_at(const Images *images, Place corner, Range channels, i64 
     return local_square(spare, side);
 }
 
-/* Each window has the third or the sixth row of the tile. One that lies in the padding is replaced
- * by the nearest row of the image, which the same windows have. */
+/* Returns the row or column of a tile at which a probe lies. Every window includes the tile's third
+ * or sixth row. A row in the padding is replaced by the nearest row of the image, which the same
+ * windows include. */
 INLINE i64 probe_line(int which, i64 corner, i64 size, const int m) {
     return max(0, min(which ? min(5, m + 1) : 2, size - 1 - corner));
 }

@@ -53,11 +53,12 @@ INLINE i64 tiles_of(const Images *input, const Window *window, i64 tile) {
            ceil_div(window->output_width, tile);
 }
 
-/* It also adds these channels to each tile's mass. */
+/* Transforms tiles of the input to cells, and adds these channels to each tile's mass. */
 void transform_input(Cells to, Mass *masses, const Images *input, const Window *window, i64 tile,
                      Range tiles, Range channels);
 
-/* One row of cells. Each gets `taps.size` floats, in the order that the taps have. */
+/* Transforms packed filters to one row of cells. Each cell gets `taps.size` floats, in the order
+ * that the taps have. */
 void transform_filters(float *to, i64 cell_stride, Taps taps, i64 tile, i64 row, bool uncached);
 
 /* Transforms one panel of sums back, finishes them, and stores them in the job's output. */

@@ -52,7 +52,7 @@ Repairs repairs_of(const Winograd *job, i64 tile, const Mass *mass) {
     return repairs;
 }
 
-/* One tap's pixel of each of these outputs, as a row of channels. */
+/* Copies the input pixel under one tap for each of these outputs, as a row of channels. */
 static void gather(float *to, i64 row_stride, const Winograd *job, Place corner, uint64_t outputs,
                    int tap, Range channels) {
     for (; outputs; outputs &= outputs - 1, to += row_stride) {

@@ -13,20 +13,21 @@
 
 enum { MOST_RATIO = 256, MOST_OUTPUTS = 36, MOST_PACKED = 128 /* channels packed at once */ };
 
-/* Bit y * tile + x stands for one of a tile's outputs. */
+/* The outputs of a tile that must be replaced. Bit y * tile + x stands for one output. */
 typedef struct {
     uint64_t zero;   /* its window holds nothing but zeros */
     uint64_t direct; /* its window is light, or the tile has a value that is not finite */
 } Repairs;
 
-/* The lightest probe is a lower bound on the mass of every window of the tile. */
+/* Returns the smallest probe, which is a lower bound on the mass of every window of the tile. */
 INLINE float lightest_probe(const Mass *mass) {
     float least = mass->probes[0];
     for (int i = 1; i < PROBES; i++) least = mass->probes[i] < least ? mass->probes[i] : least;
     return least;
 }
 
-/* `mass` is the tile's, over all channels. For most tiles it shows that nothing is to be done. */
+/* Returns the outputs of a tile that must be replaced. `mass` is the tile's, over all channels, and
+ * for most tiles it is enough to show that there are none. */
 Repairs repairs_of(const Winograd *job, i64 tile, const Mass *mass);
 
 /* The floats of scratch memory that sum_directly needs. */
@@ -35,10 +36,12 @@ INLINE i64 direct_scratch_size(const Winograd *job) {
            TAPS * odd_lines(MOST_PACKED * job->panel);
 }
 
-/* The sums of some of a tile's outputs, one after another, each in a row of the job's panel. */
+/* Computes some of a tile's outputs by direct convolution. Returns their sums, one after another,
+ * each in a row as wide as the job's panel. */
 const float *sum_directly(const Winograd *job, i64 tile, uint64_t outputs, Range filters,
                           float *scratch);
 
-/* As transform_output, for one tile with its repairs. `row` is its row in `from`. */
+/* Transforms and stores one tile as transform_output does, with its repairs applied. `row` is the
+ * tile's row in `from`. */
 void store_repaired(Cells from, i64 row, const Winograd *job, i64 tile, Range panel,
                     Repairs repairs, const float *direct);

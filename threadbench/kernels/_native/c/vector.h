@@ -55,12 +55,13 @@ INLINE Vector first_of(Vector value, i64 lanes, float other) {
     return choose(lane_numbers() < (int32_t)lanes, value, splat(other));
 }
 
-/* The address is an integer, as it is never read and may lie outside any object. */
+/* Prefetches `bytes` past `base`. The address is computed as an integer, since it is never read and
+ * may lie outside any object. */
 INLINE void prefetch(const void *base, i64 bytes) {
     __builtin_prefetch((const void *)((uintptr_t)base + bytes));
 }
 
-/* The lanes are added in halves, which the compiler does on ever narrower vectors. */
+/* Returns the sum of the lanes. They are added in halves, on ever narrower vectors. */
 INLINE float sum_of(Vector value) {
     typedef float Quad __attribute__((vector_size(16)));
     Quad quads[LANES / 4];
@@ -70,7 +71,7 @@ INLINE float sum_of(Vector value) {
     return (quads[0][0] + quads[0][2]) + (quads[0][1] + quads[0][3]);
 }
 
-/* A NaN may or may not count. */
+/* Returns the largest lane. A NaN may or may not count as the largest. */
 INLINE float largest_of(Vector value) {
     typedef float Quad __attribute__((vector_size(16)));
     typedef int32_t Mask __attribute__((vector_size(16)));
@@ -90,7 +91,8 @@ INLINE i64 max(i64 a, i64 b) { return a > b ? a : b; }
 INLINE i64 ceil_div(i64 size, i64 part) { return (size + part - 1) / part; }
 INLINE i64 rounded_up(i64 size, i64 unit) { return ceil_div(size, unit) * unit; }
 
-/* An odd number of cache lines, so that rows this far apart do not compete for one cache set. */
+/* Rounds a size up to an odd number of cache lines, so that rows this far apart do not compete for
+ * one cache set. */
 INLINE i64 odd_lines(i64 size) { return (ceil_div(size, LINE) | 1) * LINE; }
 
 typedef struct {

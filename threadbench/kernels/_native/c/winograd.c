@@ -17,7 +17,8 @@ enum {
     SHARED_AT_ONCE = 32, /* channels of filters in a piece, as in plans.py */
 };
 
-/* Channels are cut into chunks of the job's depth. The Cells have steps here, but no data. */
+/* The sizes and scratch layout of one job. Channels are cut into chunks of the job's depth. The
+ * Cells have strides here, but no data. */
 typedef struct {
     const Winograd *job;
     i64 side, cells, tiles, panels, chunks;
@@ -50,7 +51,7 @@ static Taps packed_taps(const Layout *l, float *to, Range filters, Range channel
 
 static i64 packing_parts(const Winograd *job) { return ceil_div(job->depth, SHARED_AT_ONCE); }
 
-/* A piece is a few channels of one chunk of one panel. */
+/* Packs and transforms filters for all threads: a few channels of one chunk of one panel. */
 static void share_filters(const void *context, i64 piece, Worker *worker) {
     const Layout *l = context;
     i64 parts = packing_parts(l->job);
@@ -66,12 +67,13 @@ static void share_filters(const void *context, i64 piece, Worker *worker) {
                           l->job->tile, row, l->uncached);
 }
 
-/* They lie after a block's transformed tiles: for each chunk, one for each tile. */
+/* Returns the tiles' masses for one chunk. They are stored after a block's transformed tiles. */
 static Mass *masses_of(const Layout *l, float *inputs, i64 chunk) {
     return (Mass *)(inputs + l->chunks * l->cells * l->input.cell_stride) + chunk * l->block;
 }
 
-/* Some of a block's tiles, for one chunk of channels. `rows` counts from the block's start. */
+/* Transforms some of a block's tiles, for one chunk of channels. `rows` counts from the block's
+ * start. */
 static void transform_chunk(const Layout *l, float *to, i64 block, Range rows, i64 chunk) {
     const Winograd *job = l->job;
     Cells cells = l->input;
@@ -121,7 +123,7 @@ static void add_output_lines(Lines *lines, const Winograd *job, Range tiles, Ran
     add_tile_lines(lines, &output, grid, tiles, filters);
 }
 
-/* What the transforms will touch once this chunk has been multiplied. */
+/* Returns the cache lines that the transforms will touch once this chunk has been multiplied. */
 static Lines lines_after(const Layout *l, float *scratch, i64 block, i64 panel, i64 chunk) {
     const Winograd *job = l->job;
     Lines lines = no_lines(scratch);
@@ -138,7 +140,8 @@ static Lines lines_after(const Layout *l, float *scratch, i64 block, i64 panel, 
     return lines;
 }
 
-/* With very few rows the filters stream past so fast that they need both kinds of fetch. */
+/* Sets a product to prefetch the next cell's filters. With very few rows they are consumed so fast
+ * that both of the product's prefetch streams are needed. */
 static void fetch_next_filters(Product *product, i64 size) {
     const float *next = product->panel + size;
     i64 fetches = fetches_of(product->rows, product->columns, product->depth);
@@ -147,8 +150,8 @@ static void fetch_next_filters(Product *product, i64 size) {
     if (first < size) product->ahead[1] = (Stretch){next + first, size - first};
 }
 
-/* The largest tile magnifies rounding the most. So each run of channels is summed by itself and
- * then added, which halves the error of a long sum. */
+/* Runs a product in runs of channels, each summed by itself and then added. This halves the error
+ * of a long sum, which matters for the largest tile because it magnifies rounding the most. */
 static void multiply_in_runs(Product whole, bool add) {
     i64 runs = ceil_div(whole.depth, RUN);
     i64 width = rounded_up(whole.columns, LANES);
