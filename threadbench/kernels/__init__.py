@@ -12,7 +12,7 @@ __all__ = ["batched_gemm", "conv", "conv_backward_data", "conv_backward_filter"]
 
 
 def __getattr__(name: str) -> object:
-    """Names load on first use, so that asking which kernels were compiled does not load NumPy."""
+    """Import a public function on first use, so that importing the package does not load NumPy."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     home = "_gemm" if name == "batched_gemm" else "_conv"

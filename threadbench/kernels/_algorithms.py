@@ -1,4 +1,4 @@
-"""Every way of convolving, and what it can run. ``conv``, its gradients and models all pick here.
+"""The table of convolution algorithms, from which ``conv``, its gradients and models all choose.
 
 An implementation is named and not imported, since NumPy's must work without loading torch.
 """
@@ -28,7 +28,7 @@ def _always(*_: object) -> bool:
 
 @dataclass(frozen=True)
 class Algorithm:
-    """One implementation. Of those with one name, the first that serves is the one that runs."""
+    """One implementation of convolution. Among those with one name, the first that serves runs."""
 
     name: str  # as users ask for it
     engine: Engine
@@ -47,7 +47,10 @@ class Algorithm:
 
 
 def _stock_serves(shape: Shape, dtype: str) -> bool:
-    """In float64 torch builds the whole patch matrix at once, which may not fit."""
+    """Return whether torch's own convolution fits in memory.
+
+    In float64 it builds the whole patch matrix at once, which may be too large.
+    """
     return dtype == "float32" or shape.multiply_adds // shape.weight[0] * 8 < _MOST_PATCH_BYTES
 
 
@@ -89,12 +92,15 @@ def _fits_grouped_kernel(shape: Shape) -> bool:
 
 
 def _compiled_winograd_pays(shape: Shape, trained: bool) -> bool:
-    """With fewer channels, transforming the output costs more than is saved."""
+    """Return whether there are enough channels to repay Winograd's transform of the output."""
     return shape.weight[1] >= 8
 
 
 def _torch_winograd_pays(shape: Shape, trained: bool) -> bool:
-    """With fewer tiles, transforming the filters does. In training that serves two passes."""
+    """Return whether there are enough channels and tiles to repay transforming the filters.
+
+    Training needs fewer tiles, since two passes use the transformed filters.
+    """
     count, _, height, width = shape.output
     tiles = count * math.ceil(height / 4) * math.ceil(width / 4)
     return min(shape.weight[:2]) >= 32 and tiles >= (16 if trained else 32)
@@ -143,14 +149,20 @@ def for_arrays(name: str, shape: Shape, dtype: str) -> Algorithm | None:
 
 
 def worth_timing(shape: Shape, dtype: str) -> list[Algorithm]:
-    """The candidates of ``auto``. NumPy's come last, since its BLAS spins on after a call."""
+    """Return the algorithms that ``auto`` times.
+
+    NumPy's come last, since its BLAS threads keep spinning after a call.
+    """
     serving = [each for each in ALGORITHMS if each.arrays and each.serves(shape, dtype)]
     worthy = [each for each in serving if each.name == "winograd" or each.pays(shape, False)]
     return sorted(worthy, key=lambda each: each.engine == "NumPy")
 
 
 def for_layer(name: str, shape: Shape, dtype: str, trained: bool) -> Algorithm | None:
-    """What a model's layer runs. Winograd leaves what it cannot speed up to the next fastest."""
+    """Return the algorithm that a model's layer runs when ``name`` is asked for, or else None.
+
+    With ``winograd``, a layer that Winograd cannot speed up gets the next fastest algorithm.
+    """
     serving = [each for each in ALGORITHMS if each.tensors and each.serves(shape, dtype)]
     preferred = [each for each in serving if each.name == name and each.pays(shape, trained)]
     if name == "winograd":

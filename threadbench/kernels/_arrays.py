@@ -38,7 +38,7 @@ def _array(name: str, value: Any) -> Array:
 
 
 def arrays(**named: Any) -> list[Array]:
-    """The values as arrays of one dtype, sharing their memory."""
+    """Return the arguments as NumPy arrays that share their memory. All must have one dtype."""
     converted = [_array(name, value) for name, value in named.items()]
     if any(each.dtype != converted[0].dtype for each in converted):
         kinds = ", ".join(
@@ -49,7 +49,10 @@ def arrays(**named: Any) -> list[Array]:
 
 
 class _Writable:
-    """A read-only array's memory without the flag that torch warns about. It is only read."""
+    """A wrapper that presents a read-only array as writable, so that torch does not warn.
+
+    The memory is only ever read.
+    """
 
     def __init__(self, array: Array) -> None:
         self._array = array
@@ -79,7 +82,7 @@ def empty_channels_last(sizes: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
 
 
 def like(model: object, result: Any) -> Any:
-    """``result`` as the same kind of thing as ``model``."""
+    """Return ``result`` as a tensor if ``model`` is a tensor, and otherwise as a NumPy array."""
     if isinstance(result, np.ndarray):
         return tensor(result) if is_tensor(model) else result
     return result if is_tensor(model) else result.numpy()

@@ -38,7 +38,10 @@ def _typical_call(call: Callable[[], object], to_beat: float) -> float:
 
 
 def _race(calls: Mapping[Name, Callable[[], object]]) -> Name:
-    """The first, which is torch's own, has to be beaten."""
+    """Time the candidates and return the fastest one's name.
+
+    The first candidate, torch's own, wins unless another beats it.
+    """
     names = list(calls)
     tuner = StepTuner(len(names), EqualSteps())
     best = math.inf

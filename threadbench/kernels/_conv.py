@@ -92,11 +92,40 @@ def conv(
     workers: int | None = None,
     blas: int | None = None,
 ) -> A:
-    """``torch.nn.functional.conv1d``, ``conv2d`` or ``conv3d``, without autograd.
+    """Convolve in one, two or three dimensions, as ``torch.nn.functional.conv2d`` does in two.
 
-    ``algorithm`` is ``"im2col"``, ``"direct"``, ``"winograd"``, or ``"auto"``, which times them and
-    torch's own once for each shape. ``workers`` and ``blas`` set im2col's threads. The result has
-    torch's shape, but except from im2col it may have channels-last strides.
+    The operands are NumPy arrays or CPU tensors, all float32 or all float64. Autograd does not
+    record the call.
+
+    Args:
+        input: The input, shaped (batch, channels, *size). The batch axis may be left out.
+        weight: The filters, shaped (filters, channels / groups, *kernel).
+        bias: One value to add for each filter, or None.
+        stride: The step between windows: one number, or one for each spatial axis.
+        padding: The zeros added on each side: one number, one for each spatial axis, ``"valid"``
+            for none, or ``"same"`` to keep the size, which needs a stride of 1.
+        dilation: The spacing of the kernel's taps: one number, or one for each spatial axis.
+        groups: The number of groups into which the channels and the filters are divided.
+        algorithm: ``"im2col"``, ``"direct"``, ``"winograd"``, or ``"auto"``, which times them and
+            torch's own once for each shape and then uses the fastest. Winograd needs float32, a
+            3x3 kernel, padding 0 or 1, and no stride, dilation or groups.
+        workers: The number of threads that share im2col's tiles. By default it follows from the
+            CPU budget and the amount of work.
+        blas: The number of BLAS threads for each worker. Giving ``workers`` or ``blas`` selects
+            im2col, and is an error with ``"direct"`` or ``"winograd"``.
+
+    Returns:
+        The output, shaped (batch, filters, *output size), without the batch axis if ``input`` has
+        none. It is a tensor if ``input`` is one, and otherwise an array. Unless ``"im2col"`` was
+        asked for, it may have channels-last strides.
+
+    Example:
+        >>> import numpy as np
+        >>> from threadbench.kernels import conv
+        >>> x = np.array([[[1.0, 2.0, 3.0, 4.0]]])
+        >>> weight = np.array([[[1.0, 10.0]]])
+        >>> conv(x, weight, algorithm="im2col").tolist()
+        [[[21.0, 32.0, 43.0]]]
     """
     x, filters, *offsets = arrays(
         input=input, weight=weight, **{} if bias is None else {"bias": bias}
@@ -141,7 +170,40 @@ def conv_backward_data(
     workers: int | None = None,
     blas: int | None = None,
 ) -> A:
-    """The input's gradient, with the arguments of ``torch.nn.grad.conv2d_input``."""
+    """Return the gradient of a convolution with respect to its input.
+
+    The leading arguments are those of ``torch.nn.grad.conv2d_input``, for one, two or three
+    dimensions. The operands are NumPy arrays or CPU tensors, both float32 or both float64.
+
+    Args:
+        input_size: The shape of the convolution's input: (batch, channels, *size).
+        weight: The filters, shaped (filters, channels / groups, *kernel).
+        grad_output: The gradient of the output, shaped (batch, filters, *output size).
+        stride: The step between windows: one number, or one for each spatial axis.
+        padding: The zeros added on each side: one number, one for each spatial axis, ``"valid"``
+            for none, or ``"same"`` to keep the size, which needs a stride of 1 and an odd kernel.
+        dilation: The spacing of the kernel's taps: one number, or one for each spatial axis.
+        groups: The number of groups into which the channels and the filters are divided.
+        algorithm: ``"im2col"``, ``"direct"``, ``"winograd"``, or ``"auto"``, which times them and
+            torch's own once for each shape and then uses the fastest. Winograd needs float32, a
+            3x3 kernel, padding 0 or 1, and no stride, dilation or groups.
+        workers: The number of threads that share im2col's tiles. By default it follows from the
+            CPU budget and the amount of work.
+        blas: The number of BLAS threads for each worker. Giving ``workers`` or ``blas`` selects
+            im2col, and is an error with ``"direct"`` or ``"winograd"``.
+
+    Returns:
+        The gradient, shaped ``input_size``. It is a tensor if ``grad_output`` is one, and
+        otherwise an array. It may have channels-last strides.
+
+    Example:
+        >>> import numpy as np
+        >>> from threadbench.kernels import conv_backward_data
+        >>> weight = np.array([[[1.0, 10.0]]])
+        >>> grad_output = np.ones((1, 1, 3))
+        >>> conv_backward_data((1, 1, 4), weight, grad_output, algorithm="im2col").tolist()
+        [[[1.0, 11.0, 11.0, 10.0]]]
+    """
     gradient, filters = arrays(grad_output=grad_output, weight=weight)
     shape = _shape.checked(
         _shape.sizes("input_size", input_size), filters.shape, stride, padding, dilation, groups
@@ -164,7 +226,40 @@ def conv_backward_filter(
     workers: int | None = None,
     blas: int | None = None,
 ) -> A:
-    """The weight's gradient, with the arguments of ``torch.nn.grad.conv2d_weight``."""
+    """Return the gradient of a convolution with respect to its weight.
+
+    The leading arguments are those of ``torch.nn.grad.conv2d_weight``, for one, two or three
+    dimensions. The operands are NumPy arrays or CPU tensors, both float32 or both float64.
+
+    Args:
+        input: The convolution's input, shaped (batch, channels, *size).
+        weight_size: The shape of the weight: (filters, channels / groups, *kernel).
+        grad_output: The gradient of the output, shaped (batch, filters, *output size).
+        stride: The step between windows: one number, or one for each spatial axis.
+        padding: The zeros added on each side: one number, one for each spatial axis, ``"valid"``
+            for none, or ``"same"`` to keep the size, which needs a stride of 1 and an odd kernel.
+        dilation: The spacing of the kernel's taps: one number, or one for each spatial axis.
+        groups: The number of groups into which the channels and the filters are divided.
+        algorithm: ``"im2col"``, ``"direct"``, ``"winograd"``, or ``"auto"``, which times them and
+            torch's own once for each shape and then uses the fastest. Winograd needs float32, a
+            3x3 kernel, padding 0 or 1, and no stride, dilation or groups.
+        workers: The number of threads that share im2col's tiles. By default it follows from the
+            CPU budget and the amount of work.
+        blas: The number of BLAS threads for each worker. Giving ``workers`` or ``blas`` selects
+            im2col, and is an error with ``"direct"`` or ``"winograd"``.
+
+    Returns:
+        The gradient, shaped ``weight_size``. It is a tensor if ``grad_output`` is one, and
+        otherwise an array. It may have channels-last strides.
+
+    Example:
+        >>> import numpy as np
+        >>> from threadbench.kernels import conv_backward_filter
+        >>> x = np.array([[[1.0, 2.0, 3.0, 4.0]]])
+        >>> grad_output = np.ones((1, 1, 3))
+        >>> conv_backward_filter(x, (1, 1, 2), grad_output, algorithm="im2col").tolist()
+        [[[6.0, 9.0]]]
+    """
     gradient, x = arrays(grad_output=grad_output, input=input)
     shape = _shape.checked(
         x.shape, _shape.sizes("weight_size", weight_size), stride, padding, dilation, groups

@@ -16,7 +16,7 @@ aten = torch.ops.aten
 
 
 def channels_last(x: Tensor) -> Tensor:
-    """``x`` with its channels innermost: itself, or a copy."""
+    """Return ``x`` with its channels innermost, copying it if necessary."""
     if x.dim() < 4:
         return x.contiguous()
     layout = torch.channels_last if x.dim() == 4 else torch.channels_last_3d
@@ -35,7 +35,7 @@ def arguments(geometry: Geometry) -> tuple[Any, ...]:
 
 
 def forward(x: Tensor, weight: Tensor, bias: Tensor | None, shape: Shape) -> Any:
-    """oneDNN would read a bias with gaps as if it had none."""
+    """Run a convolution on oneDNN. The bias is made contiguous, as oneDNN ignores its stride."""
     stride, padding, dilation, groups = shape.geometry
     bias = None if bias is None else bias.contiguous()
     return aten.mkldnn_convolution(x, weight, bias, padding, stride, dilation, groups)
@@ -44,7 +44,7 @@ def forward(x: Tensor, weight: Tensor, bias: Tensor | None, shape: Shape) -> Any
 def gradients(
     gradient: Tensor, x: Tensor, weight: Tensor, shape: Shape, wanted: Sequence[bool]
 ) -> list[Any]:
-    """Those of the input, the weight and the bias, each if it is ``wanted``."""
+    """Return the gradients of the input, the weight and the bias, with None for any not wanted."""
     options = arguments(shape.geometry)
     if not is_onednn(conv_backend(x, weight, options)):
         # torch picks a backend anew for this pass, but oneDNN's own layout leaves it no choice.

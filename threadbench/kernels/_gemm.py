@@ -18,7 +18,7 @@ from ._tiled import even_cuts
 
 A = TypeVar("A")
 ALGORITHMS = ("auto", "numpy", "torch")
-_CHUNK_BYTES = 1 << 19  # of results that are scaled while they are still in the cache
+_CHUNK_BYTES = 1 << 19  # bytes of results that are scaled while they are still in the cache
 
 
 def _scaled_product(a: Array, b: Array, out: Array, alpha: float, beta: float) -> None:
@@ -35,7 +35,7 @@ def _on_numpy(
     a: Array, b: Array, out: Array, alpha: float, beta: float, workers: int | None, blas: int | None
 ) -> None:
     spread = ThreadSplit.of(workers, blas, out.size * a.shape[-1])
-    # The longest batch axis is split or, where it is shorter than the workers are many, the rows.
+    # Split the longest batch axis, or the rows if that axis has fewer items than there are workers.
     axis = max(range(out.ndim - 2), key=out.shape.__getitem__, default=0)
     by_rows = out.ndim == 2 or out.shape[axis] < spread.workers
     axis = out.ndim - 2 if by_rows else axis
@@ -128,11 +128,38 @@ def batched_gemm(
     workers: int | None = None,
     blas: int | None = None,
 ) -> A:
-    """``alpha * a @ b + beta * out`` over the last two axes, with the others broadcast.
+    """Return ``alpha * a @ b + beta * out`` over the last two axes, with the others broadcast.
 
-    ``algorithm`` is ``"numpy"``, ``"torch"``, or ``"auto"``, which times both and the compiled
-    kernel once for each shape. ``workers`` threads split NumPy's batch, with ``blas`` threads each.
-    With ``beta=0`` what ``out`` holds is ignored, even NaN.
+    The operands are NumPy arrays or CPU tensors, all float32 or all float64. Autograd does not
+    record the call.
+
+    Args:
+        a: The left matrices, shaped (*batch, rows, depth) after any transposing.
+        b: The right matrices, shaped (*batch, depth, columns) after any transposing.
+        alpha: The factor on the product.
+        beta: The factor on what ``out`` holds. With 0 its content is ignored, even NaN. Any other
+            value needs ``out``.
+        transpose_a: Whether to swap the last two axes of ``a`` first.
+        transpose_b: Whether to swap the last two axes of ``b`` first.
+        out: A writable array or tensor of the product's shape, which receives the result.
+        algorithm: ``"numpy"``, ``"torch"``, or ``"auto"``, which times both and the compiled
+            kernel once for each shape and then uses the fastest.
+        workers: The number of threads that split the batch with NumPy. By default it follows from
+            the CPU budget and the amount of work. It is an error with ``"torch"``.
+        blas: The number of BLAS threads for each worker or, with ``"torch"``, torch's thread
+            count. With ``"auto"``, giving ``workers`` or ``blas`` selects NumPy.
+
+    Returns:
+        ``out`` if it was given. Otherwise a new result shaped (*batch, rows, columns), which is a
+        tensor if ``a`` is one, and an array if not.
+
+    Example:
+        >>> import numpy as np
+        >>> from threadbench.kernels import batched_gemm
+        >>> a = np.array([[[1.0, 2.0]], [[3.0, 4.0]]])
+        >>> b = np.array([[1.0], [10.0]])
+        >>> batched_gemm(a, b, alpha=2, algorithm="numpy").tolist()
+        [[[42.0]], [[86.0]]]
     """
     if algorithm not in ALGORITHMS:
         raise unknown("algorithm", algorithm, ALGORITHMS)

@@ -14,7 +14,7 @@ _scratch = threading.local()
 
 
 def _buffer(sizes: tuple[int, ...], like: Array) -> Array:
-    """This thread's scratch memory. A fresh block for each tile would be faulted in each time."""
+    """Return an array in this thread's scratch memory, which is reused to avoid page faults."""
     needed = math.prod(sizes) * like.itemsize
     if len(getattr(_scratch, "bytes", ())) < needed:
         _scratch.bytes = np.empty(needed, np.uint8)
@@ -26,14 +26,14 @@ def _flat(array: Array, keep: int) -> Array:
 
 
 def _columns(patches: Array, rows: int) -> Array:
-    """Shaped (n, group, channel and tap, position)."""
+    """Copy patches into matrices shaped (n, group, channel and tap, position)."""
     columns = _buffer(patches.shape, patches)
     np.copyto(columns, patches)
     return columns.reshape(*patches.shape[:2], rows, -1)
 
 
 class NumpyIm2col(Method):
-    """Tiles of patches times the filters."""
+    """Convolution of one tile as a matrix product of its patches and the filters."""
 
     def forward(self, patches: Array, weight: Array, out: Array) -> None:
         filters = _flat(weight, 2)

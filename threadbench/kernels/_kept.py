@@ -1,7 +1,7 @@
-"""Packed copies of weights, each checked against its weight's content before every use.
+"""A cache of packed weights, each checked against its weight's content before every use.
 
-A weight can be written behind torch's back: through NumPy, by another process, or by its address.
-So nothing but reading it shows that it has not changed.
+A weight can be written without torch noticing: through NumPy, by another process, or by its
+address. Only reading it shows that it has not changed.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from ._native.checksum import checksum
 from ._torch_private import base_of
 
 T = TypeVar("T")
-MOST_FORMS = 2  # of one weight: inputs of other sizes may want it packed in other ways
+MOST_FORMS = 2  # packed forms per weight: inputs of other sizes may want it packed in other ways
 
 
 class _Copy(NamedTuple):
@@ -37,9 +37,9 @@ _copies: weakref.WeakKeyDictionary[torch.UntypedStorage, dict[Hashable, _Copy]] 
 def packed(
     weight: Tensor, form: Hashable, pack: Callable[[], T], at_once: bool = False
 ) -> T | None:
-    """What ``pack`` gives for the values that a float32 parameter has now. None if it is not kept.
+    """Return the cached result of ``pack`` for a float32 parameter's present values, or else None.
 
-    Unless it is wanted ``at_once``, a weight is packed only when a second call finds it unchanged.
+    Unless ``at_once`` is set, a weight is packed only when a second call finds it unchanged.
     """
     if type(base_of(weight)) is not torch.nn.Parameter or not library.is_available():
         return None
@@ -62,5 +62,5 @@ def packed(
 
 
 def forget() -> None:
-    """Give back the memory of everything that is kept."""
+    """Empty the cache of packed weights, to free its memory."""
     _copies.clear()

@@ -11,7 +11,7 @@ from ._shape import Shape
 
 
 class Compiled:
-    """One of the compiled kernels."""
+    """An adapter that runs a compiled kernel's three passes on NumPy arrays."""
 
     def __init__(self, kernel: convolution.Kernel) -> None:
         self._kernel = kernel

@@ -24,7 +24,7 @@ def _channels_last(array: Array) -> Tensor:
 
 
 def _stand_in(sizes: Sizes, like: Tensor) -> Tensor:
-    """For an operand of which only the shape is used. Its memory is never touched."""
+    """Return an uninitialised tensor for an operand of which only the shape and layout are used."""
     is_last = like.dim() in _CHANNELS_LAST and not like.is_contiguous()
     layout = _CHANNELS_LAST[like.dim()] if is_last else torch.contiguous_format
     return torch.empty(sizes, dtype=like.dtype, memory_format=layout)
@@ -33,7 +33,7 @@ def _stand_in(sizes: Sizes, like: Tensor) -> Tensor:
 def _in_chunks(
     function: Callable[[Array], Tensor], source: Array, sizes: Sizes, images: int
 ) -> Any:
-    """``function`` over about so many images at a time, gathered in a channels-last result.
+    """Apply ``function`` to about ``images`` images at a time, into one channels-last result.
 
     malloc reuses small temporaries, where it faults large ones in afresh on every call. The one
     large block is the result.
@@ -49,7 +49,7 @@ def _in_chunks(
 
 
 class Stock:
-    """What ``torch.nn.functional`` does."""
+    """The three convolution passes as ``torch.nn.functional`` runs them."""
 
     convert = staticmethod(tensor)
 
@@ -86,7 +86,10 @@ class Stock:
 
 
 class Direct(Stock):
-    """oneDNN, on channels-last tensors: in any other layout it reorders them itself, and back."""
+    """The three convolution passes on oneDNN.
+
+    The tensors are made channels-last, since oneDNN would convert any other layout and back again.
+    """
 
     convert = staticmethod(_channels_last)
 
@@ -98,7 +101,10 @@ class Direct(Stock):
         return _direct.gradients(gradient, x, weight, shape, wanted)
 
     def _images(self, shape: Shape) -> int:
-        """For a chunk. oneDNN reorders the weights for each, so they must be the small part."""
+        """Return how many images to convolve at once.
+
+        oneDNN reorders the weights for each chunk, so a chunk must be much larger than the weights.
+        """
         each = max(math.prod(shape.input[1:]), math.prod(shape.output[1:]))
         return max(_CHUNK_BYTES // 4 * torch.get_num_threads(), 8 * math.prod(shape.weight)) // each
 
@@ -112,13 +118,16 @@ class Direct(Stock):
 
 
 class TorchWinograd(Stock):
-    """F(4x4, 3x3) as a chain of torch calls, for where there are no compiled kernels.
+    """Winograd's F(4x4, 3x3) built from torch calls, for when there are no compiled kernels.
 
-    It leaves uneven images to torch.
+    Images that fail ``_winograd.is_even`` are left to torch's own convolution.
     """
 
     def _images(self, shape: Shape) -> int:
-        """For a chunk: a product is efficient once it has more tiles than channels."""
+        """Return how many images to convolve at once.
+
+        A product is efficient once it has more tiles than channels.
+        """
         tiles = 1.5 * max(shape.weight[:2]) * torch.get_num_threads()
         return math.ceil(tiles * OUT**2 / math.prod(shape.output[2:]))
 

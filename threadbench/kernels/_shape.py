@@ -16,7 +16,7 @@ _LARGEST = 2**31
 
 
 class Geometry(NamedTuple):
-    """How a kernel moves over its input."""
+    """The stride, padding, dilation and groups of a convolution."""
 
     stride: Sizes
     padding: Sizes
@@ -121,7 +121,10 @@ def _hashable(option: Any) -> Any:
 
 
 def checked(x: Sizes, weight: Sizes, *options: Any) -> Shape:
-    """``options`` are the stride, padding, dilation and groups, as torch takes them."""
+    """Validate a convolution's sizes and return its ``Shape``.
+
+    ``options`` are the stride, padding, dilation and groups, as torch takes them.
+    """
     return _checked(x, weight, *map(_hashable, options))
 
 

@@ -23,7 +23,7 @@ def _add_mixed(matrix: Array, source: Array, target: Array) -> None:
 
 
 class Taps(Method):
-    """One shifted view of the input for each tap of the kernel."""
+    """Convolution of one tile as a sum over the kernel's taps, on shifted views of the input."""
 
     def forward(self, patches: Array, weight: Array, out: Array) -> None:
         out[...] = 0

@@ -19,7 +19,7 @@ last_run = threading.local()  # the calling thread's last algorithm, engine and 
 
 
 def enclosing(knob: str) -> int | None:
-    """The count that the caller's scopes give a knob, if they do."""
+    """Return the thread count that the caller's scopes give a knob, or None if they give none."""
     return own_stack().count_of(knob)
 
 
@@ -42,7 +42,10 @@ class ThreadSplit:
 
     @classmethod
     def of(cls, workers: int | None, blas: int | None, work: float) -> ThreadSplit:
-        """What the caller asked for, within any ``share``. The rest comes from the budget."""
+        """Return the split for ``work`` multiply-adds, from the counts that the caller asked for.
+
+        An enclosing ``share`` caps both counts, and a count that is None comes from the budget.
+        """
         threads = budget()
         ceiling = own_stack().innermost("ceiling")
         blas = None if blas is None else count("blas", blas)

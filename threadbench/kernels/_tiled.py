@@ -16,14 +16,15 @@ from ._threads import ThreadSplit
 
 Tile = tuple[slice, ...]  # of the batch and the spatial axes
 _ALL = slice(None)
-_CACHE_BYTES = 2 << 20  # of patches: few enough for the cache, and enough to hide Python's cost
+_CACHE_BYTES = 2 << 20  # patch bytes per tile: they fit the cache, yet hide Python's cost
 _FEWEST_POSITIONS = 784  # with fewer, BLAS spends its time packing the weights again
 _MOST_BYTES = 8 << 20
 
 
 class Method(ABC):
-    """Arrays come with their channels grouped: (n, group, channel, ...) and (group, filter, ...).
+    """A way to compute the three convolution passes on one tile.
 
+    Arrays come with their channels grouped: (n, group, channel, ...) and (group, filter, ...).
     ``patches`` is a view shaped (n, group, channel, *kernel, *positions) that copies nothing.
     """
 
@@ -42,7 +43,7 @@ def even_cuts(size: int, parts: int) -> list[slice]:
 
 
 def _tiles(shape: Shape, extent: Sizes, itemsize: int, workers: int) -> list[Tile]:
-    """Whole images, or rows of one where an image is too large or the batch too small."""
+    """Cut a batch into tiles: whole images, or rows if images are large or the batch is small."""
     each = itemsize * max(shape.input[1] * math.prod(shape.kernel), shape.weight[0])
     most = max(1, min(_MOST_BYTES // each, max(_CACHE_BYTES // each, _FEWEST_POSITIONS)))
     most = min(most, -(-math.prod(extent) // workers))
@@ -73,7 +74,7 @@ def _span(shape: Shape, positions: Sequence[slice]) -> list[slice]:
 
 
 def _overlap(first: Sequence[slice], second: Sequence[slice]) -> list[list[slice]]:
-    """What two boxes share, counted from the corner of the first and of the second."""
+    """Return the intersection of two boxes, relative to the first's corner and to the second's."""
     starts = [max(a.start, b.start) for a, b in zip(first, second, strict=True)]
     stops = [
         max(start, min(a.stop, b.stop)) for start, a, b in zip(starts, first, second, strict=True)
@@ -103,7 +104,10 @@ def _patches(shape: Shape, window: Array, positions: Sequence[slice]) -> Array:
 
 
 def _input_patches(shape: Shape, x: Array, tile: Tile) -> Array:
-    """Only a tile that touches the padding has its input copied."""
+    """Return a view of a tile's patches.
+
+    The input is copied only if the tile touches the padding.
+    """
     span = _span(shape, tile[1:])
     within_span, within_x = _overlap(span, [slice(0, size) for size in shape.input[2:]])
     window = part = _at(x, (tile[0], *within_x))
@@ -137,7 +141,7 @@ def forward(
 
 
 def _as_forward(shape: Shape, weight: Array) -> tuple[Shape, Array]:
-    """With stride 1 the input's gradient is the output's, convolved with mirrored filters."""
+    """Return the shape and mirrored filters whose forward pass gives a stride-1 input gradient."""
     geometry = shape.geometry
     mirrored = np.flip(_grouped(weight, geometry.groups, 0), tuple(range(3, weight.ndim + 1)))
     mirrored = mirrored.swapaxes(1, 2).reshape(shape.input[1], -1, *shape.kernel)
@@ -150,7 +154,10 @@ def _as_forward(shape: Shape, weight: Array) -> tuple[Shape, Array]:
 def backward_data(
     method: Method, shape: Shape, gradient: Array, weight: Array, spread: ThreadSplit
 ) -> Array:
-    """Tiles divide the input, so no two write to the same place. Their edges are computed twice."""
+    """Return the input's gradient, computed tile by tile.
+
+    Tiles divide the input, so no two write to the same place. Their edges are computed twice.
+    """
     # Copying patches is quicker than adding them back, unless there are many more of them.
     if max(shape.geometry.stride) == 1 and shape.output[1] <= 2 * shape.input[1]:
         mirror, mirrored = _as_forward(shape, weight)
@@ -196,7 +203,11 @@ def backward_data(
 def backward_filter(
     method: Method, shape: Shape, gradient: Array, x: Array, spread: ThreadSplit
 ) -> Array:
-    """Each worker sums a fixed run of tiles, and the sums add in order, so every call agrees."""
+    """Return the weight's gradient, computed tile by tile.
+
+    Each worker sums a fixed run of tiles, and the sums are added in order, so the result is
+    reproducible.
+    """
     groups = shape.geometry.groups
     tiles = _output_tiles(shape, x.itemsize, spread)
     gradient = _grouped(gradient, groups)

@@ -43,7 +43,7 @@ def forward(x: Tensor, weight: Tensor, bias: Tensor | None, shape: Shape) -> Any
 def gradients(
     gradient: Tensor, x: Tensor, weight: Tensor, shape: Shape, wanted: Sequence[bool]
 ) -> Any:
-    """None where torch has no such operator of its own."""
+    """Return the input, weight and bias gradients, or None if torch's im2col cannot give them."""
     stride, padding, dilation, groups = shape.geometry
     if x.dim() != 4 or max(*dilation, groups) > 1:
         return None

@@ -55,7 +55,7 @@ def _absent(names: Iterable[str]) -> Iterator[str]:
 
 @functools.cache
 def missing() -> list[str]:
-    """The names that this torch lacks."""
+    """Return the private names that the engine needs and the installed torch lacks."""
     probe = Module()
     lacking = [f"Module.{name}" for name in _OF_A_MODULE if not hasattr(probe, name)]
     return [*_absent([*_NAMES, "torch.library:get_kernel"]), *lacking]
@@ -70,7 +70,7 @@ def missing_for_capture() -> list[str]:
 
 
 def is_plain(tensor: Tensor) -> bool:
-    """Whether its values are simply what its memory on the CPU holds.
+    """Return whether a tensor's values are simply what its CPU memory holds.
 
     Any other device or layout, a wrapper and a lazy negation each show in its dispatch keys.
     """
@@ -88,7 +88,7 @@ def _is_plain_key_set(number: int, tensor: Tensor) -> bool:
 
 
 def base_of(tensor: Tensor) -> Tensor:
-    """The tensor that this one is a view of, or else itself."""
+    """Return the base tensor of a view, or the tensor itself if it is not a view."""
     base = tensor._base
     return tensor if base is None else base
 
@@ -120,7 +120,10 @@ def has_function_mode() -> bool:
 
 
 def has_saved_tensor_hooks() -> bool:
-    """As under activation checkpointing, which needs each pass to save the same tensors."""
+    """Return whether saved-tensor hooks are active.
+
+    Activation checkpointing uses them, and needs each pass to save the same tensors.
+    """
     return _C._autograd._top_saved_tensors_default_hooks(True) is not None
 
 
@@ -137,17 +140,17 @@ def is_under_dynamo() -> bool:
 
 
 def children(module: Module) -> Iterable[Module | None]:
-    """In order, and with repeats, which ``Module.children`` leaves out."""
+    """Return a module's direct layers in order, with the repeats that ``Module.children`` omits."""
     return module._modules.values()
 
 
 def is_empty(module: Module) -> bool:
-    """Whether it has neither layers nor parameters, as an activation or a loss has not."""
+    """Return whether a module has neither layers nor parameters, like a ReLU or a loss."""
     return not (module._modules or module._parameters)
 
 
 def tensor_tables(module: Module) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Its own parameters and its own buffers, as the dicts that it keeps them in."""
+    """Return the dicts in which a module keeps its own parameters and its own buffers."""
     return module._parameters, module._buffers
 
 
@@ -182,14 +185,15 @@ def _has_compiled_call(own: dict[str, Any]) -> bool:
 
 
 def is_compiled(module: Module) -> bool:
-    """By the program itself."""
+    """Return whether the program has itself compiled a module, with Dynamo, fx or TorchScript."""
     return isinstance(module, compiled_kinds()) or _has_compiled_call(vars(module))
 
 
 def plain_layers(module: Module, most: int) -> list[Module] | None:
-    """A module and all under it. None if any has a hook or a compiled call, or if they never end.
+    """Return a module and all its layers, or None if any has a hook or a compiled call.
 
-    It runs before every call of a graph, so it is written for speed.
+    It also returns None beyond ``most`` layers, as in a cycle. It runs before every call of a
+    graph, so it is written for speed.
     """
     layers = [module]
     for layer in layers:
@@ -209,7 +213,7 @@ def plain_layers(module: Module, most: int) -> list[Module] | None:
 
 
 def conv_backend(x: Tensor, weight: Tensor, arguments: tuple[Any, ...]) -> Any:
-    """What stock runs, given the arguments of ``aten.convolution`` that follow the bias."""
+    """Return the backend that stock picks, given the ``aten.convolution`` arguments after bias."""
     return _C._select_conv_backend(x, weight, None, *arguments, None)
 
 
@@ -234,7 +238,7 @@ def has_onednn_products() -> bool:
 
 
 def onednn_product(left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
-    """``left @ right.T + bias``."""
+    """Return ``left @ right.T + bias``, computed by oneDNN."""
     product: Tensor = torch.ops.mkldnn._linear_pointwise.default(left, right, bias, "none", [], "")
     return product
 
@@ -267,7 +271,10 @@ def optimizer_functions(name: str) -> tuple[Any, str, Callable[..., None]]:
 
 
 def without_compiling(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The function as Dynamo has compiled it for such arguments, or else as it is written."""
+    """Wrap a function so that it runs Dynamo's existing graphs, but never compiles a new one.
+
+    A call that no graph fits runs as it is written.
+    """
     runner: Callable[..., Any] = torch._dynamo.run(function)
     return runner
 
@@ -291,18 +298,18 @@ def is_higher_order(target: object) -> bool:
 
 
 def native_pad() -> object:
-    """What Dynamo's graphs call in place of ``functional.pad``."""
+    """Return the function that Dynamo's graphs call in place of ``functional.pad``."""
     return getattr(getattr(_C, "_nn", None), "pad", None)
 
 
 def native_attention_layers() -> tuple[object, object]:
-    """What ``nn.MultiheadAttention`` and ``nn.TransformerEncoderLayer`` call in inference."""
+    """Return the inference functions of ``MultiheadAttention`` and ``TransformerEncoderLayer``."""
     names = "_native_multi_head_attention", "_transformer_encoder_layer_fwd"
     return getattr(torch, names[0], names[0]), getattr(torch, names[1], names[1])
 
 
 def is_usage_log(function: object) -> bool:
-    """Whether it is the call by which a new module tells torch that modules are in use."""
+    """Return whether a function is torch's API usage logger, which each new module calls."""
     return function is getattr(_C, "_log_api_usage_once", is_usage_log)
 
 

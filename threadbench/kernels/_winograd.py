@@ -17,7 +17,7 @@ _TILES_A_THREAD = 384  # enough for an efficient product, and few enough to stay
 
 
 def _table(images: Tensor) -> Tensor:
-    """One row of channels for each pixel: a view of a channels-last tensor, else a copy."""
+    """Return images as a matrix with a row of channels for each pixel: a view, if channels-last."""
     return channels_last(images.detach()).permute(0, 2, 3, 1).view(-1, images.shape[1])
 
 
@@ -54,9 +54,9 @@ def convolved(images: Tensor, filters: Tensor, bias: Tensor | None, pad: tuple[i
 def backward(
     gradient: Tensor, images: Tensor | None, filters: Tensor | None, pad: tuple[int, ...]
 ) -> tuple[Tensor | None, Tensor | None]:
-    """The images' gradient if ``filters`` are given, and the weight's if ``images`` are.
+    """Return the images' gradient if ``filters`` are given, and the weight's if ``images`` are.
 
-    Each is the forward pass's matrices, transposed and in reverse order.
+    Each applies the forward pass's matrices, transposed and in reverse order.
     """
     count, outputs, height, width = gradient.shape
     size = (height + 2 - 2 * pad[0], width + 2 - 2 * pad[1])
@@ -85,8 +85,9 @@ def backward(
 
 
 def is_even(images: Tensor, pad: tuple[int, ...]) -> bool:
-    """Whether the images are finite, and no window is far lighter than what shares a tile with it.
+    """Return whether Winograd is accurate on these images.
 
+    They must be finite, and no 3x3 window may be far smaller in magnitude than others in its tile.
     ``_native/c/uneven.h`` says why that matters.
     """
     masses = torch.linalg.vector_norm(images.detach(), 1, dim=1, keepdim=True)
@@ -101,7 +102,7 @@ def is_even_gradient(gradient: Tensor, shape: Shape) -> bool:
 
 
 def forward(x: Tensor, weight: Tensor, bias: Tensor | None, shape: Shape) -> Tensor | None:
-    """As a model's layer. None for uneven images."""
+    """Run a model's convolution by Winograd, or return None if the images fail ``is_even``."""
     pad = shape.geometry.padding
     return convolved(x, transformed(weight), bias, pad) if is_even(x, pad) else None
 

@@ -69,7 +69,7 @@ class Sparse:
 
 @dataclass(frozen=True)
 class Transforms:
-    """Pixels to transformed tiles and back, for one shape of block."""
+    """The sparse matrices from pixels to transformed tiles and back, for one shape of block."""
 
     tiles: int
     to_tiles: Sparse  # rows in the order (tile, cell), so that a tile's pixels are read once
@@ -93,7 +93,10 @@ class TileBlock:
 
 
 def _along(matrix: Tensor, tiles: int, size: int, pad: int) -> tuple[Tensor, ...]:
-    """One axis of a transform: each entry's tile, cell, pixel and value. Padding has no entry."""
+    """Return the tile, cell, pixel and value of each entry of a transform along one axis.
+
+    The padding has no entries.
+    """
     keep = matrix.abs() > 1e-12
     cell, offset = keep.nonzero().repeat(tiles, 1).unbind(1)
     tile = torch.arange(tiles).repeat_interleave(int(keep.sum()))
@@ -105,7 +108,7 @@ def _along(matrix: Tensor, tiles: int, size: int, pad: int) -> tuple[Tensor, ...
 def _entries(
     matrix: Tensor, images: int, grid: tuple[int, int], size: tuple[int, int], pad: tuple[int, int]
 ) -> tuple[Tensor, ...]:
-    """The same for both axes and several images."""
+    """Return the tile, cell, pixel and value of each entry of a 2-D transform of several images."""
     down = [part.view(1, -1, 1) for part in _along(matrix, grid[0], size[0], pad[0])]
     across = [part.view(1, 1, -1) for part in _along(matrix, grid[1], size[1], pad[1])]
     image = torch.arange(images).view(-1, 1, 1)

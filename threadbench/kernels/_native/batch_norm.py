@@ -15,7 +15,7 @@ MEAN, INVERSE = 0, 2  # rows of the statistics. The second is one over the devia
 
 
 class Options(NamedTuple):
-    """The running statistics, if there are any, and the numbers of one call."""
+    """A batch norm's running statistics, if any, and its momentum, epsilon and clamp bounds."""
 
     running_mean: Tensor | None
     running_variance: Tensor | None
@@ -36,7 +36,10 @@ def _vectors(channels: int, *tensors: Tensor | None) -> list[int | None]:
 def forward(
     x: Tensor, residual: Tensor | None, weight: Tensor | None, bias: Tensor | None, options: Options
 ) -> tuple[Tensor, Tensor]:
-    """``clamp(batch_norm(x) + residual)``, and the statistics. It updates the running ones."""
+    """Return ``clamp(batch_norm(x) + residual)`` and the batch's statistics.
+
+    The running statistics are updated in place.
+    """
     channels = x.shape[1]
     output = operands.empty_images(x.shape)
     statistics = torch.empty((jobs.STATISTICS_ROWS, channels), dtype=torch.float32, device="cpu")
@@ -55,7 +58,7 @@ def forward(
 
 
 def unclamped(x: Tensor, statistics: Tensor) -> Tensor:
-    """The normalised images once more, by torch's operators and with no history."""
+    """Recompute the normalised images before the clamp, detached, with torch's operators."""
     centre, _, _, scale, shift = statistics[:, :, None, None]
     return torch.addcmul(shift, x.detach() - centre, scale)
 
@@ -63,7 +66,7 @@ def unclamped(x: Tensor, statistics: Tensor) -> Tensor:
 def gradients(
     gradient: Tensor, x: Tensor, statistics: Tensor, output: Tensor | None, options: Options
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Those of the images, the residual, the weight and the bias.
+    """Return the gradients of the images, the residual, the weight and the bias.
 
     ``output`` is needed if a residual was added and then clamped.
     """

@@ -17,7 +17,10 @@ def _has_no_gaps(tensor: Tensor) -> bool:
 
 
 def checksum(weight: Tensor) -> list[int] | None:
-    """None for a tensor with gaps in its memory. It does not depend on the number of threads."""
+    """Return the hashes of a weight's content, or None if the tensor has gaps in its memory.
+
+    The result does not depend on the number of threads.
+    """
     if not (weight.is_contiguous() or _has_no_gaps(weight)):
         return None
     count = weight.numel()

@@ -20,7 +20,7 @@ from .team import KernelTask
 
 
 def _problem(shape: Shape, sizes: Sizes, channels: int, threads: int) -> plans.Problem:
-    """For making images of these ``sizes`` from ones with so many ``channels``."""
+    """Return the planning problem for an output of ``sizes`` and an input with ``channels``."""
     count, filters, height, width = sizes
     taps = shape.kernel[0] * shape.kernel[1]
     variant = library.loaded().variant
@@ -30,7 +30,7 @@ def _problem(shape: Shape, sizes: Sizes, channels: int, threads: int) -> plans.P
 
 
 def _filters(sizes: Sizes, layout: torch.memory_format, mirrored: bool = False) -> jobs.Filters:
-    """Without their address. Mirrored ones have the roles of filters and channels swapped."""
+    """Return a ``jobs.Filters`` without its address. ``mirrored`` swaps filters and channels."""
     filters, channels, height, width = sizes
     filter_stride = channels * height * width
     channel_stride, tap_stride = (1, channels) if layout is LAST else (height * width, 1)
@@ -52,7 +52,11 @@ def _usable(gradient: Tensor, gate: Tensor | None) -> Tensor:
 
 @dataclass(frozen=True, eq=False)
 class Kernel:
-    """A compiled algorithm. A ``gate`` is a ReLU's output, whose gradient is applied on the way."""
+    """A compiled convolution algorithm, Winograd or im2col, with its three passes.
+
+    In the backward passes, a ``gate`` is a ReLU's output: the gradient counts as 0 where the gate
+    is not positive.
+    """
 
     name: str
     tiles: tuple[int, ...]
@@ -70,7 +74,10 @@ class Kernel:
     def forward_task(
         self, shape: Shape, x: Tensor, weight: Tensor, steps: Epilogue, output: Tensor, keep: bool
     ) -> KernelTask:
-        """``keep`` says that the weight is not being trained, and so may be kept packed."""
+        """Return the task that runs the forward pass and its epilogue into ``output``.
+
+        ``keep`` says that the weight is not being trained, and so may be cached in packed form.
+        """
         x = pixels.channels_innermost(x)
         weight, layout = _packable(weight)
         threads = team.threads_for(shape.multiply_adds)
@@ -87,7 +94,7 @@ class Kernel:
     def forward_plan(
         self, shape: Shape, weight: Tensor | None, layout: torch.memory_format, threads: int
     ) -> tuple[ctypes.Structure, Tensor | None]:
-        """A job without its pointers, and the packed filters if it uses those of this weight."""
+        """Return the forward job without its pointers, and any cached packed filters it uses."""
         usual, for_kept = _planned(self, shape, layout, threads, False)
         if weight is None or for_kept is None:
             return usual, None
@@ -118,7 +125,11 @@ class Kernel:
         team.run(self.forward_task(shape, x, weight, steps, output, keep=False))
 
     def has_data_gradient(self, shape: Shape) -> bool:
-        """It is the gradient convolved with mirrored filters, once for each step of a stride."""
+        """Return whether this kernel can compute the input's gradient for a shape.
+
+        It convolves the output's gradient with mirrored filters, once for each offset within a
+        stride.
+        """
         stride, _, dilation, _ = shape.geometry
         return max(stride) == 1 or (max(stride) == 2 and max(dilation) == 1)
 
@@ -146,10 +157,10 @@ class Kernel:
     def filter_gradient(
         self, shape: Shape, gradient: Tensor, x: Tensor, gate: Tensor | None, wants_bias: bool
     ) -> tuple[Tensor, Tensor | None]:
-        """The gradients of the weight, channels-last, and of the bias.
+        """Return the gradients of the weight, channels-last, and of the bias.
 
-        Where Winograd finds that it has mixed values of very different sizes, im2col runs instead.
-        So it does for an image of one row or column, where some taps meet only the padding.
+        Winograd falls back to im2col if it has mixed values of very different sizes, or if the
+        image has one row or column, so that some taps meet only the padding.
         """
         self.check(shape)
         if plans.PATCHES not in self.tiles and min(shape.input[2:]) == 1:
@@ -192,7 +203,11 @@ class Kernel:
 def _strided_data_gradient(
     shape: Shape, gradient: jobs.Images, weight: Tensor, output: Tensor
 ) -> None:
-    """Input pixels that are a stride apart meet the same taps, which make a smaller convolution."""
+    """Write the input's gradient of a strided convolution into ``output``.
+
+    Input pixels that are a stride apart meet the same taps, so each such set of pixels is a smaller
+    convolution.
+    """
     (down, across), (above, left), _, _ = shape.geometry
     weight = pixels.channels_last(weight.detach())
     operands.dense(output, shape.input)
@@ -221,9 +236,9 @@ def _strided_data_gradient(
 def _planned(
     kernel: Kernel, shape: Shape, layout: torch.memory_format, threads: int, mirrored: bool
 ) -> tuple[ctypes.Structure, jobs.Winograd | None]:
-    """A job without its pointers, and another for kept filters if those would gain.
+    """Return a job without its pointers, and a second for cached filters if caching would gain.
 
-    The data gradient's is ``mirrored``.
+    With ``mirrored``, the job computes the data gradient.
     """
     kernel.check(shape)
     source, result = (shape.output, shape.input) if mirrored else (shape.input, shape.output)

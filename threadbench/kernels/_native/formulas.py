@@ -18,7 +18,10 @@ def rows_of(address: int | None, kind: int, step: int, column_stride: int = 1) -
 def storing(
     output: jobs.Operand, addend: jobs.Operand | None = None, alpha: float = 1, beta: float = 1
 ) -> jobs.Formula:
-    """``output = alpha * sums + beta * addend``. The output is operand 0, and the addend 1."""
+    """Return the formula ``output = alpha * sums + beta * addend``.
+
+    The output is operand 0, and the addend is operand 1.
+    """
 
     def scaling(register: int, factor: float) -> list[Instruction]:
         constant = Instruction(Operation.CONSTANT, 2, x=factor)

@@ -13,13 +13,16 @@ from . import formulas, jobs, library, operands, team
 from .operands import IN_ORDER
 
 WORK_FOR_A_WEIGHT = 8  # reading one from memory takes as long as this many multiply-adds
-_FEW_ROWS = 3  # up to which memory sets the pace, whatever instructions the CPU has
+_FEW_ROWS = 3  # up to this many rows, a product is memory-bound on any CPU
 _OUTPUTS_FOR_A_THREAD = 1 << 15  # with fewer, a deep product is also divided along its depth
-_LEAST_DEPTH = 1024  # of one such part
+_LEAST_DEPTH = 1024  # the least depth of each part of a divided product
 
 
 def is_quicker_in_torch(dtype: torch.dtype, rows: int) -> bool:
-    """Whether the CPU multiplies this 16-bit type itself, as with AMX, and the rows are many."""
+    """Return whether torch's product is faster than ours for this type and number of rows.
+
+    It is faster for many rows of a 16-bit type that the CPU multiplies itself, as with AMX.
+    """
     return jobs.TYPES[dtype] in library.loaded().multiplied_types and rows > _FEW_ROWS
 
 
@@ -30,7 +33,7 @@ def _parts_of_the_depth(outputs: int, depth: int, threads: int) -> int:
 
 
 class Product:
-    """``left @ right + bias`` for operands of one set of sizes, strides and type.
+    """A prepared ``left @ right + bias`` for operands of fixed sizes, strides and type.
 
     A model makes the same products again and again, and a small one takes microseconds. So all
     that does not depend on the addresses is done once.
@@ -57,7 +60,7 @@ class Product:
         self._job = team.Template(job, (jobs.Gemm.left.offset, jobs.Gemm.right.offset, to, shift))
 
     def __call__(self, left: int, right: int, bias: int, output: Tensor | None = None) -> Tensor:
-        """From the addresses of checked operands. 0 stands for no bias."""
+        """Run the product on the addresses of checked operands. A ``bias`` of 0 means no bias."""
         if output is None:
             output = torch.empty(self._sizes, dtype=self._dtype, device="cpu")
         sums = output if self._parts == 1 else output.new_empty((self._parts, *self._sizes))
@@ -67,14 +70,18 @@ class Product:
 
 @lru_cache(maxsize=4096)
 def product_for(sizes: Sizes, steps: Sizes, dtype: torch.dtype, has_bias: bool, _: int) -> Product:
-    """The last argument is torch's number of threads, on which the product depends."""
+    """Return the cached ``Product`` for these operands.
+
+    The last argument is torch's thread count, which is part of the cache key because the product
+    depends on it.
+    """
     return Product(sizes, steps, dtype, has_bias)
 
 
 def multiply(
     left: Tensor, right: Tensor, bias: Tensor | None = None, output: Tensor | None = None
 ) -> Tensor:
-    """``left @ right + bias`` for two matrices with any strides, in one of the types of floats."""
+    """Return ``left @ right + bias`` for float32, bfloat16 or float16 matrices with any strides."""
     (rows, depth), columns, dtype = left.shape, right.shape[1], left.dtype
     steps, threads = left.stride() + right.stride(), torch.get_num_threads()
     operands.dense(output, (rows, columns), IN_ORDER, dtype)

@@ -10,7 +10,7 @@ from . import jobs, operands, pixels, team
 from .operands import IN_ORDER, Epilogue
 from .team import KernelTask
 
-WORK_FOR_A_PRODUCT = 4  # multiply-adds of a dense kernel that take as long as one of these
+WORK_FOR_A_PRODUCT = 4  # a grouped multiply-add takes as long as this many dense ones
 
 
 def _threads(shape: Shape) -> int:
@@ -39,7 +39,10 @@ def forward_task(
 
 
 def data_gradient(shape: Shape, gradient: Tensor, weight: Tensor) -> Tensor:
-    """The gradient, spread out by the stride, convolved with the mirrored filters."""
+    """Return the input's gradient of a grouped convolution.
+
+    It is the output's gradient, spread out by the stride, convolved with the mirrored filters.
+    """
     groups = shape.geometry.groups
     gradient = pixels.channels_innermost(gradient)
     swapped = weight.detach().unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1).contiguous()
@@ -61,7 +64,7 @@ def is_depthwise(shape: Shape) -> bool:
 
 
 def depthwise_gradient(shape: Shape, gradient: Tensor, x: Tensor) -> Tensor:
-    """That of the weight."""
+    """Return the weight's gradient of a depthwise convolution."""
     gradient, x = pixels.channels_last(gradient), pixels.channels_innermost(x)
     d_weight = torch.empty(shape.weight, dtype=torch.float32, device="cpu")
     job = jobs.DepthwiseGradient(

@@ -27,7 +27,7 @@ class Operation(IntEnum):
 
 
 class PoolingKind(IntEnum):
-    """What a pooling job makes of each window."""
+    """The reduction that a pooling job applies to each window."""
 
     LARGEST, AVERAGE, AVERAGE_WITH_PADDING = range(3)
 
@@ -51,7 +51,7 @@ class Team(Structure):
 
 
 class Step(Structure):
-    """What stands before each job in a list of them."""
+    """The header that precedes each job in a list of steps."""
 
     _fields_ = _fields(c_int64, "kernel threads")
 
@@ -75,7 +75,7 @@ class Filters(Structure):
 
 
 class Window(Structure):
-    """How a kernel moves over its input."""
+    """The size, stride, dilation and padding of a sliding window, and the size of its output."""
 
     _fields_ = (
         *_fields(c_int64, "height width stride_y stride_x dilation_y dilation_x"),
@@ -84,7 +84,7 @@ class Window(Structure):
 
 
 class Finish(Structure):
-    """What is done to each sum before it is stored."""
+    """A kernel's fixed epilogue: scale, shift, residual, clamp and pool, applied before storing."""
 
     _fields_ = (
         *_fields(c_void_p, "scale shift residual"),
@@ -112,7 +112,7 @@ class Instruction(Structure):
 
 
 class Formula(Structure):
-    """Elementwise operations and sums along rows."""
+    """A short program of elementwise operations and reductions along rows."""
 
     _fields_ = (
         ("length", c_int64),
@@ -223,7 +223,7 @@ class Pooling(Structure):
 
 
 class Finishing(Structure):
-    """A finish for images that are there already."""
+    """A job that applies a ``Finish`` to existing images."""
 
     _fields_ = (
         *_fields(c_void_p, "input output"),

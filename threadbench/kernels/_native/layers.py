@@ -25,7 +25,10 @@ def _bias_gradient(gradient: Tensor, is_wanted: bool) -> Tensor | None:
 
 
 class CompiledLayer:
-    """One compiled kernel. Its results are channels-last, except for ``pointwise``'s."""
+    """A convolution layer that runs on a compiled kernel.
+
+    Its results are channels-last, except those that ``pointwise`` computes.
+    """
 
     pools = False  # whether its kernel can pool
 
@@ -43,13 +46,16 @@ class CompiledLayer:
         wanted: Sequence[bool],
         gate: Tensor | None = None,
     ) -> Gradients:
-        """Those of the input, the weight and the bias. None where torch's own are quicker."""
+        """Return the input, weight and bias gradients, or None where torch's own are faster."""
         raise NotImplementedError
 
     def finished(
         self, x: Tensor, weight: Tensor, shape: Shape, steps: Epilogue, keep: bool
     ) -> Tensor:
-        """``keep`` says that the weight is not being trained, and so may be kept packed."""
+        """Run the convolution with an epilogue, and return the channels-last result.
+
+        ``keep`` says that the weight is not being trained, and so may be cached in packed form.
+        """
         output = operands.empty_images(steps.output_sizes(shape.output))
         if steps.pool and not self.pools:
             whole = self.finished(x, weight, shape, Epilogue(), keep)

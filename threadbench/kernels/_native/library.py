@@ -37,7 +37,7 @@ class Variant:
 
 
 class Library:
-    """One variant, loaded."""
+    """The loaded shared library of one variant."""
 
     def __init__(self, name: str, functions: ctypes.CDLL) -> None:
         self.variant = Variant(name, *(ctypes.c_int64 * 3).in_dll(functions, "BLOCK_SIZES"))
@@ -68,13 +68,13 @@ def _built() -> dict[str, Path]:
 
 
 def whereabouts() -> dict[str, str]:
-    """The variable with which the package finds its libraries from inside another program."""
+    """Return the environment variable by which an injected copy of the package finds the C code."""
     built = next(iter(_built().values()), None)
     return {_FOLDER_VARIABLE: str(built.parent)} if built else {}
 
 
 def load(name: str) -> Library | KernelsUnavailable:
-    """One variant, whatever the variable says."""
+    """Load one variant, whatever ``THREADBENCH_KERNELS`` says, or return why it cannot run."""
     if name not in _built():
         return KernelsUnavailable(f"there is no {name} variant in this installation")
     try:
@@ -88,7 +88,10 @@ def load(name: str) -> Library | KernelsUnavailable:
 
 @cache
 def chosen() -> Library | KernelsUnavailable:
-    """The variant that the variable names, or else the fastest. It holds for the process's life."""
+    """Load the variant that ``THREADBENCH_KERNELS`` names, or else the fastest that can run.
+
+    The result, which may be the reason that none runs, holds for the life of the process.
+    """
     name = os.environ.get(VARIABLE, "").strip().lower()
     if name and name not in (*VARIANTS, OFF):
         raise unknown(f"{VARIABLE} value", name, (*VARIANTS, OFF))
@@ -114,7 +117,7 @@ def is_available() -> bool:
 
 
 def what_ran(engines: Collection[str]) -> str:
-    """The variant, if the compiled kernels are among these engines, or else the engines."""
+    """Return the variant's name if the compiled kernels are in ``engines``, or else the engines."""
     return loaded().variant.name if "compiled" in engines else "+".join(sorted(engines))
 
 

@@ -1,4 +1,4 @@
-"""The checks that stand between a tensor and C, which trusts what it is given."""
+"""Checking tensors before their addresses go to the C code, which checks nothing itself."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ IN_ORDER = torch.contiguous_format
 
 
 def address(tensor: Tensor, sizes: Sizes, span: int, dtype: torch.dtype = torch.float32) -> int:
-    """Where a tensor starts, if it has these sizes and its memory holds ``span`` elements."""
+    """Return a tensor's address, after checking its type, sizes and room for ``span`` elements."""
     if tensor.dtype is not dtype or not is_plain(tensor) or tensor.shape != sizes or 0 in sizes:
         raise InputError(
             f"a compiled kernel needs a dense, non-empty {dtype} CPU tensor of {tuple(sizes)}:"
@@ -68,14 +68,18 @@ def window(shape: Shape) -> jobs.Window:
 
 
 def mirrored_window(shape: Shape) -> jobs.Window:
-    """That of the data gradient, over a gradient that has been spread out by the stride."""
+    """Return the data gradient's window, which slides over a gradient spread out by the stride."""
     _, padding, dilation, _ = shape.geometry
     opposite = (reach - 1 - pad for reach, pad in zip(shape.reach, padding, strict=True))
     return jobs.Window(*shape.kernel, 1, 1, *dilation, *opposite, *shape.input[2:])
 
 
 def images(tensor: Tensor, sizes: Sizes, gate: Tensor | None = None) -> jobs.Images:
-    """With a ``gate``, both must be contiguous. Otherwise only each pixel's channels must."""
+    """Check a batch of images and return it as a ``jobs.Images``.
+
+    With a ``gate``, both tensors must be contiguous channels-last. Otherwise only each pixel's
+    channels must be contiguous.
+    """
     count, channels, height, width = sizes
     if gate is not None or tensor.is_contiguous(memory_format=LAST):
         steps = (height * width * channels, width * channels, channels)
@@ -100,13 +104,13 @@ def pooled(sizes: Sizes) -> Sizes:
 
 
 def empty_winners(sizes: Sizes) -> Tensor:
-    """For pooling images of these sizes."""
+    """Allocate the tensor that records which pixel won each 2x2 max pool of images of ``sizes``."""
     return empty_images(pooled(sizes), torch.uint8)
 
 
 @dataclass(slots=True)
 class Epilogue:
-    """What a kernel does to each value before it stores it, in this order."""
+    """The steps that a kernel applies to each value before storing it, in this order."""
 
     scale: Tensor | None = None  # one value for each channel
     shift: Tensor | None = None
@@ -120,7 +124,7 @@ class Epilogue:
         return pooled(sizes) if self.pool else sizes
 
     def checked(self, sizes: Sizes) -> jobs.Finish:
-        """For images of these sizes."""
+        """Check the tensors against images of ``sizes``, and return the ``jobs.Finish``."""
         return jobs.Finish(
             dense(self.scale, sizes[1:2], IN_ORDER),
             dense(self.shift, sizes[1:2], IN_ORDER),

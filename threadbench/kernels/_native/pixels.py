@@ -20,7 +20,7 @@ def task(job: ctypes.Structure, size: int, *held: object) -> KernelTask:
 
 
 def channels_last(images: Tensor) -> Tensor:
-    """Contiguous channels-last images: these, or a copy with no history."""
+    """Return the images in contiguous channels-last layout, as a detached copy if they are not."""
     if images.is_contiguous(memory_format=LAST):
         return images
     if not images.is_contiguous():
@@ -44,12 +44,15 @@ def channels_first(images: Tensor) -> Tensor:
 
 
 def channels_innermost(images: Tensor) -> Tensor:
-    """The same, except that a slice of channels-last images is not copied."""
+    """Return the images with their channels innermost. A channels-last slice is not copied."""
     return images if images.stride(1) == 1 else channels_last(images)
 
 
 def finishing(images: Tensor, steps: Epilogue, output: Tensor) -> KernelTask:
-    """Unless it pools, ``output`` may be ``images`` itself."""
+    """Return the task that applies an epilogue to existing images.
+
+    Unless the epilogue pools, ``output`` may be ``images`` itself.
+    """
     count, channels, height, width = sizes = images.shape
     job = jobs.Finishing(
         operands.dense(images, sizes),
@@ -64,7 +67,7 @@ def finishing(images: Tensor, steps: Epilogue, output: Tensor) -> KernelTask:
 
 
 def unpool(gradient: Tensor, winners: Tensor, sizes: Sizes) -> Tensor:
-    """The gradient of images of these ``sizes``, from that of the pooled ones."""
+    """Return the gradient of a 2x2 max pool's input, which has ``sizes``, from its output's."""
     count, channels, height, width = sizes
     gradient = channels_last(gradient)
     output = operands.empty_images(sizes)

@@ -18,7 +18,7 @@ from .library import Variant
 
 PATCHES = 0  # in place of a tile's side, for im2col
 TILES = (2, 4, 6)
-RUN = 128  # channels that the largest tile sums by themselves
+RUN = 128  # the largest tile sums this many channels at a time, to limit rounding error
 _GRADIENT_RANGES = ((128, 256), (256, 128), (128, 128), (64, 64), (32, 64), (16, 32))
 LONGEST_PATCH = 8192  # values, which bounds the scratch memory of im2col's filter gradient
 MOST_SHARED_BYTES = 72 << 20
@@ -30,14 +30,14 @@ _SHARED_AT_ONCE = 32  # channels of filters that one piece packs for all threads
 _PIXEL_TRANSFORM = 14
 _OWN_FILTER_TRANSFORM = 6
 _SHARED_FILTER_TRANSFORM = 17
-_PACKING = 200  # of all nine taps, whatever the number of cells
+_PACKING = 200  # packing all nine taps, whatever the number of cells
 _COPY = 4
 _GATED = 2  # times as much for the gradient, which usually comes with a gate
-_FETCH = 16  # from beyond the second-level cache
-_CHECKSUM = 24  # of a weight, to know that its packed copy is current
-_SPILLING = 0.015  # of the time, for each time that the sums are larger than the cache
+_FETCH = 16  # a load from beyond the second-level cache
+_CHECKSUM = 24  # hashing a weight, to know that its packed copy is current
+_SPILLING = 0.015  # the share of time added for each multiple by which the sums exceed the cache
 _THREADS_THAT_FILL_MEMORY = 8  # more than this share its bandwidth
-_WORTH_KEEPING = 0.98  # of the time, for the memory that packed filters take
+_WORTH_KEEPING = 0.98  # packed filters take memory, so they must cut the time to this share
 _LARGE_TILE_PENALTY = 1.04  # it rounds worse, so it has to gain more than this
 
 
@@ -52,7 +52,10 @@ class Packing(IntEnum):
 
 @dataclass(frozen=True)
 class Problem:
-    """A convolution as the plans see it. The sizes are the output's."""
+    """The sizes of a convolution and the hardware to plan it for.
+
+    The image sizes are the output's.
+    """
 
     images: int
     height: int
@@ -80,7 +83,7 @@ class Problem:
 
 
 class ConvolutionPlan(NamedTuple):
-    """The last fields of c/kernels.h's Winograd."""
+    """The tiling and packing of a convolution: the last fields of ``Winograd`` in c/kernels.h."""
 
     tile: int
     blocks: int
@@ -93,7 +96,7 @@ class ConvolutionPlan(NamedTuple):
 
 
 class GradientPlan(NamedTuple):
-    """The last fields of c/kernels.h's FilterGradient."""
+    """The tiling of a filter gradient: the last fields of ``FilterGradient`` in c/kernels.h."""
 
     tile: int
     parts: int
@@ -120,7 +123,7 @@ def _even_range(problem: Problem, size: int, most: int) -> int:
 
 
 def _product_cost(problem: Problem, rows: float, columns: int, depth: int) -> float:
-    """A narrow or short register block spends its time loading."""
+    """Estimate a matrix product's cost. A narrow or short register block costs more, in loads."""
     vectors = problem.vectors(columns)
     rows_at_once = min(rows, problem.variant.rows)
     loads_a_product = 1 / vectors + 1 / rows_at_once
@@ -128,7 +131,7 @@ def _product_cost(problem: Problem, rows: float, columns: int, depth: int) -> fl
 
 
 def _usual_block(problem: Problem, tile: int, packing: Packing) -> int:
-    """Tiles that are multiplied at once: the more, the fewer times each filter is fetched."""
+    """Return how many tiles to multiply at once. With more, each filter is fetched less often."""
     tile_bytes = _cells(tile) * problem.padded(problem.depth(tile)) * _FLOAT_BYTES
     if packing is not Packing.EACH:
         usual = 24 if 24 * tile_bytes <= 0.4 * problem.cache_bytes else 54
@@ -139,7 +142,7 @@ def _usual_block(problem: Problem, tile: int, packing: Packing) -> int:
 
 
 def _chunk(problem: Problem, tile: int, packing: Packing) -> int:
-    """Channels that are multiplied at once. Filters that a piece packs must fit the cache."""
+    """Return how many channels to multiply at once. A piece's packed filters must fit the cache."""
     deepest = 4096 // problem.variant.panel if packing is Packing.EACH else 512
     if tile == TILES[-1]:  # whole runs, so that every plan gives the same bits
         return min(problem.padded(problem.channels), max(RUN, deepest))
@@ -171,7 +174,7 @@ def _shared_bytes(problem: Problem, plan: ConvolutionPlan) -> int:
 
 
 def _convolution_cost(problem: Problem, plan: ConvolutionPlan) -> float:
-    """That of the busiest thread."""
+    """Estimate the cost of a convolution plan for its busiest thread."""
     panels = _parts(problem.filters, plan.panel)
     rows = problem.tiles(plan.tile) / plan.blocks
     pieces = _parts(plan.pieces(problem), problem.threads)
@@ -230,7 +233,7 @@ def _gradient_cost(problem: Problem, plan: GradientPlan) -> float:
 
 
 def _rank(problem: Problem, plan: ConvolutionPlan | GradientPlan) -> tuple[bool, float]:
-    """A plan that leaves a thread without work comes after any that does not."""
+    """Return a plan's sort key: whether it leaves a thread without work, and then its cost."""
     if isinstance(plan, ConvolutionPlan):
         cost = _convolution_cost(problem, plan)
     else:
@@ -245,7 +248,7 @@ def _best(problem: Problem, tiles: tuple[int, ...], *packings: Packing) -> Convo
 
 
 def convolution(problem: Problem, tiles: tuple[int, ...]) -> ConvolutionPlan:
-    """The best plan with one of these sides of tile."""
+    """Return the cheapest Winograd plan whose tile size is one of ``tiles``."""
     plan = _best(problem, tiles, Packing.EACH, Packing.FIRST)
     assert plan is not None
     return plan

@@ -23,7 +23,7 @@ def fits(shape: Shape) -> bool:
 
 
 def pays(x: Tensor, shape: Shape) -> bool:
-    """Whether this is such a convolution of channels-first images that are not tiny."""
+    """Return whether this is a plain 1x1 convolution of channels-first images that are not tiny."""
     return fits(shape) and x.is_contiguous() and shape.output[2] * shape.output[3] >= _FEWEST_PIXELS
 
 
@@ -60,7 +60,7 @@ def _as_rows(images: Tensor) -> Tensor:
 def gradients(
     gradient: Tensor, x: Tensor, weight: Tensor, shape: Shape, wanted: Sequence[bool]
 ) -> tuple[Tensor | None, Tensor | None]:
-    """Those of the input and the weight, with a stride of 1."""
+    """Return the input and weight gradients of a 1x1 convolution with a stride of 1."""
     d_x = d_weight = None
     matrix, gradient = weight.detach().flatten(1), gradient.detach()
     if wanted[0]:

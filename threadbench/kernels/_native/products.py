@@ -19,7 +19,10 @@ _FLOAT_BYTES = _FLOAT.itemsize
 
 
 def serves(a: Array, b: Array, out: Array) -> bool:
-    """One batch axis at most, which an operand may lack, and a contiguous output."""
+    """Return whether the compiled GEMM can compute ``a @ b`` into ``out``.
+
+    It needs float32, a contiguous output, and at most one batch axis, which an operand may lack.
+    """
     if not (out.size and out.flags.c_contiguous and out.flags.writeable and 2 <= out.ndim <= 3):
         return False
     *batch, rows, columns = out.shape

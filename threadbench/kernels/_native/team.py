@@ -26,7 +26,7 @@ _WORK_FOR_WAKING = 1 << 15
 
 
 class Memory:
-    """Memory that is used again and again. Fresh memory costs a page fault for every 4 KB."""
+    """A page-aligned block of memory for reuse. Fresh memory costs a page fault for every 4 KB."""
 
     def __init__(self, size: int = 0) -> None:
         self.size = whole_pages(size)
@@ -42,7 +42,7 @@ def whole_pages(size: int) -> int:
 
 
 class _Scratch(threading.local):
-    """One calling thread's team.
+    """The ``jobs.Team`` of one calling thread, and its scratch memory.
 
     Each of its threads has whole pages of its own, at the same place in every job. The thread is
     the first to touch them, so Linux puts them on its NUMA node.
@@ -51,7 +51,7 @@ class _Scratch(threading.local):
     def __init__(self) -> None:
         self.team = jobs.Team(cache=second_level_bytes() // _FLOAT_BYTES)
         self.pointer = ctypes.byref(self.team)
-        self.threads = 0  # that have memory of their own
+        self.threads = 0  # how many threads have scratch memory of their own
 
     def grow(self, threads: int) -> None:
         team = self.team
@@ -77,7 +77,7 @@ def _parallel_for() -> int | None:
 
 
 def threads_for(work: int) -> int:
-    """The calling thread's count in torch, or fewer if there are not enough multiply-adds."""
+    """Return how many threads to use for ``work`` multiply-adds: at most torch's thread count."""
     threads = torch.get_num_threads()
     if work < threads * _WORK_FOR_WAKING:
         return 1
@@ -110,7 +110,7 @@ def run(task: KernelTask) -> None:
 
 
 class Template:
-    """A job that is run many times, with other addresses at some places in it."""
+    """A job that is run many times, with new addresses written at the byte offsets ``places``."""
 
     def __init__(self, job: ctypes.Structure, places: Sequence[int]) -> None:
         self._bytes = _HEADERS[type(job)] + bytes(job)
