@@ -273,7 +273,8 @@ def close_to_its_own_inputs(found, exact, magnitudes):
     """``magnitudes`` has the sum of the sizes of the products that each output is made of."""
     is_finite = magnitudes < 1e37
     assert not found[~exact.isfinite()].isfinite().any()
-    assert ((found - exact).abs() <= 1e-3 * magnitudes)[is_finite].all()
+    # A tile may be 256 times larger than an output's inputs, and 6x6 tiles round by 1e-5 of that.
+    assert ((found - exact).abs() <= 256 * 1e-5 * magnitudes)[is_finite].all()
 
 
 @given(cases(), planners(), THREADS, st.data())

@@ -1,14 +1,18 @@
 import ast
 import dataclasses
+import doctest
+import inspect
 import re
 import sys
 from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
+import pytest
 from conftest import TESTS, cli, python
 
 import threadbench as tb
+from threadbench import kernels
 from threadbench._settings.catalogue import KNOBS
 
 PACKAGE = Path(tb.__file__).parent
@@ -114,3 +118,16 @@ def test_every_public_name_loads_and_is_in_the_docs():
     for name in tb.__all__:
         assert getattr(tb, name).__doc__
         assert re.search(rf"`@?tb\.{name}\b", page)
+
+
+PUBLIC = {name: getattr(module, name) for module in (tb, kernels) for name in module.__all__}
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_a_public_name_describes_its_arguments_and_its_example_runs(name):
+    text = inspect.getdoc(PUBLIC[name])
+    arguments = () if name in ("Result", "Settings") else inspect.signature(PUBLIC[name]).parameters
+    assert [each for each in arguments if not re.search(rf"\b{each}:", text)] == []
+    example = doctest.DocTestParser().get_doctest(text, {}, name, None, 0)
+    results = doctest.DocTestRunner().run(example)
+    assert results.attempted and not results.failed

@@ -138,14 +138,14 @@ def test_a_search_that_was_cut_short_does_not_call_the_defaults_best():
     assert "--trials allowed 1 trial" in str(tb.load(script(json.dumps(saved), "result.json")))
     saved["tuning"]["seconds_wanted"] = 400
     printed = str(tb.load(script(json.dumps(saved), "result.json")))
-    assert "the budget ended after 1 trial" in printed and "budget of 7m would do" in printed
+    assert "the budget ended after 1 trial" in printed and "Try `--budget 7m`" in printed
 
 
 def test_a_short_budget_says_how_long_would_do():
     printed, _ = tuned(
         "--budget", "8000s", "--wait", "stock,spin,sleep", "--", *clocks.taking(1500)
     )
-    assert "would do" in printed and "defaults stay" not in printed
+    assert "Try `--budget" in printed and "defaults stay" not in printed
 
 
 def test_what_steps_and_model_knobs_cannot_do_is_refused():
@@ -239,7 +239,7 @@ def test_the_report_says_how_long_a_run_must_be_to_repay_a_capture():
     saved["rows"][1]["speedup"]["ratio"] = 2
     saved["rows"][1]["metrics"]["capture"] = {"value": 12, "unit": "s", "better": "lower"}
     printed = " ".join(str(tb.load(script(json.dumps(saved), "result.json"))).split())
-    assert "takes 12 s" in printed and "takes stock 24 s or more repays that" in printed
+    assert "takes 12 s" in printed and "takes stock 24 s or more" in printed
 
 
 def test_a_knob_that_cannot_be_checked_cannot_win():

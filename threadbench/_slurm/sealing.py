@@ -29,7 +29,7 @@ class _SealedCall:
 
     def __call__(self) -> None:
         if _VARIABLE not in os.environ:
-            raise SystemExit("*** it did not get the environment: leave SBATCH_EXPORT unset ***")
+            raise SystemExit("*** the job lacks your environment: leave SBATCH_EXPORT unset ***")
         texts, known = json.loads(os.environ.pop(_VARIABLE))
         restore(*known)
 

@@ -53,7 +53,7 @@ def _existing(path: str) -> list[list[str]]:
         return []
     text = files.read_text(path, "a table of suggestions", 16 * MAX_BYTES)
     if text and not text.startswith("\t".join(COLUMNS)):
-        raise InputError(f"{path} exists and is no table of suggestions: set tsv to another file")
+        raise InputError(f"{path} exists and is not a table of suggestions: set another tsv")
     return list(csv.reader(io.StringIO(text), csv.excel_tab))[1:]
 
 

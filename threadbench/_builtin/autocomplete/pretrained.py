@@ -58,7 +58,7 @@ def _file(model: str, name: str) -> str:
     except Exception as error:  # the hub's client raises its HTTP library's errors too
         reason = str(error).strip().partition("\n")[0][:200]
         raise InputError(
-            f"model {shown(model)} is no folder, and the hub gave: {reason}"
+            f"model {shown(model)} is not a folder, and the hub gave: {reason}"
         ) from error
 
 
@@ -71,7 +71,7 @@ def _real(model: str) -> Language:
     config = json.loads(Path(_file(model, "config.json")).read_bytes())
     for key, usual in _USUAL.items():
         if config.get(key, usual) != usual:
-            raise InputError(f"{model} is no plain GPT-2: its {key} is {shown(config[key])}")
+            raise InputError(f"{model} is not a plain GPT-2: its {key} is {shown(config[key])}")
     shape = Gpt2Size(**{key: config[key] for key in Gpt2Size._fields if key in config})
     tokenizer = Tokenizer.from_file(_file(model, "tokenizer.json"))
     tokenizer.no_truncation()

@@ -101,5 +101,5 @@ def small_parallel_calls(seen: Observation, stacks: StackSamples) -> Iterator[Fi
             f"{share:.0%} of the time is in {calls} or more short parallel calls, which kept"
             f" only {cpus:.1f} CPUs busy",
             cap_line(1, ["joblib"]),
-            "n_jobs=1, as in model.set_params(n_jobs=1). A count other than -1 needs this",
+            "model.set_params(n_jobs=1), since the variable acts only where n_jobs is -1",
         )

@@ -46,7 +46,7 @@ def _tuned_conclusion(document: Document, name: str) -> list[str]:
         sure = f"geometric means; {len(faster)} of {len(tuned)} rows are surely faster"
         first = f"{name}: tuned is {_by_phase(tuned)} ({sure})."
     elif _mean_ratio(tuned) > 1.05:
-        first = f"{name}: tuned looks {_by_phase(tuned)}, but no row is sure yet."
+        first = f"{name}: tuned looks {_by_phase(tuned)}, but no gain is confirmed yet."
     else:
         first = f"{name}: nothing beats stock. Measured again, the winners gave {_by_phase(tuned)}."
     return [first, _threads_alone(document, tuned)]

@@ -41,8 +41,9 @@ def _capture(tuned: Row) -> list[Block]:
     repaid = seconds / (1 - 1 / tuned.speedup.ratio)
     return [
         f"Capturing its graphs takes {text.seconds(seconds, 2)}, which is not in these figures."
-        f" A run that takes stock {text.span(repaid)} or more repays that. exec captures once the"
-        f" model has run about {PAYBACK} times as long as a capture takes, and gains less before."
+        f" That pays off in a run that takes stock {text.span(repaid)} or more. `exec` waits to"
+        f" capture until the model has run for {PAYBACK} times the capture's time, and the gain is"
+        " smaller until then."
         " THREADBENCH_CAPTURE=always captures at the first call."
     ]
 
@@ -69,8 +70,8 @@ def _precisions(document: Document, tolerance: float) -> list[Block]:
         for precision, trial in best.items()
     ]
     about = (
-        "The best trial in each precision, unconfirmed"
-        f"{', and scaled down to the fresh pairs' if scale < 1 else ''}."
+        "This is the best trial in each precision. None was measured again"
+        f"{', and all are scaled down to match the confirmed gain' if scale < 1 else ''}."
         f" The outputs may differ by {tolerance:g} (--rtol):"
     )
     return [about, Table(["precision", "gain", "error", ""], lines, {0, 3})] if lines else []

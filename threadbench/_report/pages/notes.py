@@ -60,7 +60,8 @@ def lines(document: Document) -> list[str]:
     notes = _without_figures(document)
     readings = [each for row in document.rows for each in row.observed]
     if unverified := sorted({each.knob for each in readings if each.value is None}):
-        notes.append(f"Unverified, as nothing loaded reports it: {', '.join(unverified)}.")
+        names = ", ".join(unverified)
+        notes.append(f"Unverified, because no loaded library reports the setting: {names}.")
     if tf32 := {each.library: each.value for each in readings if each.knob == "tf32"}:
         states = (f"{'on' if on else 'off'} in {name}" for name, on in tf32.items())
         notes.append(f"TF32 on the GPU: {', '.join(states)}.")

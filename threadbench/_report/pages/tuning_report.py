@@ -90,8 +90,8 @@ def _faster(tuning: Tuning, tuned: Row, speedup: Speedup, trials: str) -> str:
         gain = f"{text.figures(least, 2)}× faster" if least > 1 + THRESHOLD else "no faster"
         return (
             f"{gain} than stock at its best, after {trials}."
-            f" Stock is erratic, from {text.seconds(min(runs), 2)} to {text.seconds(max(runs), 2)},"
-            f" so {speedup.pairs} fresh pairs gave {text.with_interval(speedup)}."
+            f" Stock is erratic: its runs took from {text.seconds(min(runs), 2)} to {text.seconds(max(runs), 2)},"
+            f" so the {text.with_interval(speedup)} of {speedup.pairs} fresh pairs may be too high."
         )
     whole_run = WHOLE_RUN in tuned.metrics and tuned.metrics[WHOLE_RUN].speedup
     where = f" in {_steps(tuning)}" if tuning.steps else ""
@@ -142,7 +142,8 @@ def _inconclusive(document: Document, shortfall: Shortfall | None, trials: str) 
         reason = f"it stopped after {trials}, before anything was confirmed"
     best = _best_so_far(document, tuning) if tuning and document.rows else ""
     wanted = budget_wanted(tuning)
-    return f"inconclusive, as {reason}.{best}{f' A budget of {wanted} would do.' if wanted else ''}"
+    advice = f" Try `--budget {wanted}`." if wanted else ""
+    return f"inconclusive, because {reason}.{best}{advice}"
 
 
 def conclusion(document: Document) -> str:
@@ -227,7 +228,7 @@ def gains(tuning: Tuning) -> list[Block]:
     lines = [[f"{gain.knob}={spell(chosen.get(gain.knob))}", _gives(gain)] for gain in ordered]
     blocks: list[Block] = [Table(["knob", "what it gives, with the others set"], lines, {0, 1})]
     if len(lines) > 1:
-        blocks.append("These come from the runs that chose the knobs. Only the total is confirmed.")
+        blocks.append("These are estimates from the search. Only the overall gain was confirmed.")
     if tuning.dropped:
-        blocks.append(f"Dropped, as they gave too little: {', '.join(tuning.dropped)}.")
+        blocks.append(f"Dropped, as they gave too little gain: {', '.join(tuning.dropped)}.")
     return blocks
