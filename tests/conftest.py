@@ -32,6 +32,26 @@ COMMAND = [sys.executable, "-m", "threadbench"]
 ON_SET_CLOCK = [sys.executable, clocks.__file__]
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return unless_unexpected((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return unless_unexpected((yield))
+
+
+def unless_unexpected(report):
+    """In CI, a skip is a failure unless the file of expected skips lists its reason."""
+    if report.skipped and (listed := os.environ.get("THREADBENCH_TEST_EXPECTED_SKIPS")):
+        reason = report.longrepr[-1]
+        patterns = [line for line in Path(listed).read_text().splitlines() if line[0] != "#"]
+        if not any(re.search(pattern, reason) for pattern in patterns):
+            report.outcome, report.longrepr = "failed", f"an unexpected skip: {reason}"
+    return report
+
+
 @pytest.fixture(autouse=True)
 def clean_place(tmp_path, monkeypatch):
     """Each test runs in an empty folder, with no thread or cluster variable set."""

@@ -109,3 +109,9 @@ def test_a_stored_study_opens_with_all_its_trials_and_resumes():
     search.tell(point, 0.01)
     resumed = Search(Space(dimensions, 2), [], 0, JOURNAL)
     assert len(resumed) == 8 and next(iter(resumed.leaders())) == point
+
+
+def test_a_study_of_the_second_release_resumes():
+    shutil.copy(TESTS / "samples/study-e1c04a4.optuna", JOURNAL)
+    search = Search(Space((Dimension("heap", (None, "keep")),), 2), [], 0, JOURNAL)
+    assert list(search.leaders()) == [{"heap": "keep"}] and search.ask() is None

@@ -129,3 +129,8 @@ def test_the_whole_file_is_checked_before_anything_runs(text, words):
     Path("s.yaml").write_text(text)
     refused(cli("run", "s.yaml"), "s.yaml", words)
     assert os.listdir() == ["s.yaml"]
+
+
+def test_a_suite_of_the_second_release_opens():
+    suite = read_suite(TESTS / "samples/suite-e1c04a4.yaml").as_data()
+    assert [each["name"] for each in suite["benchmarks"]] == ["products", "start-up"]
