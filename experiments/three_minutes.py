@@ -13,7 +13,7 @@ import threadbench as tb
 
 WANTED = [("forward", batch) for batch in (1, 2, 4, 8)] + [("step", batch) for batch in (1, 2, 4)]
 
-for run in range(3):
+for run in range(int(os.environ.get("RUNS", "3"))):
     out = f"three-minutes-{run}.json"
     argv = ["threadbench", "sweep", "vgg19", "--batch", "1..256", "--budget", "3m", "--out", out]
     with tempfile.TemporaryDirectory() as cache:
@@ -29,6 +29,6 @@ for run in range(3):
     found = [widths[each] for each in WANTED if each in widths]
     print(
         f"run {run}: {took:.0f} s; {len(found)} of {len(WANTED)} rows are faster,"
-        f" the widest with ends {max(found, default=0):.2f}× apart",
+        f" with ends {', '.join(f'{each:.2f}' for each in found)}× apart",
         flush=True,
     )

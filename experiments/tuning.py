@@ -21,6 +21,7 @@ import threadbench as tb
 from threadbench._settings.catalogue import KNOBS
 
 ROUNDS = int(os.environ.get("ROUNDS", "5"))
+BUDGET = os.environ.get("BUDGET", "2m")
 COMMAND = [sys.executable, "-m", "threadbench"]
 KEEP = KNOBS["heap"].variables("keep", {})
 HAND_PICKED = {
@@ -54,18 +55,15 @@ def tuning(argv: list[str], folder: str) -> str:
     printed: set[bytes] = set()
     stock, profile = run(argv, printed), f"{folder}/profile.toml"
     started = perf_counter()
-    tune = partial(tb.tune, argv, check=".+", out=f"{folder}/result.json", save_profile=profile)
-    result = tune(budget=40 * stock)
-    if not result.complete:  # as when stock is erratic, and its slow runs use up the budget
-        result = tune(resume=True)
-    spent = (perf_counter() - started) / stock
+    result = tb.tune(argv, budget=BUDGET, out=f"{folder}/result.json", save_profile=profile)
+    spent = perf_counter() - started
+    print(result, file=sys.stderr)
+    if not result.complete or result.settings == tb.Settings():
+        return f"no gain claimed, in {spent:.0f} s"
     sides = {
         "stock": partial(run, argv, printed),
         "exec": partial(run, [*COMMAND, "exec", "--profile", profile, "--", *argv], printed),
     }
-    print(result, file=sys.stderr)
-    if result.settings == tb.Settings():
-        return f"no gain claimed, in the time of {spent:.0f} stock runs"
     claim = float(re.findall(r": ([0-9.]+)×", repr(result))[0])  # the headline
     # One run of each shows which hand-picked settings are worth running in every round.
     first: dict[str, float] = {}
@@ -76,10 +74,11 @@ def tuning(argv: list[str], folder: str) -> str:
     found = in_turns(sides, ROUNDS)
     best = max(close, key=lambda name: ratio(found["stock"], found[name]))
     return (
-        f"stock {stock:.1f} s; {result.settings} in the time of {spent:.0f} stock runs;"
+        f"stock {stock:.1f} s; {result.settings} in {spent:.0f} s;"
         f" reported {claim:.2f}×,"
         f" rerun {ratio(found['stock'], found['exec']):.2f}×;"
         f" by hand {ratio(found['stock'], found[best]):.2f}× ({best});"
+        f" exec against that: {with_interval(found[best], found['exec'])};"
         f" {'the same' if len(printed) == 1 else 'DIFFERENT'} output"
     )
 
