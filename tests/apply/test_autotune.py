@@ -66,6 +66,7 @@ def winner(seed, seconds):
     return race.winner
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "uneven",
     [

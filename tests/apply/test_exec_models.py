@@ -43,6 +43,7 @@ def under_exec(*words):
     return [json.loads(line) for line in done.stdout.splitlines() if line.startswith("[[")]
 
 
+@pytest.mark.slow
 @needs("transformers", "sentence_transformers", "accelerate", "lightning")
 def test_trainer_lightning_and_sentence_transformers_give_stocks_answers():
     program = script("""
@@ -102,6 +103,7 @@ def test_trainer_lightning_and_sentence_transformers_give_stocks_answers():
     assert reached["memory_format layers"] == "2 of 2"
 
 
+@pytest.mark.slow
 def test_workers_get_the_knobs_without_numpy_and_their_checkpoints_are_plain():
     program = script("""
         import sys
@@ -127,6 +129,7 @@ def test_workers_get_the_knobs_without_numpy_and_their_checkpoints_are_plain():
     assert not any(b"threadbench" in Path(name).read_bytes() for name in ("fork", "spawn"))
 
 
+@pytest.mark.slow
 def test_ranks_get_the_knobs_and_average_stocks_gradients():
     program = script("""
         import os, torch

@@ -67,6 +67,7 @@ def test_one_failing_copy_ends_the_others():
     assert two["status"] == "failed" and "status 3" in two["reason"]
 
 
+@pytest.mark.slow
 def test_tune_finds_the_copies_and_says_how_to_run_them():
     options = ("--objective", "throughput", "--instances", "1,2", "--trials", "2")
     done = cli("tune", *options, "--", *clocks.taking(200), set_clock=True)
@@ -76,6 +77,7 @@ def test_tune_finds_the_copies_and_says_how_to_run_them():
     assert "add --instances 2" in cli("exec", "--", *clocks.taking(1)).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", [[toy("nap")], ["--", "true"]], ids=["function", "command"])
 def test_too_few_open_files_cost_a_row(target):
     words = [*COMMAND, "sweep", "--instances", "1,16", *target]

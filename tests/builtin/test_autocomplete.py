@@ -30,6 +30,7 @@ def theirs():
         pytest.skip(f"needs {MODEL} from the Hugging Face hub")
 
 
+@pytest.mark.slow
 @pytest.mark.xdist_group("distilgpt2")
 @pytest.mark.parametrize(
     "backend", ["torch", pytest.param("onnxruntime", marks=needs("onnxruntime"))]
@@ -58,6 +59,7 @@ def test_logits_and_beams_are_those_of_transformers(theirs, backend):
     assert ended  # so beams that end early were compared too
 
 
+@pytest.mark.slow
 def test_it_reports_latencies_and_writes_each_querys_line():
     Path("q.txt").write_text("\ufeff世界\r\n\r\n  \r\n=1+1\r\na\tb\u2028c", newline="")
     params = {"queries": "q.txt", "beams": [1, 2], "tokens": 2}
@@ -75,12 +77,13 @@ def test_it_reports_latencies_and_writes_each_querys_line():
         assert parts == pytest.approx(float(line["total_seconds"]), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_bad_files_are_named():
     Path("q.txt").write_text("fine\n\n" + "x" * 1020)
     refused(
         cli("sweep", "gpt2_autocomplete", "--set", "queries=q.txt"), "q.txt, line 3", "too long"
     )
-    with pytest.raises(ValueError, match="no table of suggestions"):
+    with pytest.raises(ValueError, match="not a table of suggestions"):
         files.check_table("q.txt")
     with pytest.raises(ValueError, match="has 0 queries"):
         files.read_queries(script("\n\n", "empty.txt"))

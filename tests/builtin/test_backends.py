@@ -34,6 +34,7 @@ def run(*benchmarks):
     return json.loads(done.stdout)["rows"]
 
 
+@pytest.mark.slow
 @needs("onnxruntime")
 def test_onnx_runtime_takes_its_knobs_and_its_export_is_cached_and_checked(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
@@ -58,6 +59,7 @@ def test_onnx_runtime_takes_its_knobs_and_its_export_is_cached_and_checked(tmp_p
     assert run(benchmark)[0]["status"] == "ok" and export.stat().st_mtime_ns > made
 
 
+@pytest.mark.slow
 @needs("onnxruntime")
 def test_backends_are_curves_and_a_mismatch_fails_its_row():
     script("""
@@ -80,6 +82,7 @@ def test_backends_are_curves_and_a_mismatch_fails_its_row():
 KERAS_BACKENDS = [pytest.param(name, marks=needs(name)) for name in ("jax", "tensorflow")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", KERAS_BACKENDS)
 def test_pools_are_really_sized(backend):
     knobs = {"intra_op": 3} | ({"inter_op": 5} if backend == "tensorflow" else {})
@@ -91,6 +94,7 @@ def test_pools_are_really_sized(backend):
         assert read(row, backend) == knobs and "compile" in row["metrics"], row["reason"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", KERAS_BACKENDS)
 def test_every_translated_layer_gives_torchs_gradients(backend):
     printed = python(
@@ -103,7 +107,9 @@ def test_every_translated_layer_gives_torchs_gradients(backend):
         module = nn.Sequential(
             *residual._conv(3, 8, 7, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1),
             residual._Sum([*residual._conv(8, 8, 3, groups=8), nn.ReLU6()], []),
-            inception._ParallelBranches(nn.AvgPool2d(3, 1, 1), nn.Conv2d(8, 4, (1, 3), padding=(0, 1))),
+            inception._ParallelBranches(
+                nn.AvgPool2d(3, 1, 1), nn.Conv2d(8, 4, (1, 3), padding=(0, 1))
+            ),
             nn.MaxPool2d((1, 2), 2, ceil_mode=True), nn.AdaptiveAvgPool2d(3), nn.Flatten(),
             nn.Dropout(0), nn.Linear(108, 5),
         )
@@ -118,6 +124,7 @@ def test_every_translated_layer_gives_torchs_gradients(backend):
     assert printed == "True\n"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
 def test_compile_time_is_reported_apart():
     (row,) = run({"target": "mlp", "backend": "torch-compile", "phase": "forward"})
@@ -144,6 +151,7 @@ def test_what_a_backend_cannot_do_is_refused():
     refused(cli("sweep", toy("nap"), "--backend", "torch-compile"), "only a tb.Model")
 
 
+@pytest.mark.slow
 @needs_cpus(2)
 def test_tune_searches_inter_op_only_where_work_is_forked():
     eager = cli("tune", "mlp", "--dry-run").stderr

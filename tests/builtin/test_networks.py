@@ -51,6 +51,7 @@ def test_counts(name, params, parameters, multiply_adds, monkeypatch):
     assert multiply_adds in (None, model.flops / 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "params", "splits_training"),
     [

@@ -78,6 +78,7 @@ def test_dropout_along_an_axis_drops_whole_slices():
     assert dropped.any() and (dropped.all(1) == dropped.any(1)).all()
 
 
+@pytest.mark.slow
 def test_two_knobs_make_a_heat_map_of_verified_settings(monkeypatch):
     monkeypatch.setattr("threadbench._search.allocation.without_budget", lambda *_: 1)
     result = tb.sweep(

@@ -69,6 +69,7 @@ def test_a_healthy_set_up():
     assert set_up({"OPENBLAS_THREAD_TIMEOUT": "4"}, blas=64) == []
 
 
+@pytest.mark.slow
 @needs_cpus(len(local_cores()[0].cpus) + 1)
 def test_real_binding_is_found():
     found = json.loads(cli("doctor", "--json", env={"OMP_PROC_BIND": "true"}).stdout)["findings"]
@@ -111,6 +112,7 @@ with ThreadPoolExecutor(os.cpu_count()) as pool:
 }
 
 
+@pytest.mark.slow
 @needs_cpus(2)
 @pytest.mark.parametrize("cause", PROGRAMS)
 def test_a_running_program(cause):
@@ -131,6 +133,7 @@ def watched(cause):
     return {each["cause"]: each for each in found}
 
 
+@pytest.mark.slow
 @needs_cpus(2)
 @pytest.mark.parametrize("cause", ["idle-spinning", "small-parallel-calls", "varied-shapes"])
 def test_a_cause_that_shows_on_any_machine(cause):
@@ -139,6 +142,7 @@ def test_a_cause_that_shows_on_any_machine(cause):
     assert watched(cause)[cause]["fix"].startswith("export ")
 
 
+@pytest.mark.slow
 def test_a_16_bit_type_is_named_only_on_a_cpu_without_it():
     is_native = bool({"avx512_bf16", "amx_bf16", "bf16"} & set(diagnosis._cpu_words()))
     assert ("half-precision" in watched("half-precision")) != is_native
@@ -152,6 +156,7 @@ def test_denormal_numbers_are_seen_in_a_layers_weight():
     assert symptoms._has_denormals(torch.rand(1000).double().numpy() * 1e-310)
 
 
+@pytest.mark.slow
 @needs_cpus(2)
 def test_a_hang_after_a_fork_is_named_and_its_fix_cures_it():
     fix = watched("fork-hang")["fork-hang"]["fix"]

@@ -60,6 +60,7 @@ CHANGES = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("before", [[], UNPRIVILEGED], ids=["as it is", "unprivileged"])
 def test_every_run_starts_from_the_same_files_and_changes_none(project, before):
     elsewhere = [Path(place, uuid.uuid4().hex) for place in ("/var/tmp", "/dev/shm", Path.home())]
@@ -72,6 +73,7 @@ def test_every_run_starts_from_the_same_files_and_changes_none(project, before):
     assert f"{elsewhere[0]}/f" in line
 
 
+@pytest.mark.slow
 def test_a_folder_with_another_file_system_mounted_inside_it(project):
     Path("project/data").mkdir()
     Path("disk").mkdir()
@@ -82,6 +84,7 @@ def test_a_folder_with_another_file_system_mounted_inside_it(project):
     assert snapshot() == before and not os.listdir("disk") and "project/data/out" in printed
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to give files to another group")
 def test_a_teams_files_can_be_changed_in_the_view(project):
     for path in (Path("project"), *Path("project").rglob("*")):
@@ -90,6 +93,7 @@ def test_a_teams_files_can_be_changed_in_the_view(project):
     assert snapshot() == project
 
 
+@pytest.mark.slow
 def test_a_training_script_that_resumes_and_logs():
     Path("project").mkdir()
     sqlite3.connect("project/runs.db").execute("create table steps (step)").connection.close()
@@ -186,6 +190,7 @@ def test_changes_are_not_kept_in_memory_where_there_is_a_disk(monkeypatch):
         assert not views.folder.is_relative_to("/dev/shm")
 
 
+@pytest.mark.slow
 def test_with_no_view_it_needs_in_place(project):
     assert has_views()
     for name in ("tune", "sweep"):

@@ -90,6 +90,7 @@ def test_im2col_matches_torch_and_autograd(case, workers, tile_bytes):
         check_all_passes(*case, algorithm="im2col", workers=workers)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ["direct", "auto"])
 @given(convolutions())
 def test_the_other_algorithms_match_too(algorithm, case):
@@ -286,7 +287,7 @@ def test_gemm_matches_a_float64_reference(how, batches, sizes, transposes, scale
         for each, flip in zip((a, b), transposes, strict=True)
     )
     options = {"alpha": alpha, "transpose_a": transposes[0], "transpose_b": transposes[1], **how}
-    out = kind(c if beta else c * np.nan)
+    out = kind(c.copy() if beta else c * np.nan)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(_choice, "let_pools_rest", lambda: None)
         assert batched_gemm(a, b, beta=beta, out=out, **options) is out
@@ -319,6 +320,7 @@ def test_any_operand_may_be_a_strided_view(algorithm, operand, view):
     np.testing.assert_allclose(conv(*operands, algorithm=algorithm), expected, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_winograd_without_the_compiled_kernels_keeps_zeros_and_does_not_spread_a_nan():
     printed = python(
         """

@@ -198,6 +198,7 @@ def test_a_cache_that_a_cluster_of_cores_shares_is_divided_among_them():
     assert second_level_share(Path(), {9}) == 1 << 20
 
 
+@pytest.mark.slow
 @needs_kernels()
 def test_they_run_on_torchs_threads_and_start_none():
     printed = python("""
@@ -277,6 +278,7 @@ def measured(env):
     return done.stdout, document["environments"]["e1"]["kernels"], ran
 
 
+@pytest.mark.slow
 @needs_kernels()
 def test_a_result_says_which_variant_ran():
     last = [n for n in library.VARIANTS if isinstance(library.load(n), library.Library)][-1]
@@ -286,12 +288,14 @@ def test_a_result_says_which_variant_ran():
     refused(cli("info", env={library.VARIABLE: "avx3"}), "THREADBENCH_KERNELS", "avx2")
 
 
+@pytest.mark.slow
 def test_without_them_torchs_winograd_runs_and_the_report_says_so():
     printed, kernels, ran = measured(OFF)
     assert "variant" not in kernels and ran == {"oneDNN+torch"}
     assert "compiled kernels are missing" in printed and "unset THREADBENCH_KERNELS" in printed
 
 
+@pytest.mark.slow
 def test_it_installs_without_a_c_compiler_and_says_how_to_get_the_kernels():
     pip = [sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "--no-build-isolation"]
     subprocess.run([*pip, TESTS.parent], env=os.environ | {"CC": "/absent/cc"}, check=True)

@@ -83,7 +83,16 @@ WAYS = {
 @pytest.fixture(
     scope="module",
     autouse=True,
-    params=[pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in WAYS],
+    params=[
+        pytest.param(
+            name,
+            marks=[
+                pytest.mark.xdist_group(name),
+                *[pytest.mark.slow] * (name not in library.VARIANTS),
+            ],
+        )
+        for name in WAYS
+    ],
 )
 def variant(request, tmp_path_factory):
     way, name = WAYS[request.param]
@@ -273,8 +282,8 @@ def close_to_its_own_inputs(found, exact, magnitudes):
     """``magnitudes`` has the sum of the sizes of the products that each output is made of."""
     is_finite = magnitudes < 1e37
     assert not found[~exact.isfinite()].isfinite().any()
-    # A tile may be 256 times larger than an output's inputs, and 6x6 tiles round by 1e-5 of that.
-    assert ((found - exact).abs() <= 256 * 1e-5 * magnitudes)[is_finite].all()
+    # A tile may be 256 times larger than an output's inputs, and its rounding scales with it.
+    assert ((found - exact).abs() <= 256 * TOLERANCE[6] * magnitudes)[is_finite].all()
 
 
 @given(cases(), planners(), THREADS, st.data())

@@ -31,6 +31,7 @@ def test_a_scripts_own_variable_holds_if_it_is_smaller(line, expected):
     assert under_two_threads(sys.executable, script(f"import os\n{line}{LARGEST_POOL}")) == expected
 
 
+@pytest.mark.slow
 def test_a_shells_variable_holds():
     program = script(LARGEST_POOL)
     assert under_two_threads(sys.executable, program, env={"OMP_NUM_THREADS": "1"}) == "1"
@@ -39,12 +40,14 @@ def test_a_shells_variable_holds():
     )
 
 
+@pytest.mark.slow
 def test_torchruns_one_thread_for_each_worker_holds():
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
     on_loopback = ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0"]
     assert under_two_threads(*torchrun, *on_loopback, script(LARGEST_POOL)) == "11"
 
 
+@pytest.mark.slow
 def test_intra_op_leaves_numexpr_and_pyarrow_as_they_were():
     pytest.importorskip("numexpr"), pytest.importorskip("pyarrow")
     stock = python("""

@@ -63,6 +63,7 @@ def test_a_commands_blas_ladder_ends_at_the_librarys_maximum():
     assert max(space["blas"].values) == 64
 
 
+@pytest.mark.slow
 def test_more_intra_op_threads_than_cores_take_effect():
     many = os.cpu_count() + 1
     program = f"""

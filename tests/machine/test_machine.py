@@ -143,6 +143,7 @@ def test_a_memory_limit_counts_the_cache_as_free():
     assert cgroup.memory(tree(V2 | files | {f"{group}/app/memory.max": "max"})) == [(1000, 400)]
 
 
+@pytest.mark.slow
 def test_this_machine_under_an_affinity_mask():
     cpu = max(os.sched_getaffinity(0))
     done = cli(

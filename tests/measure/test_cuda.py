@@ -48,6 +48,7 @@ def test_every_way_of_not_fitting_is_a_skip(message, status):
     assert _explain(RuntimeError(message)).status == status
 
 
+@pytest.mark.slow
 def test_suspended_workers_give_up_their_contexts_when_another_does_not_fit():
     with Engine(resolve(toy("on_small_gpu")), None, None) as engine:
         side = Side("cuda", Task({}, "run", device="cuda"))
@@ -72,6 +73,7 @@ def test_onnx_runtime_says_whether_it_used_tf32(option):
     assert Reading("onnxruntime", "tf32", option == "1") in sized.observe()
 
 
+@pytest.mark.slow
 def test_tune_and_compare_take_a_device():
     options = {"device": "cuda", "progress": False}
     tuned = tb.tune(
@@ -93,6 +95,7 @@ def test_tune_and_compare_take_a_device():
     refused(cli("tune", "--device", "cuda", "--dry-run", "--", "true"), "its own device")
 
 
+@pytest.mark.slow
 def test_a_gpu_before_ampere_is_not_said_to_use_tf32(monkeypatch):
     monkeypatch.setenv("CAPABILITY", "7")
     assert "(no TF32)" in str(tb.sweep(toy("on_pretend_gpu"), tune=False, progress=False))

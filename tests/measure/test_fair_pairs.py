@@ -36,6 +36,7 @@ PROGRAM = """
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["compute", "sleep", "winner waits", "lock", "port", "gpu"])
 def test_only_programs_that_compute_take_turns(how):
     options = ["--heap", "keep", "--trials", "1", "--in-place", "--json"]
@@ -46,6 +47,7 @@ def test_only_programs_that_compute_take_turns(how):
     assert how == "port" or Path("had company").exists() == (how == "compute")
 
 
+@pytest.mark.slow
 def test_autotune_reads_the_clock_after_the_gpu_has_finished():
     """Fewer threads make the call return sooner, and leave the GPU more to do."""
     printed = python("""

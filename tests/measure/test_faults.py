@@ -57,6 +57,7 @@ def test_it_also_ends_when_we_are_killed():
     wait_for(strays_are_gone)
 
 
+@pytest.mark.slow
 def test_an_interrupted_row_gets_the_rest_of_its_pairs_and_no_second_run_shares_the_file():
     words = ("sweep", toy("waits"), "--no-tune", "--out", "r.json")
     is_at_gate = gate("r.json", rows=1)
@@ -94,6 +95,7 @@ def test_a_result_is_not_saved_under_a_pictures_name():
     assert not os.listdir()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("redirection", ["2>&-", "2>/dev/full", "<&- 2>&-"])
 def test_commands_work_without_standard_error(redirection):
     assert in_shell(redirection, "exec", "--threads", "1", "--", "echo", "ran").stdout == "ran\n"
@@ -118,6 +120,7 @@ def test_a_full_disk_under_the_study_is_an_error_that_names_it():
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
+@pytest.mark.slow
 def test_an_argument_that_is_not_utf_8_reaches_the_command():
     name = os.fsdecode(b"caf\xe9")
     done = cli("tune", "--trials", "1", "--in-place", "--", "touch", name, errors="replace")
@@ -157,6 +160,7 @@ def test_a_damaged_cache_is_ignored(damage):
     assert winners.of(machine, "t", "run") == []
 
 
+@pytest.mark.slow
 def test_a_home_that_cannot_be_written(monkeypatch):
     monkeypatch.setenv("HOME", "/proc/nowhere")
     monkeypatch.delenv("XDG_CACHE_HOME")

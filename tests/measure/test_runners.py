@@ -100,6 +100,7 @@ def test_a_fault_names_its_cause_and_costs_one_task(engine, how, reason):
     assert engine.measure(0, task("nap"), Turn()).samples["run"]
 
 
+@pytest.mark.slow
 def test_a_call_is_cut_off_and_leaves_no_process(engine):
     engine.measure(0, task("nap"), Turn())
     with pytest.raises(CutOff):

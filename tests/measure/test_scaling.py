@@ -13,6 +13,7 @@ import threadbench as tb
 from threadbench._stats import sequential
 
 
+@pytest.mark.slow
 @needs_cpus(2)
 def test_instances_are_pinned_apart_and_run_at_once():
     result = tb.sweep(toy("logs_overlap"), instances="1..2", progress=False)
@@ -32,6 +33,7 @@ def test_instances_are_pinned_apart_and_run_at_once():
     assert one["speedup"] is None
 
 
+@pytest.mark.slow
 @needs_cpus(2)
 def test_tuning_for_throughput_finds_the_instances():
     result = tb.tune(
@@ -47,6 +49,7 @@ def ranks(listed, **params):
     return cli("run", "s.yaml"), tb.load("s-run.json").rows
 
 
+@pytest.mark.slow
 def test_ranks_average_their_gradients_and_report_efficiency():
     done, (_, two) = ranks([1, 2])
     assert done.returncode == 0 and "efficiency" in done.stdout, done.stdout
@@ -60,6 +63,7 @@ def test_ranks_average_their_gradients_and_report_efficiency():
     assert two["metrics"]["efficiency"]["value"] == pytest.approx(rate["speedup"]["ratio"] / 2)
 
 
+@pytest.mark.slow
 def test_a_rank_that_dies_fails_the_row_and_leaves_no_process():
     done, (row,) = ranks(2, dies=True)
     assert done.returncode == 1 and "rank 1: the worker was killed by SIGKILL" in row["reason"]
@@ -69,11 +73,13 @@ def test_a_rank_that_dies_fails_the_row_and_leaves_no_process():
     )
 
 
+@pytest.mark.slow
 def test_the_rank_that_raised_is_blamed_and_not_those_that_lost_it():
     _, (row,) = ranks(2, raises=True)
     assert row["reason"].startswith("rank 1: OSError: the worker lost its disk")
 
 
+@pytest.mark.slow
 @needs_cpus(2)
 def test_a_comparison_judges_throughput_as_it_does_time():
     result = tb.compare(toy("waits"), b={"instances": 2}, progress=False)
@@ -85,6 +91,7 @@ def test_a_comparison_judges_throughput_as_it_does_time():
     assert rates[1]["speedup"] == pytest.approx(asdict(expected)) and expected.ratio > 1
 
 
+@pytest.mark.slow
 def test_what_cannot_be_scaled_is_refused():
     refused(cli("sweep", toy("nap"), "--ranks", "2", "--phase", "run"), "step of a tb.Model")
     refused(cli("tune", "--instances", "2", "--", "true"), "--objective throughput")

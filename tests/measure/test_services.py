@@ -72,6 +72,7 @@ def run(port, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_the_best_workers_within_the_limit_win(run, port):
     answer = 'f"rps {10 * workers} p99 {100 * workers}"'
     limits = ["--require", r"p99 (\S+) < 350", "--set", "workers=1,3,4"]
@@ -83,6 +84,7 @@ def test_the_best_workers_within_the_limit_win(run, port):
     assert Path("r.png").stat().st_size and "limit \\u003c 350" in tb.load("r.json").report("html")
 
 
+@pytest.mark.slow
 def test_a_stock_that_breaks_the_limit_yields_to_a_slower_set_up(run):
     answer = 'f"rps {10 * workers} p99 {100 * workers}ms"'
     limits = ["--require", r"p99 (\S+) < 0.15s", "--set", "workers=2,1"]
@@ -91,12 +93,14 @@ def test_a_stock_that_breaks_the_limit_yields_to_a_slower_set_up(run):
     assert tb.use().params == {"workers": 1}
 
 
+@pytest.mark.slow
 def test_a_server_that_logs_new_errors_cannot_win(run):
     answer = "'rps 1' if workers == 1 else print('ValueError: no', file=sys.stderr) or 'rps 9'"
     done = run("tune", answer, *RATE, "--set", "workers=1,2", *ONLY_WORKERS)
     assert "ValueError" in done.stderr and tb.use().params == {"workers": 1}
 
 
+@pytest.mark.slow
 @needs_cpus(2)
 def test_threads_and_model_knobs_change_without_a_restart(run):
     setup = "import torch; model = torch.nn.Linear(64, 64)"
@@ -110,6 +114,7 @@ def test_threads_and_model_knobs_change_without_a_restart(run):
     assert len(run.starts) == 1 + 2 * result["rows"][1]["speedup"]["pairs"]
 
 
+@pytest.mark.slow
 def test_a_sweep_measures_each_set_up_with_the_settings_on_the_server_alone(run, port):
     answer = """f"rps {workers * (20 if 'MALLOC_ARENA_MAX' in variables else 10)} p99 7" """
     axes = ["--set", "workers=1,2", "--heap", "stock,keep"]
@@ -119,6 +124,7 @@ def test_a_sweep_measures_each_set_up_with_the_settings_on_the_server_alone(run,
     assert [each["ratio"] for each in gains if each] == pytest.approx([2, 2])
 
 
+@pytest.mark.slow
 def test_a_metric_that_matches_nothing_is_refused_after_one_start(run):
     done = run("tune", "'nothing'", *RATE, workers="1")
     assert done.returncode == 2 and "matches nothing" in done.stderr and len(run.starts) == 1
@@ -129,6 +135,7 @@ def test_a_server_that_dies_is_reported_with_its_last_words(run):
     assert done.returncode == 1 and "the service exited with status 1: no model" in done.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["tune", "sweep"])
 def test_a_server_without_a_load_gets_the_command_that_would_work(command, port):
     done = cli(command, "--", sys.executable, "-m", "http.server", "-b", "127.0.0.1", port)

@@ -70,6 +70,7 @@ def error(found, expected):
     return (found - expected).norm() / expected.norm()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     ("name", "policy"),

@@ -189,6 +189,7 @@ def random_program(seed):
     return function, knobs, rng.choice(MODES)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:None of the inputs", "ignore:The .grad attribute")
 def test_any_program_of_such_calls(capture):
     """Some are refused by stock, since they change a saved tensor. Some are beyond Dynamo."""
@@ -341,6 +342,7 @@ def test_a_graph_can_be_run_backward_twice(always):
     same(twice(TUNED), twice(tb.Settings()))
 
 
+@pytest.mark.slow
 def test_a_built_in_network_in_inference():
     model = images.mobilenet_v2(batch=1)
     same([model.forward(TUNED)], [model.forward()], 1e-5)
@@ -439,6 +441,7 @@ def test_a_module_is_captured_only_once_that_will_pay(monkeypatch):
         assert now[0] == captured_at + 1
 
 
+@pytest.mark.slow
 def test_a_short_script_does_not_import_dynamo_and_a_wrong_policy_is_refused():
     program = """
         import sys, torch, threadbench as tb

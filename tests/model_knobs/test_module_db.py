@@ -68,6 +68,7 @@ def compare(module, inputs):
     return layers
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 def test_every_module_gives_stocks_answers(capture):
     in_graphs = 0

@@ -192,6 +192,7 @@ def generated(model, length):
     return model.generate(ids, max_new_tokens=9, min_new_tokens=9, pad_token_id=0, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_a_growing_cache_and_other_prompts_cause_no_new_capture_or_program(
     dtype, programs, monkeypatch

@@ -20,6 +20,7 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if blocks(p, "python")], ids=lambda page: page.name
 )
@@ -51,6 +52,7 @@ def readers_project():
     git("init", "-q", "-b", "main"), git("add", "*.py", "*.yaml"), git("commit", "-q", "-m", "a")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [p for p in PAGES if commands(p)], ids=lambda page: page.name)
 def test_the_command_examples_run(page):
     """Those that measure get a second, in which all their arguments are checked."""
@@ -69,12 +71,14 @@ def test_the_example_profile_is_valid(tmp_path):
     assert profile.read("p.toml").settings == {"blas": 1, "heap": "keep"}
 
 
+@pytest.mark.slow
 def test_the_example_suite_runs():
     script(blocks(TESTS.parent / "docs/suites.md", "yaml")[0], "suite.yaml")
     done = cli("run", "suite.yaml", "--set", "repeats=1", env={"PATH": PATH})
     assert "14 rows measured in 2 benchmarks" in done.stdout, done.stderr
 
 
+@pytest.mark.slow
 def test_the_ci_recipe_gates_a_pull_request(monkeypatch):
     workflow = yaml.safe_load(blocks(TESTS.parent / "docs/comparing.md", "yaml")[0])
     git("init", "-q", "-b", "main", "origin")

@@ -78,6 +78,7 @@ def test_limit_and_current(python):
     assert python(program).stdout.splitlines() == ["1 low", "3 high", "1 low", "4 low"]
 
 
+@pytest.mark.slow
 def test_list_and_the_flags(command):
     listed = command("list").stdout
     assert "Threads that weave" in listed and "How fast the shuttle flies" in listed
@@ -89,6 +90,7 @@ def test_list_and_the_flags(command):
     assert {"library": "looms", "knob": "gear", "value": "high"} in row["observed"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["function", "command"])
 def test_the_search_a_profile_and_exec(kind, extended, python, command):
     weaving = script("import looms\nfor _ in range(25): looms.weave()")

@@ -98,6 +98,7 @@ FOLLOW = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("recipe", FOLLOW)
 @pytest.mark.parametrize(
     "settings",

@@ -151,6 +151,7 @@ def opened(browser):
     assert [event.url for event in events] == [page.url]
 
 
+@pytest.mark.slow
 def test_a_sweep_in_the_browser(opened):
     page = opened(SAMPLES / "sweep-format-1.json")
     assert page.inner_text("body").startswith("vgg19: tuned is")
@@ -162,6 +163,7 @@ def test_a_sweep_in_the_browser(opened):
     assert "AMD EPYC" in page.inner_text("section:last-of-type")
 
 
+@pytest.mark.slow
 def test_a_tune_and_a_heat_map_in_the_browser(opened):
     grid = sample("sweep") | {"trials": []}
     grid["rows"] = [
@@ -176,6 +178,7 @@ def test_a_tune_and_a_heat_map_in_the_browser(opened):
     assert page.inner_text("#tip").startswith("trial 1, ")
 
 
+@pytest.mark.slow
 def test_names_stay_text_in_the_browser(opened):
     page = opened(saved(awkward()))
     page.wait_for_selector(".chart .dot")

@@ -80,6 +80,7 @@ def test_a_speedup_is_the_ratio_of_the_two_times_beside_it():
     assert shown[0] / shown[1] == pytest.approx(other.speedup.ratio, rel=0.01)
 
 
+@pytest.mark.slow
 @needs_cpus(2)
 def test_idle_knobs_are_named_first_and_get_none_of_a_budget():
     knobs = ["--intra-op", "1,2", "--inter-op", "1,2", "--blas", "1,2"]
@@ -123,6 +124,7 @@ def test_the_suite_fits_its_splits_to_the_machine(cpus):
         assert max(benchmark.get("settings", {}).get("intra_op", [cpus])) == cpus
 
 
+@pytest.mark.slow
 @needs_cpus(2)
 def test_the_suite_ends_in_a_page_that_says_what_limiting_blas_gains():
     done = cli("run", "threads", "--filter", "batched gemm", "--set", "repeats=2")
@@ -139,6 +141,7 @@ def test_combinations_are_checked_with_their_line():
     refused(cli("run", script(head + "[{workers: 2}]", "a.yaml")), "does not offer")
 
 
+@pytest.mark.slow
 def test_a_model_is_a_target_whose_batch_is_resized():
     class Checked(torch.nn.Linear):
         def forward(self, x, scale):
@@ -153,6 +156,7 @@ def test_a_model_is_a_target_whose_batch_is_resized():
         tb.sweep(model.module)
 
 
+@pytest.mark.slow
 def test_a_model_on_another_device_is_not_timed_as_the_cpu():
     model = tb.Model(torch.nn.Linear(2, 2, device="meta"), torch.ones(2, 2, device="meta"))
     (row,) = tb.sweep(model, tune=False, progress=False).rows
@@ -170,6 +174,7 @@ def test_a_result_is_drawn_on_given_axes_and_shown_as_html(kind):
     assert "<table>" in result._repr_html_() and "<script>" not in result._repr_html_()
 
 
+@pytest.mark.slow
 def test_the_example_notebook_runs():
     import nbclient
     import nbformat

@@ -38,6 +38,7 @@ def run(name, code, env=None):
     return python(HEAD + WITH_SCOPES + textwrap.dedent(code), name, env=env)
 
 
+@pytest.mark.slow
 @each_library(but=["polars"])
 def test_every_scope_holds_it_and_gives_it_back(name):
     run(name, """
@@ -59,6 +60,7 @@ def test_every_scope_holds_it_and_gives_it_back(name):
     """)  # fmt: skip
 
 
+@pytest.mark.slow
 @each_library()
 def test_it_may_be_imported_inside_a_scope(name):
     run(name, """
@@ -75,6 +77,7 @@ def test_it_may_be_imported_inside_a_scope(name):
     """)  # fmt: skip
 
 
+@pytest.mark.slow
 @each_library()
 def test_what_was_at_work_before_a_scope_is_held_or_gets_one_warning(name):
     run(name, """
@@ -136,6 +139,7 @@ def test_a_profile_holds_it(name):
     assert done.stdout == "1\n", done.stderr
 
 
+@pytest.mark.slow
 def test_exec_threads_only_lowers_keeps_to_the_budget_and_names_what_overrules_it():
     show = ["--", sys.executable, "-c", "import os; print(os.environ['POLARS_MAX_THREADS'])"]
     in_a_task = {"SLURM_CPUS_PER_TASK": "1"}
@@ -166,6 +170,7 @@ def test_joblibs_workers_share_out_a_limit(name):
     """, env={"OMP_NUM_THREADS": "2"})  # fmt: skip
 
 
+@pytest.mark.slow
 @each_library(["lightgbm"])
 def test_fewer_joblib_workers_leave_lightgbm_its_threads(name):
     run(name, "with tb.limit(joblib=1):\n    assert subject.is_parallel()")
@@ -223,6 +228,7 @@ def serve(server):
 """
 
 
+@pytest.mark.slow
 def test_request_threads_that_escape_a_scope_get_one_warning():
     def warnings_of(code, products):
         program = f"{HEAD}{WITH_SCOPES}{SERVER}{textwrap.dedent(code)}\nprint(*warned, sep='|')"

@@ -43,6 +43,7 @@ def threads_after(fix, program, name):
     return set(subprocess.check_output(line, text=True).split())
 
 
+@pytest.mark.slow
 @each_library(but=["joblib", "xgboost"])  # which have no threads of their own
 def test_a_pool_in_each_process(name):
     work = HEAD + WORK.format(after_set_up="")
@@ -52,12 +53,14 @@ def test_a_pool_in_each_process(name):
     assert threads_after(found["fix"], script(work + "work()"), name) == {"1"}
 
 
+@pytest.mark.slow
 @each_library(["onnxruntime", "polars", "pyarrow", "duckdb"])
 def test_a_healthy_program(name):
     work = WORK.format(after_set_up="")
     assert findings(script(HEAD + work + "work()"), name) == []
 
 
+@pytest.mark.slow
 @each_library(["onnxruntime", "opencv"])
 def test_a_program_that_narrows_its_own_affinity(name):
     program = script(HEAD + WORK.format(after_set_up=NARROWING) + "work()")
@@ -66,6 +69,7 @@ def test_a_program_that_narrows_its_own_affinity(name):
     assert threads_after(found["fix"], program, name) == {"1"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("blas, fixes", [("", ["export OPENBLAS_NUM_THREADS=1"]), ("1", [])])
 def test_threads_that_take_turns_in_openblas(blas, fixes):
     program = script(f"""

@@ -5,6 +5,7 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
+import pytest
 from conftest import cli, script
 from test_pools import HEAD, each_library, pytestmark  # noqa: F401
 
@@ -32,6 +33,7 @@ def rows(*arguments):
     return json.loads(Path("r.json").read_text())["rows"]
 
 
+@pytest.mark.slow
 @each_library(["opencv"])
 def test_of_many_pools_only_those_that_worked_are_searched(name):
     others = ["duckdb", "joblib", "numexpr", "onnxruntime", "polars", "pyarrow", "tokenizers"]
@@ -40,6 +42,7 @@ def test_of_many_pools_only_those_that_worked_are_searched(name):
     assert searched("--", sys.executable, program, name) & set(POOL_KNOBS) <= {"opencv", "blas"}
 
 
+@pytest.mark.slow
 @each_library(["onnxruntime", "duckdb"])
 def test_a_functions_sweep_sets_it_and_reads_it_back(name):
     head = HEAD.replace("sys.argv[1]", repr(name))
@@ -82,6 +85,7 @@ print(*set(loader), loader.num_workers)
 """
 
 
+@pytest.mark.slow
 def test_a_loaders_workers_are_set_and_are_searched_unless_they_draw_random_numbers():
     from threadbench._measure.command.runner import CommandRunner
     from threadbench._measure.messages import Task, Turn

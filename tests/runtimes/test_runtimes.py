@@ -119,6 +119,7 @@ def test_its_variables_size_it_in_a_new_process(runtime):
         assert python(code, env=variables) == f"{count}\n"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
 @each_runtime(Sizing.START_UP)
 def test_its_variables_decide_how_many_threads_it_starts(runtime):

@@ -78,6 +78,7 @@ def test_exec_holds_a_registered_library(order):
     assert cli("exec", "--threads", "1", "--", sys.executable, program).stdout == "1\n"
 
 
+@pytest.mark.slow
 def test_tune_searches_a_registered_library_and_exec_applies_the_result():
     build_looms()
     spend = "import clocks\nclocks.spend(100 * looms.looms_get())"
@@ -87,6 +88,7 @@ def test_tune_searches_a_registered_library_and_exec_applies_the_result():
     assert "spent 100" in cli("exec", *command).stderr
 
 
+@pytest.mark.slow
 def test_the_doctor_names_a_registered_librarys_threads():
     build_looms()
     work = "looms.looms_set(4 * len(os.sched_getaffinity(0)))\nlooms.looms_weave(3)"
@@ -124,6 +126,7 @@ def test_a_library_loaded_by_a_relative_path_is_found_after_a_change_of_folder()
     assert printed == "3\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("variable", "value", "expected"),
     [("OMP_THREAD_LIMIT", "1", "1"), ("OMP_DYNAMIC", "true", "None")],
@@ -151,6 +154,7 @@ def searched_by_tune(*command):
 PRODUCTS = "a = torch.ones(700, 700)\nfor _ in range(150): a @ a"
 
 
+@pytest.mark.slow
 @needs_cpus(2)
 def test_torch_is_searched_when_it_runs_on_an_openmp_that_was_loaded_first():
     pytest.importorskip("lightgbm")
@@ -164,6 +168,7 @@ def conda_python():
     return found if found.exists() else pytest.skip("needs conda-forge's torch with MKL")
 
 
+@pytest.mark.slow
 @needs_cpus(2)
 def test_conda_forges_torch_is_searched(conda_python):
     assert "intra_op=" in searched_by_tune(conda_python, script(f"import torch\n{PRODUCTS}"))

@@ -70,6 +70,7 @@ def test_a_thread_pools_limit_ends_with_its_threads():
     wait_for(lambda: counts() == STOCK, seconds=10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("method", "torch_threads"), [("fork", 1), ("spawn", 3)])
 def test_process_workers(method, torch_threads):
     printed = python("""

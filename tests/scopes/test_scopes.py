@@ -60,6 +60,7 @@ def test_scopes_may_close_in_any_order():
     second.__exit__()
 
 
+@pytest.mark.slow
 def test_torchs_mkl_is_limited_after_set_num_threads():
     assert python("""
         import torch, threadbench as tb
@@ -182,6 +183,7 @@ def test_a_decorated_function_keeps_its_name_and_can_travel():
     assert cloudpickle.loads(cloudpickle.dumps(step))(1) == step(1) == (1, 3)
 
 
+@pytest.mark.slow
 def test_libraries_imported_inside_a_scope_get_the_limit():
     printed = python("""
         import threadbench as tb, threadpoolctl
@@ -198,6 +200,7 @@ def test_libraries_imported_inside_a_scope_get_the_limit():
     assert printed.splitlines() == ["[1, 1] 1 1", "[5, 5] 5 5", "[1, 1] 1 6"]
 
 
+@pytest.mark.slow
 def test_starting_numba_leaves_torchs_count_alone():
     printed = python("""
         import torch, numba, threadbench as tb

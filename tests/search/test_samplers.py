@@ -48,6 +48,7 @@ def test_every_sampler_leads_to_a_confirmed_gain(sampler):
     assert surface.true(winner) < 0.8 * surface.true({})
 
 
+@pytest.mark.slow
 def test_a_users_own_sampler_proposes_the_trials():
     sampler = Recording()
     result = tb.tune(toy("likes_a_kept_heap"), sampler=sampler, trials=6, progress=False)

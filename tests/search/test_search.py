@@ -25,11 +25,13 @@ def surface_of(factors, noise=0.005):
     return surface
 
 
+@pytest.mark.slow
 def test_it_comes_near_the_optimum_of_large_machines():
     surfaces = [Surface(cores, seed) for cores in (64, 128) for seed in range(5)]
     assert sum(surface.regret(kept(tune(surface))) <= 0.03 for surface in surfaces) >= 9
 
 
+@pytest.mark.slow
 def test_noise_is_seldom_taken_for_a_gain():
     surfaces = [Surface(64, seed, flat=True, noise=0.08) for seed in range(20)]
     assert sum(bool(kept(tune(surface, trials=12))) for surface in surfaces) <= 1
@@ -65,6 +67,7 @@ def test_a_flat_program_ends_with_no_gain_and_spends_no_pair_on_it():
     assert tune(runs).ending is TuneEnding.NO_GAIN and not runs.confirmed_logs
 
 
+@pytest.mark.slow
 def test_uneven_runs_are_not_taken_to_rule_a_gain_out():
     found = [tune(Surface(64, seed, flat=True, noise=0.3)) for seed in range(5)]
     assert sum(each.shortfall is Shortfall.NOISE for each in found) >= 4

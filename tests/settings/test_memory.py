@@ -75,6 +75,7 @@ def test_calloc_gives_zeros_and_leaves_a_sparse_block_sparse():
     """) == ["True", "True", "None", "None"]
 
 
+@pytest.mark.slow
 @needs_library
 def test_blocks_keep_their_contents_among_threads_forks_and_glibcs_own_free():
     assert kept("""
@@ -149,6 +150,7 @@ LEAKING = """
 """
 
 
+@pytest.mark.slow
 @needs_library
 @pytest.mark.parametrize("target", [["script.py:work"], ["--", sys.executable, "script.py"]])
 def test_a_faster_setting_whose_memory_keeps_growing_cannot_win(target):

@@ -47,6 +47,7 @@ def hosts(name):
     return [result["environments"][row["environment"]]["host"] for row in result["rows"]]
 
 
+@pytest.mark.slow
 def test_a_cancelled_job_loses_only_its_unfinished_rows(slurm):
     script(f"- {{name: a, target: '{TOYS}:logs_calls', params: {{n: '1..24:1'}}}}", "s.yaml")
     part = Path("s-run.slurm/part-1-0000.json")
@@ -78,6 +79,7 @@ def test_a_cancelled_job_loses_only_its_unfinished_rows(slurm):
     assert json.loads(Path("s-run.slurm/jobs.json").read_text())[0] == first  # not submitted again
 
 
+@pytest.mark.slow
 def test_a_job_that_is_requeued_and_then_out_of_time_keeps_its_rows(slurm):
     script(f"- {{name: a, target: '{TOYS}:logs_calls', params: {{n: '1..18:1'}}}}", "s.yaml")
     words = ["run", "s.yaml", "--on", "slurm", "--slurm", "jobs=1"]
@@ -103,6 +105,7 @@ def test_a_job_that_is_requeued_and_then_out_of_time_keeps_its_rows(slurm):
     assert [row["samples"] for row in rows[: len(kept)]] == [row["samples"] for row in kept]
 
 
+@pytest.mark.slow
 def test_a_grid_is_shared_out_with_its_baseline_in_each_job(slurm):
     done = cli("sweep", toy("likes_workers"), "--workers", "1..7:1", *ON)
     assert done.returncode == 0, done.stdout + done.stderr
@@ -115,6 +118,7 @@ def test_a_grid_is_shared_out_with_its_baseline_in_each_job(slurm):
         )
 
 
+@pytest.mark.slow
 def test_both_sides_of_a_comparison_share_a_node(slurm):
     sides = (toy("waits"), "--a", "ms=8", "--b", "ms=5", "--set", "tag=x,y", "--threshold", "20%")
     done = cli("compare", *sides, *ON, "--slurm", "wait=off", "--out", "c.json")
@@ -124,6 +128,7 @@ def test_both_sides_of_a_comparison_share_a_node(slurm):
     assert first == second and third == fourth
 
 
+@pytest.mark.slow
 def test_two_jobs_share_one_study_and_a_third_confirms(slurm):
     done = cli("tune", toy("plain"), "--set", "n=12,1..8:1", "--trials", "4", *ON)
     assert done.returncode == 0 and "confirmed on" in done.stdout, done.stdout + done.stderr
@@ -142,6 +147,7 @@ def test_two_jobs_share_one_study_and_a_third_confirms(slurm):
     assert own == [2, 2, 0] and tb.use().params["n"] < 12
 
 
+@pytest.mark.slow
 def test_ranks_on_two_nodes_through_srun(slurm):
     options = ("--nodes", "2", "--ranks", "1", "--no-tune", "--on", "slurm")
     suite = {"name": "a", "target": toy("rank_checks"), "phase": "step", "repeats": 1}
@@ -155,6 +161,7 @@ def test_ranks_on_two_nodes_through_srun(slurm):
     assert Path("gradient-2-0").read_text() == Path("gradient-2-1").read_text() == "1.5"
 
 
+@pytest.mark.slow
 def test_a_job_that_starts_its_own_steps_is_warned_of_its_time_limit(slurm):
     words = ["sweep", toy("rank_checks"), "--nodes", "2", "--ranks", "1", "--on", "slurm"]
     assert "#SBATCH --signal=B:USR2@" in cli(*words, "--dry-run").stdout
@@ -203,6 +210,7 @@ def test_unlike_hardware_is_never_pooled():
     assert sum(line.startswith("vgg19: tuned is") for line in lines) == 2
 
 
+@pytest.mark.slow
 def test_a_jobs_secrets_reach_it_and_no_file(slurm):
     command = ["sh", "-c", 'test "$0 $2" = "$(cat wanted)"', "{token}", "--api-key", "MADEUP_key"]
     Path("wanted").write_text("MADEUP_token MADEUP_key")

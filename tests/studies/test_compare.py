@@ -35,6 +35,7 @@ def test_two_closures():
     assert result.plot().axes
 
 
+@pytest.mark.slow
 def test_more_memory_is_a_regression_and_the_comment_says_so():
     arguments = (WAITS, "--b", "megabytes=25", "--set", "ms=4,5", "--threshold", "30%")
     done = cli("compare", *arguments, "--fail-on-regression", "--format", "markdown")
@@ -44,6 +45,7 @@ def test_more_memory_is_a_regression_and_the_comment_says_so():
     assert "Saved" not in done.stdout and "Saved waits-compare.json" in done.stderr
 
 
+@pytest.mark.slow
 def test_two_commands_and_a_failing_one():
     both = ["--", *clocks.taking(5), "--", *clocks.taking(20)]
     done = cli("compare", "--json", "--threshold", "30%", *both, set_clock=True)
@@ -52,6 +54,7 @@ def test_two_commands_and_a_failing_one():
     assert done.returncode == 1 and "exited with status 3: broke" in done.stdout
 
 
+@pytest.mark.slow
 @needs_cpus(2)
 def test_two_settings_and_what_they_cannot_show():
     target = toy("likes_one_blas_thread")
@@ -59,10 +62,11 @@ def test_two_settings_and_what_they_cannot_show():
     assert verdicts(result.rows) == ["faster"] and not result.to_dict()["warnings"]
     one = ["taskset", "-c", str(min(os.sched_getaffinity(0))), *COMMAND, "compare", target]
     done = subprocess.run([*one, "--b", "blas=1,numba=1"], capture_output=True, text=True)
-    for words in ("CPU budget is 1", "Both sides ran with blas=1", "reports it: numba"):
+    for words in ("CPU budget is 1", "Both sides ran with blas=1", "reports the setting: numba"):
         assert words in done.stdout
 
 
+@pytest.mark.slow
 def test_an_interrupted_comparison_goes_on_from_its_samples():
     words = [
         "compare",
@@ -105,6 +109,7 @@ def repository(tmp_path, monkeypatch):
     script("import pkg\ndef bench(): pkg.go(0.1)\nif __name__ == '__main__': pkg.go(4)", "bench.py")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", [["suite.yaml"], ["--", sys.executable, "bench.py"]])
 def test_git_revisions_run_their_own_code_and_leave_the_tree_alone(repository, target):
     script("benchmarks: [{name: go, target: 'bench.py:bench'}]", "suite.yaml")
@@ -119,6 +124,7 @@ def test_git_revisions_run_their_own_code_and_leave_the_tree_alone(repository, t
     assert (git("status", "--porcelain"), git("worktree", "list"), git("diff")) == state
 
 
+@pytest.mark.slow
 def test_a_side_that_imports_the_users_tree_fails(repository):
     git("checkout", "src")
     script(

@@ -44,6 +44,7 @@ def tuned(*words):
     return done.stdout, json.loads(Path("r.json").read_text())
 
 
+@pytest.mark.slow
 def test_an_endless_job_is_tuned_on_its_steps_with_its_gradients_checked():
     command = ["--", sys.executable, script(TRAINING), "1000000000"]
     printed, result = tuned("--steps", "9", "--in-place", *ONLY_LINEAR, *command)
@@ -56,6 +57,7 @@ def test_an_endless_job_is_tuned_on_its_steps_with_its_gradients_checked():
     assert not any(map(psutil.pid_exists, map(int, Path("starts").read_text().split())))
 
 
+@pytest.mark.slow
 def test_trials_share_a_run_and_a_precision_wins_only_within_its_tolerance():
     program = script("""
         import os, socket, clocks, torch
@@ -80,6 +82,7 @@ def test_trials_share_a_run_and_a_precision_wins_only_within_its_tolerance():
     assert "precision" not in result["tuning"]["settings"]
 
 
+@pytest.mark.slow
 def test_the_whole_run_is_reported_where_it_was_seen_to_end():
     printed, result = tuned(
         *ONLY_LINEAR, "--steps", "20", "--", sys.executable, script(TRAINING), "12"
@@ -116,6 +119,7 @@ def test_a_program_that_catches_its_own_exception_cannot_win(handler, reason):
     assert result["tuning"]["settings"] == {}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", [[], ["--objective", "cpu"]])
 def test_a_run_with_fewer_steps_cannot_win(flags):
     program = script("""
@@ -148,6 +152,7 @@ def test_a_short_budget_says_how_long_would_do():
     assert "Try `--budget" in printed and "defaults stay" not in printed
 
 
+@pytest.mark.slow
 def test_what_steps_and_model_knobs_cannot_do_is_refused():
     plain = ["--", sys.executable, "-c", "pass"]
     refused(cli("tune", "mlp", "--steps", "5"), "--steps is for the loop of a command")
@@ -172,6 +177,7 @@ def test_trials_and_turns_keep_within_the_stretch(count, seconds):
     assert window.turns() == sorted(set(window.turns())) and window.turns()[-1] == count
 
 
+@pytest.mark.slow
 def test_the_doctor_says_where_a_torch_programs_time_goes():
     program = script("""
         import time, torch
@@ -195,6 +201,7 @@ def test_the_doctor_says_where_a_torch_programs_time_goes():
     assert set(list(report["program"]["torch_seconds"])[:2]) == {"convolutions", "waiting for data"}
 
 
+@pytest.mark.slow
 def test_a_program_that_replaces_itself_is_judged_on_whole_runs():
     program = script("""
         import os, sys, torch
@@ -227,6 +234,7 @@ CAPTURED = """
 """
 
 
+@pytest.mark.slow
 @needs_kernels()
 def test_a_model_is_judged_as_it_runs_once_its_graph_is_captured():
     held = [*ONLY_LINEAR[:-2], "--conv", "stock", "--memory-format", "stock", "--trials", "1"]
@@ -242,6 +250,7 @@ def test_the_report_says_how_long_a_run_must_be_to_repay_a_capture():
     assert "takes 12 s" in printed and "takes stock 24 s or more" in printed
 
 
+@pytest.mark.slow
 def test_a_knob_that_cannot_be_checked_cannot_win():
     held = [*ONLY_LINEAR, "--conv", "direct", "--memory-format", "stock", "--trials", "1"]
     _, result = tuned(*held, "--", sys.executable, script(CAPTURED), "unsteady")

@@ -34,6 +34,7 @@ benchmarks:
 """
 
 
+@pytest.mark.slow
 def test_a_suite_runs():
     done = cli("run", script(TOY_SUITE, "s.yaml"), "--json")
     assert done.returncode == 0, done.stderr
@@ -48,6 +49,7 @@ def test_a_suite_runs():
     assert rows[3]["speedup"]["ratio"] > 1.5 and tb.load("s-run.json").plot().axes
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_with_no_row_missing_or_doubled():
     script(f"- {{name: a, target: '{TOYS}:logs_calls', params: {{n: '1..12:1'}}}}", "s.yaml")
     is_at_gate = gate("s-run.json", rows=1)

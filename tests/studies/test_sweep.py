@@ -28,6 +28,7 @@ def by_label(result):
     return {row["label"]: row for row in result.rows}
 
 
+@pytest.mark.slow
 @needs_cpus(2)
 def test_the_search_finds_a_gain_and_fresh_pairs_confirm_it():
     result = sweep("likes_one_blas_thread")
@@ -43,6 +44,7 @@ def test_the_search_finds_a_gain_and_fresh_pairs_confirm_it():
     assert "thread counts: blas=1" in str(result) and len(result.plot().subfigs) == 2
 
 
+@pytest.mark.slow
 def test_a_winner_keeps_what_earns_its_place_and_starts_the_next_search(capsys):
     result = tb.sweep(toy("likes_a_kept_heap"), params={"n": [1, 2]})
     tuned = [row for row in result.rows if row["label"] == "tuned"]
@@ -74,12 +76,14 @@ def test_a_grid_is_judged_against_its_first_settings_smallest_first():
     assert "unverified" in str(result)
 
 
+@pytest.mark.slow
 def test_one_setting_is_judged_against_stock_and_ranges_are_clipped():
     result = sweep("likes_one_blas_thread", blas=4000)
     assert list(by_label(result)) == ["stock", "blas=64"]
     assert "blas stops at 64" in str(result)
 
 
+@pytest.mark.slow
 def test_a_crash_a_hang_or_an_error_costs_one_row():
     result = sweep("breaks", params={"n": "1..6:1"}, tune=False)
     assert [row["status"] for row in result.rows] == ["ok", *["failed"] * 3, "skipped", "ok"]
@@ -97,6 +101,7 @@ def test_parameters_get_their_types_and_phases_can_be_chosen():
     )
 
 
+@pytest.mark.slow
 def test_stock_that_cannot_fit_is_skipped_and_tuned_runs_in_micro_batches(monkeypatch, one_pair):
     # The machine that is lacking: one with room for a worker and some hundreds of samples.
     with Engine(resolve(toy("small_net")), None, None) as engine:
@@ -112,6 +117,7 @@ def test_stock_that_cannot_fit_is_skipped_and_tuned_runs_in_micro_batches(monkey
     assert rows["tuned"]["metrics"]["throughput"]["unit"] == "samples/s"
 
 
+@pytest.mark.slow
 def test_a_gpu_row_is_synchronised_and_its_lack_of_memory_is_a_skip(one_pair):
     result = sweep("on_pretend_gpu", params={"n": [1, 2]}, tune=False)
     stock, gpu, _, full = result.rows
@@ -143,6 +149,7 @@ def test_a_dry_run_plans_and_saves_nothing():
     ]
 
 
+@pytest.mark.slow
 def test_a_closure_travels_from_a_script_with_no_main_guard():
     printed = python("""
         import time
@@ -164,11 +171,13 @@ def test_a_callable_that_cannot_travel_fails_at_once():
         tb.sweep(lambda: lock.locked())
 
 
+@pytest.mark.slow
 def test_a_budget_cuts_even_a_call_that_is_running():
     result = tb.sweep(lambda: time.sleep(10_000), budget=3, timeout="1h", progress=False)
     assert not result.complete and result.rows == []
 
 
+@pytest.mark.slow
 def test_a_parameter_keeps_a_name_that_a_later_knob_has():
     script("def own(fuse='a', linear=0): assert fuse in 'ab' and linear in (0, 7)", "own.py")
     given = {"fuse": "a,b", "linear": 7}

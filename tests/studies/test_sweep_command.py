@@ -11,6 +11,7 @@ from conftest import COMMAND, cli, gate, gone, refused, script, toy, wait_for
 import threadbench as tb
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
@@ -54,6 +55,7 @@ def test_a_failed_set_up_exits_with_1():
     assert done.returncode == 1 and "RuntimeError: no data" in done.stdout
 
 
+@pytest.mark.slow
 def test_runs_never_overwrite_each_other():
     done = cli("sweep", toy("nap"), "--no-tune", "--json")
     assert done.returncode == 0 and "Plan:" in done.stderr
@@ -68,6 +70,7 @@ def test_runs_never_overwrite_each_other():
 ARGUMENTS = ["sweep", toy("logs_calls"), "--set", "n=1..3:1", "--no-tune", "--out", "run.json"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_nothing_is_lost_or_left_running(how):
     is_at_gate = gate("run.json", rows=2)
@@ -107,6 +110,7 @@ def test_nothing_is_lost_or_left_running(how):
     refused(cli(*ARGUMENTS, "--resume"), "another machine")
 
 
+@pytest.mark.slow
 def test_what_a_budget_leaves_out_comes_with_the_command_that_goes_on():
     done = cli("sweep", toy("long_nap"), "--set", "n=1,2,4,9000000", "--no-tune", "--budget", "1h")
     assert done.returncode == 0 and "Not measured: run n 9000000" in done.stdout

@@ -33,6 +33,7 @@ def tune(target, **options):
     return tb.tune(target, progress=False, out="run.json", **options)
 
 
+@pytest.mark.slow
 @needs_cpus(2)
 def test_a_command_from_search_to_exec():
     command = [sys.executable, script(PROGRAM), "--token", "hunter2"]
@@ -44,9 +45,9 @@ def test_a_command_from_search_to_exec():
     )
     for line in (
         "export OPENBLAS_NUM_THREADS=1",
-        "ENV OPENBLAS_NUM_THREADS=1",
+        'ENV OPENBLAS_NUM_THREADS="1"',
         "#SBATCH",
-        "tb.limit(blas=1)",
+        "tb.use(tb.Settings(blas=1))",
     ):
         assert line in done.stdout
     profile = tomllib.loads(Path("threadbench.toml").read_text())
@@ -98,6 +99,7 @@ def test_a_placeholder_and_a_printed_metric(set_clock):
     )
 
 
+@pytest.mark.slow
 def test_a_trial_over_the_memory_limit_or_far_too_slow_cannot_win():
     program = script("""
         import sys, time
@@ -154,6 +156,7 @@ def test_cpu_seconds_as_the_objective():
     assert result.rows[1]["metrics"]["cpu"]["speedup"]["ratio"] > 3
 
 
+@pytest.mark.slow
 def test_start_up_knobs_are_read_back_from_a_command(one_pair):
     knobs = {"wait": "sleep", "heap": "keep", "inter_op": 3, "intra_op": 1}
     row = tb.sweep([sys.executable, "-c", "import torch"], progress=False, **knobs).rows[1]
@@ -196,6 +199,7 @@ def test_a_killed_tune_resumes_and_leaves_no_process():
     )
 
 
+@pytest.mark.slow
 def test_an_inconclusive_tune_says_how_to_go_on_and_that_command_finishes_it():
     command = ["sh", "-c", "echo spent $(( ${OMP_WAIT_POLICY:+1} + 0 ? 100 : 300 )) >&2"]
     knobs = ["--wait", "stock,sleep", "--trials", "1"]

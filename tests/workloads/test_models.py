@@ -54,6 +54,7 @@ def test_each_knob_gives_stocks_outputs_and_gradients(knobs):
     assert_same(results(small_net(7), tb.Settings(**knobs)), results(small_net(7)))
 
 
+@pytest.mark.slow
 def test_tuned_vgg19_gives_stocks_outputs_and_gradients():
     model = images.vgg19(batch=4, image=64, dropout=0.0)
     stock = results(model)

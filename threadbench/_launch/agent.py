@@ -43,7 +43,7 @@ def _answer(request: AgentRequest, started: float) -> dict[str, Any]:
             with_torch.check_version(sys.modules["torch"])
             from .served_models import served
 
-            served.switch(request)
+            served.switch(request.knobs or {}, request.surveys, request.checks)
     if models := sys.modules.get(f"{__package__}.served_models"):
         facts = models.served.facts()
     if request.reports:

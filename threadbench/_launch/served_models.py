@@ -14,7 +14,6 @@ from .._model_knobs.replay import Errors, Replay
 from .._model_knobs.survey import Survey
 from .._settings.catalogue import MODEL_KNOBS
 from ..kernels import _kept
-from .agent import AgentRequest
 
 
 class ServedModels:
@@ -31,11 +30,10 @@ class ServedModels:
         self._checked: set[int] | None = None  # None if no check is wanted
         self._errors: list[Errors | None] = []
 
-    def switch(self, request: AgentRequest) -> None:
-        knobs = request.knobs or {}
-        self._survey = Survey() if request.surveys else None
+    def switch(self, knobs: dict[str, Any], surveys: bool, checks: bool) -> None:
+        self._survey = Survey() if surveys else None
         self._threads = knobs.get("intra_op") or self._stock_threads
-        self._checked = set() if request.checks else None
+        self._checked = set() if checks else None
         self._errors = []
         engine.observe(self)
         engine.set_for_process(

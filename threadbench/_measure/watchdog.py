@@ -62,10 +62,10 @@ def over_limit(resident: int) -> MeasureError:
 class Watchdog:
     """Checks one running call against its ``Limits``, and raises an error if one is exceeded."""
 
-    def __init__(self, group: ProcessGroup, limits: Limits) -> None:
+    def __init__(self, group: ProcessGroup, limits: Limits, since: float | None = None) -> None:
         self._group = group
         self._limits = limits
-        self._started = self._progressed = self._awake = time.monotonic()
+        self._started = self._progressed = self._awake = since or time.monotonic()
         self._cpu_seconds = 0.0
         self.peak_bytes = 0
         self.resident: list[int] = []  # the resident bytes at each check

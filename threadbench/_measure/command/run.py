@@ -206,7 +206,7 @@ class CommandRun:
         group, started = (self._group, self._quiet_moment()) if self._group else self._start()
         self._group = group
         group.signal(signal.SIGCONT)
-        watch = Watchdog(group, limits)
+        watch = Watchdog(group, limits, since=time.monotonic() - (time.perf_counter() - started))
         self._wait(group, watch, on_poll)
         self._running_seconds += (self._ended_at or time.perf_counter()) - started
         self.was_paused |= watch.was_paused

@@ -90,7 +90,8 @@ def _faster(tuning: Tuning, tuned: Row, speedup: Speedup, trials: str) -> str:
         gain = f"{text.figures(least, 2)}× faster" if least > 1 + THRESHOLD else "no faster"
         return (
             f"{gain} than stock at its best, after {trials}."
-            f" Stock is erratic: its runs took from {text.seconds(min(runs), 2)} to {text.seconds(max(runs), 2)},"
+            f" Stock is erratic: its runs took from {text.seconds(min(runs), 2)}"
+            f" to {text.seconds(max(runs), 2)},"
             f" so the {text.with_interval(speedup)} of {speedup.pairs} fresh pairs may be too high."
         )
     whole_run = WHOLE_RUN in tuned.metrics and tuned.metrics[WHOLE_RUN].speedup
