@@ -44,7 +44,7 @@ def threads_after(fix, program, name):
 
 
 @pytest.mark.slow
-@each_library(but=["joblib", "xgboost"])  # which have no threads of their own
+@each_library(but=["dask", "joblib", "xgboost"])  # which have no native threads of their own
 def test_a_pool_in_each_process(name):
     work = HEAD + WORK.format(after_set_up="")
     program = script(work + IN_PROCESSES)
