@@ -49,6 +49,9 @@ def rerun(command: list[str], under_profile: list[str], rounds: int) -> None:
     if rival := os.environ.get("RIVAL"):
         sides["rival"] = ["env", *shlex.split(rival), *command]
     printed: dict[str, set[str]] = {name: set() for name in sides}
+    if not Path(under_profile[-2]).exists():
+        print("  tune wrote no profile")
+        return
     times = in_turns({name: timer(words, printed[name]) for name, words in sides.items()}, rounds)
     for name, seconds in times.items():
         gain = "" if name == "stock" else with_interval(times["stock"], seconds)

@@ -25,6 +25,13 @@ def speedup_of(pairs: Sequence[OutcomePair], borrowed: Noise) -> Speedup:
     return ratios.of_logs("", logs, borrowed)
 
 
+def has_verdict(pairs: Sequence[OutcomePair], borrowed: Noise) -> bool:
+    """Return whether there are enough pairs. Two do if their whole interval is a plain gain."""
+    if len(pairs) >= POLICY.fewest_pairs:
+        return True
+    return len(pairs) > 1 and (speedup_of(pairs, borrowed).low or 0) > POLICY.plain_gain
+
+
 def _is_decided(speedup: Speedup) -> bool:
     if speedup.ratio < POLICY.worth_confirming:
         return True

@@ -56,7 +56,7 @@ class Policy:
     most_pairs: int = 10  # beyond this, the machine's slow drift outweighs the pairs' noise
     narrow: float = 1.4  # an interval whose ends are this close needs no more pairs
     early_chance: float = 0.002  # looking after every pair needs a strict p-value to stop on
-    margin: float = 1.1  # a pair may take this much longer than its forecast
+    margin: float = 1.2  # a pair may take this much longer than its forecast
     pair_starts: float = 1.4  # two workers that start together take as long as this many starts
 
     # A torch program's steps.

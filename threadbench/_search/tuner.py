@@ -16,7 +16,7 @@ from threadbench._measure.messages import OutOfTime
 from threadbench._records.endings import RULED_OUT
 from threadbench._records.schema import Addition, KnobGain, Shortfall, TuneEnding
 from threadbench._search import ablation
-from threadbench._search.confirmation import confirming_pairs, has_failed, speedup_of
+from threadbench._search.confirmation import confirming_pairs, has_failed, has_verdict, speedup_of
 from threadbench._search.point import STOCK, Point
 from threadbench._search.policy import POLICY
 from threadbench._search.race import Matchup, Race, best_of
@@ -300,7 +300,7 @@ class Tuner:
         )
         if has_failed(pairs):
             conclusion.shortfall, conclusion.is_finished = Shortfall.FAILURE, True
-        elif len(pairs) >= POLICY.fewest_pairs:
+        elif has_verdict(pairs, conclusion.borrowed):
             conclusion.speedup = speedup_of(pairs, conclusion.borrowed)
             conclusion.gains = self._with_total(conclusion.gains, conclusion.speedup)
             conclusion.is_finished = True

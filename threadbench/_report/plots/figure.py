@@ -178,7 +178,8 @@ def draw(document: Document, metric: str | None = None) -> Figure:
     first = document.rows[0]
     name = str(document.request.get("target", "")) if several else first.workload
     machine = document.environments[first.environment].machine
-    figure.suptitle(f"{_literal(name)} on {_literal(machine.model)}, {shape(machine)}", wrap=True)
+    title = f"{_literal(name)} on {_literal(machine.model)}, {shape(machine)}"
+    figure.suptitle(title, wrap=True, fontsize="large" if len(title) < 90 else "medium")
     return figure
 
 

@@ -33,7 +33,7 @@ class StepPairs:
 
     def __init__(self, runner: CommandRunner, window: StepWindow, peak_bytes: int) -> None:
         self._runner = runner
-        self._stretch = window
+        self._window = window
         has_room = _ROOM_FOR_TWO * peak_bytes < memory.available() - memory.headroom()
         self.most_runs = 2 if window.is_alone and window.is_computing and has_room else 1
         self._seconds_alone: float | None = None  # of the slower side, in the first pair
@@ -47,7 +47,7 @@ class StepPairs:
 
         A check comes in the last step, where what it warms up cannot speed up later steps.
         """
-        window = self._stretch
+        window = self._window
         turns = window.turns() if self._takes_turns else window.turns()[-2 if checks else -1 :]
         orders = [StepCommand(step, window.kind, reports=False) for step in turns]
         orders[-1] = orders[-1]._replace(checks=checks, reports=not window.is_whole)
@@ -67,7 +67,7 @@ class StepPairs:
         return [(at, orders[at][n], n + 1 == len(orders[at])) for at, n in turns]
 
     def _limits(self) -> Limits:
-        window = self._stretch
+        window = self._window
         expected = window.start_seconds + window.ends[-1] + window.end_seconds
         # A copy that takes this long is taken to be waiting for the other.
         cut_off = POLICY.far_too_slow * (self._seconds_alone or 0) + POLICY.slack_seconds
@@ -92,12 +92,12 @@ class StepPairs:
                 sides[at].error = error
                 return
         self._seconds_alone = self._seconds_alone or max(seconds)
-        if not all(run.steps.is_only_computing(self._stretch.kind) for run in runs):
+        if not all(run.steps.is_only_computing(self._window.kind) for run in runs):
             self.most_runs = 1
 
     def _on_steps(self, measurement: Measurement, count: int) -> Measurement:
         assert measurement.command is not None
-        window = self._stretch
+        window = self._window
         logs = measurement.command.steps
         ends = logs.leader.ends[window.kind]
         # Under ``exec`` a capture comes later or never, so a whole time with one would mislead.
@@ -114,7 +114,7 @@ class StepPairs:
         with contextlib.ExitStack() as stack:
             runs = [stack.enter_context(self._runner.run_of(each.task, True)) for each in sides]
             self._run(sides, runs, pair, checks)
-        window = self._stretch
+        window = self._window
         stock, tuned = (min(window.count, len(run.steps.leader.ends[window.kind])) for run in runs)
         if any(side.error for side in sides):
             return []

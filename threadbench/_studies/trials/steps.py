@@ -140,7 +140,8 @@ class StepTrials(TrialRunner):
         self._captures.setdefault(run, set()).add(_capture_key(task))
         # A first start is cold, and a first capture finds nothing in the caches.
         self.costs.start = min(self.costs.start, run.steps.start_seconds)
-        self.costs.capture = run.steps.capture_seconds - captured_before or self.costs.capture
+        if not captured_before:  # a later capture in a run is cheaper, but each pair makes a first
+            self.costs.capture = run.steps.capture_seconds or self.costs.capture
         if checks:
             self._checks.note(task.settings, run.steps.leader.errors[checked_before:])
         share = span(run.steps.leader.ends[kind], warm, until) / span(self.window.ends, warm, until)
