@@ -250,11 +250,10 @@ class Tuner:
         space = self._search.space
 
         def spare(number: int) -> float:
-            """Return the seconds for a round of ablation, keeping time for the confirmation.
-
-            Every knob gets a figure before the confirmation gets more pairs than it needs.
-            """
-            return self._spare(self._pairs_needed() + (number > 1))
+            """Return the seconds for a round. The first may take a pair from a plain gain."""
+            needed = self._pairs_needed()
+            may_take_pair = not number and needed == POLICY.fewest_pairs
+            return self._spare(needed - may_take_pair + (number > 1))
 
         def matches_of(point: Point) -> ablation.Matchups:
             return ablation.leaving_out(space, self._trials, point, spare(0))
