@@ -26,10 +26,11 @@ def speedup_of(pairs: Sequence[OutcomePair], borrowed: Noise) -> Speedup:
 
 
 def has_verdict(pairs: Sequence[OutcomePair], borrowed: Noise) -> bool:
-    """Return whether there are enough pairs. Two do if their whole interval is a plain gain."""
-    if len(pairs) >= POLICY.fewest_pairs:
-        return True
-    return len(pairs) > 1 and (speedup_of(pairs, borrowed).low or 0) > POLICY.plain_gain
+    """Return whether there are enough pairs. Two do if they confirm a plain gain."""
+    if len(pairs) != POLICY.fewest_pairs - 1:
+        return len(pairs) >= POLICY.fewest_pairs
+    speedup = speedup_of(pairs, borrowed)
+    return speedup.verdict == "faster" and speedup.ratio > POLICY.plain_gain
 
 
 def _is_decided(speedup: Speedup) -> bool:

@@ -98,7 +98,7 @@ class Tuner:
         is_plain = self._best_value * POLICY.plain_gain < 1
         return POLICY.fewest_pairs if is_plain else POLICY.usual_pairs
 
-    def _spare(self, pairs: int) -> float:
+    def _spare(self, pairs: float) -> float:
         """Return the seconds left after reserving time for ``pairs`` pairs of the confirmation."""
         kept = POLICY.margin * pairs * self._pair_seconds() if self._confirms else 0.0
         return self._trials.time_left() - kept
@@ -250,10 +250,10 @@ class Tuner:
         space = self._search.space
 
         def spare(number: int) -> float:
-            """Return the seconds for a round. The first may take a pair from a plain gain."""
+            """Return the seconds for a round. A plain gain spares half a pair for the first."""
             needed = self._pairs_needed()
-            may_take_pair = not number and needed == POLICY.fewest_pairs
-            return self._spare(needed - may_take_pair + (number > 1))
+            can_spare = not number and needed == POLICY.fewest_pairs
+            return self._spare(needed - can_spare / 2 + (number > 1))
 
         def matches_of(point: Point) -> ablation.Matchups:
             return ablation.leaving_out(space, self._trials, point, spare(0))
