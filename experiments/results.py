@@ -23,15 +23,15 @@ SECTIONS = {
     "three-minutes": ["three_minutes.py"],
     "peers": ["peers forward", "peers relatives", "peers step"],
     "generating": ["generating.py"],
-    "torch-programs": ["unmodified.py", "warm_programs.py"],
+    "torch-programs": ["unmodified.py"],
     "thread-programs": ["tuning.py tune"],
     "service": [
         rf"service.py 8000 '{HEY}' 'Requests/sec:\s+(\S+)' '95%+ in (\S+) < 400ms' -- {SERVER}"
     ],
-    "doctor": ["doctor_fixes.py", "tuning.py doctor"],
+    "doctor": ["doctor_fixes.py"],
     "search": [
         *(f"search/simulate.py budgets --seeds 5 --search {name}" for name in SAMPLERS),
-        "search/simulate.py large every-knob flat intervals rules",
+        "search/simulate.py large every-knob flat",
         "search/simulate.py every-knob --trials 100",
     ],
     "intervals": ["simulations.py"],

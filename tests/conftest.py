@@ -14,9 +14,13 @@ import clocks
 import psutil
 import pytest
 from hypothesis import settings
+from hypothesis.internal.conjecture import providers
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+# Hypothesis also draws the literals of whatever source is loaded, so an unrelated edit or another
+# order of tests would change the examples. It has no setting for that.
+providers._get_local_constants = lambda: providers._local_constants
 
 # A shell ignores Ctrl-C in what it starts in the background, and the tests' commands would too.
 signal.signal(signal.SIGINT, signal.default_int_handler)

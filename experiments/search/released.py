@@ -3,12 +3,15 @@
 It runs only with that release first on the path.
 """
 
-from surfaces import Spent, Steps
-
 from threadbench._measure.messages import OutOfTime
 from threadbench._search.guesses import guesses, program_guesses
 from threadbench._search.study import Search
 from threadbench._search.tuner import IN_STEPS, THOROUGH, Outcome, Tuner
+from threadbench._settings import knob
+
+knob.SearchContext = knob.Situation  # the name by which the simulated surfaces know it
+
+from surfaces import Spent, Steps  # noqa: E402
 
 WINDOW_SHARE = 1 / 20
 

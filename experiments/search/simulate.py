@@ -24,14 +24,12 @@ from statistics import fmean, median, stdev
 os.environ |= {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 sys.path.append(str(Path(__file__).parents[2] / "tests"))
 
-from surfaces import RECORDED, EveryKnob, Surface, WholeRuns, recorded
-
 MINUTES = (1, 3, 8, 20)
 RULES = {
     "cutting slow trials off": {"cut_off": 100.0},
     "racing the leaders": {"finalists": 1},
     "the drift term": {"drift": 1e-6},
-    "the hope in likely values": {"likely_gain": 0.0},
+    "the prior for likely values": {"likely_gain": 0.0},
     "the limit on the trials' share": {"search_share": 1.0},
     "the price of a knob": {"knob_price": 0.0},
     "compressing bad scores": {"knee": 100.0},
@@ -63,6 +61,9 @@ else:
         return kept(found), sum(gain.ratio is not None for gain in found.gains) if kept(
             found
         ) else 0
+
+
+from surfaces import RECORDED, EveryKnob, Surface, WholeRuns, recorded  # noqa: E402
 
 
 def each_seed(function, usual, *arguments):
