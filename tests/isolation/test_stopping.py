@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import time
 import uuid
 from pathlib import Path
 
@@ -96,6 +97,11 @@ def test_the_copies_of_exec_end_when_it_is_killed():
     words = [*COMMAND, "exec", "--instances", "2", "--", *job]
     with subprocess.Popen(words, stdout=subprocess.PIPE) as process:
         copies = [psutil.Process(int(process.stdout.readline())) for _ in range(2)]
+        # A copy with no variables is known only by its id, which the guardian gets just after.
+        own = psutil.Process(process.pid)
+        for _ in range(3):
+            time.sleep(0.1)
+            wait_for(lambda: own.status() == psutil.STATUS_SLEEPING)
         process.kill()
     wait_for(lambda: all(map(gone, copies)))
 

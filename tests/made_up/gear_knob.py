@@ -25,7 +25,7 @@ class Lever(Control):
 
 
 class Gear(Knob):
-    """It has no variable, so it takes code inside a program."""
+    """The knob for looms' gear. It has no variable, so code has to set it."""
 
     name = "gear"
     kind = "live"

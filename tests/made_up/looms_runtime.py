@@ -5,7 +5,7 @@ from .runtime import Runtime
 
 
 class LoomsPool(Pool):
-    """Its size is a variable of the package."""
+    """The pool of looms, whose size is a variable of the package."""
 
     library = knob = "looms"
 
@@ -20,7 +20,7 @@ class LoomsPool(Pool):
 
 
 class Looms(Runtime):
-    """It can be resized at any time."""
+    """The looms library, whose pool can be resized at any time."""
 
     name = knob = package = "looms"
     knob_help = "Threads that weave"

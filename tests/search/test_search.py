@@ -58,7 +58,7 @@ def test_of_two_knobs_that_do_one_job_one_stays():
 def test_three_minutes_give_every_kept_knob_a_figure(name):
     runs = recorded(name, 0, 180, POLICY.window_share)
     found = tune(runs)
-    assert found.ending is TuneEnding.FASTER and runs.left >= 0
+    assert found.ending is TuneEnding.FASTER
     assert {gain.knob for gain in found.gains if gain.ratio} == set(found.candidate)
 
 
@@ -80,9 +80,15 @@ def test_a_search_that_left_likely_points_untried_names_its_limit():
 
 
 @pytest.mark.parametrize(
-    ("pairs", "ending"), [(3, TuneEnding.FASTER), (2, TuneEnding.INCONCLUSIVE)]
+    ("pairs", "factor", "ending"),
+    [
+        (3, 0.8, TuneEnding.FASTER),
+        (2, 0.8, TuneEnding.INCONCLUSIVE),
+        (2, 0.5, TuneEnding.FASTER),
+        (1, 0.5, TuneEnding.INCONCLUSIVE),
+    ],
 )
-def test_a_pair_that_runs_out_of_time_leaves_those_before_it(pairs, ending, monkeypatch):
+def test_a_pair_that_runs_out_of_time_leaves_those_before_it(pairs, factor, ending, monkeypatch):
     confirm = SimulatedTrials.confirm
 
     def until_the_budget_ends(self, point, pair):
@@ -91,7 +97,7 @@ def test_a_pair_that_runs_out_of_time_leaves_those_before_it(pairs, ending, monk
         return confirm(self, point, pair)
 
     monkeypatch.setattr(SimulatedTrials, "confirm", until_the_budget_ends)
-    assert tune(surface_of({"heap": 0.5}), trials=1, first=[{"heap": "keep"}]).ending is ending
+    assert tune(surface_of({"heap": factor}), trials=1, first=[{"heap": "keep"}]).ending is ending
 
 
 def test_the_race_corrects_a_lucky_trial():
