@@ -219,7 +219,7 @@ def test_they_run_on_torchs_threads_and_start_none():
         with tb.limit(3):
             x.exp()
         print(busy(tb.limit(intra_op=3)), busy(tb.limit(1)), busy(tb.share(4096)))
-    """, env={"OMP_WAIT_POLICY": "passive"})  # fmt: skip
+    """, env={"OMP_WAIT_POLICY": "passive", "OPENBLAS_NUM_THREADS": "1"})  # fmt: skip
     assert printed == "3 1 1\n"
 
 
