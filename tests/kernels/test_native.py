@@ -218,8 +218,9 @@ def test_they_run_on_torchs_threads_and_start_none():
         x, weight = torch.randn(8, 128, 56, 56), torch.randn(128, 128, 3, 3)
         with tb.limit(3):
             x.exp()
+        busy(tb.limit(intra_op=3))  # other pools' threads spin for a moment once they have started
         print(busy(tb.limit(intra_op=3)), busy(tb.limit(1)), busy(tb.share(4096)))
-    """, env={"OMP_WAIT_POLICY": "passive", "OPENBLAS_NUM_THREADS": "1"})  # fmt: skip
+    """, env={"OMP_WAIT_POLICY": "passive"})  # fmt: skip
     assert printed == "3 1 1\n"
 
 
