@@ -34,7 +34,6 @@ _SMALLEST_SHARE = 0.15
 _MAP_SECONDS = 2.0
 _HUNG_SECONDS = 2.0
 _MOST_SERVER_PROCESSES = 300
-_TIME_FIELDS = slice(11, 13)
 
 
 @dataclass(frozen=True)
@@ -111,7 +110,7 @@ class _Sampler:
         for thread in procfs.threads(pid):
             if fields := procfs.status(pid, thread):
                 states[thread] = fields[0]
-                self.cpu_ticks[thread] = sum(map(int, fields[_TIME_FIELDS]))
+                self.cpu_ticks[thread] = sum(map(int, fields[procfs.TIME_FIELDS]))
                 pages = int(fields[_RESIDENT_FIELD])
                 self.peak_pages[pid] = max(pages, self.peak_pages.get(pid, 0))
         return states

@@ -7,7 +7,7 @@ import re
 
 _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC
 _FLAGS_FIELD = 6
-_TIME_FIELDS = slice(11, 13)
+TIME_FIELDS = slice(11, 13)
 
 
 def read(path: str) -> str:
@@ -59,7 +59,7 @@ def cpu_seconds(pid: int, thread: int) -> float:
     """
     if exact := read(f"/proc/{pid}/task/{thread}/schedstat"):
         return int(exact.split()[0]) / 1e9
-    return sum(map(int, status(pid, thread)[_TIME_FIELDS])) / os.sysconf("SC_CLK_TCK")
+    return sum(map(int, status(pid, thread)[TIME_FIELDS])) / os.sysconf("SC_CLK_TCK")
 
 
 def code_ranges(pid: int) -> list[tuple[int, int, str]]:

@@ -25,6 +25,11 @@ _COMPARISON = re.compile(
 )
 
 
+def in_unit(number: float, unit: str, wanted: str) -> float:
+    """Convert a time to the unit ``wanted``. If either unit is empty, the number is unchanged."""
+    return number * UNIT_SECONDS[unit] / UNIT_SECONDS[wanted] if unit and wanted else number
+
+
 @dataclass(frozen=True)
 class PrintedLimit:
     """A bound that the last number matched by a regular expression has to keep."""
@@ -48,7 +53,8 @@ class PrintedLimit:
     def condition(self) -> str:
         return f"{self.comparison} {self.bound:g} {self.unit}".strip()
 
-    def allows(self, figure: float) -> bool:
+    def allows(self, number: float, unit: str) -> bool:
+        figure = in_unit(number, unit, self.unit)
         if figure == self.bound:
             return self.comparison.endswith("=")
         return (figure < self.bound) == self.comparison.startswith("<")

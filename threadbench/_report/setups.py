@@ -5,7 +5,7 @@ from __future__ import annotations
 from statistics import median
 from typing import NamedTuple
 
-from threadbench._records.limits import UNIT_SECONDS, PrintedLimit, label_of
+from threadbench._records.limits import PrintedLimit, in_unit, label_of
 from threadbench._records.schema import LOAD_CPUS, PRINTED, TAIL_LATENCY, Document, Metric
 from threadbench._report import tables, text
 from threadbench._report.page import Block, Chart, Dot, Table
@@ -62,15 +62,9 @@ def of(document: Document) -> list[Setup]:
     ]
 
 
-def _bound(limit: PrintedLimit, unit: str) -> float:
-    """Return a limit's bound, converted to ``unit`` if both have a unit of time."""
-    scale = UNIT_SECONDS[limit.unit] / UNIT_SECONDS[unit] if limit.unit and unit else 1.0
-    return limit.bound * scale
-
-
 def keeps_limits(document: Document, figures: dict[str, Metric]) -> bool:
     return all(
-        PrintedLimit(each.pattern, each.comparison, _bound(each, own.unit)).allows(own.value)
+        each.allows(own.value, own.unit)
         for each in limits(document)
         if (own := figures.get(each.pattern))
     )
@@ -122,7 +116,7 @@ def chart(document: Document) -> Chart | None:
             lines.setdefault(kind, []).append(Dot(x, y, f"{number}: {each.name}"))
     unit = setups[0].figures[across].unit
     marks = [
-        (_bound(each, unit), f"limit {each.condition}")
+        (in_unit(each.bound, each.unit, unit), f"limit {each.condition}")
         for each in limits(document)
         if each.pattern == across
     ]

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from threadbench._errors import InputError, shown
-from threadbench._records.limits import MAX_LIMITS, UNIT, UNIT_SECONDS, PrintedLimit, label_of
+from threadbench._records.limits import MAX_LIMITS, UNIT, PrintedLimit, in_unit, label_of
 from threadbench._records.schema import PRINTED, TAIL_LATENCY, Metric
 
 MAX_PATTERN = 1000
@@ -57,10 +57,6 @@ def _last_number(flag: str, pattern: str, output: str) -> tuple[float, str]:
     return numbers[0], unit[1] if unit else ""
 
 
-def _in_unit(number: float, unit: str, wanted: str) -> float:
-    return number * UNIT_SECONDS[unit] / UNIT_SECONDS[wanted] if unit and wanted else number
-
-
 @dataclass(frozen=True)
 class Readout:
     """The numbers to read from a command's output: one to optimise, and some to keep in bounds."""
@@ -97,7 +93,7 @@ class Readout:
             number, unit = _last_number(flag, pattern, output)
             wanted = units.setdefault(name, wanted or unit)
             better = "higher" if is_higher else "lower"
-            found[name] = Metric(_in_unit(number, unit, wanted), wanted, better)  # type: ignore[arg-type]
+            found[name] = Metric(in_unit(number, unit, wanted), wanted, better)  # type: ignore[arg-type]
 
         if self.metric is not None:
             add(PRINTED, "--metric", self.metric, self.higher_is_better)
@@ -114,7 +110,7 @@ class Readout:
         """Describe the first limit that ``metrics`` break, or return None if they break none."""
         for each in self.limits:
             figure = metrics[each.pattern]
-            if not each.allows(_in_unit(figure.value, figure.unit, each.unit)):
+            if not each.allows(figure.value, figure.unit):
                 value = f"{figure.value:g} {figure.unit}".strip()
                 return f"{label_of(each.pattern)} was {value}, and has to be {each.condition}"
         return None
