@@ -54,7 +54,7 @@ class _Composer(Composer, Resolver):
         if self._depth > MAX_DEPTH:
             raise self._at(event).error(f"it is nested too deeply: the limit is {MAX_DEPTH} levels")
         if isinstance(event, yaml.AliasEvent):
-            if not getattr(self.anchors.get(event.anchor), "end_mark", None):
+            if not getattr(self.anchors.get(event.anchor or ""), "end_mark", None):
                 raise self._at(event).error(
                     f"no anchor {shown(event.anchor)} is complete before this alias"
                 )
