@@ -48,7 +48,7 @@ def tuned(*words):
 def test_an_endless_job_is_tuned_on_its_steps_with_its_gradients_checked():
     command = ["--", sys.executable, script(TRAINING), "1000000000"]
     printed, result = tuned("--steps", "9", "--in-place", *ONLY_LINEAR, *command)
-    assert "faster in 8 optimizer steps, confirmed" in printed and "start-up" not in printed
+    assert "faster in 8 optimizer steps, confirmed" in printed and "whole run" not in printed
     assert "Layers reached: linear 2 of 2" in printed and "in the gradients" in printed
     assert "with tb.use(tb.Settings(linear='onednn'))" in printed
     stock, winner = result["rows"]
@@ -87,7 +87,7 @@ def test_the_whole_run_is_reported_where_it_was_seen_to_end():
     printed, result = tuned(
         *ONLY_LINEAR, "--steps", "20", "--", sys.executable, script(TRAINING), "12"
     )
-    assert "in 12 optimizer steps" in printed and "With its start-up it is" in printed
+    assert "in 12 optimizer steps" in printed and "The whole run gains" in printed
     stock, winner = result["rows"]
     assert stock["metrics"]["whole_run"]["value"] > stock["seconds"]
     assert winner["metrics"]["whole_run"]["speedup"]["pairs"] == winner["speedup"]["pairs"]
@@ -237,9 +237,51 @@ CAPTURED = """
 @pytest.mark.slow
 @needs_kernels()
 def test_a_model_is_judged_as_it_runs_once_its_graph_is_captured():
-    held = [*ONLY_LINEAR[:-2], "--conv", "stock", "--memory-format", "stock", "--trials", "1"]
-    printed, result = tuned(*held, "--", sys.executable, script(CAPTURED), "steady")
+    printed, result = tuned(*ONLY_FUSE, "--", sys.executable, script(CAPTURED), "steady")
     assert result["tuning"]["settings"] == {"fuse": True} and "fuse 1 of 1" in printed
+
+
+SLOW_TO_CAPTURE = """
+    import os, sys, clocks, torch
+
+    class Net(torch.nn.Conv2d):
+        def forward(self, x):
+            return super().forward(x).relu()
+
+    def slowly(*arguments, compile=torch.compile, **options):
+        clocks.spend(20)
+        return compile(*arguments, **options)
+
+    model, torch.compile = Net(8, 8, 3), slowly
+    clocks.spend(1)
+    with torch.no_grad():
+        for step in range(int(sys.argv[1])):
+            model(torch.ones(1, 8, 9, 9))
+            readings = torch.nn.Module.__call__.threadbench_read_back()
+            said = {each.knob: each.value for each in readings}
+            clocks.spend(1 if said.get("fuse") else 2 if said else 3)
+    print("captured" if said.get("fuse") else "not captured")
+"""
+ONLY_FUSE = [*ONLY_LINEAR[:-2], "--conv", "stock", "--memory-format", "stock", "--trials", "1"]
+
+
+@pytest.mark.slow
+@needs_kernels()
+def test_exec_captures_early_only_for_the_command_that_was_seen_to_repay_it():
+    command = ["--", sys.executable, script(SLOW_TO_CAPTURE)]
+    printed, _ = tuned(*ONLY_FUSE, *command, "30")
+    assert "runs long enough" in printed and "export THREADBENCH_CAPTURE=early" in printed
+    assert cli("exec", *command, "30").stdout == "captured\n"
+    assert cli("exec", *command, "3").stdout == "not captured\n"
+
+
+@pytest.mark.slow
+@needs_kernels()
+def test_a_script_too_short_for_a_capture_is_told_what_exec_gives_it():
+    printed, result = tuned(*ONLY_FUSE, "--", sys.executable, script(SLOW_TO_CAPTURE), "4")
+    assert "once warm" in printed and not result["tuning"]["captures_early"]
+    whole_run = result["rows"][1]["metrics"]["whole_run"]
+    assert whole_run["speedup"]["ratio"] == pytest.approx((1 + 4 * 3) / (1 + 4 * 2))
 
 
 def test_the_report_says_how_long_a_run_must_be_to_repay_a_capture():

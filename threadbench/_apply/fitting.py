@@ -22,6 +22,7 @@ from threadbench._records import profile as profiles
 from threadbench._runtimes.onnx_sessions import session_line
 from threadbench._runtimes.pinning import pinning
 from threadbench._settings.catalogue import KNOBS, MODEL_KNOBS, THREAD_KNOBS
+from threadbench._settings.knobs.model import CAPTURE_VARIABLE
 from threadbench._settings.settings import Settings, from_mapping, values
 from threadbench._settings.values import count, spell_all
 from threadbench._settings.variables import startup_variables, thread_variables
@@ -155,6 +156,10 @@ def prepare(
         {name: value for name, value in profile.params.items() if name in used} if profile else {}
     )
     starts = launch.starts(settings, libraries, most)
+    # With other arguments, the command may end before it has repaid the capture.
+    if profile and profile.evidence.captures_early and matching.has_same_arguments(profile, argv):
+        for start in starts:
+            start.environ.setdefault(CAPTURE_VARIABLE, "early")
     carriers = _carriers(settings, libraries, most, starts[0])
     applied = values(replace(settings, instances=None)) | params
     return Prepared(words, starts, applied, carriers, notes + unfilled)

@@ -95,6 +95,12 @@ def is_for(profile: Profile, argv: Sequence[str]) -> bool:
     return bool(ours and theirs and ours.is_same(theirs))
 
 
+def has_same_arguments(profile: Profile, argv: Sequence[str]) -> bool:
+    """Whether a command runs the program that a profile was tuned for, with the same arguments."""
+    tuned = _tuned_command(profile)
+    return tuned is not None and tuned[1:] == masked(argv)[1:] and is_for(profile, argv)
+
+
 def filled(profile: Profile, argv: Sequence[str]) -> tuple[list[str], list[str]]:
     """Return the command with the profile's parameters filled in, and notes on any left out."""
     tuned = _tuned_command(profile)

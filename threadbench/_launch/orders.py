@@ -30,3 +30,4 @@ class StepCommand(NamedTuple):
     knobs: dict[str, Any] | None = None  # the live and model knobs from now on
     checks: bool = False  # each model's next call is checked against stock's
     reports: bool = True  # report the settings as they read back, before waiting
+    is_warm: bool = True  # graphs are captured early, and not when ``exec`` would capture them

@@ -159,8 +159,8 @@ class StepTracker:
             engine.set_for_process(self._survey)
         elif self._order.knobs is not None:
             self._switch(self._order.knobs)
-        if hook.for_process:  # steps are judged as they will be once the program is warm
-            hook.for_process.captures_steps = True
+        if hook.for_process:
+            hook.for_process.captures_steps = self._order.is_warm
 
     def _switch(self, knobs: dict[str, Any]) -> None:
         if self._scope:

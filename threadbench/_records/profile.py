@@ -51,6 +51,7 @@ class Evidence(Struct, frozen=True, omit_defaults=True):
     high: float | None = None
     pairs: int | None = None
     libraries: list[str] | None = None  # they decide which variables carry the thread counts
+    captures_early: bool = False  # the command was seen to run long enough to repay a capture
     knobs: dict[str, float] = {}
 
 
@@ -134,6 +135,7 @@ def of(document: Document) -> Profile:
         created=document.created,
         objective=tuning.objective,
         libraries=[each.library for each in environment.runtimes],
+        captures_early=tuning.captures_early,
         **figures,
     )
     params = {k: v for k, v in tuning.params.items() if v is not None and not is_stand_in(v)}

@@ -166,6 +166,7 @@ class Tuning(Struct, frozen=True, kw_only=True):
     stock_seconds: list[float] = []  # of every process that ran stock, in the search too
     steps: int | None = None  # how many of a command's steps it was judged on
     step_kind: Literal["optimizer", "call"] | None = None
+    captures_early: bool = False  # the command was seen to run long enough to repay a capture
     searched: bool = True  # False if the budget or the limit on trials left first guesses untried
     seconds_wanted: float | None = None  # a budget that would have done, if this one did not
     ending: TuneEnding | None = None  # see ``endings.of``, for a result that has none

@@ -34,6 +34,9 @@ class CostModel:
     capture: float = 0.0  # of a model's graphs, in a process that has not captured them
     call: float = 0.0  # of stock's side in a pair, once it has started
     pair_starts: float = 2.0  # fewer if the two sides start together
+    # The program ends so soon that ``exec`` may run it without graphs. A pair whose winner captures
+    # graphs then has a third run, which does as ``exec`` would.
+    is_short: bool = False
     _trials: dict[Point, float] = field(default_factory=dict)
 
     def note(self, point: Point, outcome: Outcome) -> None:
@@ -49,7 +52,10 @@ class CostModel:
 
     def pair(self, share: float) -> float:
         """Return the expected seconds of a pair, if the winner takes ``share`` of stock's time."""
-        return self.pair_starts * self.start + self.capture + self.call * (1 + share)
+        third_run = (
+            self.start + self.call * (1 + share) / 2 if self.is_short and self.capture else 0
+        )
+        return self.pair_starts * self.start + self.capture + self.call * (1 + share) + third_run
 
 
 class Trials(Protocol):

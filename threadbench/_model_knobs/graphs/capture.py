@@ -24,7 +24,7 @@ import torch
 from torch import fx, nn
 
 from ..._errors import unknown
-from ..._settings.knobs.model import PAYBACK
+from ..._settings.knobs.model import CAPTURE_VARIABLE, PAYBACK
 from ...kernels import _torch_private as private
 from .. import threads
 from ..knobs import ModelKnobs
@@ -34,7 +34,7 @@ from ..stretches import runner
 from . import sequential
 from .prepared import PreparedGraph
 
-VARIABLE = "THREADBENCH_CAPTURE"
+_POLICIES = ("auto", "early", "always", "never")
 _IMPORT_SECONDS = 2.5  # the time that importing Dynamo takes
 _SECONDS_FOR_A_LAYER = 0.025
 _MOST_CAPTURES = 8  # per module. A module that needs more is taken to change on every call
@@ -53,10 +53,10 @@ seconds_spent = 0.0  # the time that this process has spent capturing
 
 
 def policy() -> str:
-    """Return the capture policy: ``always``, ``never``, or ``auto`` to capture when it pays."""
-    value = os.environ.get(VARIABLE, "").strip().lower() or "auto"
-    if value not in ("auto", "always", "never"):
-        raise unknown(f"{VARIABLE} value", value, ("always", "never"))
+    """Return the value of ``THREADBENCH_CAPTURE``, which says when a module is captured."""
+    value = os.environ.get(CAPTURE_VARIABLE, "").strip().lower() or "auto"
+    if value not in _POLICIES:
+        raise unknown(f"{CAPTURE_VARIABLE} value", value, _POLICIES)
     return value
 
 
@@ -240,11 +240,13 @@ def expected_seconds(module: nn.Module) -> float:
 def _is_due(knobs: ModelKnobs, module: nn.Module, history: _History) -> bool:
     if knobs.captures_at_once or policy() == "always":
         return True
-    if knobs.captures_steps:  # a prompt, between runs of tokens, is not worth a capture of its own
-        return history.has_just_missed or outline(module).is_mostly_convolutions
-    cost = history.capture_seconds or expected_seconds(module)
+    # A prompt, between runs of tokens, is not worth an early capture of its own.
+    is_usual_call = history.has_just_missed or outline(module).is_mostly_convolutions
+    if knobs.captures_steps:
+        return is_usual_call
+    has_waited = history.seconds >= PAYBACK * (history.capture_seconds or expected_seconds(module))
     # Dynamo puts the random streams back as they were, which another thread might draw from.
-    return history.seconds >= PAYBACK * cost and threads.others_are_waiting()
+    return (has_waited or (is_usual_call and policy() == "early")) and threads.others_are_waiting()
 
 
 def _hand_down(module: nn.Module, seconds: float) -> None:

@@ -33,18 +33,22 @@ def _errors(tuned: Row) -> list[str]:
     return [f"Relative error against stock: {', and '.join(errors)}."] if errors else []
 
 
-def _capture(tuned: Row) -> list[Block]:
+def _capture(tuned: Row, tuning: Tuning) -> list[Block]:
     """Return a note on how long a run must be to repay the time spent capturing its graphs."""
     if CAPTURE not in tuned.metrics or not (tuned.speedup and tuned.speedup.ratio > 1):
         return []
     seconds = tuned.metrics[CAPTURE].value
     repaid = seconds / (1 - 1 / tuned.speedup.ratio)
+    when = (
+        "This command runs long enough, so `exec` captures at once while its arguments are the"
+        " same."
+        if tuning.captures_early
+        else f"`exec` waits to capture until the model has run for {PAYBACK} times the capture's"
+        " time, and the gain is smaller until then. For a long run, set THREADBENCH_CAPTURE=early."
+    )
     return [
-        f"Capturing its graphs takes {text.seconds(seconds, 2)}, which is not in these figures."
-        f" That pays off in a run that takes stock {text.span(repaid)} or more. `exec` waits to"
-        f" capture until the model has run for {PAYBACK} times the capture's time, and the gain is"
-        " smaller until then."
-        " THREADBENCH_CAPTURE=always captures at the first call."
+        f"Capturing its graphs takes {text.seconds(seconds, 2)}, which is not in the steps' time."
+        f" That pays off in a run that takes stock {text.span(repaid)} or more. {when}"
     ]
 
 
@@ -81,7 +85,7 @@ def blocks(document: Document, tuning: Tuning) -> list[Block]:
     tuned = document.rows[-1]
     sentences = _reach(tuned) + _errors(tuned) if tuning.gains else []
     said: list[Block] = [" ".join(sentences)] if sentences else []
-    said += _capture(tuned) if tuning.gains else []
+    said += _capture(tuned, tuning) if tuning.gains else []
     if tolerance := document.request.get("tolerance"):
         return said + _precisions(document, tolerance)
     has_models = tuned.backend == "torch" or any(

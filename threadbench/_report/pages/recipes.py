@@ -20,6 +20,7 @@ from threadbench._runtimes.catalogue import runtime_of
 from threadbench._runtimes.injection import OPENMP_COUNT
 from threadbench._runtimes.onnx_sessions import session_line
 from threadbench._settings.catalogue import KNOBS, MODEL_KNOBS
+from threadbench._settings.knobs.model import CAPTURE_VARIABLE
 from threadbench._settings.settings import Settings, from_mapping, values
 from threadbench._settings.values import export_line, spell_all
 from threadbench._settings.variables import backend_variables
@@ -96,6 +97,8 @@ def _python(document: Document, settings: Settings, needs_model: bool) -> list[s
     stock = document.rows[0]
     libraries = [each.library for each in document.environments["e1"].runtimes]
     at_start = paste.variables(settings) | backend_variables(settings, stock.backend)
+    if document.tuning and document.tuning.captures_early:
+        at_start[CAPTURE_VARIABLE] = "early"
     code = paste.first_lines(settings, stock.backend)
     if settings.wait and KNOBS["wait"].needs_code(libraries) and stock.backend != "onnxruntime":
         code += filter(None, [session_line({"wait": settings.wait})])

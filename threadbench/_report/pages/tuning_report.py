@@ -97,7 +97,7 @@ def _faster(tuning: Tuning, tuned: Row, speedup: Speedup, trials: str) -> str:
     whole_run = WHOLE_RUN in tuned.metrics and tuned.metrics[WHOLE_RUN].speedup
     where = f" in {_steps(tuning)}" if tuning.steps else ""
     where += " once warm" if CAPTURE in tuned.metrics else ""
-    whole = f" With its start-up it is {text.with_interval(whole_run)}." if whole_run else ""
+    whole = f" The whole run gains {text.with_interval(whole_run)}." if whole_run else ""
     return (
         f"{text.with_interval(speedup)} {_OBJECTIVES.get(tuning.objective, 'better')}{where},"
         f" confirmed on {speedup.pairs} fresh pairs after {trials}.{whole}"

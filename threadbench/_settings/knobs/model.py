@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from ..._machine.identity import Machine
 
 MODELS_VARIABLE = "THREADBENCH_MODELS"  # such as "conv=winograd fuse=on"
+CAPTURE_VARIABLE = "THREADBENCH_CAPTURE"
 NOT_REACHED = "none"  # what is read back of a knob that has acted on no layer
 READ_BACK = "threadbench_read_back"  # an attribute of what stands in for ``Module.__call__``
 # A module is captured once it has run this many times as long as the capture will take. By then the

@@ -17,6 +17,7 @@ from threadbench._measure.turns import Side
 from threadbench._measure.watchdog import Limits
 from threadbench._records.schema import CAPTURE, STEP_NAMES, STEPS_PHASE, Metric
 from threadbench._search.policy import POLICY
+from threadbench._studies.trials.capture_timing import CaptureTiming
 from threadbench._studies.trials.output_checks import is_too_few
 from threadbench._studies.trials.step_window import StepWindow, span
 
@@ -31,12 +32,14 @@ class StepPairs:
     runs one copy after the other, and the later ones take turns only if both were computing.
     """
 
-    def __init__(self, runner: CommandRunner, window: StepWindow, peak_bytes: int) -> None:
+    def __init__(self, runner: CommandRunner, window: StepWindow, first_run: Measurement) -> None:
         self._runner = runner
         self._window = window
-        has_room = _ROOM_FOR_TWO * peak_bytes < memory.available() - memory.headroom()
+        self._first_run = first_run
+        has_room = _ROOM_FOR_TWO * first_run.peak_bytes < memory.available() - memory.headroom()
         self.most_runs = 2 if window.is_alone and window.is_computing and has_room else 1
         self._seconds_alone: float | None = None  # of the slower side, in the first pair
+        self.capture = CaptureTiming(runner, window)
 
     @property
     def _takes_turns(self) -> bool:
@@ -87,6 +90,8 @@ class StepPairs:
                     sides[at].measurements.append(
                         self._runner.measurement(runs[at], sides[at].task.settings)
                     )
+                    if at and not self._window.is_whole:
+                        self.capture.note_stopped_run(runs[at])
                     runs[at].close()
             except MeasureError as error:
                 sides[at].error = error
@@ -100,9 +105,7 @@ class StepPairs:
         window = self._window
         logs = measurement.command.steps
         ends = logs.leader.ends[window.kind]
-        # Under ``exec`` a capture comes later or never, so a whole time with one would mislead.
-        is_like_exec = window.is_whole and len(ends) == window.count and not logs.capture_seconds
-        whole = measurement.samples if is_like_exec else {}
+        whole = measurement.samples if window.is_whole and len(ends) == window.count else {}
         capture = (
             {CAPTURE: Metric(logs.capture_seconds, "s", "lower")} if logs.capture_seconds else {}
         )
@@ -122,6 +125,16 @@ class StepPairs:
             made = f"it made {tuned} {STEP_NAMES[window.kind]}s, and stock {stock}"
             sides[1].error = MeasureError("failed", made)
             return []
+        if window.is_whole:
+            stock_run, warm = (side.measurements[0] for side in sides)
+            try:
+                like_exec = self.capture.whole_run(
+                    sides[1].task, warm, [self._first_run, stock_run]
+                )
+            except MeasureError as error:
+                sides[1].error = error
+                return []
+            sides[1].measurements[0] = replace(warm, samples=like_exec.samples)
         for side in sides:
             side.measurements[0] = self._on_steps(side.measurements[0], min(stock, tuned))
         if checks:  # the check's own memory would inflate the peak

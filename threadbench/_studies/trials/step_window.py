@@ -41,6 +41,7 @@ class StepWindow:
     end_seconds: float
     is_alone: bool  # one thread of one process makes the steps, so they can be paused
     is_computing: bool = True  # see StepLogs.is_only_computing
+    is_limit: bool = False  # the user has asked for this many steps, so no run may make more
 
     @classmethod
     def of(cls, first_run: Measurement, steps: int | None, cpus: int) -> StepWindow | None:
@@ -59,7 +60,9 @@ class StepWindow:
         is_threaded = bool(logs.said("is_threaded"))
         is_alone = logs.processes == 1 and not is_threaded
         is_computing = logs.is_only_computing(logs.kind)
-        window = cls(logs.kind, ends[:steps], is_whole, start, end, is_alone, is_computing)
+        window = cls(
+            logs.kind, ends[:steps], is_whole, start, end, is_alone, is_computing, bool(steps)
+        )
         is_in_step = logs.processes == 1 or None not in logs.said("rank")
         parallel_before = logs.leader.facts["pools_before"] / max(1, cpus - 1)
         is_the_work = (

@@ -57,9 +57,10 @@ class StepTrials(TrialRunner):
         runner = self.engine.command_runner()
         assert runner is not None
         self._runner = runner
-        self._pairs = StepPairs(runner, window, self.stock[0].peak_bytes)
+        self._pairs = StepPairs(runner, window, first_run)
         self.costs.start = window.start_seconds
         self.costs.call = window.ends[-1] + window.end_seconds
+        self.costs.is_short = window.is_whole
         self._waiting: list[tuple[Task, CommandRun]] = []  # the one used longest ago comes first
         self._captures: WeakKeyDictionary[CommandRun, set[str]] = WeakKeyDictionary()
         self._steps_seconds = 0.0  # of the last trial, with its warm-up
@@ -68,6 +69,10 @@ class StepTrials(TrialRunner):
     def timed(self) -> str:
         window = self.window
         return text.plural(window.count - window.skipped, STEP_NAMES[window.kind])
+
+    @property
+    def captures_early(self) -> bool:
+        return bool(self._pairs.capture.is_early)
 
     def close(self) -> None:
         while self._waiting:

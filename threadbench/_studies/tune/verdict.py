@@ -157,7 +157,12 @@ def record(
     )
     if isinstance(trials, StepTrials):
         window = trials.window
-        tuning = replace(tuning, steps=window.count - window.skipped, step_kind=window.kind)
+        tuning = replace(
+            tuning,
+            steps=window.count - window.skipped,
+            step_kind=window.kind,
+            captures_early=is_kept and trials.captures_early,
+        )
     recorder.put_tuning(
         tuning, lambda t: is_kept and (t.settings, t.params) == (settings, task.params)
     )
