@@ -19,7 +19,7 @@ from threadbench._scopes.scope import Scope
 from threadbench._scopes.step_tuner import StepTuner, UnevenSteps
 from threadbench._settings.catalogue import KNOBS, MATH_KNOBS
 from threadbench._settings.settings import Settings, from_mapping, values
-from threadbench._settings.values import spell_all
+from threadbench._settings.values import Value, spell_all
 
 T = TypeVar("T")
 _WARM_UP_STEPS = 3
@@ -45,7 +45,7 @@ def _thread_counts() -> list[dict[str, int]]:
     return [{k: count for k, count in each.items() if count < stock[k]} for each in wanted]
 
 
-def _candidates(offered: Mapping[str, Sequence[Any]]) -> list[Settings]:
+def _candidates(offered: Mapping[str, Sequence[Value]]) -> list[Settings]:
     """Return the settings to try, with stock first.
 
     ``offered`` has the model knobs that can act on the loop's models.
@@ -84,7 +84,7 @@ class Autotuned(Generic[T]):
         self._candidates: list[Settings] = []
         self._tuner: StepTuner | None = None
         self._steps = 0
-        self._offered: dict[str, list[Any]] = {}
+        self._offered: dict[str, list[Value]] = {}
         self._open: dict[object, Scope] = {}  # the open scope of each running loop
         self._closed = False
         self.settings: Settings | None = None  # the winner, once there is one

@@ -8,7 +8,7 @@ import signal
 from collections.abc import Collection
 from dataclasses import replace
 from itertools import takewhile
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
 from msgspec import structs
 
@@ -24,7 +24,7 @@ from threadbench._runtimes.pinning import pinning
 from threadbench._settings.catalogue import KNOBS, MODEL_KNOBS, THREAD_KNOBS
 from threadbench._settings.knobs.model import CAPTURE_VARIABLE
 from threadbench._settings.settings import Settings, from_mapping, values
-from threadbench._settings.values import count, spell_all
+from threadbench._settings.values import Value, count, spell_all
 from threadbench._settings.variables import startup_variables, thread_variables
 
 _USUAL_LIBRARIES = ("torch", "openblas")  # assumed for a profile that names none
@@ -93,7 +93,7 @@ class Prepared(NamedTuple):
 
     argv: list[str]
     starts: list[launch.Start]  # one for each copy
-    applied: dict[str, Any]  # the profile's knobs and parameters that it gets
+    applied: dict[str, Value]  # the profile's knobs and parameters that it gets
     carriers: wrappers.Carriers
     notes: list[str]  # for the user
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import warnings
-from typing import Any
 
 from threadbench._apply.fitting import fitted
 from threadbench._launch.inside import injected_knobs
@@ -15,9 +14,10 @@ from threadbench._runtimes.pool import warn_once
 from threadbench._settings.catalogue import KNOBS, MODEL_KNOBS, POOL_KNOBS
 from threadbench._settings.knob import Knob
 from threadbench._settings.settings import Settings, values
+from threadbench._settings.values import Params, Value
 
 
-def _in_effect(knob: Knob, value: Any) -> bool:
+def _in_effect(knob: Knob, value: Value) -> bool:
     """Whether this process started with a knob's value, as read back or else by its variables."""
     if knob.is_injected and injected_knobs().get(knob.name) == value:
         return True
@@ -33,7 +33,7 @@ class Applied(WithModels):
     ``settings`` has all of the profile's knobs, and ``params`` has the user's own parameters.
     """
 
-    def __init__(self, settings: Settings, params: dict[str, Any]) -> None:
+    def __init__(self, settings: Settings, params: Params) -> None:
         super().__init__(settings, is_watched=True)
         self.settings = settings
         self.params = params
@@ -62,7 +62,7 @@ def use(profile: StrPath | Settings = profiles.DEFAULT_PATH) -> Applied:
         ...     print(profile.settings, float(np.ones(4) @ np.ones(4)))
         Settings(blas=1) 4.0
     """
-    params: dict[str, Any] = {}
+    params: Params = {}
     if isinstance(profile, Settings):
         settings = profile
     else:

@@ -147,7 +147,7 @@ def command(
             flag = "" if path == profile.DEFAULT_PATH else f"--profile {shlex.quote(str(path))} "
             copies = document.tuning.settings.get("instances")
             flag += f"--instances {copies} " if copies else ""
-            program = tune.target.name if document.request["command"] else "COMMAND"
+            program = tune.target.name if document.asked.command else "COMMAND"
             how = f"threadbench exec {flag}-- {program}"
             remark = f": {how}" if document.tuning.gains else ", and is empty."
             advice = f"The profile is {path}{remark}"

@@ -75,7 +75,7 @@ def watch(argv: list[str], as_json: bool) -> int:
         seen.stacks = StackSamples.read(folder)
     advice = Advice(argv, seen.port)
     findings = [advice.fitted(each) for each in diagnosis.of_program(seen)]
-    facts = diagnosis.facts(seen) | {"tune": advice.tune_command}
+    facts = diagnosis.facts(seen, advice.tune_command)
     if as_json:
         print(report.as_json(findings, facts), flush=True)
     else:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import Any
+from dataclasses import dataclass
 
 from threadbench._doctor.finding import Finding
 from threadbench._doctor.findings import (
@@ -78,24 +78,47 @@ def of_program(seen: Observation) -> list[Finding]:
     ]
 
 
-def facts(seen: Observation) -> dict[str, Any]:
+@dataclass(frozen=True)
+class ProgramFacts:
+    """What the doctor measured of a program. ``doctor --json`` prints these fields."""
+
+    seconds: float
+    cpu_seconds: float
+    cpu_budget: int
+    other_cpus: float  # the CPUs that other programs kept busy
+    processes: int
+    pools: list[str]
+    mean_runnable: float
+    involuntary_switches: int
+    throttled_share: float | None
+    page_faults: int
+    fault_seconds: float
+    too_short: bool  # to judge its threads
+    torch_seconds: dict[str, float] | None  # by activity
+    on_gpu: bool
+    precision: str | None  # a line that suggests fewer bits
+    tune: str  # the command that tunes this program
+
+
+def facts(seen: Observation, tune_command: str) -> ProgramFacts:
     samples = seen.moments.total()
+    runnable = sum(moment.runnable * times for moment, times in seen.moments.items())
     time = seen.torch_time
-    return {
-        "seconds": seen.seconds,
-        "cpu_seconds": seen.cpu_seconds,
-        "cpu_budget": seen.budget.count,
-        "other_cpus": seen.other_cpus,
-        "processes": seen.most_processes,
-        "pools": list(seen.pools),
-        "mean_runnable": sum(m.runnable * times for m, times in seen.moments.items())
-        / (samples or 1),
-        "involuntary_switches": seen.involuntary_switches,
-        "throttled_share": seen.throttled_share,
-        "page_faults": seen.page_faults,
-        "fault_seconds": seen.fault_seconds,
-        "too_short": samples < FEWEST_SAMPLES,
-        "torch_seconds": time and time.seconds,
-        "on_gpu": bool(time and time.on_gpu),
-        "precision": Precision.hint(_cpu_words()) if time and not time.on_gpu else None,
-    }
+    return ProgramFacts(
+        seconds=seen.seconds,
+        cpu_seconds=seen.cpu_seconds,
+        cpu_budget=seen.budget.count,
+        other_cpus=seen.other_cpus,
+        processes=seen.most_processes,
+        pools=list(seen.pools),
+        mean_runnable=runnable / (samples or 1),
+        involuntary_switches=seen.involuntary_switches,
+        throttled_share=seen.throttled_share,
+        page_faults=seen.page_faults,
+        fault_seconds=seen.fault_seconds,
+        too_short=samples < FEWEST_SAMPLES,
+        torch_seconds=time.seconds if time else None,
+        on_gpu=bool(time and time.on_gpu),
+        precision=Precision.hint(_cpu_words()) if time and not time.on_gpu else None,
+        tune=tune_command,
+    )

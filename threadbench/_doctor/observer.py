@@ -11,8 +11,6 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import psutil
-
 from threadbench._doctor.blas_locks import BlasLocks
 from threadbench._doctor.owners import OWN, SAMPLER, UNKNOWN, ProcessTree, owner
 from threadbench._doctor.stack_samples import StackSamples, TorchTime
@@ -20,6 +18,7 @@ from threadbench._launch.foreground import Foreground
 from threadbench._launch.sampler import REGISTERED_SUFFIX
 from threadbench._machine import cgroup, other_load, procfs
 from threadbench._machine.budget import Budget, allowed_cpus, cpu_budget
+from threadbench._machine.sockets import Sockets
 from threadbench._machine.thread_starts import CodeMap
 from threadbench._runtimes.catalogue import REGISTERED, pool_in, runtime_of
 from threadbench._settings.variables import relevant
@@ -176,11 +175,8 @@ class _Sampler:
         A distributed job listens too, but its processes are connected among themselves.
         """
         self._ports_due = time.monotonic() + _MAP_SECONDS
-        with contextlib.suppress(psutil.Error):
-            found = [e for pid in members for e in psutil.Process(pid).net_connections("tcp")]
-            ports = {each.laddr.port for each in found if each.status == psutil.CONN_LISTEN}
-            has_own_client = any(each.raddr and each.raddr.port in ports for each in found)
-            self._seen.port = None if has_own_client else min(ports, default=self._seen.port)
+        listening, remote = Sockets.of(members)
+        self._seen.port = None if listening & remote else min(listening, default=self._seen.port)
 
     def sample(self) -> None:
         members = self._family.members()

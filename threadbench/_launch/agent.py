@@ -12,30 +12,21 @@ import json
 import os
 import sys
 import time
-from typing import Any, NamedTuple
+
+from .agent_messages import AgentReply, AgentRequest
 
 FOLDER_VARIABLE = "THREADBENCH_AGENTS"
 PIPE = ".pipe"
-
-
-class AgentRequest(NamedTuple):
-    """A request for a process to report its settings, and maybe to change them first."""
-
-    serial: int
-    knobs: dict[str, Any] | None = None  # the model knobs and intra_op from now on
-    surveys: bool = False  # find the model knobs that could act, and set none
-    checks: bool = False  # compare each model's next call with stock's
-    reports: bool = True
 
 
 def reply_name(pid: int, serial: int) -> str:
     return f"{pid}-{serial}.reply"
 
 
-def _answer(request: AgentRequest, started: float) -> dict[str, Any]:
+def _answer(request: AgentRequest, started: float) -> AgentReply | None:
     from . import inside
 
-    facts: dict[str, Any] = {}
+    reply: AgentReply | None = None
     if "torch" in sys.modules and (request.surveys or request.knobs is not None):
         from . import with_torch
 
@@ -45,10 +36,10 @@ def _answer(request: AgentRequest, started: float) -> dict[str, Any]:
 
             served.switch(request.knobs or {}, request.surveys, request.checks)
     if models := sys.modules.get(f"{__package__}.served_models"):
-        facts = models.served.facts()
+        reply = models.served.reply()
     if request.reports:
         inside.write_report(started, time.time())
-    return facts
+    return reply
 
 
 def _serve(folder: str, pipe: int) -> None:
@@ -56,12 +47,12 @@ def _serve(folder: str, pipe: int) -> None:
     while line := os.read(pipe, 1 << 16):
         for request in (AgentRequest(*json.loads(each)) for each in line.splitlines()):
             try:
-                facts = _answer(request, started)
+                reply = _answer(request, started)
             except Exception:  # noqa: BLE001  (the settings are then shown as unverified)
-                facts = {}
+                reply = None
             path = os.path.join(folder, reply_name(os.getpid(), request.serial))
             with open(f"{path}.part", "w") as file:
-                json.dump(facts, file)
+                json.dump(reply, file)
             os.replace(f"{path}.part", path)
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import sys
 from collections.abc import Iterator
-from typing import Any
 
 from .._runtimes import registry
 from .._runtimes.imports import when_imported
@@ -15,6 +14,7 @@ from .._scopes.scope import Limit
 from .._scopes.stack import OpenScope, Stack
 from .._settings.catalogue import MODEL_KNOBS
 from .._settings.settings import Settings, values
+from .._settings.values import Value
 
 _MODELS = "models"  # a scope holds all its model knobs under this one name
 
@@ -71,7 +71,7 @@ class WithModels(Limit):
 
 
 @contextlib.contextmanager
-def surveying(offered: dict[str, list[Any]]) -> Iterator[None]:
+def surveying(offered: dict[str, list[Value]]) -> Iterator[None]:
     """Add to ``offered`` the model knobs that could act on the models called in the block.
 
     Nothing is added while a scope already applies model knobs.

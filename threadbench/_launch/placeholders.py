@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+
+from .._settings.values import Value
 
 # What is not a placeholder comes first, so that a placeholder is not found inside it.
 _BRACES = re.compile(
@@ -21,6 +22,6 @@ def names(argv: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(filter(None, found)))
 
 
-def filled(argv: Sequence[str], values: Mapping[str, Any]) -> list[str]:
+def filled(argv: Sequence[str], values: Mapping[str, Value]) -> list[str]:
     """Return the arguments with each placeholder in ``values`` replaced, and other braces kept."""
     return [_BRACES.sub(lambda m: str(values.get(m["name"], m[0])), word) for word in argv]

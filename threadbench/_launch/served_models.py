@@ -14,6 +14,7 @@ from .._model_knobs.replay import Errors, Replay
 from .._model_knobs.survey import Survey
 from .._settings.catalogue import MODEL_KNOBS
 from ..kernels import _kept
+from .agent_messages import AgentReply
 
 
 class ServedModels:
@@ -52,12 +53,12 @@ class ServedModels:
     def after(self, model: Module, output: Any) -> None:
         self._threads_used = torch.get_num_threads()
 
-    def facts(self) -> dict[str, Any]:
-        """Return what the agent's reply says about the models, or nothing before the first call."""
+    def reply(self) -> AgentReply | None:
+        """Return the agent's reply, which is None before the first model call."""
         if self._threads_used is None:
-            return {}
+            return None
         offered = self._survey.offered() if self._survey else {}
-        return {"threads": self._threads_used, "offered": offered, "errors": self._errors}
+        return AgentReply(self._threads_used, offered, self._errors)
 
 
 served = ServedModels()

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeGuard
+from typing import TypeGuard
 
+from threadbench._settings.values import Params
 from threadbench._workloads.jobs import JobInfo
 
-Params = dict[str, Any]
 _PEAK_NOISE = 4e6  # bytes by which the peaks of two equal processes may differ
 
 

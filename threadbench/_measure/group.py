@@ -13,6 +13,7 @@ from typing import IO, Any
 import psutil
 
 from threadbench._isolation import cleanup, guardian
+from threadbench._machine.sockets import Sockets
 from threadbench._runtimes.openmp import without_banner
 from threadbench._secrets import hidden
 
@@ -80,18 +81,14 @@ class ProcessGroup:
                 seconds += sum(member.cpu_times()[:4])
         return resident, seconds
 
-    def _connections(self) -> list[Any]:
-        found = []
-        for member in self.members(fresh=True):
-            with contextlib.suppress(psutil.Error):
-                found += member.net_connections("tcp")
-        return found
+    def _sockets(self) -> Sockets:
+        return Sockets.of(member.pid for member in self.members(fresh=True))
 
     def listening_ports(self) -> list[int]:
-        return sorted({e.laddr.port for e in self._connections() if e.status == psutil.CONN_LISTEN})
+        return sorted(self._sockets().listening)
 
     def is_connected(self) -> bool:
-        return any(each.status == psutil.CONN_ESTABLISHED for each in self._connections())
+        return bool(self._sockets().remote)
 
     def busiest_cpus(self) -> set[int]:
         """Return the CPU affinity of the process that has used the most CPU time."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 from statistics import median
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from threadbench._launch.orders import StepCommand
 from threadbench._measure.command.steps import Checked, StepLogs
@@ -13,6 +13,7 @@ from threadbench._records.schema import Metric
 from threadbench._runtimes.reading import Reading
 from threadbench._secrets import hidden
 from threadbench._settings.settings import Settings
+from threadbench._settings.values import Params, Value
 from threadbench._workloads.target import Target
 
 
@@ -20,7 +21,7 @@ from threadbench._workloads.target import Target
 class Task:
     """A job to measure, with its parameters, settings and device."""
 
-    params: dict[str, Any]
+    params: Params
     job: str
     settings: Settings = field(default_factory=Settings)
     device: str = "cpu"
@@ -58,7 +59,7 @@ class Turn:
     """Instructions for one turn: a stretch of timed calls of a task."""
 
     seconds: float = 0.0  # keep calling for this long, and once at least
-    warm_params: dict[str, Any] | None = None  # warm up at this smaller size
+    warm_params: Params | None = None  # warm up at this smaller size
     each_call: bool = False  # a sample is one call, wherever the clock allows
     brief: bool = False  # the turn's one sample is the median call
     cpu: int | None = None  # where work that uses one thread starts
@@ -83,7 +84,7 @@ class ServiceFacts(NamedTuple):
 
     log: str  # what the server printed while the load ran
     start_seconds: float  # 0 if the server was running already
-    offered: dict[str, tuple[Any, ...]]  # in the first run, the model knobs that could act
+    offered: dict[str, tuple[Value, ...]]  # in the first run, the model knobs that could act
     errors: list[Checked]  # of each model, if the turn asked for a check
 
 

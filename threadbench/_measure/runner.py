@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, Protocol
+from typing import ClassVar, Protocol
 
 from threadbench._machine.identity import Gpu
 from threadbench._measure.messages import Measurement, Task, Turn
 from threadbench._runtimes.reading import PoolInfo
+from threadbench._settings.values import Params
 from threadbench._workloads.jobs import JobInfo
 from threadbench._workloads.signature import Signature
 from threadbench._workloads.target import Target
@@ -33,7 +34,7 @@ class Runner(Protocol):
 
     def signature(self) -> Signature: ...
 
-    def jobs(self, params: dict[str, Any]) -> dict[str, JobInfo]: ...
+    def jobs(self, params: Params) -> dict[str, JobInfo]: ...
 
     def measure(self, task: Task, turn: Turn, expected: float = 0.0) -> Measurement:
         """Measure one turn of a task whose call is forecast to take ``expected`` seconds."""

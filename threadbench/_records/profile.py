@@ -131,7 +131,7 @@ def of(document: Document) -> Profile:
             },
         }
     evidence = Evidence(
-        target=document.request.get("target"),
+        target=document.asked.target,
         created=document.created,
         objective=tuning.objective,
         libraries=[each.library for each in environment.runtimes],
@@ -158,7 +158,7 @@ def default_path(document: Document) -> Path:
         with contextlib.suppress(InputError):
             earlier = read(path)
             written_by = earlier.evidence.created, earlier.evidence.target
-            is_own = written_by == (document.created, document.request.get("target"))
+            is_own = written_by == (document.created, document.asked.target)
             if is_own and not earlier.settings and not earlier.evidence.speedup:
                 return path
     return files.unused(DEFAULT_PATH)

@@ -5,11 +5,12 @@ from __future__ import annotations
 from enum import StrEnum
 from typing import Any, Literal
 
-from msgspec import Struct, field
+from msgspec import Struct, convert, field
 
 from threadbench._machine.identity import Machine
 from threadbench._records.files import FORMAT
 from threadbench._runtimes.reading import PoolInfo, Reading
+from threadbench._settings.values import Scalar, Value
 from threadbench._stats.ratios import Positive, Speedup
 
 MEMORY = "peak_memory"  # the metric that a comparison judges beside time
@@ -27,7 +28,6 @@ PRINTED = "metric"  # the metric for the number that --metric reads from a comma
 TAIL_LATENCY = "p99"  # the metric for a load's 99th percentile, where no --require names one
 LOAD_CPUS = "load_cpus"  # the metric for the CPUs that a load generator took from its service
 CANDIDATE = "candidate"  # the label of a tune's row whose settings were not kept
-Scalar = bool | int | float | str | None
 
 
 class Metric(Struct, frozen=True, omit_defaults=True):
@@ -80,7 +80,7 @@ class Trial(Struct, frozen=True, kw_only=True):
 
     params: dict[str, Scalar]
     phase: str
-    settings: dict[str, Any]
+    settings: dict[str, Value]
     status: Literal["ok", "pruned", "failed"]
     reason: str | None = None
     seconds: float | None = None
@@ -105,7 +105,7 @@ class KnobGain(Struct, frozen=True, kw_only=True):
 class Addition(Struct, frozen=True, kw_only=True):
     """One step of a ``Breakdown``: the gain from adding some settings to the earlier ones."""
 
-    settings: dict[str, Any]
+    settings: dict[str, Value]
     ratio: Positive
     low: Positive | None = None
     high: Positive | None = None
@@ -119,7 +119,7 @@ class Breakdown(Struct, frozen=True, kw_only=True):
     phase: str
     rounds: int
     additions: list[Addition]
-    dropped: dict[str, Any] = {}  # the settings that gave too little
+    dropped: dict[str, Value] = {}  # the settings that gave too little
 
 
 class TuneEnding(StrEnum):
@@ -142,14 +142,14 @@ class Shortfall(StrEnum):
 class Candidate(Struct, frozen=True, kw_only=True):
     """The best point of a tune that kept no settings, with its speedup over stock."""
 
-    settings: dict[str, Any]  # its knobs and parameters
+    settings: dict[str, Value]  # its knobs and parameters
     speedup: Speedup | None = None
 
 
 class PrintedRun(Struct, frozen=True, kw_only=True):
     """The numbers that one run of a tune printed, for ``--metric`` and ``--require``."""
 
-    point: dict[str, Any]  # the knobs and parameters that differ from stock's
+    point: dict[str, Value]  # the knobs and parameters that differ from stock's
     metrics: dict[str, Metric]
 
 
@@ -159,7 +159,7 @@ class Tuning(Struct, frozen=True, kw_only=True):
     objective: str
     study: str
     confirmed: bool = False
-    settings: dict[str, Any] = {}
+    settings: dict[str, Value] = {}
     params: dict[str, Scalar] = {}
     gains: list[KnobGain] = []
     dropped: list[str] = []
@@ -208,6 +208,24 @@ class Environment(Struct, frozen=True, kw_only=True):
     kernels: Kernels | None = None
 
 
+class Asked(Struct, frozen=True, kw_only=True):
+    """The entries of a result's ``request`` that reports read. Each kind of study writes some."""
+
+    target: str | None = None
+    command: bool = False  # the target is a command, and not a function
+    params: dict[str, list[Scalar]] = {}
+    on: str | None = None  # "slurm" for a run on a cluster
+    metric: str | None = None
+    require: list[str] | None = None
+    load: str | None = None
+    max_memory: float | None = None
+    tolerance: float | None = None  # for the knob ``precision``
+    sides: list[str] = []  # the labels of a comparison's sides
+    targets: list[str] = []
+    commits: list[str] | None = None
+    saved: bool = False  # the comparison is of saved results
+
+
 class Document(Struct, frozen=True, kw_only=True):
     """A whole result. While a run makes one, only its ``Recorder`` changes it."""
 
@@ -215,7 +233,7 @@ class Document(Struct, frozen=True, kw_only=True):
     kind: str
     created: str
     complete: bool = False
-    request: dict[str, Any] = {}
+    request: dict[str, Any] = {}  # all that ``--resume`` compares. See also ``asked``
     warnings: list[str] = []
     missing: list[Missing] = []
     trials: list[Trial] = []
@@ -225,6 +243,11 @@ class Document(Struct, frozen=True, kw_only=True):
     rows: list[Row] = field(default_factory=list)
 
     def __post_init__(self) -> None:
+        convert(self.request, Asked)  # a damaged request is refused as the file is read
         for row in self.rows:
             if row.environment not in self.environments:
                 raise ValueError(f"row {row.id} names an environment that is not there")
+
+    @property
+    def asked(self) -> Asked:
+        return convert(self.request, Asked)

@@ -9,7 +9,6 @@ import contextlib
 import hashlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
@@ -18,6 +17,7 @@ from threadbench._machine.identity import Machine
 from threadbench._records import cache, files
 from threadbench._settings.catalogue import KNOBS
 from threadbench._settings.settings import from_mapping, values
+from threadbench._settings.values import Value
 
 _MOST_BYTES = 1 << 20
 
@@ -27,7 +27,7 @@ def _path(machine: Machine, target: str, phase: str) -> Path:
     return cache.folder("winners") / f"{key}.json"
 
 
-def of(machine: Machine, target: str, phase: str) -> list[dict[str, Any]]:
+def of(machine: Machine, target: str, phase: str) -> list[dict[str, Value]]:
     """Return the last winning settings for a target and phase, as a list of one or none."""
     try:
         text = files.read_text(_path(machine, target, phase), "a winner", _MOST_BYTES)
@@ -37,7 +37,7 @@ def of(machine: Machine, target: str, phase: str) -> list[dict[str, Any]]:
         return []
 
 
-def keep(machine: Machine, target: str, phase: str, settings: Mapping[str, Any]) -> None:
+def keep(machine: Machine, target: str, phase: str, settings: Mapping[str, Value]) -> None:
     knobs = {name: value for name, value in settings.items() if name in KNOBS}
     with contextlib.suppress(OSError, InputError):  # the disk may be full
         files.write(_path(machine, target, phase), msgspec.json.encode(files.storable(knobs)))

@@ -84,7 +84,7 @@ def of(document: Document) -> list[str]:
     """Return two lines that describe each machine that a result was measured on."""
     distinct = dict.fromkeys(tuple(_two_lines(each)) for each in document.environments.values())
     hosts = sorted({each.host or "" for each in document.environments.values()})
-    nodes = [f"Measured on {', '.join(hosts)}."] if document.request.get("on") and hosts else []
+    nodes = [f"Measured on {', '.join(hosts)}."] if document.asked.on and hosts else []
     return [line for lines in distinct for line in lines if line] + nodes
 
 

@@ -25,11 +25,11 @@ class Setup(NamedTuple):
 
 
 def limits(document: Document) -> list[PrintedLimit]:
-    return [PrintedLimit.parse(each) for each in document.request.get("require") or ()]
+    return [PrintedLimit.parse(each) for each in document.asked.require or ()]
 
 
 def applies(document: Document) -> bool:
-    return bool(document.request.get("metric") or limits(document)) and bool(of(document))
+    return bool(document.asked.metric or limits(document)) and bool(of(document))
 
 
 def of(document: Document) -> list[Setup]:
@@ -72,7 +72,7 @@ def keeps_limits(document: Document, figures: dict[str, Metric]) -> bool:
 
 def _columns(document: Document, setups: list[Setup]) -> dict[str, str]:
     """Return the column heading for each metric, that of ``--metric`` first."""
-    patterns = {PRINTED: document.request.get("metric") or ""}
+    patterns = {PRINTED: document.asked.metric or ""}
     patterns |= {each.pattern: each.pattern for each in limits(document)}
     patterns |= {TAIL_LATENCY: TAIL_LATENCY}
     known = setups[0].figures
@@ -146,7 +146,7 @@ def conclusion(document: Document, name: str) -> str:
         return f"{name}: {len(setups)} of {len(of(document))} set-ups keep the limits."
     pick = max if setups[0].figures[PRINTED].better == "higher" else min
     best = pick(setups, key=lambda each: each.figures[PRINTED].value)
-    figure = f"{label_of(document.request['metric'])} {text.metric(best.figures[PRINTED])}"
+    figure = f"{label_of(document.asked.metric or PRINTED)} {text.metric(best.figures[PRINTED])}"
     within = " within the limits" if limits(document) else ""
     return f"{name}: the best median{within} is {figure}, with {best.name}."
 

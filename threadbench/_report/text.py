@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from threadbench._settings.values import spell
 
@@ -87,7 +87,9 @@ def one_line(text: str) -> str:
     return text if text.isprintable() else printable(text).replace("\n", "\\n")
 
 
-def where(points: Iterable[dict[str, Any]], every: Sequence[dict[str, Any]] = ()) -> str:
+def where(
+    points: Iterable[Mapping[str, object]], every: Sequence[Mapping[str, object]] = ()
+) -> str:
     """Describe some of a sweep's points in few words, such as ``batch 1..8``."""
     points = list({repr(point): point for point in points}.values())
     parts = []

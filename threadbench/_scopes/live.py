@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from .._settings.catalogue import POOL_KNOBS
 from .._settings.settings import Settings, values
+from .._settings.values import Value
 from .scope import Limit
 
 
-def live_knobs(settings: Settings) -> tuple[dict[str, int], None, dict[str, Any]]:
+def live_knobs(settings: Settings) -> tuple[dict[str, int], None, dict[str, Value]]:
     """Return the arguments of a ``Limit`` that applies the live knobs of ``settings``."""
     counts = {knob: value for knob, value in values(settings).items() if knob in POOL_KNOBS}
     others = {knob: value for knob, value in values(settings, "live").items() if knob not in counts}

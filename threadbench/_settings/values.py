@@ -5,11 +5,17 @@ from __future__ import annotations
 import operator
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .._errors import InputError, shown, unknown
 from .._machine import sysfs
+
+Scalar = bool | int | float | str | None
+Params = dict[str, Any]  # a target's parameters, each with the type that its signature gives
+# The checked value of a knob or a parameter. A sequence is the CPU ids of ``affinity``, and None
+# leaves a knob as stock has it.
+Value = Scalar | Sequence[int]
 
 MAX_THREADS = 4096
 STOCK = "stock"  # how users write "leave this knob alone" in a list of values
@@ -29,13 +35,13 @@ def count(name: str, value: Any, most: int = MAX_THREADS, least: int = 1) -> int
     return number
 
 
-def switch(name: str, value: Any) -> bool:
+def switch(name: str, value: object) -> bool:
     if str(value).lower() not in _SWITCH:
         raise unknown(f"{name} value", value, ("on", "off"))
     return _SWITCH[str(value).lower()]
 
 
-def spell(value: Any) -> str:
+def spell(value: object) -> str:
     """A knob's value as it is written on the command line."""
     if isinstance(value, bool):
         return "on" if value else "off"
@@ -44,7 +50,7 @@ def spell(value: Any) -> str:
     return STOCK if value is None else str(value)
 
 
-def spell_all(values: Mapping[str, Any]) -> str:
+def spell_all(values: Mapping[str, object]) -> str:
     return " ".join(f"{name}={spell(value)}" for name, value in values.items())
 
 

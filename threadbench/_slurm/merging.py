@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -22,7 +22,7 @@ def _prefixed(row: Row, prefix: str) -> Row:
     return replace(row, id=prefix + row.id, speedup=speedup, metrics=metrics)
 
 
-def _order(row: Row, listed: dict[str, list[object]]) -> list[int]:
+def _order(row: Row, listed: Mapping[str, Sequence[object]]) -> list[int]:
     """Return a sort key that orders rows as if one job had measured them all."""
     if listed:
         return [
@@ -54,7 +54,7 @@ def merged(into: Document, parts: Sequence[Document]) -> Document:
             row = replace(row, environment=f"e{places.index(place) + 1}")
             row = _prefixed(row, f"j{number}.") if into.kind == "sweep" else row
             rows[row.id] = row
-    listed = into.request.get("params", {}) if into.kind == "sweep" else {}
+    listed = into.asked.params if into.kind == "sweep" else {}
     ordered = sorted(rows.values(), key=lambda row: _order(row, listed))
     return replace(
         into,

@@ -11,13 +11,13 @@ from typing import Any
 
 from threadbench._builtin import backends
 from threadbench._errors import InputError, shown, unknown
-from threadbench._measure.forecast import Params, is_size
+from threadbench._measure.forecast import is_size
 from threadbench._measure.worker import srun
 from threadbench._settings.catalogue import KNOBS, MODEL_KNOBS, RESERVED
 from threadbench._settings.knob import Knob
 from threadbench._settings.ranges import expand
 from threadbench._settings.settings import Settings
-from threadbench._settings.values import STOCK
+from threadbench._settings.values import STOCK, Params
 from threadbench._workloads.command import Command
 from threadbench._workloads.jobs import JobInfo
 from threadbench._workloads.signature import Signature, check_batch

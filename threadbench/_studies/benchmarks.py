@@ -14,6 +14,7 @@ from threadbench._measure.messages import Task
 from threadbench._records.suite import REPEATS, Suite
 from threadbench._secrets import MASK, hidden, is_secret
 from threadbench._settings.settings import Settings
+from threadbench._settings.values import Params
 from threadbench._studies import axes, survey
 from threadbench._studies.study import Part
 from threadbench._workloads.jobs import JobInfo
@@ -37,7 +38,7 @@ class CheckedBenchmark:
     at: Locator = contextlib.nullcontext  # adds a key's place in the file to an error
     is_optional: bool = False  # the benchmark is skipped if its device is missing
 
-    def task(self, params: dict[str, Any], job: str, settings: Settings) -> Task:
+    def task(self, params: Params, job: str, settings: Settings) -> Task:
         return Task(params, job, settings, self.device, self.target, self.backend)
 
     @property

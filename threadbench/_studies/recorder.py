@@ -23,6 +23,7 @@ from threadbench._runtimes.catalogue import RUNTIMES
 from threadbench._runtimes.reading import PoolInfo
 from threadbench._secrets import hidden
 from threadbench._settings.catalogue import RESERVED
+from threadbench._settings.values import Params
 
 SET_UP = "set-up"
 # The first release, whose results name no kernels, did not record these variables.
@@ -200,7 +201,7 @@ class Recorder:
     def reopen(self) -> None:
         self._change(complete=False, warnings=[])
 
-    def put_failure(self, workload: str, params: dict[str, Any], reason: str) -> None:
+    def put_failure(self, workload: str, params: Params, reason: str) -> None:
         """Record that the workload broke before it could even name its phases."""
         row = Row(
             id=next(self.new_ids()),

@@ -11,10 +11,10 @@ from threadbench._builtin import backends
 from threadbench._errors import InputError, NeedsLoad
 from threadbench._machine.identity import Gpu
 from threadbench._measure.engine import STOCK_TASK, Engine
-from threadbench._measure.forecast import Params
 from threadbench._measure.messages import BadInput, IsListening, MeasureError, Task, Turn
 from threadbench._measure.turns import Side
 from threadbench._settings.settings import Settings
+from threadbench._settings.values import Params
 from threadbench._studies.recorder import Recorder
 from threadbench._workloads.jobs import JobInfo
 from threadbench._workloads.signature import Signature

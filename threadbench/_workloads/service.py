@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 
 from threadbench._errors import InputError, shown
 from threadbench._launch import placeholders
-from threadbench._records.schema import Scalar
 from threadbench._secrets import masked
+from threadbench._settings.values import Scalar
 from threadbench._workloads.command import Command
 from threadbench._workloads.readout import Readout
 from threadbench._workloads.target import Target

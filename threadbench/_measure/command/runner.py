@@ -6,7 +6,6 @@ import contextlib
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 from threadbench._isolation.view import Views
 from threadbench._launch import inside, launch
@@ -32,6 +31,7 @@ from threadbench._runtimes.runtime import Sizing
 from threadbench._secrets import is_in_secret_place, revealed
 from threadbench._settings.catalogue import MODEL_KNOBS
 from threadbench._settings.settings import Settings, copies, values
+from threadbench._settings.values import Params
 from threadbench._workloads.command import Command
 from threadbench._workloads.jobs import PLAIN_PHASE, JobInfo
 from threadbench._workloads.readout import UnreadableOutput
@@ -76,7 +76,7 @@ class CommandRunner(Runner):
         secret = {name: is_in_secret_place(name, command.argv) for name in command.placeholders}
         return Signature({name: Parameter(is_secret=each) for name, each in secret.items()})
 
-    def jobs(self, params: dict[str, Any]) -> dict[str, JobInfo]:
+    def jobs(self, params: Params) -> dict[str, JobInfo]:
         """Return the command's one job, which takes every model knob except ``precision``.
 
         Only ``tune`` checks a program's outputs, so only ``tune`` may change the precision.

@@ -12,6 +12,7 @@ from typing import Any
 
 from threadbench._launch.orders import LEADER, LOG, StepKind
 from threadbench._runtimes.reading import Reading
+from threadbench._settings.values import Value
 
 _COMPUTING_SHARE = 0.95  # of the steps' time
 # One model's errors in its outputs and in its gradients, and what is wrong with them, if
@@ -118,7 +119,7 @@ class StepLogs:
         """Return the sum of the batch sizes of all model calls."""
         return sum(self.said("samples"))
 
-    def offered(self) -> dict[str, tuple[Any, ...]]:
+    def offered(self) -> dict[str, tuple[Value, ...]]:
         """Return the candidate values of each model knob that could act on the program."""
         return {knob: tuple(own) for knob, own in self.leader.facts.get("offered", {}).items()}
 

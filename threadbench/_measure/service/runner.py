@@ -8,11 +8,11 @@ import os
 import time
 from collections.abc import Hashable
 from dataclasses import replace
-from typing import Any
 
 from threadbench._errors import InputError
 from threadbench._isolation.view import Views
 from threadbench._launch import placeholders
+from threadbench._launch.agent_messages import AgentReply, AgentRequest
 from threadbench._machine.budget import allowed_cpus, cpu_budget
 from threadbench._measure.command.run import CommandRun
 from threadbench._measure.command.runner import CommandRunner
@@ -32,6 +32,7 @@ from threadbench._runtimes.reading import Reading
 from threadbench._secrets import revealed
 from threadbench._settings.catalogue import MODEL_KNOBS
 from threadbench._settings.settings import values
+from threadbench._settings.values import Value
 from threadbench._workloads.jobs import PLAIN_PHASE
 from threadbench._workloads.service import Service
 
@@ -58,7 +59,7 @@ class ServiceRunner(CommandRunner):
         self._closing = contextlib.ExitStack()
         self._server: Server | None = None
         self._started_as: Hashable = None
-        self._live: dict[str, Any] | None = None  # the knobs that were set in the running server
+        self._live: dict[str, Value] | None = None  # the knobs that were set in the running server
         self._can_switch = False  # the server calls torch models, through which knobs can change
         self._load_seconds = 0.0  # of the load's first run
 
@@ -66,7 +67,7 @@ class ServiceRunner(CommandRunner):
         self._server = self._started_as = self._live = None
         self._closing.close()
 
-    def _live_knobs(self, task: Task) -> dict[str, Any]:
+    def _live_knobs(self, task: Task) -> dict[str, Value]:
         names = (*MODEL_KNOBS, "intra_op") if self._can_switch else ()
         return {name: value for name, value in values(task.settings).items() if name in names}
 
@@ -151,41 +152,53 @@ class ServiceRunner(CommandRunner):
             self._load_seconds = self._load_seconds or whole.call_seconds
         server.settle(limits, _DRAINING_IDLE_SECONDS)
 
+    def _server_for(self, task: Task, turn: Turn, limits: Limits) -> Server:
+        if not turn.keeps_server:
+            return self._start(task, limits)
+        if self._server and self.serves(task):
+            return self._server
+        server = self._start(self._at_start(task), limits)
+        self._started_as = self.start_key(task)
+        return server
+
+    def _prepare(self, server: Server, task: Task, turn: Turn, limits: Limits) -> list[AgentReply]:
+        """Set a task's live knobs and warm the server up, unless it already has those knobs.
+
+        The first warm-up also surveys the server's models, and the replies to that are returned.
+        """
+        live = self._live_knobs(task) if turn.keeps_server else {}
+        if live == self._live and not turn.checks:
+            return []
+        surveys = turn.keeps_server and self._pools is None
+        if surveys or (turn.keeps_server and self._can_switch):
+            server.ask(AgentRequest(live, surveys, turn.checks, reports=False), limits)
+        self._warm_up(server, task, limits)
+        self._live = live
+        if not surveys:
+            return []
+        surveyed = server.ask(AgentRequest(reports=False), limits)
+        server.ask(AgentRequest(knobs={}, reports=False), limits)  # a survey slows every operator
+        self._can_switch = bool(surveyed)
+        return surveyed
+
     def _measure(self, task: Task, turn: Turn, limits: Limits) -> Measurement:
         patient = replace(limits, cut_off=math.inf)
-        is_first = self._pools is None
         started = time.monotonic()
-        if not turn.keeps_server:
-            server = self._start(task, patient)
-        elif self._server and self.serves(task):
-            server = self._server
-        else:
-            server = self._start(self._at_start(task), patient)
-            self._started_as = self.start_key(task)
+        server = self._server_for(task, turn, patient)
         start_seconds = time.monotonic() - started
-        live = self._live_knobs(task) if turn.keeps_server else {}
-        surveyed = []
-        if live != self._live or turn.checks:
-            if turn.keeps_server and (is_first or self._can_switch):
-                server.ask(patient, knobs=live, surveys=is_first, checks=turn.checks, reports=False)
-            self._warm_up(server, task, patient)
-            if is_first and turn.keeps_server:  # a survey slows every operator
-                surveyed = [each for each in server.ask(patient, reports=False) if each]
-                server.ask(patient, knobs={}, reports=False)
-                self._can_switch = bool(surveyed)
-            self._live = live
+        surveyed = self._prepare(server, task, turn, patient)
         logged = len(server.run.stderr()), len(server.run.printed())
         measured = self._run_load(server, task, limits)
-        replies = [each for each in server.ask(patient) if each]
+        replies = server.ask(AgentRequest(), patient)
         observed = self._readings(server.run, server.run.reports(), task.settings)
-        if "intra_op" in live:
+        if "intra_op" in (self._live or ()):
             observed = [each for each in observed if each.knob != "intra_op"]
-            observed += [Reading("torch", "intra_op", each["threads"]) for each in replies]
+            observed += [Reading("torch", "intra_op", each.threads) for each in replies]
         facts = ServiceFacts(
             server.run.stderr()[logged[0] :] + server.run.printed()[logged[1] :],
             start_seconds,
-            {knob: tuple(own) for each in surveyed for knob, own in each["offered"].items()},
-            [errors for each in replies for errors in each["errors"]],
+            {knob: tuple(own) for each in surveyed for knob, own in each.offered.items()},
+            [errors for each in replies for errors in each.errors],
         )
         return replace(
             measured,

@@ -11,13 +11,13 @@ import socket
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import psutil
 
 from threadbench._launch import agent
-from threadbench._launch.agent import AgentRequest
+from threadbench._launch.agent_messages import AgentReply, AgentRequest
 from threadbench._measure.command.run import CommandRun
 from threadbench._measure.group import ending, last_words
 from threadbench._measure.messages import MeasureError
@@ -119,9 +119,9 @@ class Server:
 
         self._wait(limits, is_settled)
 
-    def ask(self, limits: Limits, **fields: Any) -> list[dict[str, Any]]:
-        """Send an ``AgentRequest`` to every Python process. Returns the replies."""
-        request = AgentRequest(next(self._serials), **fields)
+    def ask(self, request: AgentRequest, limits: Limits) -> list[AgentReply]:
+        """Send a request to every Python process. Returns the replies of those that have models."""
+        request = request._replace(serial=next(self._serials))
         folder = self.run.folder
         asked = []
         for member in self.group.members(fresh=True):
@@ -137,4 +137,5 @@ class Server:
             return time.monotonic() > end or not any(map(psutil.Process.is_running, waiting))
 
         self._wait(limits, have_replied)
-        return [json.loads(reply.read_bytes()) for _, reply in asked if reply.exists()]
+        replies = (json.loads(reply.read_bytes()) for _, reply in asked if reply.exists())
+        return [AgentReply(*each) for each in replies if each]

@@ -17,6 +17,7 @@ from threadbench._runtimes.reading import PoolInfo
 from threadbench._secrets import revealed
 from threadbench._settings.knobs.model import capture_allowance
 from threadbench._settings.settings import copies, values
+from threadbench._settings.values import Params
 from threadbench._workloads.jobs import JobInfo
 from threadbench._workloads.signature import Signature
 from threadbench._workloads.target import Target
@@ -60,7 +61,7 @@ class FunctionRunner(Runner):
     def signature(self) -> Signature:
         return self._ask(FunctionTimer.signature)
 
-    def jobs(self, params: dict[str, Any]) -> dict[str, JobInfo]:
+    def jobs(self, params: Params) -> dict[str, JobInfo]:
         return self._ask(FunctionTimer.jobs, revealed(params))
 
     def measure(self, task: Task, turn: Turn, expected: float = 0.0) -> Measurement:

@@ -11,7 +11,6 @@ from dataclasses import replace
 from importlib import import_module
 from statistics import median
 from time import perf_counter, process_time
-from typing import Any
 
 from threadbench._builtin import backends
 from threadbench._errors import InputError
@@ -33,6 +32,7 @@ from threadbench._scopes.share import share
 from threadbench._scopes.stack import own_stack
 from threadbench._settings.catalogue import BESIDE_TORCH, KNOBS, read_back_also
 from threadbench._settings.settings import Settings, values
+from threadbench._settings.values import Params
 from threadbench._workloads import device
 from threadbench._workloads.build import build
 from threadbench._workloads.function import Function
@@ -109,7 +109,7 @@ class FunctionTimer:
     def signature(self) -> Signature:
         return self._signature
 
-    def jobs(self, params: dict[str, Any]) -> dict[str, JobInfo]:
+    def jobs(self, params: Params) -> dict[str, JobInfo]:
         own = self._signature.offered
         # Winograd is this package's kernel, so a user's own `conv` is not expected to have it.
         knobs = {

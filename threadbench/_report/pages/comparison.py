@@ -69,7 +69,7 @@ def _one_row(first: str, second: str, row: Row) -> str:
 
 
 def sides(document: Document) -> tuple[str, str]:
-    names = document.request.get("sides")
+    names = document.asked.sides
     first, second = names if isinstance(names, list) and len(names) == 2 else "ab"
     return str(first), str(second)
 

@@ -54,10 +54,7 @@ def _tuned_conclusion(document: Document, name: str) -> list[str]:
 
 def conclusion(document: Document) -> list[str]:
     rows = [row for row in document.rows if row.status == "ok"]
-    name = str(
-        document.request.get("target")
-        or (document.rows[0].workload if document.rows else "The run")
-    )
+    name = str(document.asked.target or (document.rows[0].workload if document.rows else "The run"))
     if not rows:
         return [f"{name}: nothing was measured."]
     if document.kind == "run":

@@ -40,9 +40,9 @@ def _when(document: Document) -> datetime | None:
 
 def _own_rows(document: Document) -> Iterator[Row]:
     """Yield the measured rows, except those of an old revision or copied from other results."""
-    request = document.request
-    for row in () if request.get("saved") else document.rows:
-        is_old = request.get("commits") and row.label == sides(document)[0]
+    asked = document.asked
+    for row in () if asked.saved else document.rows:
+        is_old = asked.commits and row.label == sides(document)[0]
         if row.status == "ok" and not is_old:
             yield row
 
@@ -52,8 +52,8 @@ def _variant(document: Document, row: Row) -> str:
     if row.label in ("tuned", "threads"):
         return row.label
     is_second = row.label == sides(document)[1]
-    targets = document.request.get("targets")
-    other = str(targets[1]) if is_second and isinstance(targets, list) and targets[1:] else ""
+    targets = document.asked.targets
+    other = targets[1] if is_second and targets[1:] else ""
     return f"{other and f'as {other}'} {spell_all(row.settings)}".strip()
 
 
@@ -107,7 +107,7 @@ def _files(results: Sequence[tuple[datetime, str, Document]]) -> Table:
             f"{created:%Y-%m-%d %H:%M}",
             file,
             document.kind if document.complete else f"{document.kind} (unfinished)",
-            str(document.request.get("target") or ""),
+            document.asked.target or "",
             "".join((each.commit or "")[:10] for each in place),
             "".join(map(_machine_name, place)),
             str(len(document.rows)),

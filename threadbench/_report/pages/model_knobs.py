@@ -66,7 +66,7 @@ def _precisions(document: Document, tolerance: float) -> list[Block]:
     scale = min(1.0, confirmed.ratio / fastest) if confirmed else 1.0  # trials overestimate
     lines = [
         [
-            precision or "float32",
+            str(precision or "float32"),
             f"{text.figures(scale * (trial.ratio or 1), 2)}×",
             "" if trial.error is None else f"{trial.error:.2g}",
             trial.reason or "",
@@ -86,7 +86,7 @@ def blocks(document: Document, tuning: Tuning) -> list[Block]:
     sentences = _reach(tuned) + _errors(tuned) if tuning.gains else []
     said: list[Block] = [" ".join(sentences)] if sentences else []
     said += _capture(tuned, tuning) if tuning.gains else []
-    if tolerance := document.request.get("tolerance"):
+    if tolerance := document.asked.tolerance:
         return said + _precisions(document, tolerance)
     has_models = tuned.backend == "torch" or any(
         name in trial.settings for trial in document.trials for name in MODEL_KNOBS

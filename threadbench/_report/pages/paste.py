@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from typing import Any
 
 from threadbench._records.profile import judged
 from threadbench._records.schema import PRINTED, Document, Row
@@ -14,7 +13,7 @@ from threadbench._settings.knob import Kind
 from threadbench._settings.knobs.dataloader import loader_line
 from threadbench._settings.knobs.inter_op import inter_op_line
 from threadbench._settings.settings import Settings, from_mapping, values
-from threadbench._settings.values import export_line
+from threadbench._settings.values import Params, export_line
 from threadbench._settings.variables import backend_variables, startup_variables, thread_variables
 from threadbench._stats.ratios import THRESHOLD
 
@@ -85,7 +84,7 @@ def sweep_lines(document: Document) -> list[str]:
     groups: dict[str, dict[str, list[Row]]] = {}
     libraries = (
         [each.library for place in document.environments.values() for each in place.runtimes]
-        if document.request.get("command")
+        if document.asked.command
         else None
     )
     steps = {repr(row.params) for row in document.rows if row.phase == "step"}
@@ -124,7 +123,7 @@ def sweep_lines(document: Document) -> list[str]:
     return [line for line in lines if line.strip()]
 
 
-def _serves(rows: Sequence[Row], every: Sequence[dict[str, Any]], call: str) -> str:
+def _serves(rows: Sequence[Row], every: Sequence[Params], call: str) -> str:
     phases = [] if call.startswith("model.") else list(dict.fromkeys(row.phase for row in rows))
     parts = [
         text.where((row.params for row in rows if not phases or row.phase == phase), every)

@@ -116,7 +116,7 @@ def _python(document: Document, settings: Settings, needs_model: bool) -> list[s
 
 def _needs_model(document: Document, settings: Settings) -> bool:
     """Whether a knob is one that ``exec`` cannot set: a ``tb.Model``'s, backend's or function's."""
-    if document.request.get("command"):
+    if document.asked.command:
         return False
     stock, tuned = document.rows[0], document.rows[-1]
     own = values(settings, "workload").keys()
@@ -134,7 +134,7 @@ def lines(document: Document, tuning: Tuning) -> list[str]:
     needs_model = _needs_model(document, settings)
     recipes = {"Python": _python(document, settings, needs_model)}
     heading = "To apply it, use any one of these:"
-    is_command = document.request.get("command")
+    is_command = document.asked.command
     if needs_model:
         heading = "To apply it, use Python, since some of its knobs are arguments of a call:"
         variables = paste.variables(settings) | backend_variables(
@@ -142,7 +142,7 @@ def lines(document: Document, tuning: Tuning) -> list[str]:
         )
         recipes["shell"] = [] if recipes["Python"] or not variables else [export_line(variables)]
     else:
-        argv = shlex.split(document.request["target"]) if is_command else _SOME_PROGRAM
+        argv = shlex.split(document.asked.target) if is_command else _SOME_PROGRAM
         libraries = [each.library for each in environment.runtimes]
         start = _Start(
             placeholders.filled(argv, tuning.params),
@@ -153,14 +153,14 @@ def lines(document: Document, tuning: Tuning) -> list[str]:
         cpus = f"#SBATCH --cpus-per-task={environment.machine.cpu_budget}"
         recipes = {
             "shell": _shell(start, profile),
-            **({} if document.request.get("load") else recipes),
+            **({} if document.asked.load else recipes),
             "Dockerfile": _dockerfile(start, profile),
             "systemd": _unit(start, profile, tuning),
             "sbatch": ["#!/bin/sh", cpus, *_shell(start, profile)],
         }
         if start.variables is None and tuning.profile is None:
             heading = f"To apply it, save the profile as {profile} and use any one of these:"
-    if tuning.params and not (is_command and document.request.get("load")):
+    if tuning.params and not (is_command and document.asked.load):
         recipes["your knobs"] = [spell_all(tuning.params)]
     named = [(name, at, line) for name, own in recipes.items() for at, line in enumerate(own)]
     return [heading, *(f"  {'' if at else name:<11} {line}" for name, at, line in named)]

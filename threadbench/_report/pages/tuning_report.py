@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from threadbench._records import endings
 from threadbench._records.limits import label_of
@@ -25,7 +24,7 @@ from threadbench._records.schema import (
 )
 from threadbench._report import setups, tables, text
 from threadbench._report.page import Block, Table
-from threadbench._settings.values import spell, spell_all
+from threadbench._settings.values import Value, spell, spell_all
 from threadbench._stats.ratios import THRESHOLD, Speedup
 
 _ERRATIC = 2.0  # stock is erratic if its slowest run takes this many times its fastest
@@ -66,7 +65,7 @@ def duration(seconds: float, trials: int) -> str:
     return f"That may take {text.span(seconds * _most_runs(trials))}: --budget sets a limit."
 
 
-def trial_line(number: int, point: Mapping[str, Any], trial: Trial) -> str:
+def trial_line(number: int, point: Mapping[str, Value], trial: Trial) -> str:
     outcome = (
         f"{text.figures(trial.ratio, 2)}×" if trial.status == "ok" and trial.ratio else trial.reason
     )
@@ -119,14 +118,14 @@ def _best_so_far(document: Document, tuning: Tuning) -> str:
 def _no_gain(document: Document, tuning: Tuning, trials: str) -> str:
     whole_run = document.rows[-1].metrics.get(WHOLE_RUN)
     if tuning.gains:
-        limit = "limits" if document.request.get("require") else "memory limit"
+        limit = "limits" if document.asked.require else "memory limit"
         return f"these are the best settings within the {limit}, and no gain was confirmed."
     if not setups.keeps_limits(document, document.rows[0].metrics):
         return f"nothing keeps within the limits, after {trials}."
     if whole_run and whole_run.speedup and whole_run.speedup.verdict == "slower":
         slower = text.with_interval(whole_run.speedup)
         return f"no gain. The defaults stay, as the winner slows the whole run: {slower}."
-    if (document.rows[0].peak_bytes or 0) > (document.request.get("max_memory") or math.inf):
+    if (document.rows[0].peak_bytes or 0) > (document.asked.max_memory or math.inf):
         return f"nothing keeps within the memory limit, after {trials}."
     return f"no gain in {trials}, so the defaults stay.{_best_so_far(document, tuning)}"
 
@@ -148,7 +147,7 @@ def _inconclusive(document: Document, shortfall: Shortfall | None, trials: str) 
 
 
 def conclusion(document: Document) -> str:
-    name = document.request.get("target", "The run")
+    name = document.asked.target or "The run"
     if any(row.label == "stock" and row.status == "failed" for row in document.rows):
         return f"{name}: stock does not run, so there is nothing to tune."
     tuning = document.tuning
@@ -186,7 +185,7 @@ def table(document: Document, tuning: Tuning) -> Table:
     heading = [
         "",
         timed,
-        label_of(document.request.get("metric") or tuning.objective),
+        label_of(document.asked.metric or tuning.objective),
         "gain [95%]",
         "(pairs)",
         "whole run",

@@ -176,7 +176,7 @@ def draw(document: Document, metric: str | None = None) -> Figure:
         maps = heat_map.find(document)
         figure = _heat_maps(maps, metric) if maps else _curves(document, metric)
     first = document.rows[0]
-    name = str(document.request.get("target", "")) if several else first.workload
+    name = (document.asked.target or "") if several else first.workload
     machine = document.environments[first.environment].machine
     title = f"{_literal(name)} on {_literal(machine.model)}, {shape(machine)}"
     figure.suptitle(title, wrap=True, fontsize="large" if len(title) < 90 else "medium")

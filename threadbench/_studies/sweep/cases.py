@@ -9,13 +9,13 @@ from itertools import product
 
 from threadbench._builtin.backends import TORCH, adapted
 from threadbench._measure.engine import Engine
-from threadbench._measure.forecast import Cost, Forecast, Params
+from threadbench._measure.forecast import Cost, Forecast
 from threadbench._measure.messages import MeasureError, Task
 from threadbench._measure.rows import call_seconds, measurements_of
 from threadbench._measure.turns import LONG_CALL, Side, pair_seconds
 from threadbench._records.schema import Missing, Row
 from threadbench._settings.settings import Settings, from_mapping, values
-from threadbench._settings.values import spell_all
+from threadbench._settings.values import Params, spell_all
 from threadbench._studies.case import Case, side_for
 from threadbench._studies.study import point_key
 from threadbench._workloads.jobs import JobInfo

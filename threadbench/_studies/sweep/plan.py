@@ -11,14 +11,14 @@ from threadbench._builtin import backends
 from threadbench._errors import InputError
 from threadbench._machine.identity import Gpu
 from threadbench._measure.engine import Engine
-from threadbench._measure.forecast import Cost, Forecast, Params, is_size
+from threadbench._measure.forecast import Cost, Forecast, is_size
 from threadbench._measure.messages import MeasureError, OutputMismatch, Task, Turn
 from threadbench._measure.turns import LONG_CALL
 from threadbench._records.schema import Row
 from threadbench._report.progress import Progress
 from threadbench._runtimes.reading import PoolInfo
 from threadbench._settings.catalogue import KNOBS, POOL_KNOBS
-from threadbench._settings.values import spell
+from threadbench._settings.values import Params, spell
 from threadbench._studies import survey
 from threadbench._studies.axes import Axes, chosen_phases
 from threadbench._studies.recorder import Recorder

@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from statistics import median
 
 from threadbench._measure.engine import Engine
-from threadbench._measure.forecast import Params
 from threadbench._measure.messages import MeasureError, Turn
 from threadbench._measure.turns import TURN_SECONDS, TurnSchedule, slot
 from threadbench._records.schema import Row
@@ -16,6 +15,7 @@ from threadbench._report.progress import Progress
 from threadbench._search import allocation
 from threadbench._search.allocation import CaseProgress
 from threadbench._search.policy import POLICY
+from threadbench._settings.values import Params
 from threadbench._studies.case import CaseRun
 from threadbench._studies.recorder import Recorder
 from threadbench._studies.sweep import searches

@@ -9,7 +9,7 @@ from dataclasses import replace as with_fields
 from msgspec.structs import replace
 
 from threadbench._measure.engine import Engine
-from threadbench._measure.forecast import Cost, Params, distance
+from threadbench._measure.forecast import Cost, distance
 from threadbench._measure.messages import MeasureError
 from threadbench._measure.turns import Side
 from threadbench._records import winners
@@ -21,7 +21,8 @@ from threadbench._search.policy import POLICY
 from threadbench._search.space import Space, only_threads
 from threadbench._search.trials import Outcome
 from threadbench._settings.catalogue import KNOBS, THREAD_KNOBS
-from threadbench._settings.settings import Settings, stored
+from threadbench._settings.settings import Settings, from_mapping, stored, values
+from threadbench._settings.values import Params
 from threadbench._studies.recorder import Recorder
 from threadbench._studies.sweep.cases import JobPlan
 from threadbench._studies.trials.command import CommandTrials
@@ -176,7 +177,7 @@ class JobSearches:
         A batch that is large, or would not fit in ``room`` bytes, is split into micro-batches.
         """
         near = self._nearest(params)
-        point = next((dict(trial.settings) for trial in near if trial.winner), {})
+        point = next((values(from_mapping(t.settings)) for t in near if t.winner), {})
         batch = params.get("batch", 1)
         if "micro_batch" in self._job.info.knobs and "micro_batch" not in self._job.info.own_knobs:
             searched = near[0].params.get("batch", 1) if near else 1
@@ -197,7 +198,9 @@ class JobSearches:
         trials = [t for t in self._nearest(params) if t.ratio and only_threads(t.settings)]
         best = max(trials, key=lambda trial: trial.ratio or 0, default=None)
         return (
-            Settings(**best.settings) if best and (best.ratio or 0) > POLICY.threads_gain else None
+            from_mapping(best.settings)
+            if best and (best.ratio or 0) > POLICY.threads_gain
+            else None
         )
 
     def sides(self, params: Params, room: float) -> list[Side]:

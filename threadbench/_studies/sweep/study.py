@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import product
-from typing import Any
 
 from threadbench._builtin import backends
 from threadbench._builtin.registry import GivenTarget, resolve
@@ -33,13 +32,13 @@ class Sweep(Study):
     def __init__(
         self,
         target: GivenTarget,
-        given: Sequence[Mapping[str, Any] | None],
-        knobs: Mapping[str, Any],
+        given: Sequence[Mapping[str, object] | None],
+        knobs: Mapping[str, object],
         request: Request,
         *,
-        phase: Any,
-        device: Any,
-        backend: Any,
+        phase: object,
+        device: object,
+        backend: object,
         tune: bool,
         for_command: CommandOptions,
     ) -> None:
@@ -127,8 +126,8 @@ class Sweep(Study):
 def sweep(
     target: GivenTarget,
     *,
-    batch: Any = None,
-    params: Mapping[str, Any] | None = None,
+    batch: object = None,
+    params: Mapping[str, object] | None = None,
     phase: str | Sequence[str] | None = None,
     device: str | Sequence[str] | None = None,
     backend: str | Sequence[str] | None = None,
@@ -146,7 +145,7 @@ def sweep(
     in_place: bool = False,
     dry_run: bool = False,
     progress: bool = True,
-    **knobs: Any,
+    **knobs: object,
 ) -> Result:
     """Measure ``target`` at each combination of parameters: stock against tuned, or over knobs.
 

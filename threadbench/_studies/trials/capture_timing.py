@@ -52,7 +52,7 @@ class CaptureTiming:
         return max(logs.leader.ends[self._window.kind], default=math.inf) + logs.capture_seconds
 
     def whole_run(self, task: Task, warm: Measurement, stock: Sequence[Measurement]) -> Measurement:
-        """Return a whole run of the winner, in which graphs are captured as they are under ``exec``.
+        """Return a whole run of the winner that captures its graphs as ``exec`` would.
 
         ``warm`` is a whole run that captured early. Another run waits to capture, and ``exec`` will
         do as the faster of the two did. Raises MeasureError if that other run fails, or does less

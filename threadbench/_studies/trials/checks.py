@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from threadbench._launch.orders import StepCommand
 from threadbench._measure.command.steps import Checked
@@ -11,6 +11,7 @@ from threadbench._measure.messages import Measurement, Task, Turn
 from threadbench._records.schema import Metric, error_metrics
 from threadbench._settings.catalogue import MODEL_KNOBS
 from threadbench._settings.settings import Settings, values
+from threadbench._settings.values import Value
 from threadbench._studies.trials import output_checks
 from threadbench._studies.trials.accuracy import UNCHECKED
 from threadbench._studies.trials.runner import Inspection, TrialSetup
@@ -19,14 +20,14 @@ CHECK_STEPS = 6  # a check takes as long as this many steps at the most
 _CHECKED_CALLS = 4  # a pipeline of several models has called each by then
 
 
-def model_knobs(settings: Settings) -> dict[str, Any]:
+def model_knobs(settings: Settings) -> dict[str, Value]:
     return {name: value for name, value in values(settings).items() if name in MODEL_KNOBS}
 
 
 class _Finding(NamedTuple):
     """What the check of one choice of model knobs has found."""
 
-    knobs: dict[str, Any]
+    knobs: dict[str, Value]
     metrics: dict[str, Metric]
     objection: str | None
 

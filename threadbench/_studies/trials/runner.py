@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from threadbench._measure.engine import Engine
-from threadbench._measure.forecast import Cost, Params
+from threadbench._measure.forecast import Cost
 from threadbench._measure.messages import CutOff, MeasureError, Measurement, Task, Turn
 from threadbench._measure.turns import Side
 from threadbench._measure.watchdog import over_limit
@@ -21,7 +21,7 @@ from threadbench._search.space import Space, space_for
 from threadbench._search.trials import CostModel, Outcome, OutcomePair
 from threadbench._settings.knob import SearchContext
 from threadbench._settings.settings import Settings, copies, stored
-from threadbench._settings.values import spell_all
+from threadbench._settings.values import Params, spell_all
 from threadbench._stats.growth import excess_growth
 from threadbench._studies import survey
 from threadbench._studies.case import Case

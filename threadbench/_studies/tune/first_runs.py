@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from threadbench._errors import InputError
 from threadbench._machine.budget import cpu_budget
@@ -14,7 +14,7 @@ from threadbench._search.policy import POLICY
 from threadbench._search.trials import Outcome
 from threadbench._settings.catalogue import KNOBS, MODEL_KNOBS
 from threadbench._settings.knobs.model import capture_allowance
-from threadbench._settings.values import spell
+from threadbench._settings.values import Value, spell
 from threadbench._studies import survey
 from threadbench._studies.axes import Axes
 from threadbench._studies.trials.command import CommandTrials
@@ -59,7 +59,7 @@ def of_function(setup: TrialSetup) -> BaselineRun:
 
 
 def _with_models(
-    setup: TrialSetup, offered: dict[str, tuple[Any, ...]], has_models: bool, asked: Axes
+    setup: TrialSetup, offered: dict[str, tuple[Value, ...]], has_models: bool, asked: Axes
 ) -> JobInfo:
     for name in (each for each in MODEL_KNOBS if each in asked.knobs):
         wanted = [each for each in asked.knobs[name] if each and each != KNOBS[name].as_stock]

@@ -12,7 +12,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from msgspec import structs
 
@@ -67,8 +67,8 @@ class Tune(Study):
     def __init__(
         self,
         target: GivenTarget,
-        given: Sequence[Mapping[str, Any] | None],
-        knobs: Mapping[str, Any],
+        given: Sequence[Mapping[str, object] | None],
+        knobs: Mapping[str, object],
         request: Request,
         options: TuneOptions,
     ) -> None:
@@ -297,7 +297,7 @@ def tune(
     target: GivenTarget,
     *,
     batch: int | None = None,
-    params: Mapping[str, Any] | None = None,
+    params: Mapping[str, object] | None = None,
     phase: str | None = None,
     backend: str | None = None,
     device: str | None = None,
@@ -322,7 +322,7 @@ def tune(
     in_place: bool = False,
     dry_run: bool = False,
     progress: bool = True,
-    **knobs: Any,
+    **knobs: object,
 ) -> Result:
     """Search for the best settings for ``target``, and confirm them against stock.
 
