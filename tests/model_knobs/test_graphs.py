@@ -442,6 +442,33 @@ def test_a_module_is_captured_only_once_that_will_pay(monkeypatch):
 
 
 @pytest.mark.slow
+def test_a_capture_waits_for_the_programs_threads_and_not_for_our_own():
+    program = """
+        import threading, time, torch, threadbench as tb
+        class Net(torch.nn.Conv2d):
+            def forward(self, x):
+                return super().forward(x).relu()
+        def is_fused():
+            net(torch.ones(1, 8, 9, 9))
+            return {"library": "model", "knob": "fuse", "value": True} in tb.current()
+        def keep_busy():
+            started.append(True)
+            while not is_done:
+                time.sleep(0.001)
+        net, started, is_done = Net(8, 8, 3), [], False
+        with tb.use(tb.Settings(fuse=True)):
+            (thread := threading.Thread(target=keep_busy)).start()
+            while not started:
+                time.sleep(0.001)
+            print(is_fused())
+            is_done = True
+            thread.join()
+            print(is_fused())
+    """
+    assert python(program, env={"THREADBENCH_CAPTURE": "early"}).split() == ["False", "True"]
+
+
+@pytest.mark.slow
 def test_a_short_script_does_not_import_dynamo_and_a_wrong_policy_is_refused():
     program = """
         import sys, torch, threadbench as tb
