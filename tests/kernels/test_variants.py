@@ -544,6 +544,22 @@ def test_a_product_of_tensors(sizes, layouts, dtype, has_bias, threads):
     assert ((found - expected).abs() <= 3 * allowed).all()
 
 
+@pytest.mark.parametrize(
+    "rows, depth", [(4, 5), (5, 16), (8, 515), (13, 384), (21, 70), (32, 1030), (15, 40000)]
+)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_few_rows_read_nothing_beside_a_weight_and_keep_a_nan_to_its_row(rows, depth, dtype):
+    torch.manual_seed(0)
+    left, bias = torch.randn(rows, depth).to(dtype), torch.randn(67).to(dtype)
+    weight = torch.full((68, depth + 3), math.nan, dtype=dtype)[:-1, :depth].normal_()
+    left[1, -1] = math.nan
+    expected = left.double() @ weight.double().T + bias.double()
+    with forced(2):
+        found = gemm.multiply(left, weight.T, bias)
+    rounding = {"atol": 1e-5 * depth**0.5, "rtol": torch.finfo(dtype).eps}
+    torch.testing.assert_close(found.double(), expected, equal_nan=True, **rounding)
+
+
 @given(st.sampled_from(sorted(stretch_cases.CASES)), THREADS, st.integers(0, 10**6))
 @settings(max_examples=120)
 def test_stretches(name, threads, seed):

@@ -8,6 +8,7 @@
 typedef float __m512 __attribute__((vector_size(64)));
 typedef int32_t __m512i __attribute__((vector_size(64)));
 typedef uint16_t __m256i __attribute__((vector_size(32)));
+typedef float __m128 __attribute__((vector_size(16)));
 typedef uint16_t __mmask16;
 
 #define LANEWISE(Type, name, parameters, lane)                                                     \
@@ -23,6 +24,7 @@ typedef union {
 } Half;
 
 LANEWISE(__m512, _mm512_set1_ps, (float a), a)
+LANEWISE(__m512, _mm512_broadcast_f32x4, (__m128 a), a[i % 4])
 LANEWISE(__m512i, _mm512_set1_epi32, (int a), a)
 LANEWISE(__m512i, _mm512_add_epi32, (__m512i a, __m512i b), a[i] + b[i])
 LANEWISE(__m512, _mm512_max_ps, (__m512 a, __m512 b), a[i] > b[i] ? a[i] : b[i])
@@ -38,6 +40,7 @@ LANEWISE(__m256i, _mm512_maskz_cvtps_ph, (__mmask16 k, __m512 a, int rounding),
          k >> i & 1 && !rounding ? ((Half){.value = a[i]}).bits : 0)
 
 #define _mm512_setr_epi32(...) ((__m512i){__VA_ARGS__})
+#define _mm_loadu_ps(p) ((__m128){(p)[0], (p)[1], (p)[2], (p)[3]})
 #define _mm_sfence() __sync_synchronize()
 
 static

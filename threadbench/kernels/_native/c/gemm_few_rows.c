@@ -2,9 +2,10 @@
  * right matrix would cost as much as multiplying by it, so it is read once, from where it lies.
  *
  * Very few rows are multiplied one by one. With more, the two matrices swap roles: the few rows are
- * packed as the micro-kernel's panels, and the result is transposed back. A piece is a range of
- * columns.
+ * packed as the micro-kernel's panels, and the result is transposed back. Rows that would fill at
+ * most half a panel are multiplied in groups of the depth. A piece is a range of columns.
  */
+#include "depth_groups.h"
 #include "finish.h"
 #include "formula.h"
 #include "gemm.h"
@@ -23,6 +24,7 @@ enum {
 
 typedef struct {
     const Multiplication *m;
+    bool in_groups;
     i64 unit, chunk; /* columns: what pieces are made of, and what is finished at once */
     i64 pieces;      /* of one matrix */
     i64 width;       /* the rows, rounded up to whole vectors */
@@ -37,12 +39,16 @@ bool has_few_rows(const Multiplication *m) {
     return m->right.row_stride == 1 && m->rows <= FEW && fits && m->columns >= 2 * m->rows;
 }
 
-static void stage_left(const Layout *l, const void *from, float *to) {
+static void stage_left(const Layout *l, const void *from, float *to, float *scratch) {
     const Multiplication *m = l->m;
     const Matrices *left = &m->left;
     if (m->rows <= VERY_FEW) {
         copy_rows(to, l->left_stride, from, left->type, left->row_stride, left->column_stride,
                   m->rows, m->depth);
+        return;
+    }
+    if (l->in_groups) {
+        pack_groups(m, from, to, scratch);
         return;
     }
     for (i64 k = 0; k < m->depth; k += DEEPEST)
@@ -72,12 +78,11 @@ static void row_by_row(const Layout *l, const float *left, const void *right, i6
         }
 }
 
-static void swapped(const Layout *l, const float *panels, const void *right, i64 columns,
-                    float *sums, float *transposed) {
+static void in_strips(const Layout *l, const float *panels, const void *right, i64 columns,
+                      float *transposed, float *converted) {
     const Multiplication *m = l->m;
     const i64 type = m->right.type, step = m->right.column_stride, bytes = bytes_of(type);
     const i64 height = MOST_ROWS(min(l->width, PANEL) / LANES);
-    float *converted = transposed + l->chunk * l->width;
     Strip s = {
         .row_stride = type == FLOAT32 ? step : DEEPEST + LINE,
         .depth_stride = 1,
@@ -104,7 +109,16 @@ static void swapped(const Layout *l, const float *panels, const void *right, i64
             multiply_strip(&s);
         }
     }
-    copy_rows(sums, l->sums_stride, transposed, FLOAT32, 1, l->width, m->rows, columns);
+}
+
+static void swapped(const Layout *l, const float *left, const void *right, i64 columns, float *sums,
+                    float *transposed) {
+    float *scratch = transposed + (l->chunk + ROWS) * l->width;
+    if (l->in_groups)
+        multiply_groups(l->m, left, right, columns, transposed, scratch);
+    else
+        in_strips(l, left, right, columns, transposed, scratch);
+    copy_rows(sums, l->sums_stride, transposed, FLOAT32, 1, l->width, l->m->rows, columns);
 }
 
 static void finish_block(const Multiplication *m, Block b, float *scratch) {
@@ -130,7 +144,7 @@ static void multiply_piece(const void *context, i64 piece, Worker *worker) {
     const Multiplication *m = l->m;
     i64 matrix = piece / l->pieces, outer = matrix / m->inner, inner = matrix % m->inner;
     float *left = worker->scratch, *sums = left + l->left_size, *rest = sums + l->sums_size;
-    if (worker->holds != matrix) stage_left(l, matrix_at(&m->left, outer, inner, 0, 0), left);
+    if (worker->holds != matrix) stage_left(l, matrix_at(&m->left, outer, inner, 0, 0), left, rest);
     worker->holds = matrix;
     Range units = even_part(ceil_div(m->columns, l->unit), l->pieces, piece % l->pieces);
     i64 end = min(m->columns, (units.first + units.count) * l->unit);
@@ -157,9 +171,13 @@ bool multiply_few_rows(const Multiplication *m, Team *team) {
     i64 most = m->right.row_stride == 1 ? matrices * units : min(matrices * units, team->threads);
     l.pieces = ceil_div(pieces_for(team, work, most), matrices);
     l.sums_stride = odd_lines(l.chunk);
-    l.left_size = is_swapped ? rounded_up(l.width * m->depth, LINE) : m->rows * l.left_stride;
+    /* Strips read all of the packed rows each time, so those have to stay in the cache. */
+    bool is_large = m->rows <= PANEL && l.width * m->depth > team->cache * 3 / 4;
+    l.in_groups = is_swapped && (m->rows <= PANEL / 2 || is_large);
+    l.left_size = (is_swapped ? l.width : m->rows) * l.left_stride;
     l.sums_size = m->rows * l.sums_stride;
-    l.swapped_size = is_swapped ? l.chunk * l.width + 8 * (DEEPEST + LINE) : 0;
+    i64 staged = l.in_groups ? groups_scratch(m) : 8 * (DEEPEST + LINE);
+    l.swapped_size = is_swapped ? rounded_up((l.chunk + ROWS) * l.width + staged, LINE) : 0;
     if (!reserve(team, 0, l.left_size + l.sums_size + l.swapped_size + formula_scratch(l.chunk)))
         return false;
     run_pieces(team, matrices * l.pieces, multiply_piece, &l);

@@ -2,7 +2,9 @@
  * micro-kernel, and the few operations that C's vector extension lacks. at_least and at_most keep a
  * NaN in `value`, and load_some gives 0 in the lanes that it does not read. store_uncached needs an
  * aligned address, and other threads may not see it before finish_uncached. `permuted` may move a
- * value only within a group of lanes that is at most half a vector, or four lanes.
+ * value only within a group of lanes that is at most half a vector, or four lanes. splat_group
+ * repeats PANEL_VECTORS adjacent floats over a vector. added_in_pairs gives the sums of
+ * neighbouring lanes, first those of `a` and then those of `b`.
  */
 #pragma once
 

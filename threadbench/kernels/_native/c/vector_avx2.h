@@ -36,6 +36,15 @@ INLINE Vector permuted(Vector value, Integers lanes) {
     return _mm256_permutevar_ps(value, (__m256i)lanes);
 }
 
+INLINE Vector splat_group(const float *from) {
+    double pair;
+    memcpy(&pair, from, sizeof pair);
+    return (Vector)_mm256_set1_pd(pair);
+}
+INLINE Vector added_in_pairs(Vector a, Vector b) {
+    return (Vector)_mm256_permute4x64_pd((__m256d)_mm256_hadd_ps(a, b), 0xd8);
+}
+
 INLINE Integers widened(Shorts value) { return (Integers)_mm256_cvtepu16_epi32((__m128i)value); }
 INLINE Vector from_float16(Shorts value) { return _mm256_cvtph_ps((__m128i)value); }
 INLINE Shorts to_float16(Vector value) { return (Shorts)_mm256_cvtps_ph(value, 0); }

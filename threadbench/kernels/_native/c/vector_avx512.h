@@ -30,6 +30,14 @@ INLINE Vector permuted(Vector value, Integers lanes) {
     return _mm512_permutexvar_ps((__m512i)lanes, value);
 }
 
+INLINE Vector splat_group(const float *from) { return _mm512_broadcast_f32x4(_mm_loadu_ps(from)); }
+INLINE Vector added_in_pairs(Vector a, Vector b) {
+    const __m512i even =
+        _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
+    const __m512i odd = _mm512_add_epi32(even, _mm512_set1_epi32(1));
+    return _mm512_permutex2var_ps(a, even, b) + _mm512_permutex2var_ps(a, odd, b);
+}
+
 INLINE Integers widened(Shorts value) { return (Integers)_mm512_cvtepu16_epi32((__m256i)value); }
 INLINE Vector from_float16(Shorts value) { return _mm512_cvtph_ps((__m256i)value); }
 INLINE Shorts to_float16(Vector value) { return (Shorts)_mm512_maskz_cvtps_ph(0xffff, value, 0); }

@@ -33,6 +33,9 @@ INLINE Vector permuted(Vector value, Integers lanes) {
     return (Vector)vqtbl1q_u8((uint8x16_t)value, (uint8x16_t)(lanes * 0x04040404 + 0x03020100));
 }
 
+INLINE Vector splat_group(const float *from) { return vld1q_f32(from); }
+INLINE Vector added_in_pairs(Vector a, Vector b) { return vpaddq_f32(a, b); }
+
 INLINE Integers widened(Shorts value) { return (Integers)vmovl_u16((uint16x4_t)value); }
 INLINE Vector from_float16(Shorts value) { return vcvt_f32_f16((float16x4_t)value); }
 INLINE Shorts to_float16(Vector value) { return (Shorts)vcvt_f16_f32(value); }
