@@ -11,6 +11,7 @@
 
 enum {
     DEEPEST = PANEL > 16 ? 512 : 768,
+    DEEPEST_STAGED = PANEL > 16 ? 576 : 384, /* for a left matrix that is copied */
     WIDEST = 512,
     MOST_SUMS = 1 << 18,    /* sums that a piece keeps from one block of the depth to the next */
     STAGED_ROWS = 8 * ROWS, /* rows at once of a left matrix that has to be copied */
@@ -328,8 +329,9 @@ bool multiply_in_blocks(const Multiplication *m, Team *team) {
     Layout l = {
         .m = m, .staging = staging_for(m), .taps = 1, .is_uncached = is_bound_by_writing(m)};
     if (m->convolution) l.taps = m->convolution->window.height * m->convolution->window.width;
-    /* A left matrix is copied once for each block of columns, and less depth makes those wider. */
-    i64 deepest = l.staging == IN_PLACE ? DEEPEST : DEEPEST / 2;
+    /* A left matrix is copied once for each block of columns, and less depth makes those wider.
+     * More depth makes the copies of a convolution's taps longer, and so cheaper. */
+    i64 deepest = l.staging == IN_PLACE ? DEEPEST : DEEPEST_STAGED;
     i64 channels = m->depth / l.taps, most = max(LINE, deepest / l.taps / LINE * LINE);
     l.channels = min(channels, rounded_up(ceil_div(channels, ceil_div(channels, most)), LINE));
     l.channel_blocks = ceil_div(channels, l.channels);
