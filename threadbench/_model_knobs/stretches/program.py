@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import dataclasses
+import itertools
+import operator
 import threading
 from array import array
 from collections.abc import Sequence
@@ -30,7 +32,7 @@ class Steps:
         self.count = 0
         self.numbers: dict[str, int] = {}  # their names in the source, in the order of ``run``'s
         self._bytes = bytearray()
-        self._gaps: list[tuple[int, int]] = []  # a word's place, and which number goes there
+        self._gaps: dict[int, list[int]] = {}  # for each number, the words that it goes into
         self._copies = threading.local()
 
     def append(self, kind: type[ctypes.Structure], fields: dict[str, Any], threads: Size) -> None:
@@ -56,15 +58,22 @@ class Steps:
                 self._fill(target[key] if is_array else getattr(target, str(key)), place, value)
             else:
                 which = self.numbers.setdefault(value.name, len(self.numbers))
-                self._gaps.append((place // _WORD, which))
+                self._gaps.setdefault(which, []).append(place // _WORD)
 
     def run(self, numbers: Sequence[int], work: int) -> None:
-        """Fill in this call's numbers and run the steps. Each calling thread fills its own copy."""
-        words = getattr(self._copies, "words", None)
-        if words is None:
-            words = self._copies.words = array("q", self._bytes)
-        for place, which in self._gaps:
-            words[place] = numbers[which]
+        """Fill in this call's numbers and run the steps.
+
+        Each calling thread fills its own copy, in which most numbers, such as the addresses of
+        weights, are still right from its last call.
+        """
+        own = vars(self._copies)
+        words = own.get("words") or own.setdefault("words", array("q", self._bytes))
+        # If this is interrupted, the next call finds no numbers and fills in everything.
+        changed = map(operator.ne, numbers, own.pop("numbers", None) or itertools.repeat(None))
+        for which in itertools.compress(range(len(numbers)), changed):
+            for place in self._gaps[which]:
+                words[place] = numbers[which]
+        own["numbers"] = numbers
         team.run_steps(words.buffer_info()[0], self.count, team.threads_for(work))
 
 
