@@ -22,7 +22,7 @@ from threadbench._search.policy import POLICY
 from threadbench._search.race import Matchup, Race, best_of
 from threadbench._search.study import Search
 from threadbench._search.trials import Outcome, Trials, seconds_for
-from threadbench._settings.knobs.model import capture_allowance
+from threadbench._settings.catalogue import useful_before_capture
 from threadbench._stats import noise, ratios
 from threadbench._stats.noise import Noise
 from threadbench._stats.ratios import Speedup
@@ -247,18 +247,6 @@ class Tuner:
             conclusion.ending, conclusion.shortfall = TuneEnding.NO_GAIN, None
         return conclusion
 
-    def _useful_before_capture(self, point: Point) -> list[str]:
-        """Return the start-up knobs that a short program keeps even if they gain nothing once warm.
-
-        A captured graph plans its own memory. The steps before the capture do not, and so they gain
-        from a knob such as ``heap=keep``.
-        """
-        costs, knobs = self._trials.costs, self._search.space.knobs
-        if not (costs.is_short and costs.capture and capture_allowance(point)):
-            return []
-        at_start = (name for name in point if name in knobs and knobs[name].kind == "start-up")
-        return [name for name in at_start if point[name] == knobs[name].likely]
-
     def _weighed(self, race: Race, best: Point) -> Conclusion:
         space = self._search.space
 
@@ -271,9 +259,9 @@ class Tuner:
         def matches_of(point: Point) -> ablation.Matchups:
             return ablation.leaving_out(space, self._trials, point, spare(0))
 
-        kept = ablation.weigh(
-            race, space, best, matches_of, spare, self._useful_before_capture(best)
-        )
+        costs = self._trials.costs
+        spared = useful_before_capture(best) if costs.is_short and costs.capture else []
+        kept = ablation.weigh(race, space, best, matches_of, spare, spared)
         kept.point = space.point(kept.point)
         return Conclusion(
             candidate=kept.point,

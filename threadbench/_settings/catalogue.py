@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from .._runtimes import registry
 from .._runtimes.catalogue import RUNTIMES, one_of
 from .._runtimes.reading import Reading
 from .knob import Kind, Knob
-from .knobs.model import ModelKnob, in_program
+from .knobs.model import ModelKnob, capture_allowance, in_program
 from .knobs.threads import ThreadCount
 
 # Each entry is a module of ``knobs`` and its class. Thread counts are declared by the runtimes.
@@ -74,3 +74,14 @@ def read_back_also(asked: Iterable[str]) -> list[Reading]:
     """Return readings of the knobs in ``asked`` that ``read_back`` leaves out."""
     knobs = (KNOBS[name] for name in asked if name not in THREAD_KNOBS)
     return [each for knob in knobs if not knob.is_current for each in knob.read_back()]
+
+
+def useful_before_capture(point: Mapping[str, object]) -> list[str]:
+    """Return the start-up knobs of a point that help until its graphs have been captured.
+
+    A captured graph plans its own memory. The steps before the capture do not, and so they gain
+    from a knob such as ``heap=keep``.
+    """
+    at_start = [name for name in point if name in KNOBS and KNOBS[name].kind == "start-up"]
+    likely = [name for name in at_start if point[name] == KNOBS[name].likely]
+    return likely if capture_allowance(point) else []

@@ -2,10 +2,18 @@
 
 from __future__ import annotations
 
-from threadbench._records.schema import CAPTURE, ERROR, GRADIENT_ERROR, Document, Row, Tuning
+from threadbench._records.schema import (
+    CAPTURE,
+    ERROR,
+    GRADIENT_ERROR,
+    WHOLE_RUN,
+    Document,
+    Row,
+    Tuning,
+)
 from threadbench._report import text
 from threadbench._report.page import Block, Table
-from threadbench._settings.catalogue import MODEL_KNOBS
+from threadbench._settings.catalogue import MODEL_KNOBS, useful_before_capture
 from threadbench._settings.knobs.model import PAYBACK, Precision
 
 _LAYERS = " layers"
@@ -46,6 +54,9 @@ def _capture(tuned: Row, tuning: Tuning) -> list[Block]:
         else f"`exec` waits to capture until the model has run for {PAYBACK} times the capture's"
         " time, and the gain is smaller until then. For a long run, set THREADBENCH_CAPTURE=early."
     )
+    at_start = useful_before_capture(tuning.settings)
+    if at_start and WHOLE_RUN in tuned.metrics:
+        when += f" The profile keeps {' and '.join(at_start)} for the steps before a capture."
     return [
         f"Capturing its graphs takes {text.seconds(seconds, 2)}, which is not in the steps' time."
         f" That pays off in a run that takes stock {text.span(repaid)} or more. {when}"
