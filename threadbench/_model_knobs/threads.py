@@ -13,7 +13,7 @@ def _is_our_thread(frame: FrameType) -> bool:
     """Whether a thread began in this package, as the monitor of a scope does."""
     while frame.f_back:
         frame = frame.f_back
-    return frame.f_globals.get("__name__", "").startswith(("threadbench.", "_threadbench."))
+    return str(frame.f_globals.get("__name__")).startswith(("threadbench.", "_threadbench."))
 
 
 def others_are_waiting() -> bool:
