@@ -20,7 +20,6 @@ enum {
     PAGE = 1024,            /* floats. Rows this far apart compete for one set of the cache */
     THIN = 48,              /* up to this depth, writing the output is the bottleneck */
     LARGE_OUTPUT = 1 << 21, /* floats */
-    TRANSPOSED_STEP = 8 > LANES ? 8 : LANES, /* floats for one depth of one strip */
 };
 
 typedef enum { IN_PLACE, PATCHES, TRANSPOSED, COPIED } Staging;
@@ -113,18 +112,14 @@ static Upcoming right_of(const Layout *l, const Part *p, i64 depth, i64 blocks) 
                     depth, blocks);
 }
 
-/* Copies a left matrix whose columns are contiguous, so that each strip's values for one depth lie
- * together. */
-static void stage_transposed(float *to, const float *from, i64 step, i64 rows, i64 depth) {
-    for (i64 k = 0; k < depth; k++, from += step) {
-        UNROLLED for (int line = 0; line <= STAGED_ROWS; line += LINE)
-            prefetch(from, (8 * step + line) * sizeof(float));
-        for (i64 row = 0; row < rows; row += ROWS)
-            UNROLLED for (int lane = 0; lane < TRANSPOSED_STEP; lane += LANES) {
-                i64 lanes = max(0, min(LANES, rows - row - lane));
-                store(to + (row / ROWS * depth + k) * TRANSPOSED_STEP + lane,
-                      load_some(from + row + lane, lanes));
-            }
+/* Copies rows of a left matrix whose columns are contiguous, a square of vectors at a time. */
+static void stage_transposed(float *to, i64 to_stride, const float *from, i64 step, i64 rows,
+                             i64 depth) {
+    for (i64 k = 0; k < depth; k += LANES, from += LANES * step) {
+        for (i64 ahead = LANES; ahead < 2 * LANES; ahead++)
+            UNROLLED for (int line = 0; line <= STAGED_ROWS; line += LINE)
+                prefetch(from, (ahead * step + line) * sizeof(float));
+        pack_vectors(to + k, to_stride, from, 1, step, min(LANES, depth - k), rows);
     }
 }
 
@@ -140,7 +135,8 @@ static void stage_left(const Layout *l, const Part *p, Range rows, float *to) {
     }
     const void *from = matrix_at(left, p->outer, p->inner, rows.first, p->channels.first);
     if (l->staging == TRANSPOSED)
-        stage_transposed(to, from, left->column_stride, rows.count, p->channels.count);
+        stage_transposed(to, l->staged_stride, from, left->column_stride, rows.count,
+                         p->channels.count);
     else
         copy_rows(to, l->staged_stride, from, left->type, left->row_stride, left->column_stride,
                   rows.count, p->channels.count);
@@ -171,8 +167,7 @@ INLINE void find_left(const Layout *l, const Part *p, i64 done, float *staged, S
     i64 batch = is_batched ? STAGED_ROWS : ROWS, row = is_batched ? done % STAGED_ROWS : 0;
     if (!row)
         stage_left(l, p, (Range){p->rows.first + done, min(batch, p->rows.count - done)}, staged);
-    s->left = staged + (l->staging == TRANSPOSED ? row / ROWS * s->depth * TRANSPOSED_STEP
-                                                 : row * l->staged_stride);
+    s->left = staged + row * l->staged_stride;
 }
 
 /* Multiplies one part over one block of the depth. `next` is the part whose right matrix will be
@@ -184,12 +179,8 @@ static void multiply_part(const Layout *l, const Part *p, const Part *next, floa
     bool is_last = (p->channels.first + p->channels.count) * l->taps == m->depth;
     bool is_direct = is_last && !m->formula->length;
     Strip s = {
-        .row_stride = l->staging == IN_PLACE     ? m->left.row_stride
-                      : l->staging == TRANSPOSED ? 1
-                                                 : l->staged_stride,
-        .depth_stride = l->staging == IN_PLACE     ? m->left.column_stride
-                        : l->staging == TRANSPOSED ? TRANSPOSED_STEP
-                                                   : 1,
+        .row_stride = l->staging == IN_PLACE ? m->left.row_stride : l->staged_stride,
+        .depth_stride = l->staging == IN_PLACE ? m->left.column_stride : 1,
         .right = l->packs_right ? scratch
                                 : matrix_at(&m->right, p->outer, p->inner, 0, p->columns.first),
         .right_stride = l->packs_right ? 0 : m->right.row_stride,
@@ -331,7 +322,9 @@ bool multiply_in_blocks(const Multiplication *m, Team *team) {
     if (m->convolution) l.taps = m->convolution->window.height * m->convolution->window.width;
     /* A left matrix is copied once for each block of columns, and less depth makes those wider.
      * More depth makes the copies of a convolution's taps longer, and so cheaper. */
-    i64 deepest = l.staging == IN_PLACE ? DEEPEST : DEEPEST_STAGED;
+    i64 deepest = l.staging == IN_PLACE     ? DEEPEST
+                  : l.staging == TRANSPOSED ? DEEPEST / 2
+                                            : DEEPEST_STAGED;
     i64 channels = m->depth / l.taps, most = max(LINE, deepest / l.taps / LINE * LINE);
     l.channels = min(channels, rounded_up(ceil_div(channels, ceil_div(channels, most)), LINE));
     l.channel_blocks = ceil_div(channels, l.channels);
@@ -345,8 +338,7 @@ bool multiply_in_blocks(const Multiplication *m, Team *team) {
     l.sums_stride = odd_lines(widest);
     l.staged_stride = odd_lines(depth + LANES);
     l.packed_size = rounded_up(depth * widest, LINE);
-    l.staged_size =
-        l.staging == IN_PLACE ? 0 : max(STAGED_ROWS, 8 * TRANSPOSED_STEP) * l.staged_stride;
+    l.staged_size = l.staging == IN_PLACE ? 0 : STAGED_ROWS * l.staged_stride;
     l.sums_size = tallest * l.sums_stride;
     if (!reserve(team, 0, l.packed_size + l.staged_size + l.sums_size + formula_scratch(widest)))
         return false;
