@@ -17,6 +17,7 @@ from torch.nn import functional
 from threadbench.kernels import _kept, _shape
 from threadbench.kernels._native import (
     batch_norm,
+    bernoulli,
     convolution,
     gemm,
     grouped,
@@ -426,6 +427,21 @@ def test_a_checksum_changes_with_any_value_and_with_their_order(count, threads, 
     with forced(threads):
         assert checksum(values.clone()) == first != checksum(changed)
         assert count == 1 or checksum(values.roll(16)) != first
+
+
+@given(
+    st.sampled_from([1, 2, 311, 312, 313, 624, 1000, 20001]),
+    st.sampled_from([0, 1, 2, 623, 624, 625, 1247]),
+    st.sampled_from([0, 1e-4, 0.1, 0.5, 0.9, 1]),
+    st.integers(0, 10**6),
+)
+def test_a_mask_and_the_generators_state_after_it_are_torchs(count, drawn_before, chance, seed):
+    generator = torch.Generator().manual_seed(seed)
+    torch.rand(drawn_before, generator=generator)  # one word for each value
+    mask = torch.full((count,), math.nan)
+    state = bernoulli.draw(mask, chance, generator.get_state())
+    assert mask.equal(torch.empty(count).bernoulli_(chance, generator=generator))
+    assert state.equal(generator.get_state())
 
 
 @pytest.mark.parametrize(

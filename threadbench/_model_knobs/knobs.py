@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from torch import Tensor
+from torch import Generator, Tensor
 
 from .._runtimes.reading import Reading
 from .._settings.catalogue import MODEL_KNOBS
@@ -15,9 +15,9 @@ from ..kernels._algorithms import Algorithm
 from ..kernels._native import library
 from ..kernels._torch_private import is_in_backward
 from .coverage import MOST_LAYERS, LayerCoverage, is_parameter
-from .operators import conv, dense, precision
+from .operators import conv, dense, masks, precision
 from .operators.conv import ConvCall
-from .operators.dispatcher import CONVOLUTIONS, PRODUCTS
+from .operators.dispatcher import CONVOLUTIONS, MASKS, PRODUCTS
 from .optimizers import FusedOptimizers
 
 _OFF = (False, "contiguous")  # values that ask for what stock does
@@ -39,6 +39,7 @@ class ModelKnobs:
         self.optimizers = FusedOptimizers()
         self.has_met_a_model = False
         self.awaits_capture = False  # a model has run that is not captured yet
+        self._has_drawn_a_mask = False
         self._engines: set[str] = set()
         self._counted: set[tuple[int, int, int]] = set()
 
@@ -56,7 +57,11 @@ class ModelKnobs:
         self.stretch_convolution = self._conv if self._conv != "direct" else None
         self.fuses_dense_layers = self.fuses and self._is_native and not self._precision
         self.operators = frozenset(
-            [*(CONVOLUTIONS if takes_convolutions else ()), *(PRODUCTS if takes_products else ())]
+            [
+                *(CONVOLUTIONS if takes_convolutions else ()),
+                *(PRODUCTS if takes_products else ()),
+                *(MASKS if self.fuses else ()),
+            ]
         )
 
     @contextlib.contextmanager
@@ -136,13 +141,21 @@ class ModelKnobs:
             self.coverage["linear"].note(right, output is not None)
         return output
 
+    def bernoulli_(
+        self, mask: Tensor, p: float = 0.5, generator: Generator | None = None
+    ) -> Tensor | None:
+        output = masks.filled(mask, p, generator)
+        self._has_drawn_a_mask |= output is not None
+        return output
+
     def _value_read(self, name: str) -> Any:
         """Return a knob's reading: its value if it has taken effect, or else ``NOT_REACHED``.
 
         A graph knob reads as None while a capture is pending, since it may yet reach a layer.
         """
         value = self.values[name]
-        has_acted = self.coverage[name] or (name == "fuse" and self.optimizers.steps)
+        has_fused = self.optimizers.steps or self._has_drawn_a_mask
+        has_acted = self.coverage[name] or (name == "fuse" and has_fused)
         if has_acted or value in (*_OFF, "blas"):
             return value
         return None if self.awaits_capture and name in ("fuse", "memory_format") else NOT_REACHED

@@ -5,21 +5,22 @@ from __future__ import annotations
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Generator, Tensor
 
 from ..kernels._native import library
 from ..kernels._torch_private import is_in_backward
 from .coverage import is_parameter
 from .knobs import ModelKnobs, parsed_convolution
-from .operators import dense, precision
+from .operators import dense, masks, precision
 from .operators.conv import ConvCall
+from .operators.dispatcher import MASKS
 from .optimizers import FusedOptimizers
 
 
 class Survey(ModelKnobs):
     """Model knobs that leave every call to torch, and record which values could have run it."""
 
-    OPERATORS = frozenset(["convolution", "addmm", "mm"])
+    OPERATORS = frozenset(["convolution", "addmm", "mm", *MASKS])
 
     def __init__(self) -> None:
         super().__init__({})
@@ -58,6 +59,10 @@ class Survey(ModelKnobs):
                 self._offer("precision", "bf16")
                 if precision.is_inference(call):
                     self._offer("precision", "int8")
+
+    def bernoulli_(self, mask: Tensor, p: float = 0.5, generator: Generator | None = None) -> None:
+        if masks.serves(mask, p):
+            self._offer("fuse", True)
 
     def offered(self) -> dict[str, list[Any]]:
         fused = {"fuse": {True}} if self.optimizers.steps else {}

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from torch import fx
+from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from ..._errors import unknown
@@ -14,6 +15,7 @@ from ..._settings.settings import Settings, values
 from ...kernels import _torch_private as private
 from .. import engine, state
 from ..knobs import ModelKnobs
+from ..operators import dispatcher
 from .prepared import PreparedGraph
 
 _DEFAULTS: dict[str, Any] = {
@@ -35,6 +37,13 @@ def _checkpointed(function: Callable[..., Any], *args: Any, **options: Any) -> A
     return checkpoint(lambda *_: function(*args), *inputs, use_reentrant=False)
 
 
+def _drops_out(node: fx.Node) -> bool:
+    if node.target is functional.scaled_dot_product_attention:
+        return bool(node.args[4] if node.args[4:] else node.kwargs.get("dropout_p"))
+    is_training = node.args[2] if node.args[2:] else node.kwargs.get("training", True)
+    return node.target is functional.dropout and bool(is_training)
+
+
 def backend(
     graph: fx.GraphModule, inputs: Any, options: Mapping[str, Any] | None = None
 ) -> Callable[..., Any]:
@@ -50,6 +59,10 @@ def backend(
     if not engine.is_supported():
         return graph.forward
     make_forks_safe()  # our kernels may start workers where stock would start none
+    if knobs.fuses and any(map(_drops_out, graph.graph.nodes)):
+        # Attention draws its mask inside torch, where only the dispatcher reaches. This is never
+        # released, and outside our graphs it passes each call on.
+        dispatcher.acquire(dispatcher.MASKS)
     prepared = PreparedGraph(graph, takes_dense_layers=True)
 
     def run(*args: Any) -> Any:

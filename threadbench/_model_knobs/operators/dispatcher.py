@@ -17,6 +17,7 @@ from .. import state, threads
 
 CONVOLUTIONS = ("convolution", "convolution_backward")
 PRODUCTS = ("addmm", "mm")
+MASKS = ("bernoulli_.float",)
 
 _libraries: dict[str, torch.library.Library] = {}
 _users: Counter[str] = Counter()
@@ -39,7 +40,7 @@ def _kernel(name: str) -> Callable[..., Any]:
     it replaced.
     """
     replaced = torch.library.get_kernel(f"aten::{name}", "CPU")
-    thread = state.thread
+    thread, method = state.thread, name.partition(".")[0]  # without the overload's name
 
     def kernel(keys: Any, *args: Any, **kwargs: Any) -> Any:
         before = knobs = thread.knobs
@@ -48,7 +49,7 @@ def _kernel(name: str) -> Callable[..., Any]:
         if knobs is not None and name in knobs.operators:
             thread.knobs = None  # the operators that a kernel calls are stock's
             try:
-                result = getattr(knobs, name)(*args, **kwargs)
+                result = getattr(knobs, method)(*args, **kwargs)
             finally:
                 thread.knobs = before
             if result is not None:

@@ -111,7 +111,9 @@ class Fuse(ModelKnob, Switch):
     name = "fuse"
     help = "Norms, skips, activations and attention in one call, and fused optimizers"
     likely = True
-    needs = "that needs the compiled kernels, and a convolution, or dense layers in inference"
+    needs = (
+        "that needs the compiled kernels, and a convolution, dropout, or dense layers in inference"
+    )
     implies = MappingProxyType({each.name: each.likely for each in (MemoryFormat, Conv, Linear)})
 
     def guesses(self, machine: Machine) -> list[dict[str, Any]]:

@@ -275,8 +275,14 @@ class Checksum(Structure):
     _fields_ = (*_fields(c_void_p, "data hashes"), *_fields(c_int64, "count pieces"))
 
 
+class Bernoulli(Structure):
+    """Random ones and zeros, from the state of a Mersenne Twister."""
+
+    _fields_ = (*_fields(c_void_p, "state output"), *_fields(c_int64, "used count limit"))
+
+
 _IN_ORDER = (
     Winograd, Im2col, FilterGradient, Grouped, DepthwiseGradient, Gemm, Attention, Rowwise, Pooling,
-    Finishing, Unpooling, Interleaving, BatchNorm, BatchNormGradient, Checksum,
+    Finishing, Unpooling, Interleaving, BatchNorm, BatchNormGradient, Checksum, Bernoulli,
 )  # fmt: skip
 KERNELS: dict[type[Structure], int] = {job: number for number, job in enumerate(_IN_ORDER)}

@@ -288,6 +288,14 @@ typedef struct {
     i64 count, pieces;
 } Checksum;
 
+/* Ones and zeros from a Mersenne Twister: 1 where 53 random bits are below `limit`. */
+typedef struct {
+    uint64_t *state; /* 624 words of 32 bits, which the job advances */
+    float *output;
+    i64 used; /* the words of the state that have been drawn already, from 1 to 624 */
+    i64 count, limit;
+} Bernoulli;
+
 /* Every kernel and the type of its job, in the order of jobs.py's KERNELS. */
 #define EACH_KERNEL(apply)                                                                         \
     apply(winograd, Winograd) apply(im2col, Im2col) apply(filter_gradient, FilterGradient)         \
@@ -295,7 +303,8 @@ typedef struct {
             apply(attention, Attention) apply(rowwise, Rowwise) apply(pooling, Pooling)            \
                 apply(finishing, Finishing) apply(unpooling, Unpooling)                            \
                     apply(interleaving, Interleaving) apply(batch_norm, BatchNorm)                 \
-                        apply(batch_norm_gradient, BatchNormGradient) apply(checksum, Checksum)
+                        apply(batch_norm_gradient, BatchNormGradient) apply(checksum, Checksum)    \
+                            apply(bernoulli, Bernoulli)
 
 #define DECLARE_KERNEL(name, Job) bool name(const Job *job, Team *team);
 EACH_KERNEL(DECLARE_KERNEL)
