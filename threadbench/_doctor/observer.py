@@ -18,8 +18,8 @@ from threadbench._launch.foreground import Foreground
 from threadbench._launch.sampler import REGISTERED_SUFFIX
 from threadbench._machine import cgroup, other_load, procfs
 from threadbench._machine.budget import Budget, allowed_cpus, cpu_budget
-from threadbench._machine.sockets import Sockets
 from threadbench._machine.thread_starts import CodeMap
+from threadbench._measure.sockets import Sockets
 from threadbench._runtimes.catalogue import REGISTERED, pool_in, runtime_of
 from threadbench._settings.variables import relevant
 

@@ -13,7 +13,7 @@ from typing import IO, Any
 import psutil
 
 from threadbench._isolation import cleanup, guardian
-from threadbench._machine.sockets import Sockets
+from threadbench._measure.sockets import Sockets
 from threadbench._runtimes.openmp import without_banner
 from threadbench._secrets import hidden
 
