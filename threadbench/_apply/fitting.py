@@ -75,7 +75,7 @@ def fitted(profile: profiles.Profile) -> tuple[Settings, list[str]]:
 
 
 def _thread_limit(given: str, notes: list[str]) -> int:
-    """Parse ``--threads``, and cut it to the CPU budget if that is only a part of the host.
+    """Parse ``--threads``, and cap it at the CPU budget if the budget is less than the host.
 
     A user may mean more threads than the host has CPUs, but not more than a job was given.
     """

@@ -17,9 +17,9 @@ _NO_INPUT = (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0)
 
 
 def run(argv: list[str], starts: Sequence[Start]) -> int:
-    """Run a copy of the command for each start, and return the status of the first to fail.
+    """Run a pinned copy of the command for each of ``starts``, and return an exit status.
 
-    Only the first copy gets standard input.
+    The status is that of the first copy to fail, or 0. Only the first copy gets standard input.
     """
     mark = guardian.new_mark()
     withdraw = guardian.guard_processes(mark)

@@ -86,7 +86,7 @@ def _tuned_command(profile: Profile) -> list[str] | None:
 
 
 def is_for(profile: Profile, argv: Sequence[str]) -> bool:
-    """Whether a profile was tuned for this command's program, or names none."""
+    """Whether a profile was tuned for this command's program, or for no particular program."""
     tuned = _tuned_command(profile)
     given = masked(argv)
     if tuned is None or tuned == given:

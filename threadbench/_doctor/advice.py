@@ -23,7 +23,10 @@ _WORKER_FLAGS = ("--workers", "-w")
 
 
 class Advice:
-    """Puts the user's own command into findings. ``port`` is where it listened, if a server."""
+    """Rewrites the fixes in the doctor's findings to use the command that was watched.
+
+    ``port`` is the port on which that command listened, if it is a server.
+    """
 
     def __init__(self, argv: Sequence[str], port: int | None) -> None:
         self._argv = masked(argv)

@@ -82,7 +82,7 @@ class Observation:
 
 
 class _Libraries:
-    """Where a process's libraries lie in its memory. It is read again every few seconds."""
+    """A snapshot of the addresses of a process's libraries, which expires in a few seconds."""
 
     def __init__(self, pid: int) -> None:
         self.code = CodeMap(pid)

@@ -41,7 +41,10 @@ class ProcessTree:
 
 
 def _borrower(code: CodeMap, thread: int, path: str) -> str | None:
-    """Return the library that an OpenMP thread last ran, if that has no threads of its own."""
+    """Return the library on an OpenMP thread's stack that uses OpenMP's pool, if there is one.
+
+    Only a library without threads of its own counts.
+    """
     files = code.stack_files(thread)
     called = files[files.index(path) :] if path in files else []
     names = filter(None, map(pool_in, called))

@@ -56,7 +56,7 @@ class Launch:
 
 @dataclass(frozen=True)
 class Turn:
-    """Instructions for one turn: a stretch of timed calls of a task."""
+    """Instructions for one turn: an uninterrupted series of timed calls of a task."""
 
     seconds: float = 0.0  # keep calling for this long, and once at least
     warm_params: Params | None = None  # warm up at this smaller size

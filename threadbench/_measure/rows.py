@@ -133,7 +133,7 @@ def _with_efficiencies(rows: list[Row]) -> list[Row]:
 
 
 def _cpu_seconds(side: Side, phase: str) -> dict[str, Metric]:
-    """Return the CPU-time metric of a side that is labelled with its thread counts.
+    """Return a side's CPU time as a metric, if the side's label names its thread counts.
 
     CPU time is read around whole calls, so only a job's last phase has it.
     """

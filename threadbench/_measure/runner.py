@@ -14,9 +14,10 @@ from threadbench._workloads.target import Target
 
 
 class Runner(Protocol):
-    """Runs targets of one family under one choice of start-up knobs.
+    """The protocol of an object that runs and measures targets for the engine.
 
-    Any method that runs the user's code may raise MeasureError or OutOfTime.
+    One runner serves targets with the same ``family``, under one choice of start-up knobs. Any
+    method that runs the user's code may raise MeasureError or OutOfTime.
     """
 
     # Whether a process waits between calls. Otherwise each call is a process of its own, which

@@ -19,7 +19,7 @@ _SHARED_SLOTS = 3  # a grid's many settings share this many workers for each pai
 
 @dataclass
 class Side:
-    """A task, what is forecast for it, and what has been measured: a Measurement a process."""
+    """One of the tasks being compared, with its forecast cost and one Measurement per process."""
 
     label: str
     task: Task
@@ -54,7 +54,7 @@ def order(sides: int, turns: int, pair: int, seed: int) -> list[int]:
 
 
 def slot(pair: int, index: int, task: Task) -> Hashable:
-    """Return the slot that decides which worker process runs a side in a pair.
+    """Return the key that decides which worker process runs a side in a pair.
 
     The baseline never shares a process, nor do the CPU and a GPU.
     """

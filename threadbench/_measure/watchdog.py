@@ -42,7 +42,7 @@ class Deadlines:
     def limits(self, expected: float | None = 0.0) -> Limits:
         """Return the limits for a call that is forecast to take ``expected`` seconds.
 
-        With None, the call is never taken for hung, unless the user gave a timeout.
+        If ``expected`` is None, the call never counts as hung, unless the user gave a timeout.
         """
         limits = Limits(self.deadline, headroom=self.headroom)
         if self._timeout is not None:

@@ -32,7 +32,7 @@ def in_unit(number: float, unit: str, wanted: str) -> float:
 
 @dataclass(frozen=True)
 class PrintedLimit:
-    """A bound that the last number matched by a regular expression has to keep."""
+    """A ``--require`` limit on the last number that a regular expression matches in the output."""
 
     pattern: str
     comparison: str  # "<", "<=", ">" or ">="

@@ -56,7 +56,7 @@ class Evidence(Struct, frozen=True, omit_defaults=True):
 
 
 class Profile(Struct, frozen=True):
-    """What threadbench.toml holds."""
+    """The contents of threadbench.toml: tuned settings, with their machine and evidence."""
 
     format: int = FORMAT
     settings: dict[str, Any] = {}

@@ -82,7 +82,10 @@ class Suite:
 
 
 def _typed(value: Any) -> Any:
-    """Convert text to the number or boolean that is spelled the same, so YAML needs no quotes."""
+    """Convert text that spells a number or a boolean to that type, in lists and dicts too.
+
+    Only the usual spelling is converted. Text such as ``007`` stays text, and so needs no quotes.
+    """
     if isinstance(value, dict):
         return {key: _typed(each) for key, each in value.items()}
     if isinstance(value, list):

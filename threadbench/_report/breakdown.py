@@ -14,7 +14,7 @@ _THREADS = "thread counts"
 
 
 class BreakdownLine(NamedTuple):
-    """One line of a breakdown."""
+    """One line of the table of a winner's gain by knob: the settings added, and their speedup."""
 
     name: str
     adds: str
@@ -44,7 +44,10 @@ def _stock_threads(document: Document, breakdown: Breakdown) -> str:
 
 
 def rungs(document: Document, breakdown: Breakdown) -> list[BreakdownLine]:
-    """Return the lines of a breakdown. The first is always for the thread counts."""
+    """Return the lines that show what each knob of a winner gains, the thread counts first.
+
+    The thread counts have a line even if the winner leaves them stock.
+    """
     found = []
     if not any(only_threads(each.settings) for each in breakdown.additions):
         found.append(BreakdownLine(_THREADS, _stock_threads(document, breakdown), 1.0, 1.0))
@@ -58,7 +61,7 @@ def rungs(document: Document, breakdown: Breakdown) -> list[BreakdownLine]:
 
 
 def with_gains(document: Document) -> list[Breakdown]:
-    """Return the breakdowns whose gain the sweep's own rows do not contradict."""
+    """Return the per-knob breakdowns of phases that have a tuned row judged faster or unsure."""
     gained = {
         row.phase
         for row in document.rows

@@ -59,7 +59,7 @@ def _two_lines(environment: Environment) -> list[str]:
 
 
 def apart(document: Document) -> dict[str, Document]:
-    """Split a result into one for each kind of machine, since unlike ones are never pooled."""
+    """Split a result by kind of machine, since rows from different kinds are never pooled."""
     kinds: dict[str, dict[str, Environment]] = {}
     for key, each in document.environments.items():
         kinds.setdefault(name(each.machine), {})[key] = each

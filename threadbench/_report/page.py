@@ -81,7 +81,7 @@ Block = str | Table | Code | Chart | Heat | Drawing
 
 @dataclass(frozen=True)
 class Section:
-    """Blocks under a title. A folded one is shown only on request."""
+    """A titled part of a report. If ``folded``, its blocks are shown only on request."""
 
     title: str
     blocks: Sequence[Block]

@@ -1,4 +1,4 @@
-"""The set-ups of a command that was judged on printed numbers, as a table and as a chart."""
+"""A table and a chart of the configurations (set-ups) of a command judged on printed numbers."""
 
 from __future__ import annotations
 
@@ -138,7 +138,10 @@ def blocks(document: Document, with_chart: bool) -> list[Block]:
 
 
 def conclusion(document: Document, name: str) -> str:
-    """Name a sweep's best set-up. Only set-ups with the same parameters were run in pairs."""
+    """Return a sentence that names a sweep's best configuration within the ``--require`` limits.
+
+    Medians are compared, since only configurations with the same parameters were run in pairs.
+    """
     setups = [each for each in of(document) if keeps_limits(document, each.figures)]
     if not setups:
         return f"{name}: no set-up keeps the limits."

@@ -116,9 +116,10 @@ def curves(document: Document) -> list[ScalingCurve]:
 
 
 def bounds(curve: ScalingCurve) -> list[tuple[float, str]]:
-    """Return the machine's thresholds that lie within a curve's range, with their names.
+    """Return the machine's CPU counts that lie within a curve's range, with their names.
 
-    They are one socket's cores, all cores and the CPU budget. Beyond each, threads share more.
+    They are one socket's cores, all cores and the CPU budget. Beyond each, threads share more
+    hardware.
     """
     machine = curve.machine
     several = machine.cores and machine.sockets and machine.sockets > 1

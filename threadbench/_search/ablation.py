@@ -121,7 +121,10 @@ def weigh(
 
 
 def gains(race: Race, weighing: Ablation) -> list[KnobGain]:
-    """Return each kept knob's gain with the others set. An unmeasured knob has no ratio."""
+    """Return what each kept knob gains while the other knobs are set.
+
+    A knob that was not measured has no ratio.
+    """
     groups = {name: knobs for knobs in weighing.matches for name in knobs}
     found = []
     for name in weighing.point:

@@ -1,4 +1,4 @@
-"""The confirmation: stock against the winner, on fresh pairs that had no say in choosing it."""
+"""The confirmation: measuring stock against the winner on fresh pairs, unused in choosing it."""
 
 from __future__ import annotations
 
@@ -26,7 +26,10 @@ def speedup_of(pairs: Sequence[OutcomePair], borrowed: Noise) -> Speedup:
 
 
 def has_verdict(pairs: Sequence[OutcomePair], borrowed: Noise) -> bool:
-    """Return whether there are enough pairs. Two do if they confirm a plain gain."""
+    """Return whether the confirmation has measured enough pairs for a verdict.
+
+    One pair fewer than usual is enough if the winner is faster by more than ``POLICY.plain_gain``.
+    """
     if len(pairs) != POLICY.fewest_pairs - 1:
         return len(pairs) >= POLICY.fewest_pairs
     speedup = speedup_of(pairs, borrowed)

@@ -1,4 +1,4 @@
-"""The points that a search tries first, from what often wins and from what the machine is."""
+"""The points that a search tries first, chosen from common winners and the machine's hardware."""
 
 from __future__ import annotations
 

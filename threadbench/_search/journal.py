@@ -39,7 +39,10 @@ class _RepairingLock(JournalFileOpenLock):
 
 
 def _without_fragment(line: bytes) -> bytes:
-    """Return a journal line without any unfinished record before it, which format 1 allowed."""
+    """Return a journal line without any unfinished record at its start.
+
+    Journals in format 1 can have such lines.
+    """
     try:
         json.loads(line)
     except ValueError:

@@ -35,7 +35,10 @@ def _distribution(dimension: Dimension) -> BaseDistribution:
 
 
 class MeasuredTrial(NamedTuple):
-    """A trial that was measured. A pruned one's value is a bound, and it cannot win."""
+    """A measured trial's point, its value and whether it succeeded.
+
+    A pruned trial's value is only a bound, and that trial cannot win.
+    """
 
     point: Point
     value: float | None
@@ -65,7 +68,10 @@ class Parameters:
         return {d.name: _choice(point.get(d.name, d.stock)) for d in self.space.dimensions}
 
     def point(self, params: Mapping[str, Any]) -> Point:
-        """Return the sensible point nearest to ``params``, as a sampler may choose any values."""
+        """Convert optuna's ``params`` to the nearest point that ``Space.is_sensible`` accepts.
+
+        A sampler may choose any combination of values.
+        """
         wanted = {}
         for each in self.space.dimensions:
             given = params.get(each.name, each.stock)

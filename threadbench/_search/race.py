@@ -22,14 +22,14 @@ from threadbench._stats.noise import Noise
 
 
 class Matchup(NamedTuple):
-    """Two points that are compared within each round."""
+    """Two points that a race compares in each round: a challenger, ``arm``, and a reference."""
 
     reference: Point
     arm: Point
 
 
 class Race:
-    """Measures matchups in rounds, keeping every figure so that later matchups can reuse them.
+    """Compares points two at a time in rounds, keeping every measurement for later comparisons.
 
     ``expect`` returns the scores that the search predicts for some points. A prediction counts as
     one round at most.
@@ -51,7 +51,7 @@ class Race:
         self.stopped: dict[Point, Outcome] = {}  # the arms that were cut off or have failed
 
     def differences(self, match: Matchup) -> list[float]:
-        """Return, for each round, the log of how much worse the arm was than the reference."""
+        """Return the log of how much worse ``match.arm`` was than the reference in each round."""
         reference, arm = (self._logs[each] for each in match)
         return [arm[number] - reference[number] for number in arm if number in reference]
 
@@ -71,15 +71,19 @@ class Race:
         return math.sqrt(variance / max(1, len(self.differences(match))))
 
     def interval(self, match: Matchup) -> tuple[float, float | None, float | None]:
-        """Return how many times better the reference is, with an interval, from rounds alone."""
+        """Return how many times better ``match.reference`` is than the arm, with an interval.
+
+        Only measured rounds count, and the search's predictions do not.
+        """
         return ratios.interval(
             self.differences(match), noise.capped_for_sharing(self.noise(but=match))
         )
 
     def excess(self, match: Matchup) -> float:
-        """Return how much worse the arm is than the reference, in logs. Below 0 it is better.
+        """Return how much worse ``match.arm`` is than the reference, as a log ratio.
 
-        Each knob that a point sets adds ``POLICY.knob_price`` to its score.
+        Below 0, the arm is better. Each knob that a point sets adds ``POLICY.knob_price`` to its
+        score.
         """
         reference, arm = match
         if arm in self.stopped or reference in self.stopped:

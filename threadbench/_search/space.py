@@ -68,7 +68,10 @@ class Space:
         return replace(self, dimensions=tuple(d for d in self.dimensions if d.name not in names))
 
     def implied(self, point: Mapping[str, Any]) -> dict[str, Any]:
-        """Return the values that a point's knobs give to other knobs, unless it sets those."""
+        """Return the values that a point's knobs imply for other knobs.
+
+        The point's own value for such a knob, if it has one, takes precedence over these.
+        """
         own = (each.implies for each in self.dimensions if point.get(each.name))
         return {name: value for each in own for name, value in each.items() if name in self.knobs}
 

@@ -109,7 +109,7 @@ class Search:
         return bool(self.space.dimensions)
 
     def _pass_over(self, trial: optuna.Trial, point: Point) -> None:
-        """End the trial of a point that was taken before, with the value that it had then."""
+        """Skip a trial that repeats an earlier point, and give it the earlier value."""
         known = {STOCK: 1.0} | {each.point: each.value for each in self.tried}
         trial.set_user_attr("skipped", "it repeats an earlier point")
         if value := known.get(point):
@@ -141,7 +141,7 @@ class Search:
         return None
 
     def tell(self, point: Point, value: float | None, status: str = "ok", **notes: Any) -> None:
-        """Record the trial that was asked for, or else one that was measured elsewhere."""
+        """Record a point's result in the trial from the last ``ask``, or else as a new trial."""
         with self._using_study():
             if (trial := self._asked) is None:
                 self.study.add_trial(

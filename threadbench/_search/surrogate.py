@@ -60,7 +60,10 @@ class Surrogate:
         return np.asarray((1 + apart + apart**2 / 3) * np.exp(-apart))  # Matérn 5/2
 
     def _singles(self, spelled: Rows) -> Array:
-        """Return each knob's kernel matrix between the rows ``spelled`` and the tried points."""
+        """Return each knob's kernel matrix between some encoded points and the tried points.
+
+        ``spelled`` has the encoded points, with the values of their unset knobs filled in.
+        """
         axes = zip(self._tables, spelled.T, self._known.T, strict=True)
         return np.array([table[new][:, known] for table, new, known in axes])
 

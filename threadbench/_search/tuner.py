@@ -105,7 +105,7 @@ class Tuner:
         return self._trials.time_left() - kept
 
     def _spare_before_weighing(self, leader: Point) -> float:
-        """Return the seconds left after reserving a leader's pairs and one round of ablation."""
+        """Return the seconds left after reserving one round of ablation and the confirmation."""
         if not leader:
             return self._trials.time_left()
         spare = self._spare(self._pairs_needed())
@@ -125,7 +125,7 @@ class Tuner:
         own: float = math.inf,
         least: int = 1,
     ) -> None:
-        """Run trials until the study has ``most``, of which this process runs ``own`` at most.
+        """Run trials until the study has ``most`` of them, or this process has run ``own``.
 
         ``record`` receives each trial and its value, and must tell the search. The first ``least``
         trials are started however long they are forecast to take.
@@ -215,7 +215,10 @@ class Tuner:
         way = ablation.adding_up(space, whole)
 
         def spare(number: int) -> float:
-            """Return a round's seconds, doubled for the first, as the report needs its figures."""
+            """Return the seconds allowed for a round of ablation.
+
+            The first round gets twice the time left, since the report needs its figures.
+            """
             return self._trials.time_left() * (1 if number else 2)
 
         try:
@@ -251,7 +254,10 @@ class Tuner:
         space = self._search.space
 
         def spare(number: int) -> float:
-            """Return the seconds for a round. A plain gain spares half a pair for the first."""
+            """Return the seconds allowed for a round of ablation.
+
+            If the gain is large, the first round may use half a pair of the confirmation's time.
+            """
             needed = self._pairs_needed()
             can_spare = not number and needed == POLICY.fewest_pairs
             return self._spare(needed - can_spare / 2 + (number > 1))

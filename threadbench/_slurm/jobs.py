@@ -40,7 +40,8 @@ def _attempts(folder: Path, index: int) -> list[Document]:
 def _out_of_time(*_: object) -> NoReturn:
     """Handle Slurm's warning that a job's time is nearly up, by interrupting the study.
 
-    The stars mark the line as a reason, as in Slurm's own messages.
+    The ``***`` in the logged line marks it as the reason that the job ended, as in Slurm's own
+    messages.
     """
     os.write(2, b"*** it ran out of time, which --slurm time sets ***\n")
     raise KeyboardInterrupt

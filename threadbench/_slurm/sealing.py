@@ -23,7 +23,7 @@ _VARIABLE = "THREADBENCH_WITHHELD"
 
 @dataclass(frozen=True)
 class _SealedCall:
-    """A pickled call that lacks its secrets."""
+    """A call pickled without its secrets, which it reads from the environment when it runs."""
 
     pickled: bytes
 

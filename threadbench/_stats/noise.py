@@ -1,4 +1,4 @@
-"""The variance of pairs, pooled among rows that were measured alike.
+"""The variance of paired measurements, pooled among rows that were measured alike.
 
 Three pairs say little about their own spread, and one says nothing. So a row also uses the variance
 pooled from other rows, but with only a few degrees of freedom, since it may be noisier than they
@@ -49,7 +49,10 @@ def pooled(noises: Iterable[Noise]) -> Noise:
 
 
 def of_twins(noises: Sequence[Noise]) -> Noise:
-    """Pool the variances of figures from the same calls, which add no degrees of freedom."""
+    """Pool the variances of figures that were measured on the same calls.
+
+    Such figures are not independent, so their degrees of freedom are not summed.
+    """
     return Noise(pooled(noises).variance, max(each.freedom for each in noises))
 
 

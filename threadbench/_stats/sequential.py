@@ -107,8 +107,8 @@ def judged(
 ) -> list[Speedup]:
     """Return a speedup for each row, with verdicts corrected for the number of rows.
 
-    A row is a baseline's id and its log ratios. If several ``jobs`` share a comparison, each job's
-    rows get an equal share of the error rate.
+    Each row is a baseline's id and its log ratios. If several Slurm ``jobs`` share a comparison,
+    each job's rows get an equal share of the error rate.
     """
     speedups = []
     loans = _loans([logs for _, logs in rows])

@@ -1,4 +1,4 @@
-"""The benchmarks that ``run`` and ``compare`` measure, checked step by step."""
+"""Validating the benchmarks that ``run`` and ``compare`` measure, and listing their jobs."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ Locator = Callable[[str], contextlib.AbstractContextManager[object]]
 
 @dataclass(frozen=True)
 class CheckedBenchmark:
-    """A benchmark, checked as far as it can be without a worker."""
+    """A benchmark, validated as far as is possible without loading its target in a worker."""
 
     name: str
     target: Target

@@ -1,4 +1,4 @@
-"""What every study measures: a job's sides at one point, in pairs of processes."""
+"""``Case``, a set of tasks that are compared, and ``CaseRun``, the loop that measures cases."""
 
 from __future__ import annotations
 
@@ -32,7 +32,10 @@ def side_for(label: str, task: Task, info: JobInfo) -> Side:
 
 @dataclass(eq=False)
 class Case:
-    """One job at one point. Its ``key`` is the same in every run of the same request."""
+    """One job at one choice of parameters, with the sides that are compared there.
+
+    ``key`` identifies the case, and is the same in every run of the same request.
+    """
 
     key: str
     name: str

@@ -1,4 +1,4 @@
-"""Protecting the user's files from a command that a search runs, or else getting their consent."""
+"""Protecting the user's files from a command that a search runs, or else asking for consent."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def _changes_line(changed: Collection[Path]) -> str:
 
 @contextlib.contextmanager
 def protecting(target: Target, recorder: Recorder, is_wanted: bool) -> Iterator[Views | None]:
-    """Yield the private views for a command's runs, or None if the target uses the real files.
+    """Yield copy-on-write views of the files for a command's runs, or None to use the real files.
 
     If views are wanted and cannot be made, the run goes on only if the user agrees at the terminal.
     """

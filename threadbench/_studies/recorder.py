@@ -137,7 +137,7 @@ class Recorder:
         return None
 
     def describe(self, pools: list[PoolInfo], gpus: tuple[Gpu, ...] = ()) -> None:
-        """Add to the environment what only a worker could find out."""
+        """Record the thread pools and GPUs, which only a worker can find, in the environment."""
         known = self.document.environments["e1"]
         machine = dataclasses.replace(known.machine, gpus=gpus)
         here = replace(known, machine=machine, runtimes=pools)
@@ -191,7 +191,7 @@ class Recorder:
         self.document = replace(others, kind=own.kind, created=own.created, request=own.request)
 
     def expect(self, missing: list[Missing]) -> None:
-        """State what is still to be measured."""
+        """Record in the result which points are still to be measured."""
         self._change(missing=missing)
 
     def finish(self, complete: bool = True) -> None:

@@ -1,4 +1,4 @@
-"""A git revision in a folder of its own, and keeping a program's imports inside it."""
+"""A checkout of one git revision, and the environment that makes a program import from it."""
 
 from __future__ import annotations
 

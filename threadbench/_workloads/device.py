@@ -1,4 +1,4 @@
-"""Where a job runs: what to wait for, and whose memory to count."""
+"""The CPU or GPU on which a job runs: waiting for its queued work, and reading its peak memory."""
 
 from __future__ import annotations
 

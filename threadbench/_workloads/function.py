@@ -1,4 +1,4 @@
-"""A function as a target, and how a worker gets at it."""
+"""A Python function as a target, and how a worker process loads it."""
 
 from __future__ import annotations
 

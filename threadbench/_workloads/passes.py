@@ -157,9 +157,9 @@ class Passes:
             return _joined([out for parts in self._rounds for out in self._map(self.output, parts)])
 
     def prime(self, training: bool) -> None:
-        """Capture the graphs, and pack the weights that inference keeps from its second call on.
+        """Run one micro-batch to do the one-time work: capturing graphs and packing weights.
 
-        A micro-batch is enough.
+        Inference keeps packed weights only from its second call on, so it may run twice.
         """
         knobs = self.knobs
         packs = not training and "convolution" in knobs.operators

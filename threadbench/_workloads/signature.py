@@ -36,7 +36,7 @@ def check_batch(value: Any) -> int:
 
 @dataclass(frozen=True)
 class Parameter:
-    """What is known of one of a workload's parameters."""
+    """The type, default and allowed values of one of a workload's parameters."""
 
     kind: str | None = None  # a key of _SCALARS, if known
     default: Any = None  # if it is a scalar

@@ -11,7 +11,7 @@ from threadbench._workloads.checkout import Checkout
 
 @dataclass(frozen=True)
 class Target(ABC):
-    """The base class of what is measured: a ``Function`` or a ``Command``."""
+    """The base class of what is measured: a ``Function``, a ``Command`` or a ``Service``."""
 
     name: str  # as results show it
     checkout: Checkout | None = field(default=None, kw_only=True)  # the revision that it runs in

@@ -1,4 +1,4 @@
-"""A process that is pinned to one core before it has begun."""
+"""The doctor's check for CPU affinity that confines a whole process to one core."""
 
 from __future__ import annotations
 

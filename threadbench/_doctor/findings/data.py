@@ -1,4 +1,4 @@
-"""Work that is slow because of its data: its type, its values, its shapes or its small size."""
+"""The doctor's checks for half precision, denormals, varying shapes and short joblib calls."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A thread count that does not suit the CPUs that other programs leave free."""
+"""The doctor's checks for thread counts that are too high or too low for the free CPUs."""
 
 from __future__ import annotations
 
@@ -52,9 +52,9 @@ def _has_openmp(seen: Observation) -> bool:
 
 
 def _held_to_one(seen: Observation) -> list[str]:
-    """Return the variables that hold the program's leading pool to one thread.
+    """Return the environment variables that limit the program's main thread pool to one thread.
 
-    Of several pools that take turns, all but one should stay at one thread.
+    Other pools are ignored: of several that take turns, all but one should stay at one thread.
     """
     pools = [each for each in seen.pools if runtime_of(each).knob in MATH_KNOBS]
     names = _COUNTS[:2] if _has_openmp(seen) else _COUNTS if len(pools) == 1 else ()

@@ -1,4 +1,4 @@
-"""Kernels that are slower than this CPU allows."""
+"""The doctor's checks for compute kernels that are slower than this CPU allows."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The program's threads taking turns inside OpenBLAS."""
+"""The doctor's check for threads that wait for each other on a lock inside OpenBLAS."""
 
 from __future__ import annotations
 

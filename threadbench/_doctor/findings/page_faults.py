@@ -1,4 +1,4 @@
-"""Memory that is given back and taken again."""
+"""The doctor's check for time lost to page faults, as memory is freed and allocated again."""
 
 from __future__ import annotations
 

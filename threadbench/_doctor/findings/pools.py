@@ -1,4 +1,4 @@
-"""Pools that are too large for the budget, alone or together."""
+"""The doctor's checks for thread pools that exceed the CPU budget, alone or together."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A cgroup that stops the program for using up its quota."""
+"""The doctor's check for a program that its cgroup throttles for exceeding the CPU quota."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Threads that wait badly: for ever after a fork, or by spinning while the program is idle."""
+"""The doctor's checks for OpenMP hanging after a fork, and for idle threads that spin."""
 
 from __future__ import annotations
 

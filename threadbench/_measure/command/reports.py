@@ -27,7 +27,10 @@ def read_all(folder: Path) -> list[Report]:
 
 
 def _settable(libraries: Collection[str]) -> list[str]:
-    """Return the libraries whose pools variables can size. Each other one follows one of these."""
+    """Return the libraries whose thread pools environment variables can size separately.
+
+    Each of the others reads the same variable as one of those returned.
+    """
     return [each for each in libraries if runtime_of(each).is_apart_from(libraries)]
 
 

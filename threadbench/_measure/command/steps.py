@@ -97,7 +97,7 @@ class StepLogs:
         """Whether suspending the run between steps of this kind would stop all that it does.
 
         A wait for data, a sleep and a GPU's queue go on while a process is suspended, and so would
-        pass off its clock. A lock would keep a second copy waiting.
+        not be timed. A lock would keep a second copy waiting.
         """
         ends, busy = self.leader.ends[kind], self.leader.busy[kind]
         if not ends or self.said("uses_gpu") or self.said("holds_lock"):

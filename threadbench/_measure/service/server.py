@@ -55,7 +55,7 @@ def answers(address: str) -> bool:
 
 
 class Server:
-    """One start of a service's command. Closing its run ends all of its processes."""
+    """The running processes of a service's command. Closing ``run`` ends all of them."""
 
     def __init__(self, run: CommandRun) -> None:
         self.run = run

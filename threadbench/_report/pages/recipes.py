@@ -115,7 +115,10 @@ def _python(document: Document, settings: Settings, needs_model: bool) -> list[s
 
 
 def _needs_model(document: Document, settings: Settings) -> bool:
-    """Whether a knob is one that ``exec`` cannot set: a ``tb.Model``'s, backend's or function's."""
+    """Whether the settings need code or a backend to apply them, so that ``exec`` cannot.
+
+    That holds for the knobs of a ``tb.Model``, of a backend, or of the workload function itself.
+    """
     if document.asked.command:
         return False
     stock, tuned = document.rows[0], document.rows[-1]

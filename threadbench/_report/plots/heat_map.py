@@ -17,7 +17,7 @@ _MOST_MAPS = 4  # for each phase
 
 @dataclass(frozen=True)
 class HeatMaps:
-    """Grids over two knobs, one for each point."""
+    """A result's rows as grids over two knobs, one for each phase and choice of other values."""
 
     across: str
     down: str

@@ -1,4 +1,4 @@
-"""A service's set-ups as numbered dots: throughput against tail latency, with the limit."""
+"""Plotting a service's measured configurations: throughput against tail latency, with the limit."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ _MOST_NAMED = 30
 
 
 def draw(axes: Axes, chart: Chart, literal: Callable[[str], str]) -> None:
-    """Draw each set-up as a numbered dot. ``literal`` escapes users' text for matplotlib."""
+    """Draw each measured configuration in ``chart`` as a numbered dot, and each limit as a line.
+
+    ``literal`` escapes users' text for matplotlib.
+    """
     dots = [(dot, kind) for kind, own in chart.lines.items() for dot in own]
     dots.sort(key=lambda each: int(each[0].note.partition(":")[0]))
     for at, (dot, kind) in enumerate(dots):

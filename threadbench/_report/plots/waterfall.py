@@ -1,4 +1,4 @@
-"""A breakdown as bars, each starting where the one above it ends."""
+"""A waterfall chart of what each knob of a winner adds to its speedup."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""``compare``: two sides, sampled until every row is clear."""
+"""``compare``: measuring two sides until every row has a clear verdict."""

@@ -99,7 +99,11 @@ def _of_targets(subjects: Sequence[Any], both: BothSides) -> ComparePlan:
 
 
 def _labels(aspects: Sequence[Sequence[str]]) -> list[str]:
-    """Return a label for each side, from the aspects in which they differ, or else the first."""
+    """Return a label for each of two sides, made of the aspects in which the sides differ.
+
+    Each aspect, such as the git revision, has a name for each side. If none differs, the first
+    aspect is used.
+    """
     telling = [names for names in aspects if names[0] != names[1]] or aspects[:1]
     return distinct([" ".join(words) for words in zip(*telling, strict=True)])
 

@@ -116,7 +116,7 @@ def _remove(tree: Path) -> None:
 
 
 def _remove_abandoned() -> None:
-    """Remove worktrees left by a comparison that died with its guardian, as in a machine crash."""
+    """Remove the worktrees that an earlier comparison left behind, as after a machine crash."""
     for line in _git("worktree", "list", "--porcelain").splitlines():
         folder = Path(line.removeprefix("worktree ")).parent
         if is_scratch(folder) and (is_abandoned(folder) or not folder.exists()):
@@ -124,7 +124,10 @@ def _remove_abandoned() -> None:
 
 
 def _borrow(checkout: Checkout, targets: Sequence[Target]) -> frozenset[Path]:
-    """Copy in the benchmark files that a revision lacks, so that a new one can judge old code."""
+    """Copy into ``checkout`` the benchmark scripts that it lacks, and return their new paths.
+
+    This lets a new benchmark measure an old revision.
+    """
     borrowed = set()
     for word in {word for target in targets for word in target.words}:
         if word.endswith((".py", ".sh")) and os.path.isfile(word):

@@ -46,7 +46,10 @@ def _pairs(case: Case) -> int:
 
 
 def _own_peaks(measurements: Sequence[Measurement]) -> list[float]:
-    """Return a pair's peak memory, less what earlier rows left in only one of its processes."""
+    """Return each side's peak memory in a pair, corrected for what earlier tasks left behind.
+
+    Only the leftover memory that one process has beyond the other's is subtracted.
+    """
     common = min(measurement.carried_bytes for measurement in measurements)
     return [
         max(0, measurement.peak_bytes - measurement.carried_bytes + common)
@@ -137,7 +140,10 @@ class CompareRun(CaseRun[Case]):
         self._recorder.expect([each for case in unmeasured for each in case.missing()])
 
     def _judge_metric(self, name: str, both: list[list[Row]]) -> None:
-        """Add a verdict on a metric to the second row of each two that both have its samples."""
+        """Add a verdict on the metric ``name`` to the second of each two rows in ``both``.
+
+        Two rows are skipped unless both have samples of the metric.
+        """
         both = [rows for rows in both if all(_samples(row, name) for row in rows)]
         logs = []
         for first, second in both:

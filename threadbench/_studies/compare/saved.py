@@ -1,4 +1,4 @@
-"""Comparing two saved results, which were not measured in turns."""
+"""Comparing two saved results, whose measurements were made separately and are not paired."""
 
 from __future__ import annotations
 

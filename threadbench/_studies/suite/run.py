@@ -40,7 +40,10 @@ class SuiteRun(CaseRun[Case]):
         return self._cases[self._done : self._done + 1]
 
     def is_save_due(self) -> bool:
-        """The first case is saved as soon as it is done, so that there is a result to look at."""
+        """Return whether to save now: at the usual interval, or when the first case is done.
+
+        The early save gives the user a result to look at.
+        """
         return self._recorded == 0 < self._done or super().is_save_due()
 
     def _prepare(self, case: Case) -> None:

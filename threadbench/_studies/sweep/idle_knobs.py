@@ -11,7 +11,7 @@ from threadbench._workloads.jobs import JobInfo
 
 
 class StockUse(NamedTuple):
-    """What a job's calls as stock have shown of its pools."""
+    """Which thread pools a job loaded and used when it ran with stock settings."""
 
     pools: Sequence[PoolInfo]
     idle: Collection[str]  # the names of pools that did no work, even at the sweep's largest point

@@ -136,7 +136,7 @@ def _idle_knobs(engine: Engine, axes: Axes, job: JobPlan) -> dict[str, str]:
 
 
 def _without_idle(axes: Axes, idle: Mapping[str, str], engine: Engine) -> tuple[Axes, list[str]]:
-    """Return the axes to measure, and a note on each idle knob.
+    """Return the axes to measure, and a note on each ``idle`` knob, which can change nothing.
 
     Under a budget an idle knob keeps only one value, if another knob still varies.
     """

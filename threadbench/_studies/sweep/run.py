@@ -61,7 +61,7 @@ class SweepRun(CaseRun[SweepCase]):
         self._room = engine.room()
 
     def _refresh(self, case: SweepCase, room: float) -> None:
-        """Forecast a pair anew, with the overhead that pairs have had so far."""
+        """Update the forecast seconds of a case's next pair, adding the overhead seen so far."""
         if case.pairs:
             case.learn()
         else:
@@ -72,7 +72,10 @@ class SweepRun(CaseRun[SweepCase]):
         self._costs[case] = forecast and max(forecast / 2, forecast + overhead)
 
     def _allowance(self, case: SweepCase) -> float:
-        """Return the seconds that a search may take, reserving time for other jobs' first ones."""
+        """Return the seconds that a case's search may take.
+
+        Time is reserved for the first search of every other job.
+        """
         others = (own for name, own in self._searches.items() if name != case.job.name)
         waiting = sum(not own.has_run for own in others)
         return min(self._search_most, self._search_left - waiting * self._search_most)

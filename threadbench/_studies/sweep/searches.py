@@ -86,7 +86,7 @@ class JobSearches:
     def _first_points(self, space: Space, incumbent: Sequence[Point]) -> list[Point]:
         """Return the points to try first, starting with the likeliest winner.
 
-        The second sets thread counts alone, which the report always has a line for.
+        The second point sets only thread counts, since the report always has a line for those.
         """
         machine = self._recorder.machine
         remembered = winners.of(machine, self._engine.target.name, self._job.phases[-1])

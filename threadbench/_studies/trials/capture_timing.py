@@ -28,9 +28,10 @@ class CaptureTiming:
         self.is_early: bool | None = None  # None until a winner has captured a graph
 
     def note_stopped_run(self, run: CommandRun) -> None:
-        """Let a winner's run that waits after the window go on, until it has repaid its capture.
+        """Decide on early capture by whether the winner's run saves the time that capture took.
 
-        The run goes on only if that takes less time than it has had so far.
+        ``run`` is paused at the end of the step window. It is resumed for the steps that it needs
+        to break even, but only if they take less time than it has had so far.
         """
         window, logs = self._window, run.steps
         ends = logs.leader.ends[window.kind]

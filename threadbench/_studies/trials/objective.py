@@ -19,7 +19,7 @@ OBJECTIVES = ("time", "tail", "cpu", "throughput")
 
 @dataclass(frozen=True)
 class Objective:
-    """The figure that a tune makes as good as it can."""
+    """The quantity that a tune optimises, such as time, throughput or a printed metric."""
 
     name: str  # one of OBJECTIVES, or PRINTED
     higher_is_better: bool = False

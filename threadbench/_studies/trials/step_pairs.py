@@ -1,4 +1,4 @@
-"""Confirming on steps: stock and the winner start afresh, as ``exec`` would, in pairs."""
+"""Confirming a winner on a program's steps, in pairs of fresh runs started as ``exec`` would."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _ROOM_FOR_TWO = 3  # times stock's peak, since keeping freed memory takes more
 
 
 class StepPairs:
-    """Runs the pairs of a confirmation.
+    """Runs stock and a search's winner in pairs of fresh runs, timing the program's steps.
 
     Taking turns step by step keeps the machine's drift out of a pair, but is fair only to programs
     that do nothing but compute. A winner may be the first to wait for its data. So the first pair

@@ -1,4 +1,4 @@
-"""The steps of a program on which it is judged, as stock's first run made them."""
+"""The range of a program's steps on which it is timed, chosen from stock's first run."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""``tune``: a search, and the proof of its winner."""
+"""``tune``: a search for the best settings, and fresh measurements that confirm the winner."""

@@ -41,7 +41,7 @@ class BaselineRun(NamedTuple):
 def _settled(trials: TrialRunner, first: Outcome, is_cold: bool) -> Outcome:
     """Return stock's outcome, from a second run if the first was cold or ``--check`` is given.
 
-    The check needs two runs, to hold stock against itself.
+    ``--check`` needs two runs, to verify that stock's output matches from run to run.
     """
     is_repeated = first.status == "ok" and (is_cold or trials.goal.check)
     outcome = trials.run(STOCK, "second run") if is_repeated else first
