@@ -78,10 +78,11 @@ class BaseLayer:
         return True
 
     def adopt(self, folders: Iterable[Path], trees: Iterable[Path]) -> None:
-        """Copy what we may write to but do not own, in ``trees`` and on the way to ``folders``.
+        """Copy into the layer the files and folders that this user may write to but does not own.
 
-        A user namespace knows one user and one group. Its overlays cannot copy a file of any other,
-        such as a file in a team's folder, and so could not let a run change it.
+        They are sought in ``trees`` and on the way to ``folders``. A user namespace knows one user
+        and one group. Its overlays cannot copy a file of any other, such as a file in a team's
+        folder, and so could not let a run change it.
         """
         for folder in folders:
             with contextlib.suppress(OSError):

@@ -110,7 +110,10 @@ def new_mark() -> str:
 
 
 def guard_processes(mark: str, group: int | None = None, known: Collection[int] = ()) -> Withdraw:
-    """Have these processes ended if we die. See ``cleanup.find_processes``."""
+    """Have the guardian end a program's processes if this process dies.
+
+    ``cleanup.find_processes`` says how the arguments select them.
+    """
     return _guardian.add(processes=[mark, group, list(known)])
 
 

@@ -130,7 +130,8 @@ class _Planner:
     def _folder(self, folder: Path) -> None:
         """Plan the mounts that protect a folder.
 
-        Each mount takes a millisecond, so a copy that can serve as it is gets none.
+        Each mount takes a millisecond, so a folder gets none if its copy in the base layer is
+        enough.
         """
         is_copied = folder not in self._points  # by the folder above it
         if not (self._as_user and folder in self._above_mounts):

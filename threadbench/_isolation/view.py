@@ -131,7 +131,7 @@ class Views:
         self._removals = [thread for thread in self._removals if thread.is_alive()]
 
     def is_full(self) -> bool:
-        """Whether the runs' files have taken all the room that they may."""
+        """Whether the disk that holds the runs' changes has less free space than must be left."""
         return shutil.disk_usage(self.folder).free < self._spare_bytes
 
     def _note(self, path: Path, mine: os.stat_result) -> None:

@@ -20,7 +20,10 @@ class AgentRequest(NamedTuple):
 
 
 class AgentReply(NamedTuple):
-    """What a process says of its torch models. One that has called none replies with null."""
+    """A service process's report on its torch models, in reply to an ``AgentRequest``.
+
+    A process that has called no model replies with null instead.
+    """
 
     threads: int  # of the last model call
     offered: dict[str, list[Value]]  # the model knobs that could act, if a survey was asked for

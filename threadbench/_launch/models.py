@@ -22,7 +22,7 @@ _MODELS = "models"  # a scope holds all its model knobs under this one name
 class _Models(ProcessWide):
     """The control that applies the model knobs to every thread's models.
 
-    Where threads ask for different values, the later claim holds.
+    Where threads ask for different values, the thread that asked later wins.
     """
 
     library = "torch's models"

@@ -68,7 +68,7 @@ def _has_denormals(value: Any) -> bool:
 
 
 class Symptoms:
-    """A running total, over stack samples, of the seconds in which each symptom was seen."""
+    """The seconds for which stack samples showed each cause of slowness, such as denormals."""
 
     def __init__(self) -> None:
         self._seconds: Counter[str] = Counter()

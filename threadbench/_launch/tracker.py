@@ -72,7 +72,10 @@ def _batch_size(inputs: Iterable[Any]) -> int:
 
 
 class StepTracker:
-    """A logger of the end of each model call and optimizer step, whose clock skips its own work."""
+    """Logs the time at which each model call and optimizer step of a program ends.
+
+    Its clock leaves out the time that the tracker itself takes.
+    """
 
     def __init__(self, folder: str) -> None:
         self._folder = folder

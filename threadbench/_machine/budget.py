@@ -17,7 +17,7 @@ BINDING_VARIABLES = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY")
 
 @dataclass(frozen=True)
 class Budget:
-    """How many CPUs may be used, and what sets that."""
+    """How many CPUs this process may use, and which limit, such as a quota, sets that number."""
 
     count: int
     source: str

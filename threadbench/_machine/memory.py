@@ -21,10 +21,10 @@ def available() -> int:
 
 
 def headroom() -> int:
-    """The bytes that measuring leaves to the rest of the machine, or of the container.
+    """Return the bytes of memory that measuring leaves to the rest of the machine or container.
 
-    It is a tenth of all there is, within bounds. Where little is free to begin with, it is half of
-    that, so that small work can still be measured.
+    That is a tenth of the total, within bounds. It is never more than half of the free memory, so
+    that small work can still be measured.
     """
     import psutil
 

@@ -68,7 +68,10 @@ def set_for_process(knobs: ModelKnobs | None) -> None:
 
 
 def set_operators(survey: Survey, is_watching: bool) -> None:
-    """Start or stop showing torch's operator calls to a survey, if it is the process's survey."""
+    """Start or stop passing torch's operator calls to a ``Survey``, which finds usable knobs.
+
+    Nothing is done unless that survey is the one installed for the whole process.
+    """
     wanted = Survey.OPERATORS if is_watching else frozenset()
     if wanted != survey.operators and survey is hook.for_process:
         with _lock:

@@ -31,9 +31,9 @@ class PerModule(Generic[T]):
 
 
 class Outline(NamedTuple):
-    """Facts about a module and all that is under it, when it was first called.
+    """A summary of a module and all its layers, taken when the module is first called.
 
-    They bear only on speed, so it does no harm if the module has changed since.
+    The summary bears only on speed, so it does no harm if the module has changed since.
     """
 
     layers: int

@@ -18,7 +18,10 @@ from .optimizers import FusedOptimizers
 
 
 class Survey(ModelKnobs):
-    """Model knobs that leave every call to torch, and record which values could have run it."""
+    """A stand-in for ``ModelKnobs`` that records which knob values could apply to a program.
+
+    It only watches the operator calls, and leaves every one of them to torch.
+    """
 
     OPERATORS = frozenset(["convolution", "addmm", "mm", *MASKS])
 

@@ -23,7 +23,7 @@ _RTLD_DI_LINKMAP = 2
 
 @cache
 def _private_copy() -> Any:
-    """The threadpoolctl module, or None in a program that was not told where it is."""
+    """Load threadpoolctl from its file under a private name, or return None if none is known."""
     name = f"{__package__}.threadpoolctl"
     path = threadpoolctl_path()
     spec = spec_from_file_location(name, path) if path else None

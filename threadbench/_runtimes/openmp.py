@@ -27,7 +27,10 @@ def without_banner(text: str) -> str:
 
 
 def _idle_in_banner() -> str | None:
-    """Return GNU OpenMP's wait policy from its banner, if standard error is a readable file."""
+    """Return GNU OpenMP's wait policy, from the settings that it printed to standard error.
+
+    Return None unless standard error is a readable file that holds them.
+    """
     try:
         printed = os.pread(2, 1 << 20, 0) if stat.S_ISREG(os.fstat(2).st_mode) else b""
     except OSError:
@@ -45,7 +48,10 @@ def thread_limit(library: ctypes.CDLL) -> int | None:
 
 
 def team_size(library: ctypes.CDLL, count: int) -> int | None:
-    """The threads that a count gives, or None if OMP_DYNAMIC lets the runtime choose fewer."""
+    """Return how many threads OpenMP really runs when it is asked for ``count``.
+
+    Return None if OMP_DYNAMIC lets the runtime choose fewer.
+    """
     count = min(count, thread_limit(library) or count)
     is_dynamic = function_in(library, "omp_get_dynamic")
     return None if count > 1 and is_dynamic and is_dynamic() else count

@@ -32,7 +32,7 @@ def warn_once(message: str, topic: str | None = None) -> None:
 
 
 class AtMost(int):
-    """A count that a pool is lowered to, and never raised to."""
+    """A thread count that is only a ceiling: a larger pool is lowered to it, and none is raised."""
 
 
 class Control(ABC):
@@ -50,7 +50,7 @@ class Control(ABC):
     def restore(self, saved: Any, owner: int) -> None: ...
 
     def violation(self, wanted: Any) -> str | None:
-        """Return a warning to give as a scope ends, if the value that it wanted did not hold."""
+        """Return a warning to give as a scope ends, or None if the value ``wanted`` held."""
         return None
 
 
@@ -146,11 +146,11 @@ class ProcessWide(Control):
 
     @abstractmethod
     def remember(self) -> None:
-        """Note the state to return to. Called before the first claim."""
+        """Save the state to restore later. It is called before any thread has asked for a value."""
 
     @abstractmethod
     def settle(self) -> None:
-        """Apply the claims or, with none left, return to the remembered state."""
+        """Apply the values that threads ask for or, with none left, restore the saved state."""
 
     def swap(self, value: Any, owner: int) -> Any:
         with lock:
@@ -175,7 +175,7 @@ class ProcessWide(Control):
 
 
 class SharedPool(ProcessWide, Pool):
-    """A pool with one size for the whole process. The smallest claim holds."""
+    """A pool with one size for the whole process: the smallest that any thread has asked for."""
 
     stock = 0  # its size before the first claim
 
@@ -198,6 +198,6 @@ class SharedPool(ProcessWide, Pool):
             self.change(count)
 
     def note_own_count(self, count: int, call: str) -> None:
-        """Warn if the program has itself asked for a count above the limit. It keeps that count."""
+        """Warn if the program has itself set a count above the limit, and leave it in place."""
         if (limit := self.limit) and count > limit:
             warn_once(self.overruled(count, limit, call), self.library)

@@ -57,7 +57,10 @@ def pools() -> list[Pool]:
 
 
 def with_owners(libraries: Collection[str]) -> set[str]:
-    """Return these pools' names, and those of pools that run on their threads, as torch's may."""
+    """Return the pool names in ``libraries``, and those of any pools that control their counts.
+
+    For example, torch's pool may run on the threads of an OpenMP library, and set its count.
+    """
     named = [pool for pool in every_pool if pool.library in libraries]
     return {*libraries, *(each.library for each in in_process if any(map(each.owns, named)))}
 

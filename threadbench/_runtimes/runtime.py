@@ -29,7 +29,7 @@ class Syntax(NamedTuple):
 
 
 class Conflict(NamedTuple):
-    """Two variables that disagree, and the library that follows the first."""
+    """Two environment variables that disagree, and the library that obeys the first."""
 
     winner: str
     loser: str
@@ -51,7 +51,7 @@ def counts_differ(environ: Mapping[str, str], first: str, second: str) -> bool:
 
 
 class Runtime:
-    """A library that starts threads. A subclass states only what it has.
+    """A library that starts threads. A subclass overrides only the defaults that do not fit it.
 
     A runtime is a kind of library, and a ``Pool`` is one copy of it that a process has loaded.
     """

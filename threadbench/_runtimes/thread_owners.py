@@ -77,7 +77,7 @@ class ThreadOwners:
 def idle_among(pools: Collection[PoolInfo], working: Collection[str] | None) -> set[str]:
     """Return the names of the pools that did no work.
 
-    A pool that spins is not counted when no pool is working, since it has a cost even so.
+    If no pool is working, one whose idle threads spin is left out, since it has a cost even so.
     """
     if working is None:
         return set()

@@ -1,7 +1,8 @@
 """torch's intra-op pool: its OpenMP count and that of the MKL linked into it.
 
+Where possible, the two counts are set directly, for the calling thread alone.
 ``torch.set_num_threads`` would also change the default of every thread started later, and clear
-oneDNN's cache. Where the two counts can be set directly, for the calling thread alone, they are.
+oneDNN's cache.
 """
 
 from __future__ import annotations

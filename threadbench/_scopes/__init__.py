@@ -1,1 +1,1 @@
-"""Settings for a stretch of a running program: limit, share and the parallel helpers."""
+"""Settings for a block of code in a running program: limit, share and the parallel helpers."""

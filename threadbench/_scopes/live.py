@@ -1,4 +1,4 @@
-"""A ``Settings`` as a scope."""
+"""Turning a ``Settings`` into a scope that applies the knobs that can change at run time."""
 
 from __future__ import annotations
 

@@ -143,7 +143,7 @@ class Stack:
                     self._applying = False
 
     def abandon(self) -> None:
-        """Close the scopes of a thread that has ended, which releases its process-wide claims."""
+        """Close the scopes of a thread that has ended, which lifts its process-wide settings."""
         with lock:
             _stacks.pop(self.owner, None)
             for entry in self.entries[::-1]:

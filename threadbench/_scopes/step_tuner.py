@@ -40,7 +40,10 @@ def _lead(slower: Times, faster: Times) -> float:
 
 
 class StepRule(Protocol):
-    """How a StepTuner's rounds are made up, and when they end. Candidate 0 is stock."""
+    """The policy by which a ``StepTuner`` orders its candidates' steps and picks the winner.
+
+    Candidate 0 is stock.
+    """
 
     def deal(self, alive: Sequence[int]) -> list[int]:
         """Return the candidate for each step of the next round, in reverse order."""
@@ -91,7 +94,10 @@ class UnevenSteps:
 
 
 class EqualSteps:
-    """A ``StepRule`` for one call that can be repeated. Only close rivals get a second step."""
+    """A ``StepRule`` for one call that can be repeated.
+
+    Each candidate is timed once, and only those close to the fastest may be timed a second time.
+    """
 
     LONG_STEP = 0.3  # seconds; a step this long has little noise, so one is enough
     _CLOSE = 1.4

@@ -1,4 +1,4 @@
-"""Every knob. The flags, ``Settings``, the search and profiles all come from here."""
+"""The list of every knob, from which the flags, ``Settings``, the search and profiles are built."""
 
 from __future__ import annotations
 

@@ -99,7 +99,7 @@ class Knob:
         return Candidates.beside_stock(*(each for each in choices if each != self.as_stock))
 
     def guesses(self, machine: Machine) -> list[dict[str, Any]]:
-        """Return changes to the likeliest settings that are worth an early trial."""
+        """Return knob values that a search should try early, each on top of its best guess."""
         return []
 
     def prevents_crowding(self, value: Any) -> bool:
@@ -112,7 +112,7 @@ class Knob:
 
     @property
     def is_injected(self) -> bool:
-        """Whether applying the knob takes code inside the program: a scope, or else ``start``."""
+        """Whether the knob must be applied by code inside the program: a scope or ``start``."""
         return self.kind == "live"
 
     def needs_code(self, libraries: Collection[str]) -> bool:
@@ -131,13 +131,14 @@ class Knob:
 
     @property
     def is_current(self) -> bool:
-        """Whether ``current`` shows this knob. Reading the others back takes time or memory."""
+        """Whether ``tb.current`` shows this knob. It omits those that are costly to read back."""
         return self.kind == "live"
 
     def took_effect(self, asked: Any, read: Any) -> bool:
         """Whether the value that was read back shows that the value asked for took effect.
 
-        It may raise Unsupported, where the target leaves no room for what was asked.
+        It may raise Unsupported if the target cannot use the value, as with more workers than
+        samples.
         """
         return bool(read == asked)
 

@@ -28,7 +28,10 @@ def _always(*_: object) -> bool:
 
 @dataclass(frozen=True)
 class Algorithm:
-    """One implementation of convolution. Among those with one name, the first that serves runs."""
+    """One implementation of convolution.
+
+    Where several share a name, the first that supports a call's shape and type runs.
+    """
 
     name: str  # as users ask for it
     engine: Engine

@@ -222,7 +222,7 @@ def is_onednn(backend: Any) -> bool:
 
 
 def conv_layout(x: Tensor, weight: Tensor, backend: Any) -> torch.memory_format:
-    """The layout of stock's result, and of its gradients."""
+    """Return the memory format that torch gives a convolution's result and its gradients."""
     layout: torch.memory_format = _C._conv_determine_backend_memory_format(x, weight, backend)
     return layout
 
@@ -319,5 +319,5 @@ def is_tracing() -> bool:
 
 
 def loaded_libraries() -> ctypes.CDLL:
-    """torch's extension, whose symbols include those of every library that it has loaded."""
+    """Return torch's C extension, whose symbols include those of every library that it loaded."""
     return ctypes.CDLL(_C.__file__)

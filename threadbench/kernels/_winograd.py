@@ -27,13 +27,13 @@ def _blocks(images: Tensor, padding: tuple[int, ...]) -> list[TileBlock]:
 
 
 def transformed(weight: Tensor) -> Tensor:
-    """Transformed filters, shaped (cell, out, in)."""
+    """Return the filters' Winograd transform, shaped (cell of a 6x6 tile, out, in)."""
     taps = weight.detach().permute(0, 2, 3, 1).reshape(len(weight), 9, -1)
     return torch.matmul(filter_transform(), taps).transpose(0, 1)
 
 
 def _tiles(block: TileBlock, table: Tensor) -> Tensor:
-    """Transformed input tiles, shaped (cell, tile, in)."""
+    """Return the Winograd transform of a block's input, shaped (cell of a tile, tile, in)."""
     flat = block.transforms.to_tiles @ table[block.source]
     return flat.view(block.transforms.tiles, CELLS, -1).transpose(0, 1)
 

@@ -1,4 +1,4 @@
-"""Every Python that has this folder on its PYTHONPATH runs this file as it starts.
+"""The start-up hook that loads threadbench into each Python with this folder on its PYTHONPATH.
 
 That Python may be another version, with another threadbench or none. So the package is loaded from
 here under a private name, and neither it nor anything that it depends on is put on the path.

@@ -19,7 +19,7 @@ from ..stretches.lowering import function_of
 class Kind(Enum):
     """The kind of operation that a call performs.
 
-    The first five are the steps of a chain, in the order in which a kernel applies them.
+    The first five can be fused into one kernel call, and are in the order in which it applies them.
     """
 
     CONVOLUTION = 0

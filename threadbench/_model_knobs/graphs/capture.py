@@ -1,7 +1,7 @@
 """Capturing a module's call with Dynamo, once the module has run long enough to repay that.
 
 Only a whole call is captured, and only if we understand every node. Dynamo traces without running
-anything, so if it fails, the call is simply made in parts, and the module's layers get their turn.
+anything, so if it fails, the module is called as usual, and its layers may be captured separately.
 """
 
 from __future__ import annotations
@@ -250,7 +250,10 @@ def _is_due(knobs: ModelKnobs, module: nn.Module, history: _History) -> bool:
 
 
 def _hand_down(module: nn.Module, seconds: float) -> None:
-    """Replace each layer's recorded running time with its share of the module's ``seconds``."""
+    """Credit each of a module's layers with its share of ``seconds``, as time run without a graph.
+
+    That time decides when a layer is captured. The share replaces the layer's earlier total.
+    """
     for layer in module.modules():
         if layer is not module:
             _history(layer).seconds = seconds * outline(layer).layers / outline(module).layers

@@ -124,9 +124,9 @@ def _fill_epilogue(
 
 
 def _finished(images: Tensor, steps: Sequence[_Step], is_private: bool) -> tuple[Tensor, int]:
-    """Apply the leading steps to existing images in one pass.
+    """Apply a chain's leading steps to images that are already computed, in one fused pass.
 
-    Return the result and how many ran.
+    Return the result and how many steps ran.
     """
     if needs_gradient(images) or not (is_float32(images) and has_layout(images, LAST)):
         return images, 0
@@ -166,7 +166,10 @@ def _compiled(
 
 
 def _convolve(head: _Step, steps: Sequence[_Step]) -> tuple[Any, int]:
-    """Run a convolution fused with its leading steps. Return the result and how many were fused."""
+    """Run a convolution, fused with as many of the ``steps`` after it as the kernel can take.
+
+    Return the result and how many steps were fused.
+    """
     knobs = usable_knobs()
     given, *others = head.args
     is_x_private = type(given) is PrivateImages
@@ -212,10 +215,10 @@ def _normalised_in_training(
 
 
 def _normalise(head: _Step, steps: Sequence[_Step]) -> tuple[Any, int]:
-    """Run a batch norm fused with its leading steps.
+    """Run a batch norm, fused with as many of the ``steps`` after it as the kernel can take.
 
-    Return the result and how many were fused. torch's own batch norm loses precision on
-    channels-last images.
+    Return the result and how many steps were fused. Our kernel is used in training because torch's
+    own batch norm loses precision on channels-last images.
     """
     knobs = usable_knobs()
     given, details = head.args[0], head.details

@@ -48,7 +48,8 @@ def _unpooled(gradient: Tensor, winners: Tensor, sizes: tuple[int, ...]) -> Tens
 class FusedConvolution(torch.autograd.Function):
     """A convolution with its bias, and optionally a ReLU and a max pool, as one autograd node.
 
-    With a pool, the saved ``winners`` give the gradients of both the pool and the ReLU.
+    With a pool, the saved positions of the maxima (``winners``) give the gradients of both the pool
+    and the ReLU.
     """
 
     @staticmethod

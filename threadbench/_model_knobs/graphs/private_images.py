@@ -75,7 +75,7 @@ def exposed(value: Any) -> Any:
 
 
 def can_join(value: Any) -> bool:
-    """Return whether an operand may be mixed with private images.
+    """Return whether an operand may be passed to an operator together with ``PrivateImages``.
 
     That is so if stock's result is still contiguous with it among the operands.
     """
@@ -105,7 +105,10 @@ def as_stock(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) ->
 
 
 def apply(function: Callable[..., Any], in_place: bool, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Call a torch operator that accepts any layout, keeping private images private if possible."""
+    """Call a torch operator that accepts any layout, on operands that may be ``PrivateImages``.
+
+    Where possible they keep their layout, and the result is ``PrivateImages`` too.
+    """
     operands = list(_operands(args, kwargs))
     changed = operands[:1] if in_place else operands
     if not any(type(each) is PrivateImages for each in changed) or not all(map(can_join, operands)):

@@ -1,4 +1,4 @@
-"""Rewriting a captured graph: finding the images that nobody else sees, and the steps to fuse.
+"""Rewriting a captured graph to fuse steps, and to let its internal images be channels-last.
 
 The rewrite looks only at the graph's shape. Sizes, strides and the knobs are looked at on each
 call, so one rewritten graph serves any batch size and any settings.
@@ -165,7 +165,7 @@ def _applying(call: Call) -> Any:
 
 
 def rewrite(module: fx.GraphModule, takes_dense_layers: bool = False) -> int:
-    """Rewrite a graph in place. Returns how many chains it has.
+    """Rewrite a graph in place, and return how many chains of fusable steps it has.
 
     ``takes_dense_layers`` is for a graph that runs without the operator tier.
     """

@@ -46,7 +46,10 @@ _NAMES = {kind: names.split() for kind, (_, names) in _CALLS.items()}
 
 
 class _Layer(NamedTuple):
-    """One layer's call, without its tensors. A batch norm in training also counts the batch."""
+    """The function that one layer calls, and its arguments other than tensors.
+
+    ``counts_batch`` marks a batch norm in training, which also increments ``num_batches_tracked``.
+    """
 
     function: Callable[..., Any]
     arguments: tuple[Any, ...]

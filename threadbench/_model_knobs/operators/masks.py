@@ -16,7 +16,10 @@ _FEWEST_VALUES = 1 << 13  # fewer are drawn sooner by torch
 
 @functools.cache
 def _draws_as_torch_does() -> bool:
-    """Whether this build of torch has the algorithm that the kernel has. Some builds use MKL's."""
+    """Whether our kernel draws the same random mask as this build of torch's ``bernoulli_``.
+
+    Some builds use MKL's algorithm, which differs.
+    """
     generator = Generator().manual_seed(1)
     ours, stocks = torch.empty(2, _FEWEST_VALUES, dtype=torch.float32, device="cpu")
     after = bernoulli.draw(ours, 0.7, generator.get_state())

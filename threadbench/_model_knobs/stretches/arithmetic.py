@@ -1,4 +1,4 @@
-"""Lowering elementwise operators, sums and normalisations to the operations of a formula."""
+"""Lowering elementwise operators, sums and normalisations to operations that kernels can fuse."""
 
 from __future__ import annotations
 

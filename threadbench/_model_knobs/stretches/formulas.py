@@ -1,4 +1,7 @@
-"""Writing a group's elementwise operations as a formula of c/kernels.h, with its registers."""
+"""Compiling fused elementwise operations to a formula: a short register program that C runs.
+
+c/kernels.h defines a formula's format.
+"""
 
 from __future__ import annotations
 
@@ -67,7 +70,7 @@ class _FormulaWriter:
         return self.emit(Operation.CONSTANT, x=source)
 
     def write(self, number: int, member: Member) -> int:
-        """Append the instructions for one member, and return the register of its result."""
+        """Append one elementwise operation's instructions, and return its result's register."""
         self.held = {k: v for k, v in self.held.items() if self._last_use.get(k, -1) >= number}
         self._busy = set()
         registers = [self._register_of(source) for source in member.sources]
@@ -82,10 +85,10 @@ class _FormulaWriter:
 def formula_of(
     members: Sequence[Member], stored: Collection[Buffer], sums: Rows | None = None
 ) -> dict[str, Any]:
-    """Return the fields of a formula that computes ``members`` and stores those in ``stored``.
+    """Return the fields of a ``jobs.Formula`` that runs the elementwise operations ``members``.
 
-    ``sums`` is the result of the kernel that the formula follows. With nothing to store, the last
-    result overwrites those sums.
+    The formula stores the results that are in ``stored``. ``sums`` is the result of the kernel that
+    the formula follows. With nothing to store, the last result overwrites those sums.
     """
     writer = _FormulaWriter(members)
     if sums:

@@ -1,4 +1,7 @@
-"""Turning a recording into jobs: one for each fusion group, with some neighbouring jobs merged."""
+"""Fusing a stretch's recorded operations into jobs for the C kernels.
+
+Each fusion group becomes one job, and some neighbouring jobs are then merged.
+"""
 
 from __future__ import annotations
 
@@ -29,7 +32,10 @@ _MOST_BLOCK_WEIGHTS = 1 << 15
 
 @dataclass
 class FusedJob:
-    """One step of a program. A pointer among its fields is an ``Address``."""
+    """One call of a C kernel in a stretch's program, with the operations fused into it.
+
+    ``fields`` fill the C structure ``kind``. A pointer among them is an ``Address``.
+    """
 
     kind: type[ctypes.Structure]
     fields: dict[str, Any]
@@ -41,14 +47,20 @@ class FusedJob:
 
 
 class _JobBuilder:
-    """Makes the jobs of one recording. It may add early operations to it."""
+    """Turns the operations recorded for a stretch of a graph into jobs for the C kernels.
+
+    To combine scales and shifts, it may record more operations, which run before the main ones.
+    """
 
     def __init__(self, recording: Recording, readers: Readers) -> None:
         self._recording = recording
         self._readers = readers
 
     def _stored(self, members: Sequence[Member], *others: Buffer) -> set[Buffer]:
-        """Return the results that are read from outside ``members``, and so must be stored."""
+        """Return the result buffers that are read outside ``members``, and so must be stored.
+
+        ``members`` are the elementwise operations that are fused into one job.
+        """
         inside = {member.operation for member in members}
         results = [*others, *(member.result.value.buffer for member in members)]
         return {buffer for buffer in results if self._readers[buffer] - inside}
@@ -59,7 +71,10 @@ class _JobBuilder:
         return result
 
     def _absorb(self, finish: dict[str, Any], member: Member, group: FusionGroup) -> bool:
-        """Fold a member into the kernel's finish if there is room, and return whether it was."""
+        """Fold an elementwise operation into ``finish`` if it fits, and return whether it did.
+
+        ``finish`` holds the fields of a kernel's fixed epilogue: scale, shift, residual and clamp.
+        """
         operation = member.operation.operation
         others = [each for each in member.sources if not isinstance(each, Buffer)]
         if "low" in finish or member.result.value.dtype is not torch.float32:
@@ -88,7 +103,10 @@ class _JobBuilder:
         return False
 
     def _finish_of(self, group: FusionGroup, sums: Rows) -> tuple[dict[str, Any], Rows, int]:
-        """Return a kernel's finish, its result, and how many of the group's members it absorbs."""
+        """Fold a group's leading elementwise operations into its kernel's fixed epilogue.
+
+        Return the fields of that ``jobs.Finish``, its result, and how many operations were folded.
+        """
         finish: dict[str, Any] = {}
         count = 0
         for member in group.members:
@@ -106,7 +124,10 @@ class _JobBuilder:
     def _closed(
         self, group: FusionGroup, rest: Sequence[Member], sums: Rows
     ) -> dict[str, Any] | None:
-        """Return ``rest`` as a formula with no tensor operands and one result, or else None."""
+        """Return the elementwise operations ``rest`` as a formula that loads no tensor, or None.
+
+        The formula takes only the kernel's result, ``sums``, and must give one float32 result.
+        """
         if not rest:
             return {}
         last = rest[-1].result.value.buffer
@@ -117,7 +138,7 @@ class _JobBuilder:
         return formula_of(rest, (), sums)
 
     def _with_epilogue(self, head: KernelCall, group: FusionGroup) -> tuple[FusedJob, int]:
-        """Return a kernel's job with its epilogue, and how many of the group's members it has."""
+        """Return a kernel's job, and how many of the group's elementwise operations it fuses."""
         job = FusedJob(head.job, dict(head.fields), head.work, head, head.result.buffer)
         if head.job not in groups.WITH_A_FINISH:
             job.fields.setdefault("output", address_of(head.result))
@@ -186,7 +207,10 @@ class _JobBuilder:
 
 
 def _as_pointwise(job: FusedJob) -> dict[str, Any] | None:
-    """Return a 1x1 convolution's fields for use in a grouped job, or None if it would not gain."""
+    """Return the fields that merge a 1x1 convolution into a grouped convolution's job.
+
+    Return None if ``job`` is not a 1x1 convolution, or if merging it would not be faster.
+    """
     if job.kind is not jobs.Im2col or not (job.head and job.closed_epilogue):
         return None
     shape = job.head.facts["shape"]
@@ -230,7 +254,7 @@ def _joined(first: FusedJob, second: FusedJob) -> FusedJob | None:
 
 
 def fused(recording: Recording, outputs: Iterable[Buffer]) -> list[FusedJob]:
-    """Return the fused jobs that compute a recording's ``outputs``."""
+    """Fuse a stretch's recorded operations into the jobs that compute ``outputs``, in order."""
     readers = groups.readers_of_outputs(outputs)
     fusing = _JobBuilder(recording, readers)
     main = fusing.jobs_of(groups.needed(recording.operations, readers))

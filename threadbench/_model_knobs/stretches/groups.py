@@ -23,7 +23,10 @@ WITH_A_FINISH = (*WITH_A_FORMULA, jobs.Winograd, jobs.Grouped)
 
 
 class Rows(NamedTuple):
-    """A value as rows and columns. ``axes`` are the rows' sizes and strides, outermost first."""
+    """A tensor seen as a matrix of rows and columns.
+
+    ``axes`` are the sizes and strides of the axes that index the rows, outermost first.
+    """
 
     value: Value
     axes: list[tuple[Size, Size]]
@@ -49,7 +52,10 @@ class Rows(NamedTuple):
 
 
 class Member(NamedTuple):
-    """An elementwise operation in a group. A Buffer among its sources is computed in the group."""
+    """An elementwise operation in a fusion group, with its operands seen as rows and columns.
+
+    A source that is a ``Buffer`` is computed within the group, and not loaded from memory.
+    """
 
     operation: Elementwise
     sources: list[Rows | Buffer | float]
@@ -86,7 +92,10 @@ class FusionGroup:
     written: set[Buffer] = field(default_factory=set)
 
     def member_for(self, operation: Elementwise) -> Member | None:
-        """Return an operation as a member, or None if it does not fit these rows and columns."""
+        """Return an operation as a ``Member`` of this group, or None if it cannot join the group.
+
+        Its operands and its result must fit the group's rows and columns.
+        """
         count = count_of(operation.sizes)
         columns = self.columns if count == self.rows * self.columns else 1
         if count != self.rows * columns or operation.result.buffer in self.written:
@@ -143,7 +152,10 @@ def _begun_by(operation: Elementwise | KernelCall) -> FusionGroup:
 def next_group(
     operations: Sequence[Elementwise | KernelCall], start: int, most: int
 ) -> FusionGroup:
-    """The longest group that begins at ``start``, with ``most`` elementwise operations at most."""
+    """Return the longest run of operations from ``start`` that can share one pass over memory.
+
+    The group has no more than ``most`` elementwise operations.
+    """
     group = _begun_by(operations[start])
     if group.head and group.head.job not in WITH_A_FINISH:
         return group

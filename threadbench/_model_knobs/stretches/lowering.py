@@ -1,4 +1,4 @@
-"""Making a program of a stretch's nodes, for inputs like those of the present call."""
+"""Compiling a stretch's graph nodes to a program of C kernels, for inputs like this call's."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ LOWERINGS = views.LOWERINGS | arithmetic.LOWERINGS | HEAVY
 class Refused(Exception):
     """Raised when ``node`` cannot be lowered and must run as stock.
 
-    None means the whole stretch.
+    If ``node`` is None, that applies to the whole stretch.
     """
 
     def __init__(self, node: fx.Node | None) -> None:

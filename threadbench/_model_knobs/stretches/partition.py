@@ -49,7 +49,10 @@ def _is_about_sizes(node: fx.Node) -> bool:
 
 
 def can_be_lowered(node: fx.Node, choices: Choices) -> bool:
-    """Return whether the graph shows a node to be supported. Lowering may still refuse it."""
+    """Return whether the kernels seem to support a node, from its function, options and types.
+
+    Lowering may still refuse the node.
+    """
     function = function_of(node)
     if function not in LOWERINGS or "out" in node.kwargs:
         return False

@@ -1,4 +1,4 @@
-"""Writing jobs down as the list of steps that C runs, with gaps for what each call supplies."""
+"""Serialising a stretch's jobs for the C code, with gaps for each call's sizes and addresses."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _PLANNED = ("tile", "blocks", "panel", "depth", "packing")
 
 
 class Steps:
-    """The bytes of a list of steps, and the places in them of numbers that differ between calls."""
+    """A stretch's jobs as the bytes that C runs, with the places of numbers that vary by call."""
 
     def __init__(self) -> None:
         self.count = 0

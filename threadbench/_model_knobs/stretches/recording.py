@@ -81,7 +81,8 @@ class Recording:
     ) -> Value:
         """Record an elementwise operation on values and numbers, and return its result.
 
-        ``early`` takes effect only if every source is early too.
+        With ``early``, the operation runs before the stretch's first kernel, provided that every
+        source is ready by then.
         """
         values = [each for each in sources if isinstance(each, Value)]
         require(all(type(x) in (int, float, Symbol) or isinstance(x, Value) for x in sources))

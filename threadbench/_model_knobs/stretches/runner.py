@@ -123,7 +123,10 @@ def any_needs_gradient(inputs: Iterable[Any]) -> bool:
 
 
 class GraphRunner:
-    """A callable that runs one graph, under one set of choices, as stretches and single nodes."""
+    """A callable that runs one graph as compiled stretches and the single nodes between them.
+
+    ``choices`` says which convolutions and matrix products the stretches may run.
+    """
 
     def __init__(self, graph: fx.Graph, choices: Choices) -> None:
         self._choices = choices

@@ -55,7 +55,7 @@ class Source:
 def example_of(size: Size) -> int:
     """Return a size's value in the present call, without adding a guard.
 
-    The value may decide speed, but never a result.
+    Later calls may differ, so use the value only for choices that affect speed and not results.
     """
     return size.example if type(size) is Symbol else int(size)
 

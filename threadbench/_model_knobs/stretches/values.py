@@ -25,7 +25,10 @@ def require(condition: object) -> None:
 
 @dataclass(eq=False)
 class Buffer:
-    """A piece of memory that is written once. It is an input's, an output's or the arena's."""
+    """The memory of a tensor in a stretch, which is written only once.
+
+    It belongs to an input or an output, or else lies in the arena of intermediate results.
+    """
 
     count: Size  # of elements
     dtype: torch.dtype
@@ -96,10 +99,10 @@ def address_of(value: Value) -> Address:
 
 @dataclass(eq=False)
 class Elementwise:
-    """One operation of a formula. With no ``operation`` it copies.
+    """A recorded elementwise operation or reduction, or a copy if ``operation`` is None.
 
-    Its sources have been broadcast to ``sizes``. Sums and the like run along the innermost
-    ``span`` elements of ``order``.
+    Its sources have been broadcast to ``sizes``. Sums and the like run along the innermost ``span``
+    elements of ``order``.
     """
 
     operation: Operation | None
@@ -117,7 +120,10 @@ class Elementwise:
 
 @dataclass(eq=False)
 class KernelCall:
-    """A job without its output and its epilogue. The result is rows of ``columns`` elements."""
+    """A recorded call of a C kernel, before fusion gives it an output address and an epilogue.
+
+    Its result is rows of ``columns`` elements.
+    """
 
     job: type[ctypes.Structure]
     fields: dict[str, Any]

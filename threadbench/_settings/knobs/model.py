@@ -1,7 +1,7 @@
-"""The knobs that act on any torch module.
+"""The declarations of the knobs that act on any torch module.
 
-What each does needs torch, which the command's own process never imports. So that part is in
-``_model_knobs``.
+The code that applies them is in ``_model_knobs``, since it needs torch, which the command's own
+process never imports.
 """
 
 from __future__ import annotations
@@ -96,7 +96,8 @@ class Linear(ModelKnob):
     def candidates(self, situation: SearchContext) -> Candidates:
         """Return the kernels to try.
 
-        Where ``fuse``, which implies another kernel, is offered, torch's own is a choice too.
+        If the search may turn on ``fuse``, which implies the native kernel, torch's own is tried
+        too.
         """
         own = super().candidates(situation).values
         return Candidates((*own, self.as_stock) if Fuse.name in situation.offered else own)

@@ -14,7 +14,10 @@ _WORDS = 624
 
 
 class _Twister(ctypes.Structure):
-    """The start of what ``Generator.get_state`` returns, which torch keeps for old checkpoints."""
+    """The Mersenne Twister state at the start of what ``Generator.get_state`` returns.
+
+    torch keeps this layout for the sake of old checkpoints.
+    """
 
     _fields_ = (
         ("seed", ctypes.c_uint64),

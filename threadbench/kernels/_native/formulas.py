@@ -1,4 +1,7 @@
-"""Small formulas for a kernel's epilogue, written by hand. Graphs build theirs from operators."""
+"""Hand-written formulas: the short elementwise programs that a kernel runs on its result.
+
+A captured graph builds its own formulas from its operators.
+"""
 
 from __future__ import annotations
 
@@ -11,7 +14,7 @@ NO_FINISH = jobs.Finish(low=-math.inf, high=math.inf)
 
 
 def rows_of(address: int | None, kind: int, step: int, column_stride: int = 1) -> jobs.Operand:
-    """An operand whose rows are all ``step`` apart."""
+    """Return a formula's operand for a matrix whose rows are all ``step`` elements apart."""
     return jobs.Operand(address, kind, column_stride, steps=(step,))
 
 

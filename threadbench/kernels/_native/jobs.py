@@ -122,7 +122,7 @@ class Formula(Structure):
 
 
 class Rowwise(Structure):
-    """A job that only applies a formula."""
+    """A job that only applies a ``Formula`` of elementwise operations and reductions to rows."""
 
     _fields_ = (*_fields(c_int64, "rows columns"), ("formula", Formula))
 
@@ -223,7 +223,7 @@ class Pooling(Structure):
 
 
 class Finishing(Structure):
-    """A job that applies a ``Finish`` to existing images."""
+    """A job that applies a fixed epilogue, a ``Finish``, to images that are already computed."""
 
     _fields_ = (
         *_fields(c_void_p, "input output"),

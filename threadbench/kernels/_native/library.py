@@ -1,4 +1,7 @@
-"""Finding the compiled variant that this CPU runs. It needs neither torch nor NumPy."""
+"""Finding and loading the build of the C kernels for this CPU's instruction set.
+
+This module needs neither torch nor NumPy.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +31,7 @@ VARIANTS = ("avx512", "avx2", "neon")  # the fastest first
 
 @dataclass(frozen=True)
 class Variant:
-    """An instruction set, with the sizes that its library gives for the micro-kernel."""
+    """An instruction set that the C kernels are built for, with its micro-kernel's sizes."""
 
     name: str
     lanes: int
@@ -37,7 +40,7 @@ class Variant:
 
 
 class Library:
-    """The loaded shared library of one variant."""
+    """The loaded shared library of the C kernels for one instruction set."""
 
     def __init__(self, name: str, functions: ctypes.CDLL) -> None:
         self.variant = Variant(name, *(ctypes.c_int64 * 3).in_dll(functions, "BLOCK_SIZES"))
@@ -68,7 +71,10 @@ def _built() -> dict[str, Path]:
 
 
 def whereabouts() -> dict[str, str]:
-    """Return the environment variable by which an injected copy of the package finds the C code."""
+    """Return the environment variable that gives the folder of the compiled kernels.
+
+    The copy of this package that is loaded inside a user's program needs it to find them.
+    """
     built = next(iter(_built().values()), None)
     return {_FOLDER_VARIABLE: str(built.parent)} if built else {}
 
@@ -117,7 +123,10 @@ def is_available() -> bool:
 
 
 def what_ran(engines: Collection[str]) -> str:
-    """Return the variant's name if the compiled kernels are in ``engines``, or else the engines."""
+    """Return a name for the convolution engines that ran.
+
+    If the compiled kernels are in ``engines``, it is the name of their instruction set.
+    """
     return loaded().variant.name if "compiled" in engines else "+".join(sorted(engines))
 
 

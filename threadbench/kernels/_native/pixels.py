@@ -1,4 +1,4 @@
-"""Passes over images that multiply nothing: changing the layout, finishing, and undoing a pool."""
+"""Image kernels with no matrix product: changing the layout, applying an epilogue, unpooling."""
 
 from __future__ import annotations
 

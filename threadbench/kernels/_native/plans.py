@@ -72,7 +72,7 @@ class Problem:
         return self.images * _parts(self.height, side) * _parts(self.width, side)
 
     def depth(self, tile: int) -> int:
-        """How many products each cell's sum has."""
+        """Return the inner dimension of the convolution's matrix products, for this tile size."""
         return self.channels * (1 if tile else self.taps)
 
     def vectors(self, size: int) -> int:
@@ -142,7 +142,7 @@ def _usual_block(problem: Problem, tile: int, packing: Packing) -> int:
 
 
 def _chunk(problem: Problem, tile: int, packing: Packing) -> int:
-    """Return how many channels to multiply at once. A piece's packed filters must fit the cache."""
+    """Return how many channels to multiply at once, so that their packed filters fit the cache."""
     deepest = 4096 // problem.variant.panel if packing is Packing.EACH else 512
     if tile == TILES[-1]:  # whole runs, so that every plan gives the same bits
         return min(problem.padded(problem.channels), max(RUN, deepest))
@@ -255,9 +255,9 @@ def convolution(problem: Problem, tiles: tuple[int, ...]) -> ConvolutionPlan:
 
 
 def with_kept_filters(problem: Problem, usual: ConvolutionPlan) -> ConvolutionPlan | None:
-    """The best plan for filters that an earlier call has packed, if that gains enough.
+    """Return the best plan for filters that an earlier call has packed, or None if it gains little.
 
-    It has the usual plan's tile, which is all that the bits of the result depend on.
+    The plan has the same tile size as ``usual``, so its result is the same bit for bit.
     """
     plan = _best(problem, (usual.tile,), Packing.NEVER)
     if plan is None:

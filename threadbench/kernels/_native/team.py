@@ -44,8 +44,8 @@ def whole_pages(size: int) -> int:
 class _Scratch(threading.local):
     """The ``jobs.Team`` of one calling thread, and its scratch memory.
 
-    Each of its threads has whole pages of its own, at the same place in every job. The thread is
-    the first to touch them, so Linux puts them on its NUMA node.
+    Each thread of the team has whole pages of its own, at the same place in every job. That thread
+    is the first to touch them, so Linux puts them on its NUMA node.
     """
 
     def __init__(self) -> None:
@@ -71,7 +71,10 @@ scratch = _Scratch()
 
 @cache
 def _parallel_for() -> int | None:
-    """A function of torch's stable C interface, looked up among the libraries that it loaded."""
+    """Return the address of ``torch_parallel_for``, which runs C code on torch's threads.
+
+    The function is in torch's stable C interface, and is found among the libraries that it loaded.
+    """
     function = loaded_libraries().torch_parallel_for
     return ctypes.cast(function, ctypes.c_void_p).value
 
