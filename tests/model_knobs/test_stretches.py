@@ -12,7 +12,7 @@ from torch import nn
 from torch.nn import functional
 
 import threadbench as tb
-from threadbench._model_knobs.stretches import program, runner
+from threadbench._model_knobs.stretches import images, program, runner
 from threadbench.kernels._native import jobs, library
 
 pytestmark = needs_kernels()
@@ -356,3 +356,19 @@ def test_a_weight_that_gets_another_type_or_layout_after_the_capture():
     net[1].weight.data = net[1].weight.data.bfloat16()
     with pytest.raises(RuntimeError, match="dtype"):
         fast(x)
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+@pytest.mark.parametrize("padding, has_bias", [(0, True), (1, False)])
+def test_wide_groups_each_get_winograd(layout, padding, has_bias, programs, monkeypatch):
+    def function(x, weight, bias):
+        return torch.conv2d(x, weight, bias if has_bias else None, 1, padding, 1, 3).relu()
+
+    monkeypatch.setattr(images, "_GROUP_WORK_FOR_A_THREAD", 0)
+    weight = torch.randn(3 * 35, 40, 3, 3).div(20).contiguous(memory_format=layout)
+    run = as_one_stretch(function)[0]
+    for batch, side in (2, 9), (3, 14):
+        x = torch.randn(batch, 3 * 40, side, 11).contiguous(memory_format=layout)
+        inputs = x, weight, torch.randn(3 * 35)
+        assert_like_stock(run(*inputs), function, inputs)
+    assert kinds(programs[0]).count(jobs.Winograd) == 3

@@ -13,11 +13,15 @@ from ...kernels import _algorithms, _shape
 from ...kernels._native import gemm, grouped, jobs
 from ...kernels._native.jobs import Operation, PoolingKind
 from ..operators.conv import ConvCall
+from . import views
 from .like_stock import like
 from .recording import Recording
 from .sizes import Size, example_of
 from .strides import CHANNELS_LAST, Sizes, count_of, dense_strides, same_strides
 from .values import CannotLower, KernelCall, Value, address_of, require
+
+_WIDE_GROUP = 32  # channels, from which Winograd on each group beats the grouped kernel
+_GROUP_WORK_FOR_A_THREAD = 1 << 23  # multiply-adds, since the groups run one after another
 
 
 def _usable(r: Recording, x: Value) -> Value:
@@ -69,6 +73,27 @@ def _stock_order(x: Value, weight: Value, shape: _shape.Shape) -> Sequence[int] 
     return CHANNELS_LAST if layout == torch.channels_last else None
 
 
+def _has_groups_for_winograd(r: Recording, shape: _shape.Shape) -> bool:
+    stride, padding, dilation, groups = shape.geometry
+    fits = shape.kernel == (3, 3) and max(*stride, *dilation, *padding) == 1 and groups > 1
+    is_wide = min(shape.weight[0] // groups, shape.weight[1]) >= _WIDE_GROUP
+    is_large = shape.multiply_adds // groups >= _GROUP_WORK_FOR_A_THREAD * torch.get_num_threads()
+    return r.choices.convolution == "winograd" and fits and is_wide and is_large
+
+
+def _group_by_group(r: Recording, x: Value, weight: Value, bias: Any, shape: _shape.Shape) -> Value:
+    """Lower a grouped convolution as one dense convolution for each group."""
+    groups, padding = shape.geometry.groups, shape.geometry.padding
+    inputs, outputs = shape.weight[1], shape.weight[0] // groups
+    parts = []
+    for group in range(groups):
+        own_x = views.narrow(r, x, 1, group * inputs, inputs)
+        own_weight = views.narrow(r, weight, 0, group * outputs, outputs)
+        own_bias = None if bias is None else views.narrow(r, bias, 0, group * outputs, outputs)
+        parts.append(_conv2d(r, own_x, own_weight, own_bias, padding=padding))
+    return views.cat(r, parts, 1)
+
+
 def _conv2d(
     r: Recording,
     input: Value,
@@ -94,6 +119,9 @@ def _conv2d(
     require(algorithm and algorithm.engine == "compiled")
     name = algorithm.name  # type: ignore[union-attr]
     order = _stock_order(input, weight, shape)
+    if _has_groups_for_winograd(r, shape):
+        joined = _group_by_group(r, input, weight, bias, shape)
+        return joined.as_new(dense_strides(joined.sizes, order))
     stride, padding, dilation, groups = shape.geometry
     axes = zip(input.sizes[2:], padding, shape.reach, stride, strict=True)
     size = [(length + (2 * pad - reach)) // step + 1 for length, pad, reach, step in axes]
