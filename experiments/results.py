@@ -1,6 +1,6 @@
 """Measure everything on docs/results.md, one section after another. It takes about three hours.
 
-pip install -e '.[test,test-pools,peers]' fastapi uvicorn     # and install hey
+pip install -e '.[test,test-pools,peers]' fastapi pyperf uvicorn     # and install hey
 python experiments/results.py [SECTION...]
 
 Each section's output is also saved as SECTION.txt in the working directory. Run nothing else.
@@ -35,10 +35,10 @@ SECTIONS = {
         "search/simulate.py every-knob --trials 100",
     ],
     "intervals": ["simulations.py"],
-    "comparing": ["judging.py"],
+    "comparing": [f"judging.py {part}" for part in ("identical", "planted", "rivals")],
     "division": ["division.py"],
-    "kernels": ["kernel_speeds.py"],
-    "safety": ["harmless.py", "arenas.py"],
+    "kernels": ["kernel_speeds.py gemm dense"],
+    "safety": [*(f"harmless.py {part}" for part in ("view", "memory", "speed")), "arenas.py"],
     "overheads": ["overheads.py"],
 }
 
