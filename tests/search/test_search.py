@@ -133,6 +133,16 @@ def test_a_knob_whose_gain_comes_with_size_stays_for_larger_batches():
     assert [each.for_larger for each in choice.additions] == [True, False]
 
 
+@pytest.mark.parametrize("factor, is_kept", [(0.98, False), (0.8, True)])
+def test_torchs_own_kernel_needs_a_clear_gain_to_serve_larger_batches(factor, is_kept):
+    surface = surface_of({"fuse": 0.5, "linear": factor}, noise=0.001)
+    fuse = Dimension("fuse", (None, True), None, {"linear": "native"})
+    surface.space = Space((fuse, Dimension("linear", (None, "native", "blas"))), 64)
+    first = [{"fuse": True}, {"fuse": True, "linear": "blas"}]
+    tuner = explored(WholeRuns(surface, math.inf), trials=2, first=first, confirms=False)
+    assert tuner.choose(["linear"]).point == first[is_kept]
+
+
 def test_the_space_follows_the_budget_and_the_runtimes():
     machine = Machine("Any", 256, 128, 2, 4, cpu_budget=100, threads_per_core=2)
     pools = [PoolInfo(library="openblas", knob="blas", threads=64, maximum=64)]

@@ -211,6 +211,17 @@ class Tuner:
         if best in weighed:
             return SweepWinner(best)
         space = self._search.space
+        # A spared knob goes back to torch's own only for a clear gain, as larger sizes may lose.
+        undone = [
+            name for name in spared if name in best and best[name] == space.knobs[name].as_stock
+        ]
+        plain = best.without(undone)
+        if (
+            undone
+            and plain
+            and race.excess(Matchup(best, plain)) < math.log(POLICY.worth_confirming)
+        ):
+            best = plain
         whole = Point(space.implied(best)) | best
         way = ablation.adding_up(space, whole)
 
