@@ -101,13 +101,14 @@ class JobSearches:
         )
         return list(dict.fromkeys([*points[:1], *[*filter(None, counts)][:1], *points[1:]]))
 
-    def _serves_larger(self, params: Params, seconds: float) -> bool:
-        """Return whether the sweep has batches far above ``params`` that are too slow to search."""
-        batch = int(params.get("batch", 0) * 2**POLICY.sweep_doublings)
-        if not 0 < batch <= self._job.largest_batch:
-            return False
-        call = self._job.forecast.cost("stock", params | {"batch": batch}).seconds
-        return call * POLICY.sweep_calls > seconds
+    def _serves_larger(self, params: Params) -> bool:
+        """Return whether the sweep has batches far above ``params``.
+
+        The winner here may have to serve them, as the time for a later search is not assured.
+        """
+        return bool(
+            0 < params.get("batch", 0) * 2**POLICY.sweep_doublings <= self._job.largest_batch
+        )
 
     def _runner(self, params: Params, seconds: float, say: Callable[[str], None]) -> TrialRunner:
         job = self._job
@@ -152,7 +153,7 @@ class JobSearches:
 
         tuner = Tuner(runner, search, stock, confirms=False)
         tuner.explore(POLICY.sweep_trials, record, least=2)
-        serves_larger = self._serves_larger(params, seconds)
+        serves_larger = self._serves_larger(params)
         spared = [n for n, knob in space.knobs.items() if serves_larger and knob.grows_with_size]
         choice = tuner.choose(spared, weighed=incumbent)
         if choice.rounds:
