@@ -1,6 +1,6 @@
 """The sweep of VGG19 over batch 1..256, and its rate against the machine's best large sgemm.
 
-It takes 20 minutes on 2 cores, and saves vgg19.json and vgg19.png in the working directory.
+It takes 13 minutes on 2 cores, and saves vgg19.json and vgg19.png in the working directory.
 """
 
 import subprocess
