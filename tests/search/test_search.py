@@ -133,7 +133,7 @@ def test_a_knob_whose_gain_comes_with_size_stays_for_larger_batches():
     assert [each.for_larger for each in choice.additions] == [True, False]
 
 
-@pytest.mark.parametrize("factor, is_kept", [(0.98, False), (0.8, True)])
+@pytest.mark.parametrize("factor, is_kept", [(0.94, False), (0.6, True)])
 def test_torchs_own_kernel_needs_a_clear_gain_to_serve_larger_batches(factor, is_kept):
     surface = surface_of({"fuse": 0.5, "linear": factor}, noise=0.001)
     fuse = Dimension("fuse", (None, True), None, {"linear": "native"})

@@ -216,11 +216,7 @@ class Tuner:
             name for name in spared if name in best and best[name] == space.knobs[name].as_stock
         ]
         plain = best.without(undone)
-        if (
-            undone
-            and plain
-            and race.excess(Matchup(best, plain)) < math.log(POLICY.worth_confirming)
-        ):
+        if undone and plain and race.excess(Matchup(best, plain)) < math.log(POLICY.close):
             best = plain
         whole = Point(space.implied(best)) | best
         way = ablation.adding_up(space, whole)
